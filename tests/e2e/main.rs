@@ -1,0 +1,24 @@
+//! The real binary, tested from outside. `scripts/setup test` installs what these tests start.
+
+mod support;
+
+mod bodies;
+mod cli;
+mod deliveries;
+mod filters;
+mod forwarding;
+mod handshakes;
+mod identity;
+mod lifecycle;
+mod limits;
+mod proxies;
+mod queue;
+mod real_hermes;
+mod refusals;
+mod replicas;
+mod sdks;
+mod senders;
+mod signatures;
+mod telemetry;
+mod tls;
+mod verify;
