@@ -14,10 +14,7 @@ const SIZES: [usize; 5] = [2, 65_535, 65_536, 65_537, MAX_BODY];
 fn object_of(size: usize) -> String {
     let mut rng = fastrand::Rng::with_seed(1);
     match size.checked_sub(8) {
-        Some(n) => format!(
-            r#"{{"a":"{}"}}"#,
-            String::from_iter((0..n).map(|_| rng.alphanumeric()))
-        ),
+        Some(n) => format!(r#"{{"a":"{}"}}"#, String::from_iter((0..n).map(|_| rng.alphanumeric()))),
         None => "{}".into(),
     }
 }
@@ -38,11 +35,7 @@ fn every_size_arrives_and_one_byte_more_is_refused(send: impl Fn(&Guard, &Hook) 
 }
 
 fn over_http2(guard: &Guard, hook: &Hook, body: Body) -> Answer {
-    let client = guard
-        .client_builder()
-        .http2_prior_knowledge()
-        .build()
-        .unwrap();
+    let client = guard.client_builder().http2_prior_knowledge().build().unwrap();
     Answer::to(hook.request(&client, guard.url()).body(body)).unwrap()
 }
 
@@ -65,9 +58,7 @@ fn chunked_bodies_arrive_whole_up_to_max_body() {
 fn bodies_after_100_continue_arrive_whole_up_to_max_body() {
     every_size_arrives_and_one_byte_more_is_refused(|guard, hook| {
         let mut wire = guard.connect();
-        let first = wire
-            .write(hook.sized().with("Expect", "100-continue").head())
-            .answer();
+        let first = wire.write(hook.sized().with("Expect", "100-continue").head()).answer();
         if hook.body.len() > MAX_BODY {
             return first;
         }
@@ -106,18 +97,12 @@ fn one_connection_carries_many_requests() {
     let hermes = Mock::start();
     let guard = Guard::start(&hermes, "[routes.r]");
     let mut wire = guard.connect();
-    wire.write(v2("r", event(1)).bytes())
-        .answer()
-        .is(202, "accepted");
-    wire.write(v2("r", event(2)).chunked(1))
-        .answer()
-        .is(202, "accepted");
+    wire.write(v2("r", event(1)).bytes()).answer().is(202, "accepted");
+    wire.write(v2("r", event(2)).chunked(1)).answer().is(202, "accepted");
     let hook = v2("r", event(3)).sized().with("Expect", "100-continue");
     assert_eq!(wire.write(hook.head()).answer().status, 100);
     wire.write(&hook.body).answer().is(202, "accepted");
-    wire.write(v2("r", event(4)).bytes())
-        .answer()
-        .is(202, "accepted");
+    wire.write(v2("r", event(4)).bytes()).answer().is(202, "accepted");
     assert_eq!(hermes.await_runs(4), [1, 2, 3, 4]);
 }
 
@@ -128,10 +113,7 @@ fn what_hermes_reads_rightly_goes_on_byte_for_byte() {
     let wide = || "\u{feff}{\"a\":\"é\"}".encode_utf16();
     let nested = format!(r#"{{"a":{}{}}}"#, "[".repeat(500), "]".repeat(500));
     let hooks = [
-        v2(
-            "r",
-            " {\r\n\t\"b\": 1.10, \"a\": \"\\u00e9é\", \"b\": 2 }\n",
-        ),
+        v2("r", " {\r\n\t\"b\": 1.10, \"a\": \"\\u00e9é\", \"b\": 2 }\n"),
         v2("r", event(1)).with("Content-Type", "text/plain"),
         v2("r", event(2)).without("Content-Type"),
         v2("r", event(3)).form(),
@@ -139,10 +121,7 @@ fn what_hermes_reads_rightly_goes_on_byte_for_byte() {
         v2("r", Vec::from_iter(wide().flat_map(u16::to_le_bytes))),
         v2("r", Vec::from_iter(wide().flat_map(u16::to_be_bytes))),
         v2("r", r#"{"lone":"\ud800"}"#),
-        v2(
-            "r",
-            r#"{"huge":1e999,"long":123456789012345678901234567890123456789012}"#,
-        ),
+        v2("r", r#"{"huge":1e999,"long":123456789012345678901234567890123456789012}"#),
         v2("r", nested),
         v2("r", ""),
         v2("r", "text=hello+world&n=1").form(),
@@ -157,9 +136,7 @@ fn what_hermes_reads_rightly_goes_on_byte_for_byte() {
 fn an_array_becomes_items_and_githubs_form_is_unwrapped() {
     let hermes = Mock::start();
     let guard = Guard::start(&hermes, "[routes.r]\nscheme = 'github'");
-    guard
-        .send(&github("r", r#"[{"a":1.10},2]"#, "array"))
-        .is(202, "accepted");
+    guard.send(&github("r", r#"[{"a":1.10},2]"#, "array")).is(202, "accepted");
     let form = github("r", "payload=%7B%22title%22%3A%22a+b%22%7D", "form").form();
     guard.send(&form).is(202, "accepted");
     let received = hermes.requests();
@@ -181,10 +158,7 @@ fn what_hermes_would_misread_is_a_bad_payload() {
         v2("r", "null"),
         v2("r", "text=not+labelled+as+a+form"),
         v2("r", b"{\"a\":\"\xff\"}"),
-        v2(
-            "r",
-            format!(r#"{{"a":{}{}}}"#, "[".repeat(513), "]".repeat(513)),
-        ),
+        v2("r", format!(r#"{{"a":{}{}}}"#, "[".repeat(513), "]".repeat(513))),
         v2("r", "[".repeat(500_000)),
     ];
     for hook in hooks {
@@ -196,8 +170,7 @@ fn what_hermes_would_misread_is_a_bad_payload() {
 fn gzipped(hook: &Hook) -> Hook {
     let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
     encoder.write_all(&hook.body).unwrap();
-    hook.with_body(encoder.finish().unwrap())
-        .with("Content-Encoding", "gzip")
+    hook.with_body(encoder.finish().unwrap()).with("Content-Encoding", "gzip")
 }
 
 #[test]
@@ -207,9 +180,7 @@ fn gzip_is_inflated_within_max_body_and_then_verified() {
     let hook = gzipped(&v2("r", event(1)));
     let signed_as_sent = v2("r", &hook.body).with("Content-Encoding", "gzip");
     guard.send(&signed_as_sent).is(401, "bad_signature");
-    guard
-        .send(&gzipped(&v2("r", " ".repeat(65_537))))
-        .is(413, "too_large");
+    guard.send(&gzipped(&v2("r", " ".repeat(65_537)))).is(413, "too_large");
     assert_eq!(guard.send(&hook.with_body("not gzip")).status, 400);
     hermes.assert_untouched();
 
@@ -222,9 +193,7 @@ fn gzip_is_inflated_within_max_body_and_then_verified() {
 fn encodings_that_the_route_does_not_take_get_415() {
     let hermes = Mock::start();
     let guard = Guard::start(&hermes, "[routes.plain]\n[routes.gzip]\ngzip = true");
-    guard
-        .send(&gzipped(&v2("plain", event(1))))
-        .is(415, "unsupported_encoding");
+    guard.send(&gzipped(&v2("plain", event(1)))).is(415, "unsupported_encoding");
     for coding in ["br", "zstd", "gzip, gzip"] {
         let hook = v2("gzip", event(1)).with("Content-Encoding", coding);
         guard.send(&hook).is(415, "unsupported_encoding");

@@ -40,10 +40,7 @@ fn wrong_usage_exits_2() {
     for line in ["", "frobnicate", "check --frobnicate", "send"] {
         guard.cli(line).exits(2);
     }
-    guard
-        .cli("--version")
-        .exits(0)
-        .says(env!("CARGO_PKG_VERSION"));
+    guard.cli("--version").exits(0).says(env!("CARGO_PKG_VERSION"));
 }
 
 #[test]
@@ -51,11 +48,7 @@ fn a_bad_configuration_exits_78_with_file_line_and_fix() {
     let guard = Guard::new(&Mock::stopped(), "");
     guard.configure_verbatim(&route("r", "githbu", SECRET));
     for command in ["check", "run"] {
-        guard
-            .cli(command)
-            .exits(78)
-            .says("guard.toml:2")
-            .says("github");
+        guard.cli(command).exits(78).says("guard.toml:2").says("github");
     }
 }
 
@@ -65,11 +58,7 @@ fn check_reports_every_error_at_once() {
         + "rate = 'often'\nmax_body = '26MiB'\n"
         + "[routes.b]\nscheme = 'github'\nsecret = { env = 'NO_SUCH_VARIABLE' }\n";
     let output = check(&text).exits(78);
-    output
-        .says("guard.toml:4")
-        .says("guard.toml:5")
-        .says("guard.toml:8")
-        .says("NO_SUCH_VARIABLE");
+    output.says("guard.toml:4").says("guard.toml:5").says("guard.toml:8").says("NO_SUCH_VARIABLE");
 }
 
 #[test]
@@ -81,9 +70,7 @@ fn an_unknown_key_is_an_error() {
 #[test]
 fn secrets_that_would_open_hermes_to_the_world_are_errors() {
     for secret in ["", "INSECURE_NO_AUTH", "${WEBHOOK_SECRET}"] {
-        check(&route("r", "github", secret))
-            .exits(78)
-            .says("guard.toml:3");
+        check(&route("r", "github", secret)).exits(78).says("guard.toml:3");
     }
 }
 
@@ -91,39 +78,20 @@ fn secrets_that_would_open_hermes_to_the_world_are_errors() {
 fn unsafe_settings_are_errors_that_name_the_way_out() {
     // `check` neither listens nor connects; these addresses are reserved for documentation.
     let cases = [
-        (
-            "listen.address = '192.0.2.1:8443'\n[routes.r]",
-            "trusted_proxies",
-        ),
-        (
-            "hermes.webhook_url = 'http://192.0.2.1:8644'\n[routes.r]",
-            "allow_remote",
-        ),
-        (
-            "store.engine = 'memory'\n[routes.r]\ndelivery = 'queued'",
-            "memory",
-        ),
+        ("listen.address = '192.0.2.1:8443'\n[routes.r]", "trusted_proxies"),
+        ("hermes.webhook_url = 'http://192.0.2.1:8644'\n[routes.r]", "allow_remote"),
+        ("store.engine = 'memory'\n[routes.r]\ndelivery = 'queued'", "memory"),
     ];
     for (config, way_out) in cases {
-        Guard::new(&Mock::stopped(), config)
-            .cli("check")
-            .exits(78)
-            .says(way_out);
+        Guard::new(&Mock::stopped(), config).cli("check").exits(78).says(way_out);
     }
 }
 
 #[test]
 fn check_warns_of_short_and_shared_secrets_without_showing_them() {
-    check(&route("r", "hermes-v2", "tiny"))
-        .exits(0)
-        .says("warning")
-        .says("short");
+    check(&route("r", "hermes-v2", "tiny")).exits(0).says("warning").says("short");
     let shared = route("first", "hermes-v2", SECRET) + &route("second", "hermes-v2", SECRET);
-    let output = check(&shared)
-        .exits(0)
-        .says("warning")
-        .says("first")
-        .says("second");
+    let output = check(&shared).exits(0).says("warning").says("first").says("second");
     assert!(!output.text().contains(SECRET));
 }
 
@@ -140,33 +108,17 @@ fn check_reports_in_json_when_asked() {
     let guard = Guard::new(&Mock::stopped(), "[routes.r]");
     guard.cli("check --json").exits(0).json();
     guard.configure("[routes.r]\nrate = 'often'");
-    assert_has(
-        &guard.cli("check --json").exits(78).json().to_string(),
-        "often",
-    );
+    assert_has(&guard.cli("check --json").exits(78).json().to_string(), "often");
 }
 
 #[test]
 fn send_finds_the_guard_trusts_its_certificate_and_prints_the_answer() {
     let hermes = Mock::start();
-    let guard = Guard::start(
-        &hermes,
-        "listen.tls = 'self-signed'\n[routes.r]\nscheme = 'github'",
-    );
+    let guard = Guard::start(&hermes, "listen.tls = 'self-signed'\n[routes.r]\nscheme = 'github'");
     guard.write("body", event(1));
-    guard
-        .cli("send r --body body --id a --event issues")
-        .exits(0)
-        .says("202")
-        .says("accepted");
-    guard
-        .cli("send r --body body --id a --event issues")
-        .exits(0)
-        .says("duplicate");
-    assert_eq!(
-        hermes.requests()[0].header("X-GitHub-Event"),
-        Some("issues")
-    );
+    guard.cli("send r --body body --id a --event issues").exits(0).says("202").says("accepted");
+    guard.cli("send r --body body --id a --event issues").exits(0).says("duplicate");
+    assert_eq!(hermes.requests()[0].header("X-GitHub-Event"), Some("issues"));
     assert_eq!(hermes.await_runs(1), [1]);
 }
 

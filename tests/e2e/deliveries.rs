@@ -17,14 +17,7 @@ fn the_list_gives_each_deliverys_state_with_the_guard_running_or_stopped() {
     let config = "[routes.r]\nscheme = 'github'\nevents = ['push']\nrate = '4/hour'";
     let guard = Guard::start(&hermes, config);
     hermes.script([Act::Accept, Act::Ignore, Act::Status(500), Act::Drop]);
-    let states = [
-        "delivered",
-        "ignored",
-        "failed",
-        "unknown",
-        "refused",
-        "filtered",
-    ];
+    let states = ["delivered", "ignored", "failed", "unknown", "refused", "filtered"];
     for (n, state) in states.into_iter().enumerate() {
         let kind = if state == "filtered" { "star" } else { "push" };
         guard.send(&github("r", event(n), state).with("X-GitHub-Event", kind));
@@ -44,11 +37,7 @@ fn the_list_gives_each_deliverys_state_with_the_guard_running_or_stopped() {
     assert_has(hermes.requests()[0].id(), row["guard_id"].as_str().unwrap());
     let received: jiff::Timestamp = row["received"].as_str().unwrap().parse().unwrap();
     assert!(received.as_second().abs_diff(now()) < 600);
-    guard
-        .cli("deliveries list")
-        .exits(0)
-        .says("filtered")
-        .says("push");
+    guard.cli("deliveries list").exits(0).says("filtered").says("push");
 }
 
 #[test]
@@ -76,26 +65,14 @@ fn show_finds_a_delivery_by_either_id_and_prints_its_body_only_when_asked() {
     let guard = Guard::start(&hermes, QUEUED);
     let body = r#"{"text": "private words"}"#;
     guard.send(&github("q", body, "e1")).is(200, "queued");
-    let guard_id = guard.deliveries("")[0]["guard_id"]
-        .as_str()
-        .unwrap()
-        .to_owned();
+    let guard_id = guard.deliveries("")[0]["guard_id"].as_str().unwrap().to_owned();
     for id in ["e1", &guard_id] {
-        let shown = guard
-            .cli(&format!("deliveries show q {id}"))
-            .exits(0)
-            .says("push");
+        let shown = guard.cli(&format!("deliveries show q {id}")).exits(0).says("push");
         assert!(!shown.text().contains("private words"));
-        guard
-            .cli(&format!("deliveries show q {id} --body"))
-            .exits(0)
-            .says(body);
+        guard.cli(&format!("deliveries show q {id} --body")).exits(0).says(body);
     }
     for command in ["show", "retry", "forget"] {
-        guard
-            .cli(&format!("deliveries {command} q absent"))
-            .exits(1)
-            .says("absent");
+        guard.cli(&format!("deliveries {command} q absent")).exits(1).says("absent");
     }
 }
 
@@ -126,9 +103,7 @@ fn retry_since_a_time_runs_those_events_again_in_order() {
     let_pass(1.1);
     enqueue(&guard, 1..4);
     guard.await_state("e3", "delivered");
-    guard
-        .cli(&format!("deliveries retry --since {since}"))
-        .exits(0);
+    guard.cli(&format!("deliveries retry --since {since}")).exits(0);
     assert_eq!(hermes.await_runs(7), [0, 1, 2, 3, 1, 2, 3]);
 }
 
@@ -186,10 +161,7 @@ fn a_body_is_erased_when_its_time_is_up_but_its_id_is_still_known() {
     guard.send(&hook).is(200, "queued");
     guard.await_state("e1", "delivered");
     eventually("the body to go", || {
-        !guard
-            .cli("deliveries show q e1 --body")
-            .text()
-            .contains("private words")
+        !guard.cli("deliveries show q e1 --body").text().contains("private words")
     });
     guard.cli("deliveries retry q e1").exits(1);
     guard.send(&hook).is(200, "duplicate");
@@ -210,9 +182,7 @@ fn a_paused_route_keeps_its_events_over_a_restart_while_others_move() {
     guard.kill();
     guard.run();
     guard.await_metric("queue_paused route=q", 1);
-    guard
-        .send(&github("other", event(100), "100"))
-        .is(200, "queued");
+    guard.send(&github("other", event(100), "100")).is(200, "queued");
     guard.await_state("100", "delivered");
     assert_eq!(ids(&guard.deliveries("--state waiting")), ["e0", "e1"]);
     guard.cli("resume q").exits(0);

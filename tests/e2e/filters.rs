@@ -9,17 +9,10 @@ fn assert_forwards(rules: &str, cases: &[(Value, bool)]) {
     let guard = Guard::start(&hermes, &format!("[routes.r]\n{rules}"));
     for (body, forwarded) in cases {
         let answer = guard.send(&v2("r", body.to_string()));
-        let expected = if *forwarded {
-            (202, "accepted")
-        } else {
-            (200, "ignored")
-        };
+        let expected = if *forwarded { (202, "accepted") } else { (200, "ignored") };
         assert_eq!((answer.status, &*answer.word()), expected, "{body}");
     }
-    assert_eq!(
-        hermes.requests().len(),
-        cases.iter().filter(|case| case.1).count()
-    );
+    assert_eq!(hermes.requests().len(), cases.iter().filter(|case| case.1).count());
 }
 
 #[test]
@@ -28,17 +21,11 @@ fn a_filtered_event_is_ignored_and_spends_no_rate() {
     let config = "[routes.r]\nscheme = 'github'\nevents = ['issues', 'push']\nrate = '1/hour'";
     let guard = Guard::start(&hermes, config);
     let hook = |n: usize| github("r", event(n), &n.to_string());
-    guard
-        .send(&hook(1).with("X-GitHub-Event", "star"))
-        .is(200, "ignored");
-    guard
-        .send(&hook(2).without("X-GitHub-Event"))
-        .is(200, "ignored");
+    guard.send(&hook(1).with("X-GitHub-Event", "star")).is(200, "ignored");
+    guard.send(&hook(2).without("X-GitHub-Event")).is(200, "ignored");
     hermes.assert_untouched();
     guard.send(&hook(3)).is(202, "accepted");
-    guard
-        .send(&hook(4).with("X-GitHub-Event", "star"))
-        .is(200, "ignored");
+    guard.send(&hook(4).with("X-GitHub-Event", "star")).is(200, "ignored");
 }
 
 #[test]
@@ -46,13 +33,9 @@ fn a_filtered_event_cannot_be_sent_again_as_a_wanted_type() {
     let hermes = Mock::start();
     let guard = Guard::start(&hermes, "[routes.r]\nscheme = 'github'\nevents = ['push']");
     let hook = github("r", event(1), "a");
-    guard
-        .send(&hook.with("X-GitHub-Event", "star"))
-        .is(200, "ignored");
+    guard.send(&hook.with("X-GitHub-Event", "star")).is(200, "ignored");
     guard.send(&hook).is(409, "replay");
-    guard
-        .send(&hook.with("X-GitHub-Delivery", "b"))
-        .is(409, "replay");
+    guard.send(&hook.with("X-GitHub-Delivery", "b")).is(409, "replay");
     hermes.assert_untouched();
 }
 
@@ -77,10 +60,7 @@ fn every_require_entry_must_match_and_a_list_means_any() {
             (json!({"action": "opened", "base": {"ref": "main"}}), true),
             (json!({"action": "reopened", "base": {"ref": "main"}}), true),
             (json!({"action": "closed", "base": {"ref": "main"}}), false),
-            (
-                json!({"action": "opened", "base": {"ref": "maintenance"}}),
-                false,
-            ),
+            (json!({"action": "opened", "base": {"ref": "maintenance"}}), false),
             (json!({"action": "opened", "base": "main"}), false),
             (json!({"action": "opened"}), false),
         ],
@@ -92,10 +72,7 @@ fn any_exclude_entry_drops_the_event() {
     assert_forwards(
         "exclude = { 'sender.type' = 'Bot', draft = true, priority = [4, 5] }",
         &[
-            (
-                json!({"sender": {"type": "User"}, "draft": false, "priority": 1}),
-                true,
-            ),
+            (json!({"sender": {"type": "User"}, "draft": false, "priority": 1}), true),
             (json!({}), true),
             (json!({"sender": {"type": "Bot"}, "draft": false}), false),
             (json!({"sender": {"type": "User"}, "draft": true}), false),
@@ -108,9 +85,7 @@ fn any_exclude_entry_drops_the_event() {
 fn filters_read_a_payload_as_hermes_will() {
     let hermes = Mock::start();
     let guard = Guard::start(&hermes, "[routes.r]\nexclude = { who = 'Bot' }");
-    let wide = "\u{feff}{\"who\":\"Bot\"}"
-        .encode_utf16()
-        .flat_map(u16::to_le_bytes);
+    let wide = "\u{feff}{\"who\":\"Bot\"}".encode_utf16().flat_map(u16::to_le_bytes);
     let hooks = [
         v2("r", r#"{"wh\u006f":"B\u006ft"}"#),
         v2("r", r#"{"who":"User","who":"Bot"}"#),
@@ -153,9 +128,7 @@ fn keep_leaves_numbers_as_they_were_written() {
     let hermes = Mock::start();
     let guard = Guard::start(&hermes, "[routes.r]\nkeep = ['a']");
     let numbers = "[1.10,1e999,-0,123456789012345678901234567890]";
-    guard
-        .send(&v2("r", format!(r#"{{"a":{numbers},"b":1}}"#)))
-        .is(202, "accepted");
+    guard.send(&v2("r", format!(r#"{{"a":{numbers},"b":1}}"#))).is(202, "accepted");
     assert_has(&hermes.requests()[0].text(), numbers);
 }
 
@@ -164,8 +137,6 @@ fn events_that_differ_only_in_what_keep_drops_are_still_distinct() {
     let hermes = Mock::start();
     let guard = Guard::start(&hermes, "[routes.r]\nkeep = ['kind']");
     for n in 0..2 {
-        guard
-            .send(&v2("r", json!({"kind": "same", "n": n}).to_string()))
-            .is(202, "accepted");
+        guard.send(&v2("r", json!({"kind": "same", "n": n}).to_string())).is(202, "accepted");
     }
 }

@@ -8,9 +8,7 @@ use crate::support::*;
 fn hermes_sees_only_the_headers_that_the_guard_chose() {
     let hermes = Mock::start();
     let guard = Guard::start(&hermes, "[routes.r]\npass_headers = ['X-Team', 'x-LOUD']");
-    let mut hook = v2("r", event(1))
-        .with_path("/webhooks/r?admin=1")
-        .id("theirs");
+    let mut hook = v2("r", event(1)).with_path("/webhooks/r?admin=1").id("theirs");
     for name in [
         "Authorization",
         "Cookie",
@@ -25,10 +23,7 @@ fn hermes_sees_only_the_headers_that_the_guard_chose() {
     ] {
         hook = hook.with(name, "smuggled");
     }
-    let hook = hook
-        .with("User-Agent", "n8n")
-        .with("x-team", "core")
-        .with("X-Loud", "yes");
+    let hook = hook.with("User-Agent", "n8n").with("x-team", "core").with("X-Loud", "yes");
     guard.send(&hook).is(202, "accepted");
 
     let received = hermes.requests().remove(0);
@@ -38,10 +33,7 @@ fn hermes_sees_only_the_headers_that_the_guard_chose() {
                     x-loud x-team x-webhook-signature-v2 x-webhook-timestamp";
     assert_eq!(Vec::from_iter(names).join(" "), expected);
     for (name, value) in [("X-Team", "core"), ("x-LOUD", "yes")] {
-        assert!(
-            received.headers.contains(&(name.into(), value.into())),
-            "{received:?}"
-        );
+        assert!(received.headers.contains(&(name.into(), value.into())), "{received:?}");
     }
     assert_eq!(received.header("User-Agent"), Some("n8n"));
     assert_eq!(received.header("Content-Type"), Some("application/json"));
@@ -53,9 +45,7 @@ fn hermes_sees_only_the_headers_that_the_guard_chose() {
 fn the_forward_is_signed_afresh() {
     let hermes = Mock::start();
     let guard = Guard::start(&hermes, "[routes.r]\ntolerance = '1h'");
-    let old = Sender::new("hermes-v2")
-        .at(now() - 3000)
-        .sign("r", event(1));
+    let old = Sender::new("hermes-v2").at(now() - 3000).sign("r", event(1));
     guard.send(&old).is(202, "accepted");
 }
 
@@ -63,9 +53,7 @@ fn the_forward_is_signed_afresh() {
 fn a_profile_is_served_and_forwarded_under_its_prefix() {
     let hermes = Mock::start();
     let guard = Guard::start(&hermes, "[routes.r]\nprofile = 'coder'");
-    guard
-        .send(&v2("r", event(1)).with_path("/p/coder/webhooks/r"))
-        .is(202, "accepted");
+    guard.send(&v2("r", event(1)).with_path("/p/coder/webhooks/r")).is(202, "accepted");
     assert_eq!(hermes.requests()[0].path, "/p/coder/webhooks/r");
 }
 
@@ -86,12 +74,7 @@ fn a_payload_field_cannot_add_a_header_to_the_forward() {
     let guard = Guard::start(&hermes, "[routes.r]\nevent.field = 'kind'");
     let answer = guard.send(&v2("r", r#"{"kind":"a\r\nX-Injected: yes"}"#));
     assert!(matches!(answer.status, 202 | 400), "{answer:?}");
-    assert!(
-        hermes
-            .requests()
-            .iter()
-            .all(|r| r.header("X-Injected").is_none())
-    );
+    assert!(hermes.requests().iter().all(|r| r.header("X-Injected").is_none()));
 }
 
 #[test]
@@ -100,10 +83,7 @@ fn the_sender_gets_hermess_answer_with_its_own_id() {
     let guard = Guard::start(&hermes, "[routes.r]");
     let id = r#"a "quoted" \ id"#;
     assert_eq!(
-        guard
-            .send(&v2("r", event(1)).id(id))
-            .is(202, "accepted")
-            .json(),
+        guard.send(&v2("r", event(1)).id(id)).is(202, "accepted").json(),
         json!({"status": "accepted", "route": "r", "event": "unknown", "delivery_id": id})
     );
     let without_id = guard.send(&v2("r", event(2))).json();
@@ -165,10 +145,7 @@ fn a_lost_answer_is_504_and_hermes_calls_the_retry_a_duplicate() {
         hermes.script([act]);
         let hook = v2("r", event(1)).id("a");
         guard.send(&hook).is(504, "hermes_timeout");
-        assert_eq!(
-            guard.send(&hook).is(200, "duplicate").json()["delivery_id"],
-            "a"
-        );
+        assert_eq!(guard.send(&hook).is(200, "duplicate").json()["delivery_id"], "a");
         guard.send(&hook).is(200, "duplicate");
         assert_eq!((hermes.requests().len(), hermes.run_count()), (2, 1));
         guard.await_metric("forwards_after_unknown_total route=r", 1);

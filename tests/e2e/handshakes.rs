@@ -9,9 +9,7 @@ fn handshake(scheme: &str, body: Value) -> Answer {
     // Neither a filter nor the rate stands in a handshake's way.
     let config = routes([scheme]) + "events = ['something.else']\nrate = '1/day'";
     let guard = Guard::start(&hermes, &config);
-    let forged = Sender::new(scheme)
-        .secret("guessed")
-        .sign(scheme, body.to_string());
+    let forged = Sender::new(scheme).secret("guessed").sign(scheme, body.to_string());
     guard.send(&forged).is(401, "bad_signature");
     let hook = Sender::new(scheme).sign(scheme, body.to_string());
     let (first, again) = (guard.send(&hook), guard.send(&hook));
@@ -23,15 +21,9 @@ fn handshake(scheme: &str, body: Value) -> Answer {
 
 #[test]
 fn slack_gets_its_challenge_back() {
-    let answer = handshake(
-        "slack",
-        json!({"type": "url_verification", "challenge": "3eZbrw1a"}),
-    );
+    let answer = handshake("slack", json!({"type": "url_verification", "challenge": "3eZbrw1a"}));
     assert_eq!(answer.status, 200);
-    assert!(
-        answer.text == "3eZbrw1a" || answer.json()["challenge"] == "3eZbrw1a",
-        "{answer:?}"
-    );
+    assert!(answer.text == "3eZbrw1a" || answer.json()["challenge"] == "3eZbrw1a", "{answer:?}");
 }
 
 #[test]
@@ -40,27 +32,18 @@ fn zoom_gets_its_token_signed() {
     let answer = handshake("zoom", body);
     assert_eq!(answer.status, 200);
     assert_eq!(answer.json()["plainToken"], "qgg8vlvZ");
-    assert_eq!(
-        answer.json()["encryptedToken"],
-        hex::encode(sign::sha256(SECRET, "qgg8vlvZ"))
-    );
+    assert_eq!(answer.json()["encryptedToken"], hex::encode(sign::sha256(SECRET, "qgg8vlvZ")));
 }
 
 #[test]
 fn discords_event_ping_gets_204() {
-    let answer = handshake(
-        "discord",
-        json!({"version": 1, "application_id": "1", "type": 0}),
-    );
+    let answer = handshake("discord", json!({"version": 1, "application_id": "1", "type": 0}));
     assert_eq!((answer.status, &*answer.text), (204, ""));
 }
 
 #[test]
 fn discords_interaction_ping_gets_a_pong() {
-    let answer = handshake(
-        "discord",
-        json!({"version": 1, "id": "1", "token": "t", "type": 1}),
-    );
+    let answer = handshake("discord", json!({"version": 1, "id": "1", "token": "t", "type": 1}));
     assert_eq!((answer.status, &answer.json()["type"]), (200, &json!(1)));
 }
 
@@ -81,12 +64,7 @@ fn meta_gets_its_challenge_back_only_with_the_routes_verify_token() {
     };
     let answer = subscribe("with", "the-verify-token-of-this-route");
     assert_eq!((answer.status, &*answer.text), (200, "1158201444"));
-    for (route, token) in [
-        ("with", "guessed"),
-        ("with", ""),
-        ("with", SECRET),
-        ("without", ""),
-    ] {
+    for (route, token) in [("with", "guessed"), ("with", ""), ("with", SECRET), ("without", "")] {
         let answer = subscribe(route, token);
         assert!(matches!(answer.status, 401 | 403 | 405), "{answer:?}");
         assert!(!answer.text.contains("1158201444"));
@@ -98,7 +76,5 @@ fn meta_gets_its_challenge_back_only_with_the_routes_verify_token() {
 fn another_senders_handshake_is_an_ordinary_event() {
     let hermes = Mock::start();
     let guard = Guard::start(&hermes, "[routes.r]");
-    guard
-        .send(&v2("r", r#"{"type":"url_verification","challenge":"x"}"#))
-        .is(202, "accepted");
+    guard.send(&v2("r", r#"{"type":"url_verification","challenge":"x"}"#)).is(202, "accepted");
 }

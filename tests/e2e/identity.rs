@@ -52,10 +52,7 @@ fn spelling_a_signature_differently_does_not_make_a_new_event() {
     guard.send(&hook.id("a")).is(202, "accepted");
     let name = "X-Webhook-Signature-V2";
     let upper_case = hook.with(name, hook.header(name).to_uppercase());
-    let padded = hook.with(
-        "X-Webhook-Timestamp",
-        format!("0{}", hook.header("X-Webhook-Timestamp")),
-    );
+    let padded = hook.with("X-Webhook-Timestamp", format!("0{}", hook.header("X-Webhook-Timestamp")));
     for respelled in [upper_case, padded] {
         assert!(matches!(guard.send(&respelled.id("b")).status, 401 | 409));
     }
@@ -70,9 +67,7 @@ fn the_same_content_under_another_event_header_is_a_replay_even_before_it_is_don
     for n in 0..3 {
         let hook = github("r", event(n), &n.to_string());
         guard.send(&hook);
-        guard
-            .send(&hook.with("X-GitHub-Event", "release"))
-            .is(409, "replay");
+        guard.send(&hook.with("X-GitHub-Event", "release")).is(409, "replay");
     }
     assert_eq!(hermes.requests().len(), 3);
 }
@@ -80,24 +75,16 @@ fn the_same_content_under_another_event_header_is_a_replay_even_before_it_is_don
 #[test]
 fn without_an_id_a_repeat_is_a_duplicate_only_if_its_timestamp_is_signed() {
     let hermes = Mock::start();
-    let guard = Guard::start(
-        &hermes,
-        "[routes]\ntimed = {}\nuntimed.scheme = 'hermes-v1'",
-    );
+    let guard = Guard::start(&hermes, "[routes]\ntimed = {}\nuntimed.scheme = 'hermes-v1'");
     let timed = v2("timed", event(1));
     guard.send(&timed).is(202, "accepted");
     guard.send(&timed).is(200, "duplicate");
-    let later = Sender::new("hermes-v2")
-        .at(now() + 9)
-        .sign("timed", event(1));
+    let later = Sender::new("hermes-v2").at(now() + 9).sign("timed", event(1));
     guard.send(&later).is(202, "accepted");
 
     let untimed = Sender::new("hermes-v1").sign("untimed", event(1));
     guard.send(&untimed).is(202, "accepted");
-    assert_has(
-        &guard.send(&untimed).is(409, "replay").text,
-        "replay_window",
-    );
+    assert_has(&guard.send(&untimed).is(409, "replay").text, "replay_window");
 }
 
 #[test]
@@ -117,9 +104,7 @@ fn a_signed_id_with_another_body_is_a_duplicate() {
     let sender = Sender::new("standard-webhooks");
     guard.send(&sender.sign("r", event(1))).is(202, "accepted");
     guard.send(&sender.sign("r", event(2))).is(200, "duplicate");
-    guard
-        .send(&sender.message_id("msg_2").sign("r", event(1)))
-        .is(202, "accepted");
+    guard.send(&sender.message_id("msg_2").sign("r", event(1))).is(202, "accepted");
 }
 
 #[test]
@@ -127,18 +112,9 @@ fn ids_belong_to_one_route_and_an_empty_one_is_none() {
     let hermes = Mock::start();
     let guard = Guard::start(&hermes, "[routes.a]\n[routes.b]");
     let long = "x/ ".repeat(1333) + "y";
-    let sent = [
-        ("a", "1"),
-        ("b", "1"),
-        ("a", ""),
-        ("a", ""),
-        ("a", &long),
-        ("a", &long[..3999]),
-    ];
+    let sent = [("a", "1"), ("b", "1"), ("a", ""), ("a", ""), ("a", &long), ("a", &long[..3999])];
     for (n, (route, id)) in sent.into_iter().enumerate() {
-        guard
-            .send(&v2(route, event(n)).id(id.trim()))
-            .is(202, "accepted");
+        guard.send(&v2(route, event(n)).id(id.trim())).is(202, "accepted");
     }
 }
 
@@ -157,21 +133,11 @@ fn a_route_may_take_the_id_from_its_own_header_or_field() {
     let config = "[routes]\nheader.id.header = 'X-Job'\nfield.id.field = 'job.id'";
     let guard = Guard::start(&hermes, config);
     let later = Sender::new("hermes-v2").at(now() + 9);
-    guard
-        .send(&v2("header", event(1)).with("X-Job", 7).id("a"))
-        .is(202, "accepted");
-    guard
-        .send(&later.sign("header", event(1)).with("X-Job", 7).id("b"))
-        .is(200, "duplicate");
-    guard
-        .send(&v2("field", r#"{"job":{"id":7},"try":1}"#))
-        .is(202, "accepted");
-    guard
-        .send(&v2("field", r#"{"job":{"id":7},"try":2}"#))
-        .is(200, "duplicate");
-    guard
-        .send(&v2("field", r#"{"job":{"id":8},"try":1}"#))
-        .is(202, "accepted");
+    guard.send(&v2("header", event(1)).with("X-Job", 7).id("a")).is(202, "accepted");
+    guard.send(&later.sign("header", event(1)).with("X-Job", 7).id("b")).is(200, "duplicate");
+    guard.send(&v2("field", r#"{"job":{"id":7},"try":1}"#)).is(202, "accepted");
+    guard.send(&v2("field", r#"{"job":{"id":7},"try":2}"#)).is(200, "duplicate");
+    guard.send(&v2("field", r#"{"job":{"id":8},"try":1}"#)).is(202, "accepted");
 }
 
 #[test]
@@ -179,18 +145,11 @@ fn with_a_token_and_no_id_every_request_is_a_new_delivery() {
     let hermes = Mock::start();
     let guard = Guard::start(&hermes, "[routes.r]\nscheme = 'bearer'");
     let hook = Sender::new("bearer").sign("r", event(1));
-    for request in [
-        &hook,
-        &hook,
-        &hook.id("a"),
-        &hook.with("Idempotency-Key", "b"),
-    ] {
+    for request in [&hook, &hook, &hook.id("a"), &hook.with("Idempotency-Key", "b")] {
         guard.send(request).is(202, "accepted");
     }
     guard.send(&hook.id("a")).is(200, "duplicate");
-    guard
-        .send(&hook.with("Idempotency-Key", "b"))
-        .is(200, "duplicate");
+    guard.send(&hook.with("Idempotency-Key", "b")).is(200, "duplicate");
 }
 
 #[test]
@@ -206,12 +165,7 @@ fn ids_and_signatures_are_forgotten_after_their_windows() {
          off.replay_window = 'off'",
     );
     let sign = |route, n| Sender::new("hermes-v1").sign(route, event(n));
-    for hook in [
-        sign("ids", 1).id("a"),
-        sign("signatures", 1),
-        sign("off", 1),
-        sign("off", 1),
-    ] {
+    for hook in [sign("ids", 1).id("a"), sign("signatures", 1), sign("off", 1), sign("off", 1)] {
         guard.send(&hook).is(202, "accepted");
     }
     let_pass(2.1);
@@ -223,10 +177,7 @@ fn ids_and_signatures_are_forgotten_after_their_windows() {
 #[test]
 fn a_short_dedupe_window_opens_no_replay_while_the_timestamp_is_good() {
     let hermes = Mock::start();
-    let guard = Guard::start(
-        &hermes,
-        "[routes.r]\ndedupe_window = '1s'\nreplay_window = 'off'",
-    );
+    let guard = Guard::start(&hermes, "[routes.r]\ndedupe_window = '1s'\nreplay_window = 'off'");
     let hook = v2("r", event(1));
     guard.send(&hook.id("a")).is(202, "accepted");
     let_pass(2.1);
@@ -251,10 +202,7 @@ fn fifty_concurrent_copies_make_one_forward() {
         let guard = Guard::start(&hermes, &format!("store.engine = '{engine}'\n[routes.r]"));
         let hook = v2("r", event(1)).id("a");
         let answers = at_once(50, |_| guard.send(&hook));
-        assert_eq!(
-            (count(&answers, "accepted"), count(&answers, "duplicate")),
-            (1, 49)
-        );
+        assert_eq!((count(&answers, "accepted"), count(&answers, "duplicate")), (1, 49));
         assert_eq!(hermes.requests().len(), 1);
     }
 }
@@ -281,9 +229,7 @@ fn a_copy_waits_for_the_one_in_flight_and_takes_over_if_that_fails() {
 fn duplicates_and_replays_are_still_known_after_kill_9() {
     let hermes = Mock::start();
     let guard = Guard::start(&hermes, "[routes.r]");
-    let hooks: Vec<_> = (0..20)
-        .map(|n| v2("r", event(n)).id(&n.to_string()))
-        .collect();
+    let hooks: Vec<_> = (0..20).map(|n| v2("r", event(n)).id(&n.to_string())).collect();
     for hook in &hooks {
         guard.send(hook).is(202, "accepted");
     }

@@ -14,9 +14,7 @@ fn each_listener_logs_the_port_that_it_was_given() {
         "listen.address = ['127.0.0.1:0', '127.0.0.1:0']\nadmin.address = '127.0.0.1:0'\n[routes.r]",
     );
     let log = guard.log();
-    let lines = log
-        .lines()
-        .filter_map(|line| line.split_once("listening address="));
+    let lines = log.lines().filter_map(|line| line.split_once("listening address="));
     let statuses = lines.enumerate().map(|(n, (before, after))| {
         let mut wire = Wire::plain(after.split(' ').next().unwrap().parse().unwrap());
         match before.ends_with("admin ") {
@@ -42,10 +40,7 @@ fn a_busy_port_exits_1() {
 fn a_second_guard_cannot_run_on_the_same_state() {
     let hermes = Mock::start();
     let first = Guard::start(&hermes, "[routes.r]");
-    let config = format!(
-        "state_dir = '{}'\n[routes.r]",
-        first.path("state").display()
-    );
+    let config = format!("state_dir = '{}'\n[routes.r]", first.path("state").display());
     Guard::new(&hermes, &config).cli("run").exits(1);
     first.send(&v2("r", event(1))).is(202, "accepted");
     assert_eq!(first.deliveries("").len(), 1);
@@ -54,10 +49,7 @@ fn a_second_guard_cannot_run_on_the_same_state() {
 #[test]
 fn the_state_folder_is_private() {
     let guard = Guard::start(&Mock::stopped(), "[routes.r]");
-    let mode = fs::metadata(guard.path("state"))
-        .unwrap()
-        .permissions()
-        .mode();
+    let mode = fs::metadata(guard.path("state")).unwrap().permissions().mode();
     assert_eq!(mode & 0o777, 0o700);
 }
 
@@ -71,17 +63,10 @@ fn term_and_int_do_not_wait_for_idle_connections() {
         let guard = Guard::start(&hermes, &config);
         let _silent = Wire::plain(guard.address());
         let mut used = guard.connect();
-        used.write(v2("r", event(1)).bytes())
-            .answer()
-            .is(202, "accepted");
-        let http2 = guard
-            .client_builder()
-            .http2_prior_knowledge()
-            .pool_max_idle_per_host(1);
+        used.write(v2("r", event(1)).bytes()).answer().is(202, "accepted");
+        let http2 = guard.client_builder().http2_prior_knowledge().pool_max_idle_per_host(1);
         let http2 = http2.build().unwrap();
-        Answer::to(v2("r", event(2)).request(&http2, guard.url()))
-            .unwrap()
-            .is(202, "accepted");
+        Answer::to(v2("r", event(2)).request(&http2, guard.url())).unwrap().is(202, "accepted");
         guard.signal(signal);
         assert_eq!(guard.wait().code(), Some(0));
     }
@@ -93,18 +78,13 @@ fn term_finishes_the_requests_in_flight() {
     let guard = Guard::start(&hermes, "listen.tls = 'self-signed'\n[routes.r]");
     hermes.script([Act::Stall, Act::Stall]);
     let (forwarded, uploading) = (v2("r", event(1)).id("a"), v2("r", event(3)));
-    let http2 = guard
-        .client_builder()
-        .http2_prior_knowledge()
-        .build()
-        .unwrap();
+    let http2 = guard.client_builder().http2_prior_knowledge().build().unwrap();
     thread::scope(|scope| {
         let first = scope.spawn(|| guard.send(&forwarded));
         let second = scope.spawn(|| Answer::to(v2("r", event(2)).request(&http2, guard.url())));
         hermes.await_requests(2);
         let mut wire = guard.connect();
-        wire.write(uploading.sized().with("Expect", "100-continue").head())
-            .answer();
+        wire.write(uploading.sized().with("Expect", "100-continue").head()).answer();
 
         guard.signal(Signal::TERM);
         eventually("the port to close", || !guard.public.is_open());
@@ -137,9 +117,7 @@ fn during_the_drain_delay_the_guard_is_unready_but_serves() {
     let guard = Guard::start(&hermes, "limits.drain_delay = '5m'\n[routes.r]");
     assert_eq!(guard.admin_get("/readyz").status, 200);
     guard.signal(Signal::TERM);
-    eventually("/readyz to fail", || {
-        guard.admin_get("/readyz").status == 503
-    });
+    eventually("/readyz to fail", || guard.admin_get("/readyz").status == 503);
     assert_eq!(guard.admin_get("/healthz").status, 200);
     guard.send(&v2("r", event(1))).is(202, "accepted");
 }

@@ -14,10 +14,7 @@ fn a_route_admits_thirty_a_minute_by_default() {
     guard.run();
     let (start, sender) = (now(), Sender::new("hermes-v2").secret(HERMES_SECRET));
     let answers = at_once(60, |n| guard.send(&sender.sign("r", event(n))));
-    let (admitted, refilled) = (
-        count(&answers, "accepted"),
-        (now() - start + 1) as usize / 2,
-    );
+    let (admitted, refilled) = (count(&answers, "accepted"), (now() - start + 1) as usize / 2);
     assert!((30..=30 + refilled).contains(&admitted), "{admitted}");
     assert_eq!(count(&answers, "rate_limited"), 60 - admitted);
 }
@@ -25,18 +22,12 @@ fn a_route_admits_thirty_a_minute_by_default() {
 #[test]
 fn each_route_has_its_own_burst_and_takes_the_rest_from_defaults() {
     let hermes = Mock::start();
-    let guard = Guard::start(
-        &hermes,
-        "[defaults]\nrate = '1/hour'\n[routes]\na = {}\nb.burst = 3",
-    );
+    let guard = Guard::start(&hermes, "[defaults]\nrate = '1/hour'\n[routes]\na = {}\nb.burst = 3");
     for (route, burst) in [("a", 1), ("b", 3)] {
         for n in 0..burst {
             guard.send(&v2(route, event(n))).is(202, "accepted");
         }
-        let wait = guard
-            .send(&v2(route, event(9)))
-            .is(429, "rate_limited")
-            .retry_after();
+        let wait = guard.send(&v2(route, event(9))).is(429, "rate_limited").retry_after();
         assert!((3400..=3601).contains(&wait), "{wait}");
     }
     assert_eq!(hermes.requests().len(), 4);
@@ -100,9 +91,7 @@ fn the_header_deadline_covers_the_tls_handshake() {
     let config = "listen.tls = 'self-signed'\nlimits.header_timeout = '1s'\n[routes.r]";
     let guard = Guard::start(&hermes, config);
     // The start of a handshake record, and never the rest.
-    Wire::plain(guard.address())
-        .write([0x16, 3, 1, 2, 0])
-        .await_close();
+    Wire::plain(guard.address()).write([0x16, 3, 1, 2, 0]).await_close();
 }
 
 #[test]
@@ -110,12 +99,7 @@ fn the_body_deadline_is_a_total_and_ends_in_408() {
     let hermes = Mock::start();
     let guard = Guard::start(&hermes, "limits.body_timeout = '1s'\n[routes.r]");
     let hook = v2("r", format!("{{{}}}", " ".repeat(200))).sized();
-    guard
-        .connect()
-        .write(hook.head())
-        .write("{")
-        .answer()
-        .is(408, "timeout");
+    guard.connect().write(hook.head()).write("{").answer().is(408, "timeout");
     drip(guard.connect().write(hook.head()), &hook.body);
     hermes.assert_untouched();
 }
@@ -126,17 +110,10 @@ fn an_idle_connection_outlasts_the_header_deadline_and_ends_at_its_own() {
     let patient = Guard::start(&hermes, "limits.header_timeout = '3s'\n[routes.r]");
     let impatient = Guard::start(&hermes, "limits.idle_timeout = '1s'\n[routes.r]");
     let (mut kept, mut closed) = (patient.connect(), impatient.connect());
-    kept.write(v2("r", event(1)).bytes())
-        .answer()
-        .is(202, "accepted");
-    closed
-        .write(v2("r", event(2)).bytes())
-        .answer()
-        .is(202, "accepted");
+    kept.write(v2("r", event(1)).bytes()).answer().is(202, "accepted");
+    closed.write(v2("r", event(2)).bytes()).answer().is(202, "accepted");
     let_pass(3.5);
-    kept.write(v2("r", event(3)).bytes())
-        .answer()
-        .is(202, "accepted");
+    kept.write(v2("r", event(3)).bytes()).answer().is(202, "accepted");
     closed.await_close();
 }
 
@@ -149,9 +126,7 @@ fn at_max_connections_an_idle_stranger_makes_room_for_a_sender() {
     guard.await_metric("connections", 8);
     guard.send(&v2("r", event(1))).is(202, "accepted");
     assert!(guard.metric("shed_total").unwrap() >= 1.0);
-    eventually("the cap to hold", || {
-        guard.metric("connections").unwrap() <= 8.0
-    });
+    eventually("the cap to hold", || guard.metric("connections").unwrap() <= 8.0);
 }
 
 #[test]
@@ -168,9 +143,7 @@ fn unfinished_uploads_stay_within_buffer_memory_and_give_it_back() {
         holders.push(wire);
         assert!(guard.metric("buffer_bytes").unwrap() <= BUDGET);
     }
-    eventually("an upload to be shed", || {
-        guard.metric("shed_total").unwrap() >= 1.0
-    });
+    eventually("an upload to be shed", || guard.metric("shed_total").unwrap() >= 1.0);
     guard.send(&v2("r", event(1))).is(202, "accepted");
     drop(holders);
     guard.await_metric("buffer_bytes", 0);
@@ -211,11 +184,7 @@ fn a_full_store_refuses_new_events_rather_than_forget_old_ones() {
     let guard = Guard::start(&hermes, config);
     let sender = Sender::new("hermes-v2");
     let hook = |n: usize| sender.sign("r", event(n)).id(&n.to_string());
-    let refusal = (0..2000)
-        .map(|n| guard.send(&hook(n)))
-        .find(|a| a.status != 202);
-    refusal
-        .expect("the store never filled")
-        .is(503, "store_unavailable");
+    let refusal = (0..2000).map(|n| guard.send(&hook(n))).find(|a| a.status != 202);
+    refusal.expect("the store never filled").is(503, "store_unavailable");
     guard.send(&hook(0).id("replayed")).is(409, "replay");
 }

@@ -11,23 +11,11 @@ fn proxy_v1(source: &str) -> Vec<u8> {
 
 fn proxy_v2(source: [u8; 4]) -> Vec<u8> {
     let start = b"\r\n\r\n\0\r\nQUIT\n\x21\x11\x00\x0c";
-    [
-        &start[..],
-        &source,
-        &[127, 0, 0, 1],
-        &[0x9c, 0x40, 0x01, 0xbb],
-    ]
-    .concat()
+    [&start[..], &source, &[127, 0, 0, 1], &[0x9c, 0x40, 0x01, 0xbb]].concat()
 }
 
 fn last_source(hermes: &Mock) -> String {
-    hermes
-        .requests()
-        .pop()
-        .unwrap()
-        .header("X-Forwarded-For")
-        .unwrap()
-        .into()
+    hermes.requests().pop().unwrap().header("X-Forwarded-For").unwrap().into()
 }
 
 #[test]
@@ -37,9 +25,7 @@ fn allow_from_refuses_other_sources_and_believes_no_strangers_header() {
     let guard = Guard::start(&hermes, &config);
     let hook = v2("office", event(1));
     guard.send(&hook).is(403, "forbidden");
-    guard
-        .send(&hook.with("X-Forwarded-For", "192.0.2.7"))
-        .is(403, "forbidden");
+    guard.send(&hook.with("X-Forwarded-For", "192.0.2.7")).is(403, "forbidden");
     hermes.assert_untouched();
     guard.send(&v2("local", event(1))).is(202, "accepted");
 }
@@ -52,20 +38,10 @@ fn behind_trusted_proxies_the_source_is_the_last_address_that_is_not_one() {
     let hook = v2("office", event(1));
     let from = |chain| hook.with("X-Forwarded-For", chain);
     let two_lines = from("192.0.2.7").and("X-Forwarded-For", "198.51.100.1");
-    for forged in [
-        hook.clone(),
-        from("192.0.2.7, 198.51.100.1"),
-        from("192.0.2.7, junk"),
-        two_lines,
-    ] {
-        assert!(
-            matches!(guard.send(&forged).status, 400 | 403),
-            "{forged:?}"
-        );
+    for forged in [hook.clone(), from("192.0.2.7, 198.51.100.1"), from("192.0.2.7, junk"), two_lines] {
+        assert!(matches!(guard.send(&forged).status, 400 | 403), "{forged:?}");
     }
-    guard
-        .send(&from("198.51.100.1, 192.0.2.7, 203.0.113.5"))
-        .is(202, "accepted");
+    guard.send(&from("198.51.100.1, 192.0.2.7, 203.0.113.5")).is(202, "accepted");
     assert_eq!(last_source(&hermes), "192.0.2.7");
 }
 
@@ -74,12 +50,8 @@ fn the_proxy_protocol_gives_the_source_in_both_its_versions() {
     let hermes = Mock::start();
     let listen = "listen = { proxy_protocol = true, trusted_proxies = ['127.0.0.1/32'] }";
     let guard = Guard::start(&hermes, &format!("{listen}\n{ROUTES}"));
-    let send = |preamble: Vec<u8>, hook: Hook| {
-        guard
-            .connect()
-            .write([preamble, hook.bytes()].concat())
-            .answer()
-    };
+    let send =
+        |preamble: Vec<u8>, hook: Hook| guard.connect().write([preamble, hook.bytes()].concat()).answer();
     send(proxy_v1("192.0.2.1"), v2("office", event(1))).is(202, "accepted");
     assert_eq!(last_source(&hermes), "192.0.2.1");
     send(proxy_v2([192, 0, 2, 2]), v2("office", event(2))).is(202, "accepted");
@@ -94,14 +66,8 @@ fn the_proxy_protocol_is_required_of_trusted_proxies_and_taken_from_nobody_else(
     let request = v2("open", event(1)).bytes();
     let with_preamble = [proxy_v1("192.0.2.1"), request.clone()].concat();
     let cases = [
-        (
-            "proxy_protocol = true, trusted_proxies = ['127.0.0.1/32']",
-            &request,
-        ),
-        (
-            "proxy_protocol = true, trusted_proxies = ['203.0.113.0/24']",
-            &with_preamble,
-        ),
+        ("proxy_protocol = true, trusted_proxies = ['127.0.0.1/32']", &request),
+        ("proxy_protocol = true, trusted_proxies = ['203.0.113.0/24']", &with_preamble),
         ("trusted_proxies = ['127.0.0.1/32']", &with_preamble),
     ];
     for (listen, bytes) in cases {

@@ -24,10 +24,7 @@ fn events_wait_through_a_crash_and_run_in_order_when_hermes_returns() {
     let hermes = Mock::stopped();
     let guard = Guard::start(&hermes, QUEUED);
     let answer = guard.send(&hook(0));
-    assert_eq!(
-        answer.json(),
-        json!({"status": "queued", "delivery_id": "e0"})
-    );
+    assert_eq!(answer.json(), json!({"status": "queued", "delivery_id": "e0"}));
     enqueue(&guard, 1..20);
     guard.kill();
     guard.run();
@@ -45,10 +42,7 @@ fn fifty_concurrent_copies_are_queued_once() {
     let hermes = Mock::start();
     let guard = Guard::start(&hermes, QUEUED);
     let answers = at_once(50, |_| guard.send(&hook(0)));
-    assert_eq!(
-        (count(&answers, "queued"), count(&answers, "duplicate")),
-        (1, 49)
-    );
+    assert_eq!((count(&answers, "queued"), count(&answers, "duplicate")), (1, 49));
     enqueue(&guard, [1]);
     assert_eq!(hermes.await_runs(2), [0, 1]);
 }
@@ -58,32 +52,17 @@ fn a_queued_event_is_filtered_on_arrival_and_signed_when_it_is_sent() {
     let hermes = Mock::stopped();
     let rules = "events = ['push']\nkeep = ['n']\npass_headers = ['X-Team']";
     let guard = Guard::start(&hermes, &format!("{QUEUED}{rules}"));
-    guard
-        .send(&hook(0).with("X-GitHub-Event", "star"))
-        .is(200, "ignored");
+    guard.send(&hook(0).with("X-GitHub-Event", "star")).is(200, "ignored");
     let private = github("q", r#"{"n":1,"email":"private"}"#, "e1");
-    guard
-        .send(
-            &private
-                .with("x-team", "core")
-                .with("User-Agent", "Hookshot"),
-        )
-        .is(200, "queued");
+    guard.send(&private.with("x-team", "core").with("User-Agent", "Hookshot")).is(200, "queued");
     let_pass(2.0);
     let back_at = now();
     hermes.run();
     let received = hermes.await_requests(1).remove(0);
     assert_eq!(received.json(), json!({"n": 1}));
     let names = ["X-GitHub-Event", "X-Team", "User-Agent", "X-Forwarded-For"];
-    assert_eq!(
-        names.map(|n| received.header(n).unwrap()),
-        ["push", "core", "Hookshot", "127.0.0.1"]
-    );
-    let signed_at: i64 = received
-        .header("X-Webhook-Timestamp")
-        .unwrap()
-        .parse()
-        .unwrap();
+    assert_eq!(names.map(|n| received.header(n).unwrap()), ["push", "core", "Hookshot", "127.0.0.1"]);
+    let signed_at: i64 = received.header("X-Webhook-Timestamp").unwrap().parse().unwrap();
     assert!(signed_at >= back_at - 1);
 }
 
@@ -104,9 +83,7 @@ fn a_stuck_route_does_not_hold_up_another() {
     let guard = Guard::start(&hermes, &format!("hermes.timeout = '5m'\n{QUEUED}{stuck}"));
     hermes.script([Act::Stall]);
     for n in [100, 101] {
-        guard
-            .send(&github("stuck", event(n), &n.to_string()))
-            .is(200, "queued");
+        guard.send(&github("stuck", event(n), &n.to_string())).is(200, "queued");
     }
     hermes.await_requests(1);
     enqueue(&guard, 0..3);
@@ -182,14 +159,9 @@ fn an_event_older_than_max_age_is_parked_rather_than_run_late() {
 #[test]
 fn a_waiting_event_is_known_for_longer_than_its_windows() {
     let hermes = Mock::stopped();
-    let guard = Guard::start(
-        &hermes,
-        &format!("{QUEUED}dedupe_window = '1s'\nreplay_window = '1s'"),
-    );
+    let guard = Guard::start(&hermes, &format!("{QUEUED}dedupe_window = '1s'\nreplay_window = '1s'"));
     enqueue(&guard, [0]);
-    eventually("the event to age", || {
-        guard.metric("queue_oldest_age_seconds route=q") >= Some(2.0)
-    });
+    eventually("the event to age", || guard.metric("queue_oldest_age_seconds route=q") >= Some(2.0));
     guard.send(&hook(0)).is(200, "duplicate");
     guard.send(&hook(0).with("X-GitHub-Delivery", "new"));
     assert_eq!(guard.deliveries("").len(), 1);
@@ -238,27 +210,19 @@ fn a_full_disk_is_503_and_the_same_request_runs_once_when_there_is_room() {
     let guard = Guard::new(&hermes, QUEUED).prelude("trap '' XFSZ");
     guard.run();
     let roomy = getrlimit(Resource::Fsize);
-    let tight = Rlimit {
-        current: Some(1 << 20),
-        ..roomy
-    };
+    let tight = Rlimit { current: Some(1 << 20), ..roomy };
     prlimit(Some(guard.pid()), Resource::Fsize, tight).unwrap();
 
     let large = |n| github("q", event(n) + &" ".repeat(100_000), &format!("e{n}"));
     let answers = (0..100).map(|n| (n, guard.send(&large(n))));
-    let (refused, answer) = { answers }
-        .find(|(_, a)| a.status != 200)
-        .expect("it never filled");
+    let (refused, answer) = { answers }.find(|(_, a)| a.status != 200).expect("it never filled");
     answer.is(503, "store_unavailable");
     assert!(guard.metric("store_errors_total").unwrap() > 0.0);
 
     prlimit(Some(guard.pid()), Resource::Fsize, roomy).unwrap();
     guard.send(&large(refused)).is(200, "queued");
     hermes.run();
-    assert_eq!(
-        hermes.await_runs(refused + 1),
-        Vec::from_iter(0..=refused as u64)
-    );
+    assert_eq!(hermes.await_runs(refused + 1), Vec::from_iter(0..=refused as u64));
 }
 
 #[test]

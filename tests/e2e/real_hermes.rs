@@ -43,12 +43,8 @@ fn a_signed_event_runs_once_and_its_retry_is_a_duplicate() {
     let first = guard.send(&hook).is(202, "accepted").json();
     assert_eq!(first["delivery_id"], "ticket-1");
     guard.send(&hook).is(200, "duplicate");
-    let signed_again = Sender::new("hermes-v2")
-        .at(now() + 5)
-        .sign("once", &hook.body);
-    guard
-        .send(&signed_again.id("ticket-1"))
-        .is(200, "duplicate");
+    let signed_again = Sender::new("hermes-v2").at(now() + 5).sign("once", &hook.body);
+    guard.send(&signed_again.id("ticket-1")).is(200, "duplicate");
     HERMES.assert_runs([("<once>", 1)]);
 }
 
@@ -56,16 +52,10 @@ fn a_signed_event_runs_once_and_its_retry_is_a_duplicate() {
 fn unsigned_altered_and_stale_requests_make_no_run() {
     let guard = guard(&HERMES, "[routes.refused]");
     let body = saying("<refused>");
-    guard
-        .send(&Hook::unsigned("refused", &body))
-        .is(401, "missing_signature");
-    guard
-        .send(&v2("refused", "{}").with_body(&body))
-        .is(401, "bad_signature");
+    guard.send(&Hook::unsigned("refused", &body)).is(401, "missing_signature");
+    guard.send(&v2("refused", "{}").with_body(&body)).is(401, "bad_signature");
     let signed_at = |at, body: &str| Sender::new("hermes-v2").at(at).sign("refused", body);
-    guard
-        .send(&signed_at(now() - 301, &body))
-        .is(401, "stale_timestamp");
+    guard.send(&signed_at(now() - 301, &body)).is(401, "stale_timestamp");
     // A request is 301 s early only until the clock ticks, so a try that spans a tick is void.
     let (early, answer) = wait_for("a request answered within its second", || {
         let start = now();
@@ -79,17 +69,12 @@ fn unsigned_altered_and_stale_requests_make_no_run() {
 
 #[test]
 fn the_retry_after_a_refusal_for_rate_or_size_runs_once() {
-    let guard = guard(
-        &HERMES,
-        "[routes.limited]\nrate = '1/hour'\nmax_body = '1KiB'",
-    );
+    let guard = guard(&HERMES, "[routes.limited]\nrate = '1/hour'\nmax_body = '1KiB'");
     let large = json!({"text": "<large>", "padding": "x".repeat(1024)}).to_string();
     let large = v2("limited", large).id("large");
     let second = v2("limited", saying("<second>")).id("second");
     guard.send(&large).is(413, "too_large");
-    guard
-        .send(&v2("limited", saying("<first>")))
-        .is(202, "accepted");
+    guard.send(&v2("limited", saying("<first>"))).is(202, "accepted");
     guard.send(&second).is(429, "rate_limited");
     HERMES.assert_runs([("<first>", 1), ("<second>", 0), ("<large>", 0)]);
 
@@ -132,25 +117,16 @@ fn a_captured_request_does_not_run_again_under_another_id() {
     guard.send(&hook.id("second")).is(409, "replay");
     guard.send(&hook).is(409, "replay");
 
-    guard
-        .send(&github("github", saying("<github>"), "first"))
-        .is(202, "accepted");
+    guard.send(&github("github", saying("<github>"), "first")).is(202, "accepted");
     let again = guard.send(&github("github", saying("<github>"), "second"));
-    assert!(
-        ["replay", "duplicate"].contains(&&*again.word()),
-        "{again:?}"
-    );
+    assert!(["replay", "duplicate"].contains(&&*again.word()), "{again:?}");
 
     let hook = Sender::new("svix").sign("svix", saying("<svix>"));
     guard.send(&hook).is(202, "accepted");
-    guard
-        .send(&hook.with("X-GitHub-Delivery", "unsigned"))
-        .is(200, "duplicate");
+    guard.send(&hook.with("X-GitHub-Delivery", "unsigned")).is(200, "duplicate");
 
     let hook = Sender::new("gitlab-token").sign("gitlab", saying("<gitlab>"));
-    let hook = hook
-        .with("Idempotency-Key", "stable")
-        .with("webhook-id", "stable");
+    let hook = hook.with("Idempotency-Key", "stable").with("webhook-id", "stable");
     guard.send(&hook).is(202, "accepted");
     guard.send(&hook).is(200, "duplicate");
 
@@ -181,10 +157,7 @@ fn a_burst_of_events_without_ids_all_run() {
 
 #[test]
 fn duplicates_and_ignored_repeats_do_not_use_up_either_budget() {
-    let guard = guard(
-        &HERMES,
-        "[routes.budget]\nrate = '30/min'\nevents = ['wanted']",
-    );
+    let guard = guard(&HERMES, "[routes.budget]\nrate = '30/min'\nevents = ['wanted']");
     let typed = |kind, text| v2("budget", json!({"type": kind, "text": text}).to_string());
     let hook = typed("wanted", "<budget 1>").id("budget");
     guard.send(&hook).is(202, "accepted");
@@ -192,9 +165,7 @@ fn duplicates_and_ignored_repeats_do_not_use_up_either_budget() {
         guard.send(&hook).is(200, "duplicate");
         guard.send(&typed("other", "<budget 0>")).is(200, "ignored");
     }
-    guard
-        .send(&typed("wanted", "<budget 2>"))
-        .is(202, "accepted");
+    guard.send(&typed("wanted", "<budget 2>")).is(202, "accepted");
     HERMES.assert_runs([("<budget 0>", 0), ("<budget 1>", 1), ("<budget 2>", 1)]);
 }
 
@@ -205,20 +176,10 @@ fn a_request_cannot_choose_a_weaker_scheme() {
     let sign = |scheme, body: &str| Sender::new(scheme).sign("downgrade", body);
     let old = now() - 9999;
     let expired = Sender::new("hermes-v2").at(old).sign("downgrade", &body);
-    let as_v1 = Hook::unsigned("downgrade", format!("{old}.{body}")).with(
-        "X-Webhook-Signature",
-        expired.header("X-Webhook-Signature-V2"),
-    );
-    let as_github = expired.with(
-        "X-Hub-Signature-256",
-        sign("github", &body).header("X-Hub-Signature-256"),
-    );
-    for hook in [
-        sign("hermes-v1", &body),
-        sign("gitlab-token", &body),
-        as_v1,
-        as_github,
-    ] {
+    let as_v1 = Hook::unsigned("downgrade", format!("{old}.{body}"))
+        .with("X-Webhook-Signature", expired.header("X-Webhook-Signature-V2"));
+    let as_github = expired.with("X-Hub-Signature-256", sign("github", &body).header("X-Hub-Signature-256"));
+    for hook in [sign("hermes-v1", &body), sign("gitlab-token", &body), as_v1, as_github] {
         assert_eq!(guard.send(&hook).status, 401, "{hook:?}");
     }
     HERMES.assert_runs([("<downgrade>", 0)]);
@@ -229,9 +190,7 @@ fn an_unsigned_event_header_does_not_get_past_hermess_events_list() {
     let guard = guard(&HERMES, "[routes.typed]");
     let typed = |kind, text| v2("typed", json!({"type": kind, "text": text}).to_string());
     let smuggled = typed("other", "<smuggled>").with("X-GitHub-Event", "wanted");
-    guard
-        .send(&smuggled.with("X-GitLab-Event", "wanted"))
-        .is(200, "ignored");
+    guard.send(&smuggled.with("X-GitLab-Event", "wanted")).is(200, "ignored");
     guard.send(&typed("wanted", "<wanted>")).is(202, "accepted");
     HERMES.assert_runs([("<smuggled>", 0), ("<wanted>", 1)]);
 }
@@ -239,12 +198,8 @@ fn an_unsigned_event_header_does_not_get_past_hermess_events_list() {
 #[test]
 fn hermess_case_sensitive_header_filters_see_passed_headers() {
     let guard = guard(&HERMES, "[routes.teams]\npass_headers = ['X-Team']");
-    guard
-        .send(&v2("teams", saying("<core>")).with("x-team", "core"))
-        .is(202, "accepted");
-    guard
-        .send(&v2("teams", saying("<docs>")).with("x-team", "docs"))
-        .is(200, "ignored");
+    guard.send(&v2("teams", saying("<core>")).with("x-team", "core")).is(202, "accepted");
+    guard.send(&v2("teams", saying("<docs>")).with("x-team", "docs")).is(200, "ignored");
     HERMES.assert_runs([("<core>", 1), ("<docs>", 0)]);
 }
 
@@ -253,11 +208,7 @@ fn arrays_and_forms_reach_the_prompt() {
     let guard = guard(&HERMES, "[routes.payloads]\nscheme = 'github'");
     let array = github("payloads", r#"["<array>"]"#, "array");
     let form = github("payloads", "text=%3Cform%3E", "form").form();
-    let wrapped = github(
-        "payloads",
-        "payload=%7B%22text%22%3A%22%3Cinner%3E%22%7D",
-        "wrapped",
-    );
+    let wrapped = github("payloads", "payload=%7B%22text%22%3A%22%3Cinner%3E%22%7D", "wrapped");
     for hook in [array, form, wrapped.form()] {
         guard.send(&hook).is(202, "accepted");
     }
@@ -266,18 +217,13 @@ fn arrays_and_forms_reach_the_prompt() {
 
 #[test]
 fn stripe_and_jira_events_run_once_under_hermess_events_list() {
-    let guard = guard(
-        &HERMES,
-        "[routes]\nstripe.scheme = 'stripe'\njira.scheme = 'jira'",
-    );
+    let guard = guard(&HERMES, "[routes]\nstripe.scheme = 'stripe'\njira.scheme = 'jira'");
     let paid = json!({"id": "evt_1", "type": "invoice.paid", "text": "<paid>"});
     let paid = signed_by_sdk("stripe", "/webhooks/stripe", &paid.to_string());
     guard.send(&paid).is(202, "accepted");
     guard.send(&paid).is(200, "duplicate");
     let voided = json!({"id": "evt_2", "type": "invoice.voided", "text": "<voided>"});
-    guard
-        .send(&Sender::new("stripe").sign("stripe", voided.to_string()))
-        .is(200, "ignored");
+    guard.send(&Sender::new("stripe").sign("stripe", voided.to_string())).is(200, "ignored");
 
     let jira = |kind, text| {
         let body = json!({"webhookEvent": kind, "text": text}).to_string();
@@ -287,30 +233,17 @@ fn stripe_and_jira_events_run_once_under_hermess_events_list() {
     jira("jira:issue_created", "<created>").is(202, "accepted");
     jira("jira:issue_created", "<created>").is(200, "duplicate");
     jira("jira:issue_deleted", "<deleted>").is(200, "ignored");
-    HERMES.assert_runs([
-        ("<paid>", 1),
-        ("<created>", 1),
-        ("<voided>", 0),
-        ("<deleted>", 0),
-    ]);
+    HERMES.assert_runs([("<paid>", 1), ("<created>", 1), ("<voided>", 0), ("<deleted>", 0)]);
 }
 
 #[test]
 fn a_stopped_hermes_loses_no_event_and_a_restarted_one_repeats_none() {
     let mut hermes = RealHermes::new(json!({"direct": {}, "queued": {}}));
-    let guard = guard(
-        &hermes,
-        "[routes.direct]\n[routes.queued]\nscheme = 'github'\ndelivery = 'queued'",
-    );
+    let guard = guard(&hermes, "[routes.direct]\n[routes.queued]\nscheme = 'github'\ndelivery = 'queued'");
     let text = |n| format!("<queued {n}>");
     let queued = |n| github("queued", saying(&text(n)), &format!("queued-{n}"));
     let direct = || v2("direct", saying("<direct>")).id("direct");
-    let each_once = || {
-        (0..20)
-            .map(text)
-            .chain(["<direct>".into()])
-            .map(|text| (text, 1))
-    };
+    let each_once = || (0..20).map(text).chain(["<direct>".into()]).map(|text| (text, 1));
 
     guard.send(&direct()).is(503, "hermes_unavailable");
     for n in 0..20 {
@@ -321,9 +254,7 @@ fn a_stopped_hermes_loses_no_event_and_a_restarted_one_repeats_none() {
     hermes.assert_runs(each_once());
 
     hermes.stop();
-    guard
-        .send(&v2("direct", saying("<while down>")))
-        .is(503, "hermes_unavailable");
+    guard.send(&v2("direct", saying("<while down>"))).is(503, "hermes_unavailable");
     hermes.run();
     guard.send(&direct()).is(200, "duplicate");
     guard.send(&queued(0)).is(200, "duplicate");

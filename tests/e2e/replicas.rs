@@ -22,9 +22,7 @@ fn replica(hermes: &Mock, config: &str) -> Guard {
 
 #[track_caller]
 fn await_readiness(guard: &Guard, status: u16) {
-    eventually("/readyz to change", || {
-        guard.admin_get("/readyz").status == status
-    });
+    eventually("/readyz to change", || guard.admin_get("/readyz").status == status);
 }
 
 #[test]
@@ -34,10 +32,7 @@ fn one_event_sent_to_all_makes_one_forward_and_each_refuses_its_replay() {
     for n in 0..10 {
         let hook = v2("r", event(n)).id(&n.to_string());
         let answers = at_once(9, |copy| guards[copy % 3].send(&hook));
-        assert_eq!(
-            (count(&answers, "accepted"), count(&answers, "duplicate")),
-            (1, 8)
-        );
+        assert_eq!((count(&answers, "accepted"), count(&answers, "duplicate")), (1, 8));
         for guard in &guards {
             guard.send(&hook.id("new")).is(409, "replay");
         }
@@ -48,19 +43,11 @@ fn one_event_sent_to_all_makes_one_forward_and_each_refuses_its_replay() {
 #[test]
 fn thirty_a_minute_admits_thirty_of_ninety_spread_over_the_replicas() {
     let (hermes, redis) = (Mock::start(), Redis::start());
-    let guards = replicas(
-        &hermes,
-        &redis,
-        "[routes]\nminute.rate = '30/min'\nday.rate = '30/day'",
-    );
+    let guards = replicas(&hermes, &redis, "[routes]\nminute.rate = '30/min'\nday.rate = '30/day'");
     let burst = |route| {
         let answers = at_once(90, |n| guards[n % 3].send(&v2(route, event(n))));
         let admitted = count(&answers, "accepted");
-        assert_eq!(
-            count(&answers, "rate_limited"),
-            90 - admitted,
-            "{answers:?}"
-        );
+        assert_eq!(count(&answers, "rate_limited"), 90 - admitted, "{answers:?}");
         admitted
     };
     let start = std::time::Instant::now();
@@ -80,9 +67,7 @@ fn a_forward_whose_replica_died_is_retried_by_another_under_the_same_id() {
     wire.write(hook.bytes());
     hermes.await_requests(1);
     guards[0].kill();
-    let answer = wait_for("a 2xx", || {
-        Some(guards[1].send(&hook)).filter(Answer::is_success)
-    });
+    let answer = wait_for("a 2xx", || Some(guards[1].send(&hook)).filter(Answer::is_success));
     answer.is(200, "duplicate");
     assert_eq!(hermes.run_count(), 1);
 }
@@ -97,11 +82,7 @@ fn another_replica_takes_over_a_dead_ones_queue_in_order() {
     hermes.await_requests(2);
     let second = replica(&hermes, &config);
     enqueue(&second, 5..10);
-    assert_eq!(
-        hermes.requests().len(),
-        2,
-        "a queue has one worker at a time"
-    );
+    assert_eq!(hermes.requests().len(), 2, "a queue has one worker at a time");
     first.kill();
     assert_eq!(hermes.await_runs(10), Vec::from_iter(0..10));
 }
@@ -116,9 +97,7 @@ fn the_operators_commands_work_from_any_replica() {
         enqueue(guard, [n]);
     }
     assert_eq!(b.deliveries("--state waiting").len(), 3);
-    c.cli("deliveries show q e0 --body")
-        .exits(0)
-        .says(&event(0));
+    c.cli("deliveries show q e0 --body").exits(0).says(&event(0));
     b.cli("deliveries forget q e1").exits(0);
     c.cli("resume").exits(0);
     a.await_state("e2", "delivered");
@@ -130,22 +109,15 @@ fn the_operators_commands_work_from_any_replica() {
 #[test]
 fn unauthenticated_traffic_never_touches_redis() {
     let (hermes, redis) = (Mock::start(), Redis::start());
-    let guard = replica(
-        &hermes,
-        &format!("[routes.r]\nrate = '30/min'\n{}", redis.store()),
-    );
+    let guard = replica(&hermes, &format!("[routes.r]\nrate = '30/min'\n{}", redis.store()));
     let commands = || {
         let info: redis::InfoDict = redis.query("INFO stats");
         info.get::<usize>("total_commands_processed").unwrap()
     };
     let before = commands();
     for n in 0..500 {
-        guard
-            .send(&v2("r", "{}").with_body(event(n)).id(&n.to_string()))
-            .is(401, "bad_signature");
-        guard
-            .send(&Hook::unsigned("r", event(n)))
-            .is(401, "missing_signature");
+        guard.send(&v2("r", "{}").with_body(event(n)).id(&n.to_string())).is(401, "bad_signature");
+        guard.send(&Hook::unsigned("r", event(n))).is(401, "missing_signature");
     }
     // The guard's periodic checks go on meanwhile.
     let used = commands() - before;
@@ -185,16 +157,9 @@ fn without_redis_authentic_requests_get_503_and_service_resumes_by_itself() {
 #[test]
 fn keys_carry_the_prefix_share_their_routes_slot_and_expire() {
     let (hermes, redis) = (Mock::start(), Redis::start());
-    let config = |prefix| {
-        format!(
-            "[routes.r]\nrate = '30/min'\n{}prefix = '{prefix}'",
-            redis.store()
-        )
-    };
+    let config = |prefix| format!("[routes.r]\nrate = '30/min'\n{}prefix = '{prefix}'", redis.store());
     let hook = v2("r", event(1)).id("a");
-    replica(&hermes, &config("blue"))
-        .send(&hook)
-        .is(202, "accepted");
+    replica(&hermes, &config("blue")).send(&hook).is(202, "accepted");
     let keys: Vec<Vec<u8>> = redis.query("KEYS *");
     let mut tags = Vec::new();
     for key in keys.iter().map(|key| String::from_utf8_lossy(key)) {
@@ -218,10 +183,8 @@ fn redis_is_reached_over_tls_with_a_password_that_is_never_logged() {
     let (hermes, redis, authority) = (Mock::start(), Redis::stopped(), Authority::generate());
     let (password, tls_port) = ("the-redis-password", Port::reserve());
     let store = "store = { engine = 'redis', url.env = 'REDIS_URL', ca_file = 'redis-ca.crt' }";
-    let guard = Guard::new(&hermes, &format!("{store}\n[routes.r]")).env(
-        "REDIS_URL",
-        &format!("rediss://:{password}@{}", tls_port.address),
-    );
+    let guard = Guard::new(&hermes, &format!("{store}\n[routes.r]"))
+        .env("REDIS_URL", &format!("rediss://:{password}@{}", tls_port.address));
     guard.write("redis.crt", &authority.cert);
     guard.write("redis.key", &authority.key);
     let (cert, key) = (guard.path("redis.crt"), guard.path("redis.key"));
@@ -291,26 +254,15 @@ impl Balancer {
             config += &format!("timeout {timeout} 60s\n");
         }
         for (n, guard) in guards.iter().enumerate() {
-            config += &format!(
-                "server g{n} {} port {}\n",
-                guard.address(),
-                guard.admin.number()
-            );
+            config += &format!("server g{n} {} port {}\n", guard.address(), guard.admin.number());
         }
         fs::write(dir.path().join("haproxy.cfg"), config).unwrap();
         let path = format!("{}:/usr/sbin", std::env::var("PATH").unwrap());
         let mut command = Command::new("haproxy");
-        command
-            .env("PATH", path)
-            .args(["-db", "-q", "-f", "haproxy.cfg"])
-            .current_dir(&dir);
+        command.env("PATH", path).args(["-db", "-q", "-f", "haproxy.cfg"]).current_dir(&dir);
         let _process = Process::spawn(&mut command);
         eventually("HAProxy to listen", || port.is_open());
-        Self {
-            _process,
-            port,
-            dir,
-        }
+        Self { _process, port, dir }
     }
 
     fn is_up(&self, n: usize) -> bool {
@@ -318,9 +270,7 @@ impl Balancer {
         let mut socket = UnixStream::connect(self.dir.path().join("stats")).unwrap();
         socket.write_all(b"show stat\n").unwrap();
         socket.read_to_string(&mut stats).unwrap();
-        let row = stats
-            .lines()
-            .find(|line| line.starts_with(&format!("guards,g{n},")));
+        let row = stats.lines().find(|line| line.starts_with(&format!("guards,g{n},")));
         row.unwrap().contains(",UP,")
     }
 }
@@ -345,10 +295,7 @@ fn a_rolling_restart_behind_haproxy_fails_no_request() {
         at_once(4, |_| {
             while !restarts.is_finished() {
                 let request = v2("r", event(sent.fetch_add(1, Relaxed))).bytes();
-                Wire::plain(balancer.port.address)
-                    .write(request)
-                    .answer()
-                    .is(202, "accepted");
+                Wire::plain(balancer.port.address).write(request).answer().is(202, "accepted");
                 let_pass(0.02);
             }
         });

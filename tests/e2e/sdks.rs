@@ -11,22 +11,19 @@ use crate::support::*;
 
 pub fn signed_by_sdk(sender: &str, path: &str, body: &str) -> Hook {
     let output = match sender {
-        "github" => Output::of(
-            Command::new("node")
-                .arg(project("tests/sdk/sign_github.mjs"))
-                .args([SECRET, body]),
-        ),
-        _ => Output::of(
-            Command::new(project(".venv/bin/python"))
-                .arg(project("tests/sdk/sign.py"))
-                .args([sender, SECRET, body, &format!("{PUBLIC_URL}{path}")]),
-        ),
+        "github" => {
+            Output::of(Command::new("node").arg(project("tests/sdk/sign_github.mjs")).args([SECRET, body]))
+        }
+        _ => Output::of(Command::new(project(".venv/bin/python")).arg(project("tests/sdk/sign.py")).args([
+            sender,
+            SECRET,
+            body,
+            &format!("{PUBLIC_URL}{path}"),
+        ])),
     };
     let headers: BTreeMap<String, String> = serde_json::from_value(output.exits(0).json()).unwrap();
     let hook = Hook::unsigned("", body).with_path(path);
-    headers
-        .iter()
-        .fold(hook, |hook, (name, value)| hook.with(name, value))
+    headers.iter().fold(hook, |hook, (name, value)| hook.with(name, value))
 }
 
 #[track_caller]
@@ -34,9 +31,7 @@ fn assert_passes_only_unchanged(scheme: &str, hook: &Hook) {
     let hermes = Mock::start();
     let guard = Guard::start(&hermes, &routes([scheme]));
     let altered = String::from_utf8_lossy(&hook.body).replace("hello", "jello");
-    guard
-        .send(&hook.with_body(altered))
-        .is(401, "bad_signature");
+    guard.send(&hook.with_body(altered)).is(401, "bad_signature");
     let answer = guard.send(hook);
     assert!(answer.is_success(), "{answer:?}");
     assert_eq!(hermes.runs()[0].body, hook.body);
@@ -67,11 +62,7 @@ fn the_standard_webhooks_sdk_signs_what_the_guard_passes() {
 #[test]
 fn slacks_sdk_signs_events_and_commands_that_the_guard_passes() {
     assert_json_passes("slack");
-    let command = signed_by_sdk(
-        "slack",
-        "/webhooks/slack",
-        "command=%2Fask&text=hello+there",
-    );
+    let command = signed_by_sdk("slack", "/webhooks/slack", "command=%2Fask&text=hello+there");
     assert_passes_only_unchanged("slack", &command.form());
 }
 
@@ -80,9 +71,6 @@ fn twilios_sdk_signs_forms_and_json_that_the_guard_passes() {
     let fields = "To=%2B15550100&Body=hello+w%C3%B6rld&Empty=";
     let form = signed_by_sdk("twilio", "/webhooks/twilio?tenant=1", fields);
     assert_passes_only_unchanged("twilio", &form.form());
-    let path = format!(
-        "/webhooks/twilio?bodySHA256={}",
-        hex::encode(Sha256::digest(JSON))
-    );
+    let path = format!("/webhooks/twilio?bodySHA256={}", hex::encode(Sha256::digest(JSON)));
     assert_passes_only_unchanged("twilio", &signed_by_sdk("twilio", &path, JSON));
 }

@@ -17,12 +17,7 @@ const fn preset(
     body: &'static str,
     headers: &'static [(&'static str, &'static str)],
 ) -> Preset {
-    Preset {
-        name,
-        body,
-        headers,
-        success: None,
-    }
+    Preset { name, body, headers, success: None }
 }
 
 const PLAIN: &str = r#"{"n":1}"#;
@@ -72,9 +67,7 @@ impl Preset {
         let fill = |text: &str| text.replace("ID", ID).replace("TYPE", TYPE);
         let body = fill(self.body).replace("MILLIS", &(at * 1000).to_string());
         let hook = sender.at(at).message_id(ID).sign(self.name, body);
-        self.headers
-            .iter()
-            .fold(hook, |hook, (name, value)| hook.with(name, fill(value)))
+        self.headers.iter().fold(hook, |hook, (name, value)| hook.with(name, fill(value)))
     }
 
     fn hook(&self) -> Hook {
@@ -87,9 +80,7 @@ impl Preset {
 
     #[track_caller]
     fn assert_success(&self, answer: &Answer) {
-        let is_success = self
-            .success
-            .map_or(answer.is_success(), |s| s == answer.status);
+        let is_success = self.success.map_or(answer.is_success(), |s| s == answer.status);
         assert!(is_success, "{}: {answer:?}", self.name);
     }
 }
@@ -129,12 +120,7 @@ fn each_senders_id_is_found_and_holds_over_a_retry() {
     let guard = Guard::start(&hermes, &all_routes());
     for preset in PRESETS.iter().filter(|preset| preset.has("ID")) {
         let first = guard.send(&preset.hook());
-        assert_eq!(
-            first.json()["delivery_id"],
-            ID,
-            "{}: {first:?}",
-            preset.name
-        );
+        assert_eq!(first.json()["delivery_id"], ID, "{}: {first:?}", preset.name);
         let retry = guard.send(&preset.sign(Sender::new(preset.name), now() + 9));
         assert_eq!(retry.word(), "duplicate", "{}: {retry:?}", preset.name);
     }
@@ -147,12 +133,7 @@ fn each_senders_event_type_reaches_hermes_where_its_events_list_looks() {
     for preset in PRESETS.iter().filter(|preset| preset.has("TYPE")) {
         preset.assert_success(&guard.send(&preset.hook()));
         let received = hermes.requests().pop().unwrap();
-        assert_eq!(
-            received.header("X-GitHub-Event"),
-            Some(TYPE),
-            "{}",
-            preset.name
-        );
+        assert_eq!(received.header("X-GitHub-Event"), Some(TYPE), "{}", preset.name);
     }
 }
 
@@ -192,10 +173,7 @@ fn every_signed_timestamp_is_held_to_the_tolerance_both_ways() {
     let timed = "hermes-v2 gitlab standard-webhooks svix stripe slack zoom paddle zendesk hubspot \
                  buildkite discord linear";
     let hermes = Mock::start();
-    let guard = Guard::start(
-        &hermes,
-        &format!("{}[defaults]\ntolerance = '5m'", all_routes()),
-    );
+    let guard = Guard::start(&hermes, &format!("{}[defaults]\ntolerance = '5m'", all_routes()));
     for name in timed.split(' ') {
         let preset = PRESETS.iter().find(|preset| preset.name == name).unwrap();
         for offset in [-301, 600] {
@@ -210,22 +188,14 @@ fn every_signed_timestamp_is_held_to_the_tolerance_both_ways() {
 fn send_signs_for_every_scheme_that_has_a_shared_secret() {
     let hermes = Mock::start();
     let guard = Guard::start(&hermes, &all_routes());
-    for (n, preset) in PRESETS
-        .iter()
-        .filter(|preset| preset.name != "discord")
-        .enumerate()
-    {
+    for (n, preset) in PRESETS.iter().filter(|preset| preset.name != "discord").enumerate() {
         guard.write("body", preset.hook().body);
         let url = format!("{}/webhooks/{}", guard.url(), preset.name);
-        guard
-            .cli(&format!("send {} --body body --url {url}", preset.name))
-            .exits(0);
+        guard.cli(&format!("send {} --body body --url {url}", preset.name)).exits(0);
         assert_eq!(hermes.run_count(), n + 1, "{}", preset.name);
     }
     let url = format!("{}/webhooks/discord", guard.url());
-    guard
-        .cli(&format!("send discord --body body --url {url}"))
-        .exits(1);
+    guard.cli(&format!("send discord --body body --url {url}")).exits(1);
 }
 
 #[test]
@@ -233,11 +203,7 @@ fn gitea_signs_the_payload_field_of_a_form_and_only_that_goes_on() {
     let hermes = Mock::start();
     let guard = Guard::start(&hermes, &routes(["gitea"]));
     let hook = Sender::new("gitea").sign("gitea", PLAIN).form();
-    assert!(
-        guard
-            .send(&hook.with_body("payload=%7B%22n%22%3A1%7D"))
-            .is_success()
-    );
+    assert!(guard.send(&hook.with_body("payload=%7B%22n%22%3A1%7D")).is_success());
     guard.send(&hook.with_body("payload=%7B%22n%22%3A1%7D&unsigned=1"));
     let bodies = Vec::from_iter(hermes.requests().iter().map(|r| r.text()));
     assert_eq!(bodies, [PLAIN]);

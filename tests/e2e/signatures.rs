@@ -26,15 +26,9 @@ fn every_live_secret_is_accepted_and_content_is_the_same_under_each() {
     let sign = |secret, n| sender.clone().secret(secret).sign("r", event(n));
     let new = "the new secret, from the environment";
     guard.send(&sign(new, 1).id("a")).is(202, "accepted");
-    guard
-        .send(&sign("the old secret, from a file", 2))
-        .is(202, "accepted");
-    guard
-        .send(&sign("the secret that has expired", 3))
-        .is(401, "bad_signature");
-    guard
-        .send(&sign("the old secret, from a file", 1).id("b"))
-        .is(409, "replay");
+    guard.send(&sign("the old secret, from a file", 2)).is(202, "accepted");
+    guard.send(&sign("the secret that has expired", 3)).is(401, "bad_signature");
+    guard.send(&sign("the old secret, from a file", 1).id("b")).is(409, "replay");
     guard.await_metric("secret_uses_total route=r", 3);
 }
 
@@ -44,14 +38,10 @@ fn standard_webhooks_reads_either_header_family_under_either_name() {
     let config = "[routes]\na.scheme = 'standard-webhooks'\nb.scheme = 'SVIX'";
     let guard = Guard::start(&hermes, config);
     for route in ["a", "b"] {
-        guard
-            .send(&Sender::new("svix").sign(route, event(1)))
-            .is(202, "accepted");
+        guard.send(&Sender::new("svix").sign(route, event(1))).is(202, "accepted");
         let other_family = Sender::new("standard-webhooks").sign(route, event(1));
         guard.send(&other_family).is(200, "duplicate");
-        guard
-            .send(&other_family.with("webhook-id", "msg_2"))
-            .is(401, "bad_signature");
+        guard.send(&other_family.with("webhook-id", "msg_2")).is(401, "bad_signature");
     }
 }
 
@@ -62,10 +52,7 @@ fn a_stripe_retry_with_a_new_timestamp_and_a_changed_body_is_a_duplicate() {
     let first = Sender::new("stripe").at(now() - 60).sign("r", STRIPE_EVENT);
     assert!(guard.send(&first).is_success());
     let retry = Sender::new("stripe").sign("r", STRIPE_EVENT.replace(":2}", ":1}"));
-    assert_eq!(
-        guard.send(&retry).is(200, "duplicate").json()["delivery_id"],
-        "evt_1"
-    );
+    assert_eq!(guard.send(&retry).is(200, "duplicate").json()["delivery_id"], "evt_1");
     assert_eq!(hermes.requests().len(), 1);
 }
 
@@ -88,18 +75,13 @@ fn a_rotation_header_passes_on_its_second_signature_and_runs_once_however_it_is_
         let split = |hook: &Hook| hook.header(header).find(marker).unwrap();
         let (start, good) = hook.header(header).split_at(split(&hook));
         let bad = &retired.header(header)[split(&retired)..];
-        let send = |list: &[&str]| {
-            guard.send(&hook.with(header, start.to_owned() + &list.join(separator)))
-        };
+        let send = |list: &[&str]| guard.send(&hook.with(header, start.to_owned() + &list.join(separator)));
 
         send(&[bad]).is(401, "bad_signature");
         assert!(send(&[bad, good]).is_success(), "{scheme}");
         for list in [&[good, bad][..], &[good], &[good, good]] {
             let again = send(list);
-            assert!(
-                ["duplicate", "replay"].contains(&&*again.word()),
-                "{scheme}: {again:?}"
-            );
+            assert!(["duplicate", "replay"].contains(&&*again.word()), "{scheme}: {again:?}");
         }
         assert_eq!(hermes.requests().len(), 1, "{scheme}");
     }
@@ -113,10 +95,7 @@ fn sixteen_signatures_are_tried_and_no_more() {
     let (time, good) = hook.header("Stripe-Signature").split_once(',').unwrap();
     let after = |decoys| {
         let decoys = format!("v1={},", "0".repeat(64)).repeat(decoys);
-        guard.send(&hook.with(
-            "Stripe-Signature",
-            format!("{time},unknown=1,{decoys}{good}"),
-        ))
+        guard.send(&hook.with("Stripe-Signature", format!("{time},unknown=1,{decoys}{good}")))
     };
     after(16).is(401, "malformed_signature");
     assert!(after(15).is_success());
@@ -125,10 +104,7 @@ fn sixteen_signatures_are_tried_and_no_more() {
 #[test]
 fn the_route_picks_the_algorithm() {
     let hermes = Mock::start();
-    let guard = Guard::start(
-        &hermes,
-        "[routes]\njira.scheme = 'jira'\ngithub.scheme = 'github'",
-    );
+    let guard = Guard::start(&hermes, "[routes]\njira.scheme = 'jira'\ngithub.scheme = 'github'");
     for route in ["jira", "github"] {
         let valid_sha1 = format!("sha1={}", hex::encode(sha1(SECRET, event(1))));
         for header in ["X-Hub-Signature", "X-Hub-Signature-256"] {
@@ -141,16 +117,7 @@ fn the_route_picks_the_algorithm() {
 
 #[test]
 fn hostile_signature_headers_are_refused_under_every_kind_of_scheme() {
-    let schemes = [
-        "hermes-v2",
-        "github",
-        "stripe",
-        "svix",
-        "zendesk",
-        "discord",
-        "bearer",
-        "basic",
-    ];
+    let schemes = ["hermes-v2", "github", "stripe", "svix", "zendesk", "discord", "bearer", "basic"];
     let hermes = Mock::start();
     let guard = Guard::start(&hermes, &crate::senders::routes(schemes));
     for scheme in schemes {
@@ -169,10 +136,7 @@ fn hostile_signature_headers_are_refused_under_every_kind_of_scheme() {
             ];
             for (n, hook) in hostile.iter().enumerate() {
                 let answer = guard.connect().write(hook.bytes()).answer();
-                assert!(
-                    matches!(answer.status, 401 | 431),
-                    "{scheme} {name} #{n}: {answer:?}"
-                );
+                assert!(matches!(answer.status, 401 | 431), "{scheme} {name} #{n}: {answer:?}");
             }
         }
     }
@@ -184,12 +148,7 @@ fn extreme_timestamps_are_refused_though_rightly_signed() {
     let hermes = Mock::start();
     let guard = Guard::start(&hermes, "[routes.r]");
     let extremes = [i64::MIN, -1, 0, now() * 1000, i64::MAX / 1000 + 1, i64::MAX];
-    let odd = [
-        u64::MAX.to_string(),
-        "9".repeat(400),
-        format!("{}.0", now()),
-        "1e9".into(),
-    ];
+    let odd = [u64::MAX.to_string(), "9".repeat(400), format!("{}.0", now()), "1e9".into()];
     for timestamp in extremes.map(|t| t.to_string()).into_iter().chain(odd) {
         let digest = sign::sha256(SECRET, format!("{timestamp}.{}", event(1)));
         let hook = Hook::unsigned("r", event(1))
@@ -225,17 +184,10 @@ fn a_sender_with_no_preset_is_described_in_the_configuration() {
             .with("X-Acme-Time", millis)
             .with("X-Acme-Signature", format!("sha512={digest}"))
     };
-    guard
-        .send(&signed_at(now() - 400))
-        .is(401, "stale_timestamp");
-    guard
-        .send(&signed_at(now()).with_body(event(1)))
-        .is(401, "bad_signature");
+    guard.send(&signed_at(now() - 400)).is(401, "stale_timestamp");
+    guard.send(&signed_at(now()).with_body(event(1))).is(401, "bad_signature");
     let answer = guard.send(&signed_at(now())).is(202, "accepted").json();
-    assert_eq!(
-        (&answer["delivery_id"], &answer["event"]),
-        (&json!("e1"), &json!("order.paid"))
-    );
+    assert_eq!((&answer["delivery_id"], &answer["event"]), (&json!("e1"), &json!("order.paid")));
     guard.send(&signed_at(now() + 9)).is(200, "duplicate");
     guard.write("body", body.replace("e1", "e2"));
     guard.cli("send r --body body").exits(0).says("accepted");
@@ -244,13 +196,8 @@ fn a_sender_with_no_preset_is_described_in_the_configuration() {
 #[test]
 fn a_token_may_come_in_a_header_that_the_route_names() {
     let hermes = Mock::start();
-    let guard = Guard::start(
-        &hermes,
-        "[routes.r]\nscheme = 'token'\ntoken_header = 'X-Key'",
-    );
-    guard
-        .send(&Sender::new("token").sign("r", event(1)))
-        .is(401, "missing_signature");
+    let guard = Guard::start(&hermes, "[routes.r]\nscheme = 'token'\ntoken_header = 'X-Key'");
+    guard.send(&Sender::new("token").sign("r", event(1))).is(401, "missing_signature");
     let hook = Hook::unsigned("r", event(1));
     for wrong in [&SECRET[..SECRET.len() - 1], &format!("{SECRET}x")] {
         assert_eq!(guard.send(&hook.with("X-Key", wrong)).status, 401);

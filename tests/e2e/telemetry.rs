@@ -15,20 +15,12 @@ fn each_request_is_one_log_line() {
     guard.stop();
     guard.await_log(&["missing_signature"]);
     let log = guard.log();
-    let lines = log
-        .lines()
-        .map(|line| serde_json::from_str::<Value>(line).unwrap());
+    let lines = log.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
     let requests = Vec::from_iter(lines.filter(|line| line["message"] == "request"));
     assert_eq!(requests.len(), 2, "{log}");
-    let line = requests
-        .iter()
-        .find(|line| line["outcome"] == "accepted")
-        .unwrap();
+    let line = requests.iter().find(|line| line["outcome"] == "accepted").unwrap();
     let fields = ["route", "status", "source", "delivery_id"].map(|name| line[name].clone());
-    assert_eq!(
-        json!(fields),
-        json!(["r", 202, "127.0.0.1", "ticket \"7\""])
-    );
+    assert_eq!(json!(fields), json!(["r", 202, "127.0.0.1", "ticket \"7\""]));
     assert!(line["duration_ms"].is_number());
 }
 
@@ -48,33 +40,17 @@ fn the_log_says_why_a_signature_failed() {
 #[test]
 fn the_log_holds_no_secret_signature_or_payload_and_no_forged_line() {
     let hermes = Mock::start();
-    let guard = Guard::start(
-        &hermes,
-        "[routes]\nr.id.field = 'id'\ntoken.scheme = 'bearer'",
-    );
-    let hook = v2(
-        "r",
-        r#"{"id":"a\nforged line\u001b[2J","text":"private words"}"#,
-    );
+    let guard = Guard::start(&hermes, "[routes]\nr.id.field = 'id'\ntoken.scheme = 'bearer'");
+    let hook = v2("r", r#"{"id":"a\nforged line\u001b[2J","text":"private words"}"#);
     guard.send(&hook);
     guard.send(&hook.with_body("private words"));
     guard.send(&Sender::new("bearer").sign("token", event(1)));
     guard.send(&Sender::new("bearer").sign("r", event(1)));
-    guard
-        .connect()
-        .write(format!("BROKEN\r\nAuthorization: {SECRET}\r\n\r\n"))
-        .await_close();
+    guard.connect().write(format!("BROKEN\r\nAuthorization: {SECRET}\r\n\r\n")).await_close();
     guard.send(&v2("last", event(1)));
     guard.await_log(&["unknown_route"]);
     let signature = hook.header("X-Webhook-Signature-V2");
-    for text in [
-        SECRET,
-        HERMES_SECRET,
-        signature,
-        "private words",
-        "\nforged line",
-        "\u{1b}",
-    ] {
+    for text in [SECRET, HERMES_SECRET, signature, "private words", "\nforged line", "\u{1b}"] {
         assert!(!guard.log().contains(text), "{text:?} is in the log");
     }
 }
@@ -98,9 +74,7 @@ fn a_flood_is_counted_in_full_but_not_logged_in_full() {
     let hermes = Mock::start();
     let guard = Guard::start(&hermes, "[routes.r]");
     flood(&guard);
-    guard
-        .send(&v2("r", event(1)).id("after-the-flood"))
-        .is(202, "accepted");
+    guard.send(&v2("r", event(1)).id("after-the-flood")).is(202, "accepted");
     guard.await_log(&["after-the-flood"]);
     let lines = guard.log().lines().count();
     assert!(lines < FLOOD as usize / 2, "{lines} lines");
@@ -112,24 +86,18 @@ fn a_log_that_nobody_reads_blocks_no_request() {
     let hermes = Mock::start();
     let guard = Guard::new(&hermes, "[routes.r]");
     let _unread = Process::spawn(guard.command().arg("run").stderr(Stdio::piped()));
-    eventually("the guard", || {
-        guard.public.is_open() && guard.admin.is_open()
-    });
+    eventually("the guard", || guard.public.is_open() && guard.admin.is_open());
     flood(&guard);
     // Together these lines are several times what a pipe holds.
     for n in 0..500 {
-        guard
-            .send(&v2("r", event(n)).id(&format!("{n:0>200}")))
-            .is(202, "accepted");
+        guard.send(&v2("r", event(n)).id(&format!("{n:0>200}"))).is(202, "accepted");
     }
 }
 
 fn series(guard: &Guard) -> BTreeSet<String> {
     let page = guard.admin_get("/metrics").text;
     let samples = page.lines().filter(|line| !line.starts_with('#'));
-    samples
-        .filter_map(|line| Some(line.rsplit_once(' ')?.0.into()))
-        .collect()
+    samples.filter_map(|line| Some(line.rsplit_once(' ')?.0.into())).collect()
 }
 
 #[test]
@@ -165,14 +133,11 @@ fn every_metric_is_there_before_the_first_request() {
     for selector in ["store_up", "config_reload_success", build] {
         guard.await_metric(selector, 1);
     }
-    eventually("the store's size", || {
-        guard.metric("store_size_bytes") > Some(0.0)
-    });
+    eventually("the store's size", || guard.metric("store_size_bytes") > Some(0.0));
 
     guard.write("metrics", guard.admin_get("/metrics").text);
     let mut lint = Command::new("promtool");
-    lint.args(["check", "metrics"])
-        .stdin(File::open(guard.path("metrics")).unwrap());
+    lint.args(["check", "metrics"]).stdin(File::open(guard.path("metrics")).unwrap());
     assert!(Process::spawn(&mut lint).wait().success());
 }
 
@@ -182,13 +147,7 @@ fn requests_are_counted_by_outcome_and_add_no_series() {
     let guard = Guard::start(&hermes, "[routes.r]");
     let before = series(&guard);
     let hook = v2("r", event(1)).id("a");
-    for request in [
-        &hook,
-        &hook,
-        &hook,
-        &hook.id("b"),
-        &hook.with_body(event(2)),
-    ] {
+    for request in [&hook, &hook, &hook, &hook.id("b"), &hook.with_body(event(2))] {
         guard.send(request);
     }
     for n in 0..3 {
@@ -208,10 +167,7 @@ fn public_health_follows_hermes_and_the_admin_checks_do_not() {
     let hermes = Mock::start();
     let guard = Guard::start(&hermes, "[routes.r]");
     guard.await_metric("hermes_up", 1);
-    assert_eq!(
-        guard.get("/health").json(),
-        json!({"status": "ok", "platform": "webhook"})
-    );
+    assert_eq!(guard.get("/health").json(), json!({"status": "ok", "platform": "webhook"}));
     hermes.stop();
     guard.await_metric("hermes_up", 0);
     guard.get("/health").is(503, "hermes_unavailable");

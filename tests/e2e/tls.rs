@@ -14,11 +14,7 @@ fn tls_1_2_and_1_3_are_both_served() {
     let hermes = Mock::start();
     let guard = Guard::start(&hermes, SELF_SIGNED);
     for (n, version) in [&TLS12, &TLS13].into_iter().enumerate() {
-        guard
-            .connect_tls(version)
-            .write(v2("r", event(n)).bytes())
-            .answer()
-            .is(202, "accepted");
+        guard.connect_tls(version).write(v2("r", event(n)).bytes()).answer().is(202, "accepted");
     }
 }
 
@@ -27,25 +23,15 @@ fn a_client_that_offers_http2_gets_it() {
     let hermes = Mock::start();
     let guard = Guard::start(&hermes, SELF_SIGNED);
     let client = guard.client_builder().build().unwrap();
-    let response = v2("r", event(1))
-        .request(&client, guard.url())
-        .send()
-        .unwrap();
-    assert_eq!(
-        (response.version(), response.status().as_u16()),
-        (reqwest::Version::HTTP_2, 202)
-    );
+    let response = v2("r", event(1)).request(&client, guard.url()).send().unwrap();
+    assert_eq!((response.version(), response.status().as_u16()), (reqwest::Version::HTTP_2, 202));
 }
 
 #[test]
 fn a_stalled_http2_stream_does_not_hold_up_its_neighbours() {
     let hermes = Mock::start();
     let guard = Guard::start(&hermes, SELF_SIGNED);
-    let client = guard
-        .client_builder()
-        .pool_max_idle_per_host(1)
-        .build()
-        .unwrap();
+    let client = guard.client_builder().pool_max_idle_per_host(1).build().unwrap();
     let send = |n| Answer::to(v2("r", event(n)).request(&client, guard.url())).unwrap();
     send(0).is(202, "accepted");
     hermes.script([Act::Stall]);
@@ -68,9 +54,7 @@ fn the_self_signed_certificate_is_made_once() {
     guard.run();
     assert_eq!(guard.read("state/self-signed.crt"), first);
     guard.send(&v2("r", event(1))).is(202, "accepted");
-    let expiry = guard
-        .metric("certificate_expiry_timestamp_seconds")
-        .unwrap();
+    let expiry = guard.metric("certificate_expiry_timestamp_seconds").unwrap();
     assert!(expiry > now() as f64 + Duration::from_hours(30 * 24).as_secs_f64());
 }
 
@@ -99,9 +83,7 @@ fn a_key_that_is_missing_or_not_the_certificates_is_a_configuration_error() {
 fn plain_http_on_the_tls_port_gets_nowhere() {
     let hermes = Mock::start();
     let guard = Guard::start(&hermes, SELF_SIGNED);
-    let answer = Wire::plain(guard.address())
-        .write(v2("r", event(1)).bytes())
-        .try_answer();
+    let answer = Wire::plain(guard.address()).write(v2("r", event(1)).bytes()).try_answer();
     assert!(answer.is_none_or(|answer| answer.status == 400));
     hermes.assert_untouched();
 }

@@ -12,12 +12,7 @@ fn verify(config: &str, hook: &Hook, arguments: &str) -> Output {
     let guard = Guard::new(&Mock::stopped(), config);
     guard.write("body", &hook.body);
     let mut command = guard.command();
-    command.args([
-        "verify",
-        hook.path.rsplit('/').next().unwrap(),
-        "--body",
-        "body",
-    ]);
+    command.args(["verify", hook.path.rsplit('/').next().unwrap(), "--body", "body"]);
     for (name, value) in &hook.headers {
         command.args(["-H", &format!("{name}: {value}")]);
     }
@@ -40,15 +35,7 @@ fn sender() -> Sender {
 
 #[test]
 fn a_good_request_passes_and_one_changed_byte_fails() {
-    for scheme in [
-        "hermes-v2",
-        "github",
-        "stripe",
-        "svix",
-        "discord",
-        "twilio",
-        "hubspot",
-    ] {
+    for scheme in ["hermes-v2", "github", "stripe", "svix", "discord", "twilio", "hubspot"] {
         // Not JSON: only the signature and the timestamp are judged.
         let hook = Sender::new(scheme).at(AT).sign(scheme, "text=hello");
         let arguments = format!("--at {AT} --url {PUBLIC_URL}{}", hook.path);
@@ -76,14 +63,8 @@ fn a_trailing_newline_in_the_secret_is_named() {
 #[test]
 fn a_trailing_newline_in_the_body_is_named_whichever_side_has_it() {
     let with_newline = format!("{BODY}\n");
-    assert_names(
-        &sender().sign("r", BODY).with_body(&with_newline),
-        "newline",
-    );
-    assert_names(
-        &sender().sign("r", &with_newline).with_body(BODY),
-        "newline",
-    );
+    assert_names(&sender().sign("r", BODY).with_body(&with_newline), "newline");
+    assert_names(&sender().sign("r", &with_newline).with_body(BODY), "newline");
 }
 
 #[test]
@@ -94,21 +75,13 @@ fn json_written_again_after_signing_is_named() {
 
 #[test]
 fn changed_line_endings_are_named() {
-    assert_names(
-        &sender().sign("r", "a\nb\nc").with_body("a\r\nb\r\nc"),
-        "crlf",
-    );
+    assert_names(&sender().sign("r", "a\nb\nc").with_body("a\r\nb\r\nc"), "crlf");
 }
 
 #[test]
 fn base64_in_place_of_hex_is_named() {
     let digest = base64(sha256(SECRET, format!("{AT}.{BODY}")));
-    assert_names(
-        &sender()
-            .sign("r", BODY)
-            .with("X-Webhook-Signature-V2", digest),
-        "base64",
-    );
+    assert_names(&sender().sign("r", BODY).with("X-Webhook-Signature-V2", digest), "base64");
 }
 
 #[test]
@@ -128,13 +101,8 @@ fn another_routes_secret_is_named() {
 
 #[test]
 fn no_slip_is_named_when_none_fits() {
-    let hook = sender()
-        .secret("a secret that nobody here holds")
-        .sign("r", BODY);
-    let text = verify("[routes.r]", &hook, &format!("--at {AT}"))
-        .exits(1)
-        .text()
-        .to_lowercase();
+    let hook = sender().secret("a secret that nobody here holds").sign("r", BODY);
+    let text = verify("[routes.r]", &hook, &format!("--at {AT}")).exits(1).text().to_lowercase();
     for slip in ["newline", "crlf", "base64", "milliseconds"] {
         assert!(!text.contains(slip), "{text}");
     }

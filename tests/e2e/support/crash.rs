@@ -32,12 +32,7 @@ pub const CONFIG: &str = "
 /// times. Asserts that each event then runs once, in its sender's order.
 ///
 /// `CRASH_SEED` in the environment picks other moments and faults.
-pub fn run(
-    hermes: &Mock,
-    guards: &[Guard],
-    crashes: usize,
-    mut crash: impl FnMut(usize, &mut Rng),
-) {
+pub fn run(hermes: &Mock, guards: &[Guard], crashes: usize, mut crash: impl FnMut(usize, &mut Rng)) {
     let seed = std::env::var("CRASH_SEED").map_or(SEED, |seed| seed.parse().unwrap());
     let mut rng = Rng::with_seed(seed);
     misbehave(hermes, rng.fork());
@@ -68,10 +63,7 @@ pub fn run(
 
     let runs = hermes.await_runs(EVENTS);
     for sender in 0..SENDERS {
-        let ran = runs
-            .iter()
-            .map(|&n| n as usize)
-            .filter(|n| n % SENDERS == sender);
+        let ran = runs.iter().map(|&n| n as usize).filter(|n| n % SENDERS == sender);
         let sent: Vec<_> = (sender..EVENTS).step_by(SENDERS).collect();
         assert_eq!(ran.collect::<Vec<_>>(), sent, "seed {seed}");
     }
@@ -99,12 +91,7 @@ fn misbehave(hermes: &Mock, mut rng: Rng) {
     hermes.rule(move |request| {
         let tries = tries.entry(request.body.clone()).or_default();
         *tries += 1;
-        let faults = [
-            Act::Status(500),
-            Act::Status(429),
-            Act::Drop,
-            Act::LoseAnswer,
-        ];
+        let faults = [Act::Status(500), Act::Status(429), Act::Drop, Act::LoseAnswer];
         match (*tries, rng.u32(..1000)) {
             (1, 0..4) => Act::Stall,
             // A second fault often follows the first, but never so many that the event is parked.

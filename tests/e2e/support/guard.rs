@@ -313,9 +313,7 @@ impl Guard {
 
     #[track_caller]
     pub fn await_metric(&self, selector: &str, value: u32) {
-        eventually(&format!("{selector} to be {value}"), || {
-            self.metric(selector) == Some(value.into())
-        });
+        eventually(&format!("{selector} to be {value}"), || self.metric(selector) == Some(value.into()));
     }
 }
 

@@ -180,11 +180,7 @@ impl fmt::Debug for Answer {
 pub fn client(root: Option<&str>) -> ClientBuilder {
     tls::install_provider();
     let root = root.map(|pem| reqwest::Certificate::from_pem(pem.as_bytes()).unwrap());
-    Client::builder()
-        .no_proxy()
-        .tls_certs_only(root)
-        .pool_max_idle_per_host(0)
-        .timeout(DEADLINE)
+    Client::builder().no_proxy().tls_certs_only(root).pool_max_idle_per_host(0).timeout(DEADLINE)
 }
 
 trait Stream: Read + Write + Send {}
@@ -276,11 +272,7 @@ impl Message {
         let length = find(&headers, "Content-Length").map_or(0, |n| n.parse().unwrap());
         let mut body = vec![0; length];
         stream.read_exact(&mut body)?;
-        Ok(Self {
-            line,
-            headers,
-            body,
-        })
+        Ok(Self { line, headers, body })
     }
 }
 

@@ -109,11 +109,7 @@ impl Mock {
 
     /// A Hermes that is down: its port refuses connections.
     pub fn stopped() -> Self {
-        let mock = Self {
-            port: Port::reserve(),
-            shared: Arc::default(),
-            acceptor: Mutex::default(),
-        };
+        let mock = Self { port: Port::reserve(), shared: Arc::default(), acceptor: Mutex::default() };
         mock.set_secret(HERMES_SECRET);
         mock
     }
@@ -248,9 +244,7 @@ impl Shared {
     /// Returns when either side is done with the connection.
     fn serve(&self, mut stream: &TcpStream) -> Option<()> {
         let mut reader = BufReader::new(stream);
-        let is_probe = reader
-            .fill_buf()
-            .is_ok_and(|b| b.starts_with(b"GET /health"));
+        let is_probe = reader.fill_buf().is_ok_and(|b| b.starts_with(b"GET /health"));
         let mut state = self.state.lock();
         state.silent -= 1;
         state.connections += usize::from(!is_probe);
@@ -285,13 +279,10 @@ impl Shared {
             Act::Drop => (0, Value::Null),
             Act::Status(status) => (status, json!({"error": "Scripted failure"})),
             Act::Ignore => (200, json!({"status": "ignored", "event": "unknown"})),
-            _ if !state.taken.insert(id.clone()) => {
-                (200, json!({"status": "duplicate", "delivery_id": id}))
+            _ if !state.taken.insert(id.clone()) => (200, json!({"status": "duplicate", "delivery_id": id})),
+            Act::FailDelivery => {
+                (502, json!({"status": "error", "error": "Delivery failed", "delivery_id": id}))
             }
-            Act::FailDelivery => (
-                502,
-                json!({"status": "error", "error": "Delivery failed", "delivery_id": id}),
-            ),
             Act::Accept | Act::LoseAnswer | Act::Stall => (
                 202,
                 json!({
@@ -306,8 +297,7 @@ impl Shared {
         state.requests.push(request);
         if act == Act::Stall {
             let releases = state.releases;
-            self.released
-                .wait_while(&mut state, |s| s.releases == releases);
+            self.released.wait_while(&mut state, |s| s.releases == releases);
         }
         (!matches!(act, Act::Drop | Act::LoseAnswer)).then_some((status, body))
     }

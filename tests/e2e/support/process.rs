@@ -88,11 +88,7 @@ impl Output {
         let read = |name| String::from_utf8_lossy(&fs::read(dir.path().join(name)).unwrap()).into();
         command.stdin(Stdio::null());
         command.stdout(create("stdout")).stderr(create("stderr"));
-        Self {
-            code: Process::spawn(command).wait().code(),
-            stdout: read("stdout"),
-            stderr: read("stderr"),
-        }
+        Self { code: Process::spawn(command).wait().code(), stdout: read("stdout"), stderr: read("stderr") }
     }
 
     #[track_caller]
@@ -140,10 +136,7 @@ impl Port {
             let socket = socket.unwrap();
             socket.set_reuse_address(true).unwrap();
             socket.bind(&address.into()).ok()?;
-            Some(Self {
-                address,
-                _lock: lock,
-            })
+            Some(Self { address, _lock: lock })
         })
     }
 

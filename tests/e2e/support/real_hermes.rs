@@ -57,9 +57,7 @@ impl RealHermes {
                 .stdin(Stdio::piped())
                 .stdout(Stdio::piped()),
         );
-        let line = BufReader::new(script.0.stdout.take().unwrap())
-            .lines()
-            .next();
+        let line = BufReader::new(script.0.stdout.take().unwrap()).lines().next();
         let ready: Value = serde_json::from_str(&line.expect("no Hermes").unwrap()).unwrap();
         self.running = Some(Running {
             script,

@@ -21,11 +21,7 @@ impl Redis {
     }
 
     pub fn stopped() -> Self {
-        Self {
-            process: Mutex::default(),
-            port: Port::reserve(),
-            dir: tempfile::tempdir().unwrap(),
-        }
+        Self { process: Mutex::default(), port: Port::reserve(), dir: tempfile::tempdir().unwrap() }
     }
 
     /// Starts it, on the data of any earlier run, with more `options`.

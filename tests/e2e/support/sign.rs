@@ -24,8 +24,7 @@ pub fn v2(route: &str, body: impl AsRef<[u8]>) -> Hook {
 /// A `push` from GitHub.
 pub fn github(route: &str, body: impl AsRef<[u8]>, id: &str) -> Hook {
     let hook = Sender::new("github").sign(route, body);
-    hook.with("X-GitHub-Delivery", id)
-        .with("X-GitHub-Event", "push")
+    hook.with("X-GitHub-Delivery", id).with("X-GitHub-Event", "push")
 }
 
 /// One sender. It signs with [`SECRET`], at the time it was made, unless told otherwise.
@@ -39,12 +38,7 @@ pub struct Sender {
 
 impl Sender {
     pub fn new(scheme: &str) -> Self {
-        Self {
-            scheme: scheme.into(),
-            secret: SECRET.into(),
-            at: now(),
-            message_id: "msg_1".into(),
-        }
+        Self { scheme: scheme.into(), secret: SECRET.into(), at: now(), message_id: "msg_1".into() }
     }
 
     pub fn secret(mut self, secret: &str) -> Self {
@@ -81,9 +75,9 @@ impl Sender {
         let hex = |prefix: &str| hex::encode(sha256(secret, after(prefix)));
         let b64 = |prefix: &str| base64(sha256(secret, after(prefix)));
         match self.scheme.as_str() {
-            "hermes-v2" => hook
-                .with("X-Webhook-Timestamp", t)
-                .with("X-Webhook-Signature-V2", hex(&format!("{t}."))),
+            "hermes-v2" => {
+                hook.with("X-Webhook-Timestamp", t).with("X-Webhook-Signature-V2", hex(&format!("{t}.")))
+            }
             "hermes-v1" => hook.with("X-Webhook-Signature", hex("")),
             "github" | "meta" => hook.with("X-Hub-Signature-256", format!("sha256={}", hex(""))),
             "jira" | "bitbucket" => hook.with("X-Hub-Signature", format!("sha256={}", hex(""))),
@@ -106,11 +100,7 @@ impl Sender {
                 hook.with("X-Buildkite-Signature", value)
             }
             "slack" | "zoom" => {
-                let family = if self.scheme == "slack" {
-                    "X-Slack"
-                } else {
-                    "X-Zm"
-                };
+                let family = if self.scheme == "slack" { "X-Slack" } else { "X-Zm" };
                 let digest = hex(&format!("v0:{t}:"));
                 hook.with(&format!("{family}-Request-Timestamp"), t)
                     .with(&format!("{family}-Signature"), format!("v0={digest}"))
@@ -137,25 +127,18 @@ impl Sender {
             "twilio" => {
                 let mut fields: Vec<_> = form_urlencoded::parse(body).collect();
                 fields.sort();
-                let signed = fields
-                    .iter()
-                    .fold(url, |all, (name, value)| all + name + value);
-                hook.form()
-                    .with("X-Twilio-Signature", base64(sha1(secret, signed)))
+                let signed = fields.iter().fold(url, |all, (name, value)| all + name + value);
+                hook.form().with("X-Twilio-Signature", base64(sha1(secret, signed)))
             }
             "discord" => {
                 let signature = self.ed25519().sign(&after(&t.to_string()));
-                hook.with("X-Signature-Timestamp", t)
-                    .with("X-Signature-Ed25519", hex::encode(signature))
+                hook.with("X-Signature-Timestamp", t).with("X-Signature-Ed25519", hex::encode(signature))
             }
             "gitlab-token" => hook.with("X-Gitlab-Token", secret),
             "telegram" => hook.with("X-Telegram-Bot-Api-Secret-Token", secret),
             "token" => hook.with("X-Webhook-Secret", secret),
             "bearer" => hook.with("Authorization", format!("Bearer {secret}")),
-            "basic" => hook.with(
-                "Authorization",
-                format!("Basic {}", base64(self.route_secret())),
-            ),
+            "basic" => hook.with("Authorization", format!("Basic {}", base64(self.route_secret()))),
             other => panic!("no signer for {other}"),
         }
     }
@@ -163,10 +146,7 @@ impl Sender {
     fn standard_webhooks(&self, hook: &Hook, family: &str) -> Hook {
         let key = STANDARD.decode(self.secret.trim_start_matches("whsec_"));
         let prefix = format!("{}.{}.", self.message_id, self.at);
-        let digest = base64(sha256(
-            key.unwrap(),
-            [prefix.as_bytes(), &hook.body].concat(),
-        ));
+        let digest = base64(sha256(key.unwrap(), [prefix.as_bytes(), &hook.body].concat()));
         hook.with(&format!("{family}-id"), &self.message_id)
             .with(&format!("{family}-timestamp"), self.at)
             .with(&format!("{family}-signature"), format!("v1,{digest}"))
