@@ -1,0 +1,148 @@
+//! How a request ends: one word, which is its `reason` or `status`, its log `outcome` and its
+//! metric label.
+
+use std::borrow::Cow;
+use std::time::Duration;
+
+use http::StatusCode;
+use strum::{EnumCount, EnumIter, IntoStaticStr};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, EnumCount, EnumIter, IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
+pub enum Outcome {
+    /// For what is not an event, such as a health check.
+    Ok,
+    Accepted,
+    Delivered,
+    Ignored,
+    Duplicate,
+    Queued,
+    Handshake,
+    BadRequest,
+    BadPayload,
+    MissingSignature,
+    MalformedSignature,
+    BadSignature,
+    StaleTimestamp,
+    BadKey,
+    Forbidden,
+    UnknownRoute,
+    MethodNotAllowed,
+    Timeout,
+    Replay,
+    IdConflict,
+    TooLarge,
+    UnsupportedEncoding,
+    HeadersTooLarge,
+    RateLimited,
+    HermesRateLimited,
+    HermesFailed,
+    HermesRefused,
+    HermesUnavailable,
+    StoreUnavailable,
+    QueueFull,
+    Overloaded,
+    HermesTimeout,
+}
+
+impl Outcome {
+    /// How a request can end before it is known to be for any route.
+    pub const WITHOUT_ROUTE: [Self; 6] = [
+        Self::BadRequest,
+        Self::UnknownRoute,
+        Self::MethodNotAllowed,
+        Self::Timeout,
+        Self::HeadersTooLarge,
+        Self::Overloaded,
+    ];
+
+    pub fn word(self) -> &'static str {
+        self.into()
+    }
+
+    pub fn status(self) -> StatusCode {
+        self.meaning().0
+    }
+
+    pub fn is_auth_failure(self) -> bool {
+        self.status() == StatusCode::UNAUTHORIZED
+    }
+
+    /// Whether a request to a webhook route can end this way.
+    pub fn is_for_webhooks(self) -> bool {
+        !matches!(self, Self::Ok | Self::BadKey | Self::UnknownRoute | Self::HeadersTooLarge)
+    }
+
+    fn meaning(self) -> (StatusCode, &'static str) {
+        use StatusCode as S;
+        match self {
+            Self::Accepted => (S::ACCEPTED, "Accepted"),
+            Self::Ok | Self::Delivered | Self::Ignored | Self::Duplicate | Self::Queued | Self::Handshake => {
+                (S::OK, "OK")
+            }
+            Self::BadRequest => (S::BAD_REQUEST, "Bad request"),
+            Self::BadPayload => (S::BAD_REQUEST, "Cannot parse body"),
+            Self::MissingSignature | Self::MalformedSignature | Self::BadSignature | Self::StaleTimestamp => {
+                (S::UNAUTHORIZED, "Invalid signature")
+            }
+            Self::BadKey => (S::UNAUTHORIZED, "Invalid API key"),
+            Self::Forbidden => (S::FORBIDDEN, "Forbidden"),
+            Self::UnknownRoute => (S::NOT_FOUND, "Unknown route"),
+            Self::MethodNotAllowed => (S::METHOD_NOT_ALLOWED, "Method not allowed"),
+            Self::Timeout => (S::REQUEST_TIMEOUT, "Request took too long to arrive"),
+            Self::Replay => (S::CONFLICT, "Replayed request"),
+            Self::IdConflict => (S::CONFLICT, "Delivery ID already used"),
+            Self::TooLarge => (S::PAYLOAD_TOO_LARGE, "Payload too large"),
+            Self::UnsupportedEncoding => (S::UNSUPPORTED_MEDIA_TYPE, "Unsupported Content-Encoding"),
+            Self::HeadersTooLarge => (S::REQUEST_HEADER_FIELDS_TOO_LARGE, "Request headers too large"),
+            Self::RateLimited | Self::HermesRateLimited => (S::TOO_MANY_REQUESTS, "Rate limit exceeded"),
+            Self::HermesFailed => (S::BAD_GATEWAY, "Hermes failed"),
+            Self::HermesRefused => (S::BAD_GATEWAY, "Hermes refused the guard's request"),
+            Self::HermesUnavailable => (S::SERVICE_UNAVAILABLE, "Hermes is unavailable"),
+            Self::StoreUnavailable => (S::SERVICE_UNAVAILABLE, "The store is unavailable"),
+            Self::QueueFull => (S::SERVICE_UNAVAILABLE, "The queue is full"),
+            Self::Overloaded => (S::SERVICE_UNAVAILABLE, "Overloaded"),
+            Self::HermesTimeout => (S::GATEWAY_TIMEOUT, "Hermes did not answer; the outcome is unknown"),
+        }
+    }
+
+    /// A refusal with a cause that only the operator is told.
+    pub fn because(self, detail: impl Into<Cow<'static, str>>) -> Refusal {
+        Refusal { detail: detail.into(), ..self.into() }
+    }
+
+    /// A refusal with a cause that the sender is told too.
+    pub fn saying(self, message: impl Into<Cow<'static, str>>) -> Refusal {
+        let message = message.into();
+        Refusal { message: message.clone(), ..self.because(message) }
+    }
+}
+
+/// Why a request goes no further. Neither text ever holds a secret, a signature or a body.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Refusal {
+    pub outcome: Outcome,
+    /// For the sender.
+    pub message: Cow<'static, str>,
+    /// For the log.
+    pub detail: Cow<'static, str>,
+    wait: Duration,
+}
+
+impl Refusal {
+    pub fn wait(self, wait: Duration) -> Self {
+        Self { wait, ..self }
+    }
+
+    /// The `Retry-After` value, in whole seconds rounded up, for the statuses that carry one.
+    pub fn retry_after(&self) -> Option<u64> {
+        matches!(self.outcome.status().as_u16(), 429 | 503)
+            .then(|| self.wait.as_secs() + u64::from(self.wait.subsec_nanos() > 0))
+    }
+}
+
+impl From<Outcome> for Refusal {
+    fn from(outcome: Outcome) -> Self {
+        Self { outcome, message: outcome.meaning().1.into(), detail: "".into(), wait: Duration::from_secs(5) }
+    }
+}

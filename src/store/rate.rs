@@ -1,0 +1,79 @@
+//! A scope's rate budget. It is kept in the store, so it is spent in the transaction that admits
+//! the event, outlasts reloads and restarts, and is shared by replicas.
+
+use std::cell::Cell;
+use std::time::Duration;
+
+use governor::clock::{Clock, FakeRelativeClock};
+use governor::middleware::NoOpMiddleware;
+use governor::nanos::Nanos;
+use governor::state::{NotKeyed, StateStore};
+use governor::{Quota, RateLimiter};
+use serde::{Deserialize, Serialize};
+
+use super::{Record, Result, Txn};
+use crate::time::Time;
+
+/// Spends one unit, or returns how long it is until there is one. No quota means no limit.
+pub fn spend(txn: &mut Txn, quota: Option<Quota>) -> Result<Option<Duration>> {
+    let Some(quota) = quota else { return Ok(None) };
+    // The limiter's clock stands at zero, so its "theoretical arrival time" is the debt.
+    let clock = FakeRelativeClock::default();
+    let debt = Debt(Cell::new(owed(txn, quota)?));
+    let limiter = RateLimiter::<_, _, _, NoOpMiddleware<Nanos>>::new(quota, debt, clock.clone());
+    if let Err(refusal) = limiter.check() {
+        return Ok(Some(refusal.wait_time_from(clock.now())));
+    }
+    save(txn, quota, limiter.into_state_store().0.get());
+    Ok(None)
+}
+
+/// Gives back a unit that was spent on an event which Hermes never took in.
+pub fn refund(txn: &mut Txn, quota: Option<Quota>) -> Result<()> {
+    if let Some(quota) = quota {
+        let debt = owed(txn, quota)?.saturating_sub(quota.replenish_interval());
+        save(txn, quota, debt);
+    }
+    Ok(())
+}
+
+#[derive(Serialize, Deserialize)]
+struct Budget {
+    at: Time,
+    /// How long after `at` the budget is whole again.
+    debt: Duration,
+    /// The time that one unit took to come back, under the quota then in force.
+    interval: Duration,
+}
+
+impl Record for Budget {
+    const KIND: &'static str = "budget";
+}
+
+/// Under a changed quota the units that are spent stay spent, and come back at the new pace.
+fn owed(txn: &mut Txn, quota: Quota) -> Result<Duration> {
+    let Some(budget) = txn.get::<Budget>("")? else { return Ok(Duration::ZERO) };
+    let debt = budget.debt.saturating_sub(txn.now.since(budget.at));
+    let paced = debt.mul_f64(quota.replenish_interval().div_duration_f64(budget.interval));
+    Ok(paced.min(quota.burst_size_replenished_in()))
+}
+
+fn save(txn: &mut Txn, quota: Quota, debt: Duration) {
+    let budget = Budget { at: txn.now, debt, interval: quota.replenish_interval() };
+    txn.put("", &budget, txn.now + debt + Duration::from_secs(1));
+}
+
+struct Debt(Cell<Duration>);
+
+impl StateStore for Debt {
+    type Key = NotKeyed;
+
+    fn measure_and_replace<T, F, E>(&self, _: &NotKeyed, decide: F) -> std::result::Result<T, E>
+    where
+        F: Fn(Option<Nanos>) -> std::result::Result<(T, Nanos), E>,
+    {
+        let (decision, debt) = decide(Some(self.0.get().into()))?;
+        self.0.set(debt.into());
+        Ok(decision)
+    }
+}
