@@ -1,0 +1,145 @@
+//! Why a signature fails: the usual slips, tried one at a time. Too costly for the request path.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use secrecy::ExposeSecret;
+use serde::de::IgnoredAny;
+
+use super::{Credential, Encoding, Request, Scheme, Verifier};
+use crate::time::Time;
+
+/// The slip under which the signature would be good, if one fits. `others` are the other routes.
+pub fn slip<'a>(
+    verifier: &Verifier,
+    others: impl IntoIterator<Item = (&'a str, &'a Verifier)>,
+    request: &Request,
+    body: &Bytes,
+    now: Time,
+) -> Option<String> {
+    let scheme = &verifier.scheme;
+    let own: Vec<&str> =
+        verifier.credentials.iter().map(|credential| credential.secret.expose_secret()).collect();
+    // Time is left out of it: whether the timestamp is fresh has been said already.
+    let fits = |scheme: &Scheme, secrets: &[&str], body: &[u8]| {
+        let credential = |secret: &&str| scheme.credential((*secret).into(), Time::NEVER).ok();
+        let credentials: Vec<Credential> = secrets.iter().filter_map(credential).collect();
+        let lenient = Verifier { scheme: scheme.clone(), credentials, tolerance: Duration::MAX };
+        lenient.check(request, &Bytes::copy_from_slice(body), now).is_ok()
+    };
+
+    if fits(scheme, &own, body) {
+        let expired = verifier.credentials.iter().find(|credential| {
+            credential.until <= now && fits(scheme, &[credential.secret.expose_secret()], body)
+        });
+        return Some(match expired {
+            Some(credential) => format!("it was signed with a secret that expired at {}", credential.until),
+            None => "the signature itself is good; only the timestamp is wrong".into(),
+        });
+    }
+    for ending in ["\n", "\r\n"] {
+        if own.iter().any(|secret| fits(scheme, &[&format!("{secret}{ending}")], body)) {
+            return Some("the sender's copy of the secret has a trailing newline; remove it there".into());
+        }
+    }
+    if own.iter().any(|secret| fits(scheme, &[secret.trim()], body)) {
+        return Some("the route's secret has a trailing newline or spaces that the sender's lacks".into());
+    }
+    if let Some((slip, _)) = bodies(body).into_iter().find(|(_, body)| fits(scheme, &own, body)) {
+        return Some(slip.into());
+    }
+    for other in [Encoding::Hex, Encoding::Base64, Encoding::Text] {
+        if fits(&Scheme { encoding: other, ..scheme.clone() }, &own, body) {
+            return Some(format!(
+                "the signature is right, but written as {other} instead of {}",
+                scheme.encoding
+            ));
+        }
+        if fits(&Scheme { key: other, ..scheme.clone() }, &own, body) {
+            return Some(format!(
+                "the sender reads the secret as {other}, but {} reads it as {}",
+                scheme.name, scheme.key
+            ));
+        }
+    }
+    if fits(&Scheme { prefix: String::new(), ..scheme.clone() }, &own, body) {
+        return Some(format!("the signature is right, but lacks the prefix {:?}", scheme.prefix));
+    }
+    if fits(&Scheme { signed: Default::default(), ..scheme.clone() }, &own, body) {
+        return Some(format!("the signature is of the body alone, but {} signs more than that", scheme.name));
+    }
+    let others: Vec<_> = others.into_iter().collect();
+    let mut schemes = Scheme::presets().chain(others.iter().map(|(_, other)| &other.scheme));
+    if let Some(other) = schemes.find(|other| fits(other, &own, body)) {
+        return Some(format!(
+            "it is a good {} signature, but the route's scheme is {}",
+            other.name, scheme.name
+        ));
+    }
+    others.iter().find_map(|(route, other)| {
+        let secrets: Vec<_> =
+            other.credentials.iter().map(|credential| credential.secret.expose_secret()).collect();
+        (fits(scheme, &secrets, body) || fits(&other.scheme, &secrets, body))
+            .then(|| format!("it was signed with the secret of the route {route}"))
+    })
+}
+
+/// What the body may have been when it was signed.
+fn bodies(body: &[u8]) -> Vec<(&'static str, Vec<u8>)> {
+    const REWRITTEN: &str = "the JSON was written again after signing; send the very bytes that were signed";
+    let mut bodies = vec![
+        ("the body has a trailing newline that was not signed", body.trim_ascii_end().to_vec()),
+        ("the signed body had a trailing newline that this one lacks", [body, b"\n"].concat()),
+    ];
+    let Ok(text) = str::from_utf8(body) else { return bodies };
+    let (unmarked, unix) = (text.trim_start_matches('\u{feff}'), text.replace("\r\n", "\n"));
+    bodies.push(("the body has a byte-order mark that was not signed", unmarked.into()));
+    bodies.push(("the body has CRLF line endings, but was signed with LF", unix.clone().into()));
+    bodies
+        .push(("the body has LF line endings, but was signed with CRLF", unix.replace('\n', "\r\n").into()));
+    if serde_json::from_str::<IgnoredAny>(unmarked).is_ok() {
+        for (comma, colon, indent) in [(",", ":", 0), (", ", ": ", 0), (",", ": ", 2), (",", ": ", 4)] {
+            let laid_out = lay_out(unmarked, comma, colon, indent);
+            bodies.push((REWRITTEN, escape_non_ascii(&laid_out).into()));
+            bodies.push((REWRITTEN, laid_out.into()));
+        }
+    }
+    bodies
+}
+
+/// Valid JSON with other white space, as JavaScript and Python write it. Members keep their order.
+fn lay_out(json: &str, comma: &str, colon: &str, indent: usize) -> String {
+    let mut out = String::new();
+    let (mut depth, mut in_string, mut escaped, mut opened) = (0_usize, false, false, false);
+    let new_line = |depth: usize| {
+        if indent == 0 { String::new() } else { format!("\n{}", " ".repeat(indent * depth.min(64))) }
+    };
+    for c in json.chars() {
+        if in_string {
+            (in_string, escaped) = (escaped || c != '"', !escaped && c == '\\');
+            out.push(c);
+        } else if !c.is_whitespace() {
+            let closes = matches!(c, '}' | ']');
+            depth = depth.saturating_sub(closes.into());
+            if opened != closes {
+                out += &new_line(depth);
+            }
+            match c {
+                ',' => out.extend([comma, &new_line(depth)]),
+                ':' => out += colon,
+                _ => out.push(c),
+            }
+            (in_string, opened) = (c == '"', matches!(c, '{' | '['));
+            depth += usize::from(opened);
+        }
+    }
+    out
+}
+
+fn escape_non_ascii(json: &str) -> String {
+    let escape = |unit: u16| match u8::try_from(unit) {
+        Ok(byte) if byte.is_ascii() => char::from(byte).to_string(),
+        _ => format!("\\u{unit:04x}"),
+    };
+    json.encode_utf16().map(escape).collect()
+}

@@ -1,0 +1,185 @@
+//! Secrets, prepared once for checking signatures in constant time.
+
+use std::fmt;
+
+use aws_lc_rs::signature::{ED25519, UnparsedPublicKey};
+use base64::Engine as _;
+use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
+use hmac::{Hmac, KeyInit, Mac};
+use secrecy::{ExposeSecret, SecretString};
+use serde::{Deserialize, Deserializer};
+use sha1::Sha1;
+use sha2::{Digest, Sha256, Sha512};
+use strum::EnumString;
+use subtle::ConstantTimeEq;
+
+use super::Scheme;
+use super::parts::word;
+use crate::time::Time;
+
+const BASE64: GeneralPurpose = GeneralPurpose::new(
+    &base64::alphabet::STANDARD,
+    GeneralPurposeConfig::new().with_decode_padding_mode(DecodePaddingMode::Indifferent),
+);
+
+/// One of a route's secrets.
+#[derive(Clone, Debug)]
+pub struct Credential {
+    pub secret: SecretString,
+    pub until: Time,
+    pub key: Key,
+}
+
+impl Scheme {
+    pub fn credential(&self, secret: SecretString, until: Time) -> Result<Credential, String> {
+        let text = secret.expose_secret();
+        let encoded =
+            if self.key == Encoding::Base64 { text.strip_prefix("whsec_").unwrap_or(text) } else { text };
+        let bytes =
+            self.key.decode(encoded.as_bytes()).filter(|bytes| !bytes.is_empty()).ok_or_else(|| {
+                format!(
+                    "a {} secret is {}, and this is not; copy it again from the sender",
+                    self.name, self.key
+                )
+            })?;
+        if self.algorithm == Algorithm::Ed25519 && bytes.len() != 32 {
+            return Err(format!(
+                "a {} secret is the sender's public key, of 32 bytes; this has {}",
+                self.name,
+                bytes.len()
+            ));
+        }
+        if self.name == "basic" && !text.contains(':') {
+            return Err("a basic secret has the form user:password".into());
+        }
+        Ok(Credential { key: Key::new(self.algorithm, &bytes), secret, until })
+    }
+}
+
+#[derive(Clone)]
+pub enum Key {
+    Sha1(Hmac<Sha1>),
+    Sha256(Hmac<Sha256>),
+    Sha512(Box<Hmac<Sha512>>),
+    Ed25519(UnparsedPublicKey<Vec<u8>>),
+    /// A hash of the token, so that comparing reveals nothing of its length.
+    Token([u8; 32]),
+}
+
+impl Key {
+    pub fn new(algorithm: Algorithm, bytes: &[u8]) -> Self {
+        fn keyed<M: KeyInit>(bytes: &[u8]) -> M {
+            M::new_from_slice(bytes).expect("HMAC takes a key of any length")
+        }
+        match algorithm {
+            Algorithm::Sha1 => Self::Sha1(keyed(bytes)),
+            Algorithm::Sha256 => Self::Sha256(keyed(bytes)),
+            Algorithm::Sha512 => Self::Sha512(Box::new(keyed(bytes))),
+            Algorithm::Ed25519 => Self::Ed25519(UnparsedPublicKey::new(&ED25519, bytes.to_vec())),
+            Algorithm::Token => Self::Token(Sha256::digest(bytes).into()),
+        }
+    }
+
+    /// The MAC of the parts joined end to end, for the keys that make one.
+    pub fn mac(&self, message: &[impl AsRef<[u8]>]) -> Option<Vec<u8>> {
+        fn run<M: Mac + Clone>(key: &M, message: &[impl AsRef<[u8]>]) -> Vec<u8> {
+            message.iter().fold(key.clone(), M::chain_update).finalize().into_bytes().to_vec()
+        }
+        match self {
+            Self::Sha1(key) => Some(run(key, message)),
+            Self::Sha256(key) => Some(run(key, message)),
+            Self::Sha512(key) => Some(run(&**key, message)),
+            Self::Ed25519(_) | Self::Token(_) => None,
+        }
+    }
+
+    /// Whether any signature offered is good. The MAC is computed once, however many there are.
+    pub fn accepts(&self, message: &[impl AsRef<[u8]>], offered: &[Vec<u8>]) -> bool {
+        match self {
+            Self::Token(hash) => offered.iter().any(|token| Sha256::digest(token)[..].ct_eq(hash).into()),
+            Self::Ed25519(key) => {
+                let message = message.iter().map(AsRef::as_ref).collect::<Vec<_>>().concat();
+                offered.iter().any(|signature| key.verify(&message, signature).is_ok())
+            }
+            _ => self
+                .mac(message)
+                .is_some_and(|mac| offered.iter().any(|signature| mac.ct_eq(signature).into())),
+        }
+    }
+}
+
+impl fmt::Debug for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Key(..)")
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, EnumString)]
+#[strum(ascii_case_insensitive)]
+pub enum Algorithm {
+    #[strum(serialize = "sha1", serialize = "sha-1", serialize = "hmac-sha1")]
+    Sha1,
+    #[default]
+    #[strum(serialize = "sha256", serialize = "sha-256", serialize = "hmac-sha256")]
+    Sha256,
+    #[strum(serialize = "sha512", serialize = "sha-512", serialize = "hmac-sha512")]
+    Sha512,
+    Ed25519,
+    /// No signature: the header holds the secret itself.
+    Token,
+}
+
+impl Algorithm {
+    /// The length of a signature in bytes, where it is fixed.
+    pub(super) fn signature_len(self) -> Option<usize> {
+        match self {
+            Self::Sha1 => Some(20),
+            Self::Sha256 => Some(32),
+            Self::Sha512 | Self::Ed25519 => Some(64),
+            Self::Token => None,
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for Algorithm {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        word(from, "\"sha256\", \"sha1\", \"sha512\", \"ed25519\" or \"token\"")
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, EnumString, strum::Display)]
+#[strum(ascii_case_insensitive, serialize_all = "lowercase")]
+pub enum Encoding {
+    #[default]
+    Text,
+    Hex,
+    Base64,
+}
+
+impl Encoding {
+    pub(super) fn hex() -> Self {
+        Self::Hex
+    }
+
+    pub(super) fn decode(self, text: &[u8]) -> Option<Vec<u8>> {
+        match self {
+            Self::Text => Some(text.to_vec()),
+            Self::Hex => hex::decode(text).ok(),
+            Self::Base64 => BASE64.decode(text).ok(),
+        }
+    }
+
+    pub(super) fn encode(self, bytes: &[u8]) -> String {
+        match self {
+            Self::Text => String::from_utf8_lossy(bytes).into_owned(),
+            Self::Hex => hex::encode(bytes),
+            Self::Base64 => BASE64.encode(bytes),
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for Encoding {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        word(from, "\"hex\", \"base64\" or \"text\"")
+    }
+}

@@ -1,0 +1,160 @@
+//! The bytes that a signature covers.
+
+use std::borrow::Cow;
+use std::collections::BTreeSet;
+
+use bytes::Bytes;
+use serde::Deserialize;
+use sha2::{Digest, Sha256};
+
+use super::{Request, Scheme};
+use crate::payload;
+
+/// Parts to be joined end to end. They stay apart so that the body is not copied.
+pub type Message<'a> = Vec<Cow<'a, [u8]>>;
+
+/// A scheme's `signed`, such as `v0:{timestamp}:{body}`.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Template(Vec<Slot>);
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Slot {
+    Text(String),
+    Body,
+    Timestamp,
+    Id,
+    Url,
+}
+
+/// What a description cannot say.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Quirk {
+    /// In form mode, the signature is of the `payload` field and not of the form.
+    Gitea,
+    /// Some escapes in the URL are decoded before signing.
+    HubSpot,
+    /// The URL, with or without its port, and then a form's fields in order. A JSON body is not
+    /// signed itself: its hash is in the URL.
+    Twilio,
+}
+
+impl Quirk {
+    pub fn of(preset: &str) -> Option<Self> {
+        match preset {
+            "gitea" => Some(Self::Gitea),
+            "hubspot" => Some(Self::HubSpot),
+            "twilio" => Some(Self::Twilio),
+            _ => None,
+        }
+    }
+}
+
+impl Scheme {
+    /// The part of the body that the signature is of, which is all that may be forwarded.
+    pub(super) fn covered(&self, request: &Request, body: &Bytes) -> Bytes {
+        let unwrap = self.quirk == Some(Quirk::Gitea) && payload::is_form(request.headers, body);
+        unwrap.then(|| payload::wrapped(body)).flatten().unwrap_or_else(|| body.clone())
+    }
+
+    /// What the sender may have signed. Only Twilio has more than one way.
+    pub(super) fn messages<'a>(
+        &'a self,
+        url: &'a str,
+        id: &'a [u8],
+        timestamp: &'a [u8],
+        body: &'a [u8],
+    ) -> Vec<Message<'a>> {
+        if self.quirk == Some(Quirk::Twilio) {
+            return twilio(url, body);
+        }
+        let part = |slot: &'a Slot| match slot {
+            Slot::Text(text) => text.as_bytes().into(),
+            Slot::Body => body.into(),
+            Slot::Timestamp => timestamp.into(),
+            Slot::Id => id.into(),
+            Slot::Url if self.quirk == Some(Quirk::HubSpot) => hubspot(url).into_bytes().into(),
+            Slot::Url => url.as_bytes().into(),
+        };
+        vec![self.signed.0.iter().map(part).collect()]
+    }
+}
+
+impl Template {
+    pub fn has(&self, slot: Slot) -> bool {
+        self.0.contains(&slot)
+    }
+
+    pub fn is_body_alone(&self) -> bool {
+        self.0 == [Slot::Body]
+    }
+}
+
+impl Default for Template {
+    fn default() -> Self {
+        Self(vec![Slot::Body])
+    }
+}
+
+impl TryFrom<String> for Template {
+    type Error = String;
+
+    fn try_from(template: String) -> Result<Self, String> {
+        let mut slots = Vec::new();
+        let mut rest = template.as_str();
+        while let Some((text, tail)) = rest.split_once('{') {
+            let (name, tail) = tail.split_once('}').ok_or("a { is not closed")?;
+            slots.push(Slot::Text(text.to_owned()));
+            slots.push(match &*name.trim().to_lowercase() {
+                "body" => Slot::Body,
+                "timestamp" => Slot::Timestamp,
+                "id" => Slot::Id,
+                "url" => Slot::Url,
+                _ => {
+                    return Err(format!(
+                        "{{{name}}} is not known; use {{body}}, {{timestamp}}, {{id}} or {{url}}"
+                    ));
+                }
+            });
+            rest = tail;
+        }
+        slots.push(Slot::Text(rest.to_owned()));
+        slots.retain(|slot| *slot != Slot::Text(String::new()));
+        Ok(Self(slots))
+    }
+}
+
+fn hubspot(url: &str) -> String {
+    ":/?@!$'()*,;"
+        .chars()
+        .fold(url.to_owned(), |url, c| url.replace(&format!("%{:02X}", c as u8), &c.to_string()))
+}
+
+pub const TWILIO_BODY_HASH: &str = "bodySHA256";
+/// Sorting a stranger's fields must stay cheap. Twilio sends a few dozen.
+const TWILIO_MAX_FIELDS: usize = 1000;
+
+fn twilio<'a>(url: &str, body: &[u8]) -> Vec<Message<'a>> {
+    let query = url.split_once('?').map_or("", |(_, query)| query);
+    let fields = match form_urlencoded::parse(query.as_bytes()).find(|(name, _)| name == TWILIO_BODY_HASH) {
+        Some((_, hash)) if hash.eq_ignore_ascii_case(&hex::encode(Sha256::digest(body))) => String::new(),
+        None if memchr::memchr_iter(b'&', body).nth(TWILIO_MAX_FIELDS).is_none() => {
+            let sorted: BTreeSet<_> = form_urlencoded::parse(body).collect();
+            sorted.into_iter().flat_map(|(name, value)| [name, value]).collect()
+        }
+        _ => return Vec::new(),
+    };
+    let urls = std::iter::once(url.to_owned()).chain(toggle_port(url));
+    urls.map(|url| vec![url.into_bytes().into(), fields.clone().into_bytes().into()]).collect()
+}
+
+/// The URL without its port, or with the default one if it has none.
+fn toggle_port(url: &str) -> Option<String> {
+    let uri: http::Uri = url.parse().ok()?;
+    let (scheme, host, rest) = (uri.scheme_str()?, uri.host()?, uri.path_and_query()?);
+    Some(match (uri.port(), scheme) {
+        (Some(_), _) => format!("{scheme}://{host}{rest}"),
+        (None, "http") => format!("{scheme}://{host}:80{rest}"),
+        (None, _) => format!("{scheme}://{host}:443{rest}"),
+    })
+}

@@ -1,0 +1,164 @@
+//! Signatures: pure functions of headers, body, secrets and time.
+//!
+//! A [`Scheme`] is data. The presets and an operator's `[schemes.NAME]` are the same thing.
+
+pub mod diagnose;
+mod handshake;
+mod key;
+mod message;
+mod parts;
+mod sign;
+#[cfg(test)]
+mod tests;
+mod verify;
+
+use std::collections::BTreeMap;
+use std::sync::LazyLock;
+
+use serde::Deserialize;
+
+pub use self::handshake::Handshake;
+pub use self::key::{Algorithm, Credential, Encoding, Key};
+use self::message::{Quirk, Slot, Template};
+pub use self::parts::{Header, Place, Stamp, Timestamp, Unit, one_or_many};
+pub use self::sign::Draft;
+pub use self::verify::{Offer, Request, Verified, Verifier};
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Scheme {
+    #[serde(skip)]
+    pub name: String,
+    /// Where the signature is: the first of these that the request has.
+    #[serde(rename = "header", deserialize_with = "one_or_many")]
+    pub headers: Vec<Header>,
+    /// What comes before each signature.
+    #[serde(default)]
+    prefix: String,
+    /// What divides the header into items, of which those without `prefix` are passed over.
+    separator: Option<char>,
+    #[serde(default)]
+    pub algorithm: Algorithm,
+    #[serde(default = "Encoding::hex")]
+    encoding: Encoding,
+    /// How the secret's text gives the key's bytes.
+    #[serde(default)]
+    key: Encoding,
+    #[serde(default)]
+    signed: Template,
+    pub timestamp: Option<Timestamp>,
+    #[serde(default, deserialize_with = "one_or_many")]
+    pub id: Vec<Place>,
+    #[serde(default, deserialize_with = "one_or_many")]
+    pub event: Vec<Place>,
+    /// The only 2xx status that the sender takes for success, if it is particular.
+    pub success: Option<u16>,
+    /// Whether the sender tries again by itself after an error.
+    #[serde(default = "yes")]
+    pub retries: bool,
+    /// Two events never have the same body, so the body names an event that has no ID.
+    #[serde(default)]
+    pub unique_bodies: bool,
+    #[serde(default)]
+    pub retries_change_body: bool,
+    /// The sender may wrap its JSON in a form, as the field `payload`.
+    #[serde(default)]
+    pub payload_form: bool,
+    pub handshake: Option<Handshake>,
+    #[serde(skip)]
+    quirk: Option<Quirk>,
+}
+
+static PRESETS: LazyLock<BTreeMap<String, Scheme>> = LazyLock::new(|| {
+    let mut presets: BTreeMap<String, Scheme> =
+        toml::from_str(include_str!("presets.toml")).expect("the presets parse");
+    for (name, scheme) in &mut presets {
+        scheme.name.clone_from(name);
+        scheme.quirk = Quirk::of(name);
+    }
+    presets
+});
+
+impl Scheme {
+    pub fn presets<'a>() -> impl Iterator<Item = &'a Self> {
+        PRESETS.values()
+    }
+
+    pub fn preset(name: &str) -> Option<&'static Self> {
+        PRESETS.get(match &*Self::normal_name(name) {
+            "svix" => "standard-webhooks",
+            name => name,
+        })
+    }
+
+    /// `Hermes_V2` and `hermes-v2` are one name.
+    pub fn normal_name(name: &str) -> String {
+        name.trim().to_lowercase().replace(['_', ' '], "-")
+    }
+
+    /// A token proves who is calling, but covers nothing of the request.
+    pub fn is_token(&self) -> bool {
+        self.algorithm == Algorithm::Token
+    }
+
+    pub fn signs_url(&self) -> bool {
+        self.signed.has(Slot::Url)
+    }
+
+    pub fn signs_body_alone(&self) -> bool {
+        self.signed.is_body_alone()
+    }
+
+    /// Whether what was found at `place` is beyond a stranger's power to change.
+    pub fn covers(&self, place: &Place) -> bool {
+        match place {
+            Place::Field(_) => !self.is_token(),
+            Place::Header(_) => self.signed.has(Slot::Id) && self.id.contains(place),
+        }
+    }
+
+    /// Refuses a description that could not work, or that would seem safer than it is.
+    pub fn validate(&self) -> Result<(), &'static str> {
+        let stamp = self.timestamp.as_ref().map(|timestamp| &timestamp.stamp);
+        let stamp_in_header = matches!(stamp, Some(Stamp::Header(_) | Stamp::Item(_)));
+        let id_in_header =
+            !self.id.is_empty() && self.id.iter().all(|place| matches!(place, Place::Header(_)));
+        let rules = [
+            (self.headers.is_empty(), "`header` must name the header that holds the signature"),
+            (!self.signed.has(Slot::Body), "`signed` must contain {body}"),
+            (
+                self.is_token() && (stamp.is_some() || !self.signs_body_alone()),
+                "a token signs nothing; remove `signed` and `timestamp`",
+            ),
+            (
+                !self.is_token() && self.encoding == Encoding::Text,
+                "a signature's `encoding` is \"hex\" or \"base64\"",
+            ),
+            (
+                self.signed.has(Slot::Timestamp) && !stamp_in_header,
+                "`signed` contains {timestamp}; say where it is, as in timestamp = { header = \"X-Time\" }",
+            ),
+            (
+                stamp_in_header && !self.signed.has(Slot::Timestamp),
+                "anyone can change a timestamp that is not signed; add {timestamp} to `signed`, or remove `timestamp`",
+            ),
+            (
+                matches!(stamp, Some(Stamp::Item(_))) && self.separator.is_none(),
+                "a timestamp `item` needs the `separator` between the header's items",
+            ),
+            (
+                self.signed.has(Slot::Id) && !id_in_header,
+                "`signed` contains {id}; say which header holds it, as in id = { header = \"X-Id\" }",
+            ),
+            (
+                self.success.is_some_and(|status| !(200..300).contains(&status)),
+                "`success` must be a 2xx status",
+            ),
+        ];
+        rules.into_iter().find(|(broken, _)| *broken).map_or(Ok(()), |(_, rule)| Err(rule))
+    }
+}
+
+fn yes() -> bool {
+    true
+}

@@ -1,0 +1,206 @@
+//! Is this request authentic and fresh? First from its header, then from its body.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::HeaderMap;
+
+use super::{Credential, Encoding, Place, Scheme, Slot, Stamp, Timestamp, Unit};
+use crate::fingerprint::Fingerprint;
+use crate::outcome::Outcome::{BadSignature, MalformedSignature, MissingSignature, StaleTimestamp};
+use crate::outcome::Refusal;
+use crate::payload::Payload;
+use crate::time::Time;
+
+/// Senders offer two or three while a secret is rotated.
+pub const MAX_SIGNATURES: usize = 16;
+
+/// All that one route asks of a request.
+#[derive(Clone, Debug)]
+pub struct Verifier {
+    pub scheme: Scheme,
+    pub credentials: Vec<Credential>,
+    pub tolerance: Duration,
+}
+
+#[derive(Clone, Copy)]
+pub struct Request<'a> {
+    pub headers: &'a HeaderMap,
+    /// As the sender knows it. Only read by schemes that sign it.
+    pub url: &'a str,
+}
+
+/// What a request's header offers as proof: well-formed and fresh, but not yet believed.
+#[derive(Debug)]
+pub struct Offer {
+    signatures: Vec<Vec<u8>>,
+    /// As written, and as read.
+    timestamp: Option<(String, Time)>,
+    id: String,
+}
+
+#[derive(Debug)]
+pub struct Verified {
+    /// Which of the credentials matched.
+    pub credential: usize,
+    /// What the signature covers of the body.
+    pub body: Bytes,
+    /// Of all that the signature covers, however the header spelled it. A token covers nothing.
+    pub content: Option<Fingerprint>,
+    /// When the signed timestamp, if there is one, stops being accepted.
+    pub stale_at: Option<Time>,
+}
+
+impl Verifier {
+    /// Both steps at once.
+    pub fn check(&self, request: &Request, body: &Bytes, now: Time) -> Result<Verified, Refusal> {
+        self.verify(&self.offer(request.headers, now)?, request, body, now)
+    }
+
+    /// The signature's presence and form, and its timestamp.
+    pub fn offer(&self, headers: &HeaderMap, now: Time) -> Result<Offer, Refusal> {
+        let scheme = &self.scheme;
+        let items = scheme.items(headers)?;
+        let signatures = scheme.signatures(&items)?;
+        let timestamp = match &scheme.timestamp {
+            None | Some(Timestamp { stamp: Stamp::Field(_), .. }) => None,
+            Some(Timestamp { stamp: Stamp::Header(names), unit }) => {
+                let value = names.iter().find_map(|name| name.value(headers));
+                Some(self.fresh(value.map(|value| value.as_bytes().trim_ascii()), *unit, now)?)
+            }
+            Some(Timestamp { stamp: Stamp::Item(prefix), unit }) => {
+                Some(self.fresh(items.iter().find_map(|item| after(prefix, item)), *unit, now)?)
+            }
+        };
+        let mut id = String::new();
+        if scheme.signed.has(Slot::Id) {
+            let found = Place::first(&scheme.id, headers, None);
+            id = found.ok_or(MalformedSignature.because("the ID that the signature covers is missing"))?.1;
+        }
+        Ok(Offer { signatures, timestamp, id })
+    }
+
+    /// Tries each live secret against each signature offered. `now` is when the request began.
+    pub fn verify(
+        &self,
+        offer: &Offer,
+        request: &Request,
+        body: &Bytes,
+        now: Time,
+    ) -> Result<Verified, Refusal> {
+        let scheme = &self.scheme;
+        let body = scheme.covered(request, body);
+        let written = offer.timestamp.as_ref().map_or("", |(written, _)| written);
+        let messages = scheme.messages(request.url, offer.id.as_bytes(), written.as_bytes(), &body);
+        let live = || self.credentials.iter().enumerate().filter(|(_, credential)| now < credential.until);
+        let matched = messages.iter().find_map(|message| {
+            let (index, _) =
+                live().find(|(_, credential)| credential.key.accepts(message, &offer.signatures))?;
+            Some((index, (!scheme.is_token()).then(|| Fingerprint::of_parts(message))))
+        });
+        let Some((credential, content)) = matched else {
+            return Err(BadSignature.because(match live().next() {
+                Some(_) => "matches no live secret",
+                None => "every secret of the route is past its `until`",
+            }));
+        };
+        let signed_at = match &scheme.timestamp {
+            Some(Timestamp { stamp: Stamp::Field(path), unit }) => {
+                let payload = Payload::read(body.clone(), request.headers, scheme.payload_form).ok();
+                let written = payload.and_then(|payload| payload.text(path));
+                Some(self.fresh(written.as_deref().map(str::as_bytes), *unit, now)?.1)
+            }
+            _ => offer.timestamp.as_ref().map(|&(_, time)| time),
+        };
+        let stale_at = signed_at.map(|time| Time::from_secs(time.secs().saturating_add(1)) + self.tolerance);
+        Ok(Verified { credential, body, content, stale_at })
+    }
+
+    /// Compares in whole seconds, so that the tolerance is inclusive.
+    fn fresh(&self, written: Option<&[u8]>, unit: Unit, now: Time) -> Result<(String, Time), Refusal> {
+        let written = written.ok_or(MalformedSignature.because("the timestamp is missing"))?;
+        let read = str::from_utf8(written).ok().and_then(|text| Some((text, unit.read(text)?)));
+        let (text, time) = read.ok_or(MalformedSignature.because(match unit {
+            Unit::Rfc3339 => "the timestamp is not an RFC 3339 time",
+            _ => "the timestamp is not a whole number",
+        }))?;
+        let off = |time: Time| time.secs().abs_diff(now.secs());
+        if off(time) <= self.tolerance.as_secs() {
+            return Ok((text.to_owned(), time));
+        }
+        let near_as = |other: Unit| other.read(text).is_some_and(|time| off(time) < 365 * 86_400);
+        Err(match unit {
+            Unit::Seconds if near_as(Unit::Millis) => {
+                StaleTimestamp.because("timestamp looks like milliseconds")
+            }
+            Unit::Millis if near_as(Unit::Seconds) => StaleTimestamp.because("timestamp looks like seconds"),
+            _ if time < now => StaleTimestamp.because(format!("timestamp is {} s behind", off(time))),
+            _ => StaleTimestamp.because(format!("timestamp is {} s ahead", off(time))),
+        })
+    }
+}
+
+impl Scheme {
+    /// The signature header, divided at the separator.
+    fn items<'a>(&self, headers: &'a HeaderMap) -> Result<Vec<&'a [u8]>, Refusal> {
+        let Some(header) = self.headers.iter().find(|header| headers.contains_key(&header.name)) else {
+            return Err(self.missing(headers));
+        };
+        let mut values = headers.get_all(&header.name).iter();
+        let (Some(value), None) = (values.next(), values.next()) else {
+            return Err(MalformedSignature.because(format!("{header} is repeated")));
+        };
+        let items = value.as_bytes().split(|&byte| self.separator == Some(byte.into()));
+        // Beside its signatures, a header has room for a timestamp and a few items unknown to us.
+        let items: Vec<_> =
+            items.map(<[u8]>::trim_ascii).filter(|item| !item.is_empty()).take(4 * MAX_SIGNATURES).collect();
+        Ok(items)
+    }
+
+    fn signatures(&self, items: &[&[u8]]) -> Result<Vec<Vec<u8>>, Refusal> {
+        let written: Vec<_> = items.iter().filter_map(|item| after(&self.prefix, item)).collect();
+        if written.len() > MAX_SIGNATURES {
+            return Err(MalformedSignature.because(format!("offers more than {MAX_SIGNATURES} signatures")));
+        }
+        let length = self.algorithm.signature_len();
+        let read = |encoding: Encoding| {
+            let decoded = written.iter().filter_map(move |text| encoding.decode(text));
+            decoded.filter(move |bytes| length.is_none_or(|length| bytes.len() == length))
+        };
+        let signatures: Vec<_> = read(self.encoding).collect();
+        if !signatures.is_empty() {
+            return Ok(signatures);
+        }
+        let other = if self.encoding == Encoding::Hex { Encoding::Base64 } else { Encoding::Hex };
+        Err(MalformedSignature.because(if items.is_empty() {
+            "the signature is empty".to_owned()
+        } else if written.is_empty() {
+            format!("the signature does not start with {:?}", self.prefix)
+        } else if read(other).next().is_some() {
+            format!("the signature is {other}, but {} uses {}", self.name, self.encoding)
+        } else {
+            format!("the signature is not {} of the right length", self.encoding)
+        }))
+    }
+
+    /// Names the sender whose signature the request does carry, if it carries one.
+    fn missing(&self, headers: &HeaderMap) -> Refusal {
+        let carried = Self::presets().find(|preset| {
+            preset.headers.iter().any(|header| headers.contains_key(&header.name))
+                && preset.items(headers).is_ok_and(|items| preset.signatures(&items).is_ok())
+        });
+        MissingSignature.because(match (carried, self.headers.first()) {
+            (Some(other), _) => {
+                format!("carries a {} signature, but the route's scheme is {}", other.name, self.name)
+            }
+            (None, Some(header)) => format!("no {header} header"),
+            (None, None) => String::new(),
+        })
+    }
+}
+
+/// What follows `prefix`, whatever its letter case.
+fn after<'a>(prefix: &str, item: &'a [u8]) -> Option<&'a [u8]> {
+    let (start, rest) = item.split_at_checked(prefix.len())?;
+    start.eq_ignore_ascii_case(prefix.as_bytes()).then(|| rest.trim_ascii_start())
+}
