@@ -1,0 +1,76 @@
+//! `check`
+
+use std::path::Path;
+use std::process::ExitCode;
+
+use serde::Serialize;
+
+use super::output::{Format, counted, printable, table};
+use crate::config::{Config, Problem};
+use crate::store::Store;
+
+#[derive(Default, Serialize)]
+struct Report {
+    ok: bool,
+    errors: Vec<Problem>,
+    warnings: Vec<Problem>,
+    routes: Vec<RouteLine>,
+}
+
+#[derive(Serialize)]
+struct RouteLine {
+    name: String,
+    path: String,
+    scheme: String,
+    delivery: String,
+}
+
+pub fn run(file: &Path, format: Format) -> ExitCode {
+    let report = match Config::load(file) {
+        Ok(config) => inspect(config),
+        Err(invalid) => {
+            Report { errors: invalid.errors, warnings: invalid.origin.warnings, ..Report::default() }
+        }
+    };
+    if !format.json {
+        report.errors.iter().for_each(|problem| eprintln!("error: {}", printable(&problem.to_string())));
+        report.warnings.iter().for_each(|problem| eprintln!("warning: {}", printable(&problem.to_string())));
+    }
+    format.report(&report, |report| {
+        let (file, warnings) = (file.display(), counted(report.warnings.len(), "warning"));
+        if !report.ok {
+            return format!("{file} has {} and {warnings}", counted(report.errors.len(), "error"));
+        }
+        let routes = table(
+            report
+                .routes
+                .iter()
+                .map(|route| [&route.path, &route.scheme, &route.delivery].map(String::clone)),
+        );
+        format!("{routes}\n{file} is ok: {}, {warnings}", counted(report.routes.len(), "route"))
+            .trim_start()
+            .to_owned()
+    });
+    if report.ok { ExitCode::SUCCESS } else { super::BAD_CONFIGURATION.into() }
+}
+
+/// Looks at what `run` would open, and changes none of it.
+fn inspect(config: Config) -> Report {
+    let mut failures =
+        Vec::from_iter(Store::check(&config.store, &config.state_dir).err().map(|error| error.to_string()));
+    if config.state_dir.ancestors().find(|path| path.exists()).is_some_and(|path| !path.is_dir()) {
+        failures.push(format!(
+            "state_dir: {} cannot be a folder, as a file is in its way",
+            config.state_dir.display()
+        ));
+    }
+    let problem = |message| Problem { file: config.origin.file.clone(), line: None, message };
+    let errors: Vec<_> = failures.into_iter().map(problem).collect();
+    let routes = config.routes.values().map(|route| RouteLine {
+        name: route.name.clone(),
+        path: route.path.clone(),
+        scheme: route.scheme().name.clone(),
+        delivery: route.delivery.to_string(),
+    });
+    Report { ok: errors.is_empty(), errors, routes: routes.collect(), warnings: config.origin.warnings }
+}

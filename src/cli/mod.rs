@@ -1,0 +1,131 @@
+//! The command line: one file a command.
+
+mod check;
+mod deliveries;
+mod health;
+mod key;
+mod output;
+mod pause;
+mod reload;
+mod send;
+mod sender;
+mod verify;
+
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use anyhow::Context;
+use clap::{CommandFactory, Parser, Subcommand};
+
+use self::output::{Format, print};
+use crate::config::{Config, Invalid, Route};
+use crate::edge;
+use crate::telemetry::log;
+
+const BAD_CONFIGURATION: u8 = 78;
+
+/// The webhook and API edge for Hermes Agent.
+#[derive(Parser)]
+#[command(
+    name = "hermes-guard",
+    version,
+    after_help = "Exit status: 0 success, 1 failure, 2 usage, 78 bad configuration."
+)]
+struct Cli {
+    /// The configuration file
+    #[arg(
+        long,
+        short,
+        global = true,
+        value_name = "FILE",
+        env = "HERMES_GUARD_CONFIG",
+        default_value = "guard.toml"
+    )]
+    config: PathBuf,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Serve, in the foreground. TERM and INT drain; HUP reloads
+    Run,
+    /// Load all that `run` would, and report every error
+    Check(Format),
+    /// Sign a body as a route's sender would, send it, and print the answer
+    Send(send::Args),
+    /// Say whether a captured request's signature is good, and if not, why
+    Verify(verify::Args),
+    /// Look at, send again or forget deliveries
+    #[command(subcommand)]
+    Deliveries(deliveries::Command),
+    /// Hold queued events back from Hermes, until `resume`
+    Pause(pause::Args),
+    /// Send queued events to Hermes again
+    Resume(pause::Args),
+    /// Have the running guard load its configuration again, and report the result
+    Reload(Format),
+    /// Exit 0 if the running guard's admin port answers: a container's health check
+    Health,
+    /// Print a new random key, for a secret or an API client
+    Key,
+    /// Print a completion script for a shell
+    Completions { shell: clap_complete::Shell },
+}
+
+pub fn main() -> ExitCode {
+    // Two providers are linked in, so rustls must be told which to use.
+    let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
+    let Cli { config, command } = Cli::parse();
+    command.run(&config).unwrap_or_else(|error| {
+        for line in format!("{error:#}").lines() {
+            eprintln!("error: {}", output::printable(line));
+        }
+        if error.is::<Invalid>() { BAD_CONFIGURATION.into() } else { ExitCode::FAILURE }
+    })
+}
+
+impl Command {
+    fn run(self, file: &Path) -> anyhow::Result<ExitCode> {
+        match self {
+            Self::Check(format) => return Ok(check::run(file, format)),
+            Self::Send(args) => return send::run(file, &args),
+            Self::Verify(args) => return verify::run(file, &args),
+            Self::Run => {
+                let config = Config::load(file)?;
+                let _log = log::start(config.log);
+                edge::run(config)?;
+            }
+            Self::Deliveries(command) => deliveries::run(file, command)?,
+            Self::Pause(args) => pause::run(file, args, true)?,
+            Self::Resume(args) => pause::run(file, args, false)?,
+            Self::Reload(format) => reload::run(file, format)?,
+            Self::Health => health::run(file)?,
+            Self::Key => print(key::generate()?),
+            Self::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Cli::command(), "hermes-guard", &mut script);
+                output::print_bytes(&script);
+            }
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+fn route<'a>(config: &'a Config, name: &str) -> anyhow::Result<&'a Arc<Route>> {
+    let known = || config.routes.keys().map(String::as_str).collect::<Vec<_>>().join(", ");
+    config.routes.get(name).with_context(|| format!("there is no route {name:?}; there are: {}", known()))
+}
+
+/// `-` is standard input.
+fn read_body(path: &Path) -> anyhow::Result<Vec<u8>> {
+    let mut body = Vec::new();
+    let read = if path == "-" {
+        std::io::stdin().read_to_end(&mut body)
+    } else {
+        std::fs::File::open(path).and_then(|mut file| file.read_to_end(&mut body))
+    };
+    read.map(|_| body).with_context(|| format!("cannot read {}", path.display()))
+}

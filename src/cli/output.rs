@@ -1,0 +1,73 @@
+//! What commands print. Text that a sender wrote never reaches a terminal as control codes.
+
+use std::fmt::Display;
+use std::io::Write;
+
+use serde::Serialize;
+
+#[derive(Clone, Copy, clap::Args)]
+pub struct Format {
+    /// Report as JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+impl Format {
+    pub fn report<T: Serialize>(self, value: &T, text: impl FnOnce(&T) -> String) {
+        if self.json {
+            // JSON leaves DEL, the C1 controls and the like unescaped, but allows escaping them.
+            let json = serde_json::to_string_pretty(value).expect("reports have string keys");
+            print(escape(&json, '\n', |c| {
+                c.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}")).collect()
+            }));
+        } else {
+            print(printable_lines(&text(value)));
+        }
+    }
+}
+
+pub fn print(line: impl Display) {
+    print_bytes(format!("{line}\n").as_bytes());
+}
+
+/// A reader that has seen enough, such as `head`, is no error.
+pub fn print_bytes(bytes: &[u8]) {
+    let _ = std::io::stdout().write_all(bytes);
+}
+
+/// On one line.
+pub fn printable(text: &str) -> String {
+    escape(text, ' ', |c| c.escape_default().collect())
+}
+
+pub fn printable_lines(text: &str) -> String {
+    escape(text, '\n', |c| c.escape_default().collect())
+}
+
+fn escape(text: &str, spared: char, how: impl Fn(char) -> String) -> String {
+    let reorders =
+        |c| matches!(c, '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    let mut escaped = String::with_capacity(text.len());
+    for c in text.chars() {
+        if c != spared && (c.is_control() || reorders(c)) { escaped += &how(c) } else { escaped.push(c) }
+    }
+    escaped
+}
+
+/// Rows in aligned columns.
+pub fn table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> String {
+    let rows: Vec<_> = rows.into_iter().map(|row| row.map(|cell| printable(&cell))).collect();
+    let widths: [usize; N] =
+        std::array::from_fn(|i| rows.iter().map(|row| row[i].chars().count()).max().unwrap_or(0));
+    let line = |row: &[String; N]| {
+        let cells: Vec<_> = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}")).collect();
+        cells.join("  ").trim_end().to_owned()
+    };
+    rows.iter().map(line).collect::<Vec<_>>().join("\n")
+}
+
+/// "1 route", "2 routes".
+pub fn counted(count: impl Display, noun: &str) -> String {
+    let count = count.to_string();
+    format!("{count} {noun}{}", if count == "1" { "" } else { "s" })
+}

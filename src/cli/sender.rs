@@ -1,0 +1,77 @@
+//! Playing a route's sender against a running guard.
+
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, anyhow};
+use reqwest::blocking::{Client, Response};
+use url::{Position, Url};
+
+use crate::config::{Config, Route, units};
+use crate::control::{self, Command};
+use crate::edge::Addresses;
+use crate::scheme::Draft;
+use crate::time::Time;
+use crate::tls;
+
+pub struct Sender {
+    pub client: Client,
+    /// The guard's scheme, host and port, and the path if one was given.
+    pub url: Url,
+    /// What the guard takes its own URL to begin with, which some schemes sign.
+    public_url: String,
+}
+
+impl Sender {
+    /// With no `url`, aims at the guard's first listener on this machine.
+    pub fn new(file: &Path, config: &Config, url: Option<Url>) -> anyhow::Result<Self> {
+        let url = match url {
+            Some(url) => url,
+            None => {
+                let running: Option<Addresses> = control::ask(file, &Command::Addresses).ok().flatten();
+                let addresses =
+                    running.map_or_else(|| config.listen.addresses.clone(), |running| running.public);
+                config.listen.local_url(*addresses.first().context("listen.address is empty")?).parse()?
+            }
+        };
+        let client = Client::builder()
+            .redirect(reqwest::redirect::Policy::none())
+            .timeout(config.hermes.timeout + Duration::from_secs(20));
+        let own =
+            config.listen.addresses.iter().any(|address| url.host_str() == Some(&address.ip().to_string()));
+        let client = if own || units::is_loopback(&url) {
+            // The request never leaves this machine, whose certificate is for its public name.
+            client.no_proxy().tls_certs_only([]).tls_danger_accept_invalid_certs(true)
+        } else {
+            let self_signed = std::fs::read(config.state_dir.join(tls::SELF_SIGNED)).ok();
+            client.tls_certs_merge(self_signed.and_then(|pem| reqwest::Certificate::from_pem(&pem).ok()))
+        };
+        let public_url =
+            config.listen.public_url.clone().unwrap_or_else(|| format!("https://{}", url.authority()));
+        Ok(Self { client: client.build()?, url, public_url })
+    }
+
+    pub fn draft(&self, route: &Route, body: Vec<u8>) -> Draft {
+        let target = if self.url.path() == "/" { &route.path } else { self.url.path() };
+        Draft::new(
+            format!("{}{target}{}", self.public_url, &self.url[Position::AfterPath..Position::AfterQuery]),
+            body,
+        )
+    }
+
+    /// With the route's first live secret.
+    pub fn sign(route: &Route, draft: Draft, at: Time) -> anyhow::Result<Draft> {
+        let credential = route.verifier.credentials.iter().find(|credential| Time::now() < credential.until);
+        let credential = credential.context("every secret of the route is past its `until`")?;
+        route.scheme().sign(credential, draft, at).map_err(|cause| anyhow!(cause))
+    }
+
+    pub fn post(&self, signed: &Draft) -> anyhow::Result<Response> {
+        let url = self.url.join(signed.url.strip_prefix(&self.public_url).unwrap_or_default())?;
+        let request = self.client.post(url).headers(signed.headers.clone()).body(signed.body.clone());
+        let sent = request.send().map_err(reqwest::Error::without_url);
+        sent.with_context(|| {
+            format!("no answer from {}; is the guard running?", &self.url[..Position::BeforePath])
+        })
+    }
+}

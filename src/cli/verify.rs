@@ -1,0 +1,97 @@
+//! `verify`
+
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::Context;
+use http::{HeaderMap, HeaderName, HeaderValue};
+use serde::Serialize;
+
+use super::output::Format;
+use crate::config::Config;
+use crate::scheme::{Request, diagnose};
+use crate::time::Time;
+
+#[derive(clap::Args)]
+pub struct Args {
+    route: String,
+    /// The captured body, byte for byte, or - for standard input
+    #[arg(long, value_name = "FILE")]
+    body: PathBuf,
+    /// A captured header; repeat for each
+    #[arg(long = "header", short = 'H', value_name = "NAME: VALUE")]
+    headers: Vec<String>,
+    /// Judge the timestamp as of this time, in Unix seconds. Default: now
+    #[arg(long, value_name = "UNIX")]
+    at: Option<i64>,
+    /// The URL that the sender called, for schemes that sign it. Default: from listen.public_url
+    #[arg(long)]
+    url: Option<String>,
+    #[command(flatten)]
+    format: Format,
+}
+
+#[derive(Serialize)]
+struct Report {
+    ok: bool,
+    /// The word that the guard would answer with.
+    reason: Option<&'static str>,
+    detail: String,
+    /// The slip that explains a failure.
+    cause: Option<String>,
+}
+
+pub fn run(file: &Path, args: &Args) -> anyhow::Result<ExitCode> {
+    let config = Config::load(file)?;
+    let route = super::route(&config, &args.route)?;
+    let (body, headers) = (super::read_body(&args.body)?.into(), headers(&args.headers)?);
+    let url =
+        args.url.clone().or_else(|| Some(format!("{}{}", config.listen.public_url.as_ref()?, route.path)));
+    let url = url
+        .or_else(|| (!route.scheme().signs_url()).then(String::new))
+        .context("this sender signs its URL; pass --url")?;
+    let (request, now) =
+        (Request { headers: &headers, url: &url }, args.at.map_or_else(Time::now, Time::from_secs));
+
+    let report = match route.verifier.check(&request, &body, now) {
+        Ok(verified) => {
+            let detail =
+                format!("a good {} signature, under secret {}", route.scheme().name, verified.credential);
+            Report { ok: true, reason: None, detail, cause: None }
+        }
+        Err(refusal) => {
+            let others = config.routes.values().filter(|other| other.name != route.name);
+            let others = others.map(|other| (other.name.as_str(), &other.verifier));
+            let cause = diagnose::slip(&route.verifier, others, &request, &body, now);
+            Report { ok: false, reason: Some(refusal.outcome.word()), detail: refusal.detail.into(), cause }
+        }
+    };
+    args.format.report(&report, |Report { reason, detail, cause, .. }| match reason {
+        None => format!("ok: {detail}"),
+        Some(reason) => {
+            let cause = cause
+                .as_deref()
+                .unwrap_or("none of the usual slips fits; the secret or the body is not the sender's");
+            format!("{reason}: {detail}\ncause: {cause}")
+        }
+    });
+    Ok(if report.ok { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+/// An error gives the header's number, since its text may be a token.
+fn headers(lines: &[String]) -> anyhow::Result<HeaderMap> {
+    let parse = |line: &str| {
+        let (name, value) = line.split_once(':')?;
+        Some((
+            name.trim().parse::<HeaderName>().ok()?,
+            HeaderValue::from_bytes(value.trim().as_bytes()).ok()?,
+        ))
+    };
+    let numbered =
+        lines.iter().flat_map(|lines| lines.lines()).filter(|line| !line.trim().is_empty()).zip(1..);
+    numbered
+        .map(|(line, number)| {
+            parse(line).with_context(|| format!("header {number} is not of the form 'Name: value'"))
+        })
+        .collect()
+}

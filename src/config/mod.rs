@@ -1,0 +1,183 @@
+//! The configuration file, read into checked runtime types.
+
+mod filter;
+mod reader;
+mod route;
+mod secret;
+mod server;
+#[cfg(test)]
+mod tests;
+pub mod units;
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::net::SocketAddr;
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use toml::de::DeTable;
+
+use self::reader::{Findings, Reader, Section};
+pub use self::reader::{Problem, Watched};
+pub use self::route::{Delivery, QueueLimits, Route};
+pub use self::server::{Hermes, Limits, Listen, LogFormat, Tls, reachable};
+use crate::store;
+
+/// One immutable snapshot. What must outlast a reload lives in the store instead.
+#[derive(Debug)]
+pub struct Config {
+    pub state_dir: PathBuf,
+    pub threads: usize,
+    pub listen: Listen,
+    pub admin: SocketAddr,
+    pub log: LogFormat,
+    pub limits: Limits,
+    pub hermes: Hermes,
+    pub store: store::Settings,
+    pub routes: BTreeMap<String, Arc<Route>>,
+    pub origin: Origin,
+}
+
+/// Where a configuration came from, and what was said of it on the way.
+#[derive(Debug, Default)]
+pub struct Origin {
+    pub file: PathBuf,
+    /// That file and all that it refers to.
+    pub files: Vec<Watched>,
+    pub warnings: Vec<Problem>,
+}
+
+#[derive(Debug)]
+pub struct Invalid {
+    pub errors: Vec<Problem>,
+    pub origin: Origin,
+}
+
+/// How to reach a running guard. Reading this much needs none of the secrets.
+#[derive(Debug)]
+pub struct Whereabouts {
+    pub state_dir: PathBuf,
+    pub admin: SocketAddr,
+}
+
+impl Config {
+    pub fn load(file: &Path) -> Result<Self, Invalid> {
+        match read(file, Self::read) {
+            (Some(config), Invalid { errors, origin }) if errors.is_empty() => Ok(Self { origin, ..config }),
+            (_, invalid) => Err(invalid),
+        }
+    }
+
+    fn read(root: &Section) -> Option<Self> {
+        let Whereabouts { state_dir, admin } = Whereabouts::read(root);
+        let cores = || std::thread::available_parallelism().ok();
+        let threads =
+            root.get::<NonZeroUsize>("threads").or_else(cores).map_or(1, |count| count.get().min(256));
+        let listen = Listen::read(&root.section("listen"));
+        let log = LogFormat::read(&root.section("log"));
+        let limits = Limits::read(&root.section("limits"));
+        let hermes = Hermes::read(&root.section("hermes"));
+        let store = server::store(&root.section("store"));
+        let routes =
+            route::read_all(root, &route::Surroundings { listen: &listen, limits: &limits, store: &store });
+        Some(Self {
+            state_dir,
+            threads,
+            listen,
+            admin,
+            log,
+            limits,
+            hermes,
+            store,
+            routes,
+            origin: Origin::default(),
+        })
+    }
+
+    /// The port of Hermes whose health is Hermes's health, to this guard.
+    pub fn health_url(&self) -> &url::Url {
+        &self.hermes.webhook_url
+    }
+
+    /// The settings in which `next` differs, of those that only a restart can change.
+    pub fn needs_restart(&self, next: &Self) -> Vec<&'static str> {
+        let settings = [
+            ("state_dir", self.state_dir == next.state_dir),
+            ("threads", self.threads == next.threads),
+            ("listen.address", self.listen.addresses == next.listen.addresses),
+            ("admin.address", self.admin == next.admin),
+            ("log.format", self.log == next.log),
+            ("store", self.store == next.store),
+        ];
+        settings.into_iter().filter(|(_, same)| !same).map(|(name, _)| name).collect()
+    }
+}
+
+impl Whereabouts {
+    pub fn load(file: &Path) -> Result<Self, Invalid> {
+        let (whereabouts, invalid) = read(file, |root| Some(Self::read(root)));
+        whereabouts.ok_or(invalid)
+    }
+
+    fn read(root: &Section) -> Self {
+        let state_dir = root.value("state_dir").and_then(|value| value.path());
+        let admin = root.section("admin").parse("address", units::address);
+        Self {
+            state_dir: state_dir.unwrap_or_else(|| root.at.resolve("state")),
+            admin: admin.unwrap_or(([127, 0, 0, 1], 9644).into()),
+        }
+    }
+}
+
+/// Returns what `build` made of the file, if it is TOML, and all that was found meanwhile.
+fn read<T>(file: &Path, build: impl FnOnce(&Section) -> Option<T>) -> (Option<T>, Invalid) {
+    let mut findings = Findings { files: vec![Watched::new(file)], ..Findings::default() };
+    let mut built = None;
+    match std::fs::read_to_string(file) {
+        Ok(text) => {
+            let reader = Reader { file, text: &text, findings: findings.into() };
+            match DeTable::parse(&text) {
+                Ok(table) => built = build(&reader.root(table.get_ref())),
+                Err(error) => {
+                    // The error's own display would show the line, which may hold a secret.
+                    let message = format!("this is not TOML: {}", error.message());
+                    let problem = reader.problem(error.span().map_or(0, |span| span.start), message);
+                    reader.findings.borrow_mut().errors.push(problem);
+                }
+            }
+            findings = reader.findings.take();
+        }
+        Err(error) => {
+            let fix = match error.kind() {
+                std::io::ErrorKind::NotFound => "; write one with `hermes-guard init`, or pass --config",
+                std::io::ErrorKind::InvalidData => "; save it as UTF-8",
+                _ => "",
+            };
+            findings.errors.push(Problem {
+                file: file.to_owned(),
+                line: None,
+                message: format!("{error}{fix}"),
+            });
+        }
+    }
+    // What [defaults] gets wrong is found once for each route.
+    let Findings { errors, warnings, files } = findings;
+    let origin = Origin { file: file.to_owned(), files: distinct(files), warnings: distinct(warnings) };
+    (built, Invalid { errors: distinct(errors), origin })
+}
+
+fn distinct<T: Ord>(mut items: Vec<T>) -> Vec<T> {
+    items.sort();
+    items.dedup();
+    items
+}
+
+impl fmt::Display for Invalid {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let lines: Vec<_> = self.errors.iter().map(Problem::to_string).collect();
+        f.write_str(&lines.join("\n"))
+    }
+}
+
+impl std::error::Error for Invalid {}

@@ -1,0 +1,280 @@
+//! Reads TOML key by key, so that every problem is found in one pass and each knows its line.
+
+use std::cell::RefCell;
+use std::fmt;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use toml::Spanned;
+use toml::de::{DeTable, DeValue, ValueDeserializer};
+
+/// Something wrong with the configuration, and how to put it right.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Problem {
+    pub file: PathBuf,
+    pub line: Option<usize>,
+    pub message: String,
+}
+
+impl fmt::Display for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let line = self.line.map(|line| format!(":{line}")).unwrap_or_default();
+        write!(f, "{}{line}: {}", self.file.display(), self.message)
+    }
+}
+
+/// What reading has turned up so far.
+#[derive(Default)]
+pub struct Findings {
+    pub errors: Vec<Problem>,
+    pub warnings: Vec<Problem>,
+    /// Every file that was read or looked for.
+    pub files: Vec<Watched>,
+}
+
+/// A file, and enough about it to tell that it has changed.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Watched {
+    pub path: PathBuf,
+    version: Option<(u64, u64, i64, i64)>,
+}
+
+impl Watched {
+    pub fn new(path: &Path) -> Self {
+        let version =
+            path.metadata().ok().map(|file| (file.ino(), file.len(), file.ctime(), file.ctime_nsec()));
+        Self { path: path.to_owned(), version }
+    }
+}
+
+pub struct Reader<'a> {
+    pub file: &'a Path,
+    pub text: &'a str,
+    pub findings: RefCell<Findings>,
+}
+
+impl<'a> Reader<'a> {
+    pub fn root(&'a self, table: &'a DeTable<'a>) -> Section<'a> {
+        let at = At { reader: self, name: String::new(), offset: 0 };
+        Section { layers: vec![Layer { name: String::new(), table }], at, asked: RefCell::default() }
+    }
+
+    pub fn problem(&self, offset: usize, message: String) -> Problem {
+        let line = 1 + memchr::memchr_iter(b'\n', self.text.as_bytes()).take_while(|&at| at < offset).count();
+        Problem { file: self.file.to_owned(), line: Some(line), message }
+    }
+}
+
+/// A place in the file, at which to report.
+#[derive(Clone)]
+pub struct At<'a> {
+    reader: &'a Reader<'a>,
+    name: String,
+    offset: usize,
+}
+
+impl At<'_> {
+    /// Returns `None`, for the value that could not be had.
+    pub fn error<T>(&self, message: impl fmt::Display) -> Option<T> {
+        self.reader.findings.borrow_mut().errors.push(self.problem(message));
+        None
+    }
+
+    pub fn reject(&self, message: impl fmt::Display) {
+        self.error::<()>(message);
+    }
+
+    pub fn warn(&self, message: impl fmt::Display) {
+        self.reader.findings.borrow_mut().warnings.push(self.problem(message));
+    }
+
+    pub fn check<T>(&self, result: Result<T, impl fmt::Display>) -> Option<T> {
+        result.map_or_else(|message| self.error(message), Some)
+    }
+
+    /// Relative paths start at the configuration file's folder.
+    pub fn resolve(&self, path: impl AsRef<Path>) -> PathBuf {
+        self.reader.file.parent().unwrap_or(Path::new("")).join(path)
+    }
+
+    /// Reads a file that the configuration depends on, so that a change to it causes a reload.
+    pub fn read(&self, path: &Path) -> Option<Vec<u8>> {
+        self.reader.findings.borrow_mut().files.push(Watched::new(path));
+        self.check(std::fs::read(path).map_err(|error| format!("cannot read {}: {error}", path.display())))
+    }
+
+    fn problem(&self, message: impl fmt::Display) -> Problem {
+        let name = if self.name.is_empty() { String::new() } else { format!("{}: ", self.name) };
+        self.reader.problem(self.offset, format!("{name}{message}"))
+    }
+}
+
+/// A table, over any tables that supply its defaults. Dropping it reports the keys never asked for.
+pub struct Section<'a> {
+    pub at: At<'a>,
+    layers: Vec<Layer<'a>>,
+    asked: RefCell<Vec<&'static str>>,
+}
+
+#[derive(Clone)]
+struct Layer<'a> {
+    name: String,
+    table: &'a DeTable<'a>,
+}
+
+impl<'a> Section<'a> {
+    pub fn value(&self, key: &'static str) -> Option<Value<'a>> {
+        self.values(key).next()
+    }
+
+    /// Whether this table, and not one of its defaults, sets `key`.
+    pub fn sets(&self, key: &str) -> bool {
+        self.layers.first().is_some_and(|layer| layer.table.contains_key(key))
+    }
+
+    /// `example` shows what to write if the key is missing.
+    pub fn required(&self, key: &'static str, example: &str) -> Option<Value<'a>> {
+        self.value(key)
+            .or_else(|| self.at.error(format!("`{key}` is missing; add a line like {key} = {example}")))
+    }
+
+    pub fn get<T: DeserializeOwned>(&self, key: &'static str) -> Option<T> {
+        self.value(key)?.get()
+    }
+
+    pub fn parse<T>(&self, key: &'static str, parse: impl FnOnce(&str) -> Result<T, String>) -> Option<T> {
+        self.value(key)?.parse(parse)
+    }
+
+    pub fn list<T>(&self, key: &'static str, parse: impl Fn(&str) -> Result<T, String>) -> Vec<T> {
+        self.value(key).iter().flat_map(Value::items).filter_map(|item| item.parse(&parse)).collect()
+    }
+
+    /// An inner table, merged key by key with the defaults' table of that name. Absent is empty.
+    pub fn section(&self, key: &'static str) -> Self {
+        let values: Vec<_> = self.values(key).collect();
+        let at = values.first().map_or_else(
+            || At { name: join(&self.at.name, key), ..self.at.clone() },
+            |value| value.at.clone(),
+        );
+        Self { at, layers: values.iter().filter_map(Value::layer).collect(), asked: RefCell::default() }
+    }
+
+    pub fn with_defaults(mut self, defaults: &Self) -> Self {
+        self.layers.extend(defaults.layers.iter().cloned());
+        self
+    }
+
+    fn values(&self, key: &'static str) -> impl Iterator<Item = Value<'a>> {
+        self.asked.borrow_mut().push(key);
+        self.layers.iter().filter_map(move |layer| {
+            Some(Value::new(self.at.reader, &layer.name, key, layer.table.get(key)?))
+        })
+    }
+}
+
+impl Drop for Section<'_> {
+    fn drop(&mut self) {
+        let mut asked = self.asked.take();
+        asked.sort_unstable();
+        asked.dedup();
+        for layer in &self.layers {
+            for key in layer.table.keys().filter(|key| !asked.contains(&key.get_ref().as_ref())) {
+                let at = At { reader: self.at.reader, name: layer.name.clone(), offset: key.span().start };
+                at.reject(format!(
+                    "unknown key `{}`; {}",
+                    key.get_ref().escape_debug(),
+                    suggest(key.get_ref(), &asked)
+                ));
+            }
+        }
+    }
+}
+
+#[derive(Clone)]
+pub struct Value<'a> {
+    pub at: At<'a>,
+    raw: &'a Spanned<DeValue<'a>>,
+}
+
+impl<'a> Value<'a> {
+    fn new(reader: &'a Reader<'a>, table: &str, key: &str, raw: &'a Spanned<DeValue<'a>>) -> Self {
+        Self { at: At { reader, name: join(table, key), offset: raw.span().start }, raw }
+    }
+
+    pub fn raw(&self) -> &'a DeValue<'a> {
+        self.raw.get_ref()
+    }
+
+    /// The error may quote the value, so this is not for secrets.
+    pub fn get<T: DeserializeOwned>(&self) -> Option<T> {
+        T::deserialize(ValueDeserializer::from(self.raw.clone())).map_or_else(
+            |error| {
+                let offset = error.span().map_or(self.at.offset, |span| span.start);
+                At { offset, ..self.at.clone() }.error(error.message())
+            },
+            Some,
+        )
+    }
+
+    /// Parses a string, less any stray spaces, or a number or date as it is written.
+    pub fn parse<T>(&self, parse: impl FnOnce(&str) -> Result<T, String>) -> Option<T> {
+        self.at.check(match self.raw() {
+            DeValue::String(text) => parse(text.trim()),
+            DeValue::Integer(number) if number.radix() == 10 => parse(number.as_str()),
+            DeValue::Datetime(time) => parse(&time.to_string()),
+            other => Err(format!("expected a string in quotes, found {}", other.type_str())),
+        })
+    }
+
+    pub fn path(&self) -> Option<PathBuf> {
+        self.parse(|path| Ok(self.at.resolve(path)))
+    }
+
+    /// The elements of a list; anything else is a list of one.
+    pub fn items(&self) -> Vec<Self> {
+        let Some(items) = self.raw().as_array() else { return vec![self.clone()] };
+        items.iter().map(|raw| Self { at: At { offset: raw.span().start, ..self.at.clone() }, raw }).collect()
+    }
+
+    pub fn section(&self) -> Option<Section<'a>> {
+        Some(Section { at: self.at.clone(), layers: vec![self.layer()?], asked: RefCell::default() })
+    }
+
+    /// The entries of a table whose keys the operator chooses.
+    pub fn entries(&self) -> Vec<(&'a str, Self)> {
+        let entries = self.layer().into_iter().flat_map(|layer| layer.table);
+        entries
+            .map(|(key, raw)| {
+                (key.get_ref().as_ref(), Self::new(self.at.reader, &self.at.name, key.get_ref(), raw))
+            })
+            .collect()
+    }
+
+    fn layer(&self) -> Option<Layer<'a>> {
+        match self.raw().as_table() {
+            Some(table) => Some(Layer { name: self.at.name.clone(), table }),
+            None => self.at.error(format!("expected a table, found {}", self.raw().type_str())),
+        }
+    }
+}
+
+/// The nearest of `known` to a misspelt `word`, or else all of them.
+pub fn suggest(word: &str, known: &[&str]) -> String {
+    let likeness = |other: &str| strsim::jaro_winkler(&word.to_lowercase(), other);
+    match known
+        .iter()
+        .filter(|other| likeness(other) > 0.85)
+        .max_by(|a, b| likeness(a).total_cmp(&likeness(b)))
+    {
+        Some(nearest) => format!("did you mean `{nearest}`?"),
+        None => format!("use one of {}", known.join(", ")),
+    }
+}
+
+fn join(table: &str, key: &str) -> String {
+    let key = key.escape_debug();
+    if table.is_empty() { key.to_string() } else { format!("{table}.{key}") }
+}

@@ -1,0 +1,79 @@
+//! Where secrets come from. No message here ever quotes one.
+
+use secrecy::SecretString;
+
+use super::reader::{At, Section, Value};
+use crate::time::Time;
+
+const SHAPES: &str = "write { env = \"NAME\" }, { file = \"PATH\" } or { value = \"…\" }";
+
+pub struct Secret<'a> {
+    pub text: SecretString,
+    pub until: Time,
+    pub at: At<'a>,
+}
+
+/// One source, or a list of them during rotation.
+pub fn rotating<'a>(value: &Value<'a>) -> Option<Vec<Secret<'a>>> {
+    let secrets: Vec<_> = value.items().iter().map(|item| source(item, true)).collect();
+    if secrets.is_empty() {
+        return value.at.error(format!("the list is empty; {SHAPES}"));
+    }
+    secrets.into_iter().collect()
+}
+
+pub fn single(value: &Value) -> Option<SecretString> {
+    source(value, false).map(|secret| secret.text)
+}
+
+fn source<'a>(value: &Value<'a>, may_expire: bool) -> Option<Secret<'a>> {
+    if !value.raw().is_table() {
+        return value.at.error(format!("say where the secret comes from: {SHAPES}"));
+    }
+    let section = value.section()?;
+    let until = may_expire.then(|| section.parse("until", until)).flatten().unwrap_or(Time::NEVER);
+    if until <= Time::now() {
+        value.at.warn(format!("this secret expired at {until}; remove it"));
+    }
+    let text = text(&section)?;
+    value.at.check(usable(&text))?;
+    Some(Secret { text: text.into(), until, at: value.at.clone() })
+}
+
+fn text(section: &Section) -> Option<String> {
+    match [section.value("env"), section.value("file"), section.value("value")] {
+        [Some(name), None, None] => name.parse(|name| {
+            std::env::var(name).map_err(|_| {
+                format!("the environment variable {name:?} is not set; export it, or use a file")
+            })
+        }),
+        [None, Some(path), None] => {
+            let text = String::from_utf8(path.at.read(&path.path()?)?);
+            let text =
+                path.at.check(text.map_err(|_| "the file is not UTF-8 text; save it again as that"))?;
+            let text = text.trim_start_matches('\u{feff}');
+            Some(text.strip_suffix("\r\n").or_else(|| text.strip_suffix('\n')).unwrap_or(text).to_owned())
+        }
+        [None, None, Some(value)] => {
+            value.raw().as_str().map(str::to_owned).or_else(|| value.at.error("put the secret in quotes"))
+        }
+        _ => section.at.error(format!("a secret has exactly one source; {SHAPES}")),
+    }
+}
+
+/// Hermes accepts the last two on loopback, so a proxy in front would open them to the world.
+pub fn usable(text: &str) -> Result<(), &'static str> {
+    match text.trim() {
+        "" => Err("the secret is empty; make one with `hermes-guard key`"),
+        "INSECURE_NO_AUTH" => Err("INSECURE_NO_AUTH is no secret; make one with `hermes-guard key`"),
+        placeholder if placeholder.starts_with("${") && placeholder.ends_with('}') => {
+            Err("the secret is a ${…} placeholder, which nothing expands; write { env = \"NAME\" }")
+        }
+        _ => Ok(()),
+    }
+}
+
+fn until(text: &str) -> Result<Time, String> {
+    let time = text.parse::<jiff::Timestamp>().map(Time::from);
+    time.map_err(|_| "write a date, a time and an offset, like 2027-01-31T00:00:00Z".into())
+}

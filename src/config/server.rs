@@ -1,0 +1,217 @@
+//! The tables that hold for the whole guard: `[listen]`, `[log]`, `[limits]`, `[hermes]`, `[store]`.
+
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+use std::time::Duration;
+
+use ipnet::IpNet;
+use rustls::sign::CertifiedKey;
+use secrecy::SecretString;
+use url::Url;
+
+use super::reader::{Section, Value};
+use super::{secret, units};
+use crate::store::{self, RedisSettings};
+use crate::tls;
+
+#[derive(Debug)]
+pub struct Listen {
+    pub addresses: Vec<SocketAddr>,
+    pub tls: Tls,
+    pub trusted_proxies: Vec<IpNet>,
+    pub proxy_protocol: bool,
+    pub health: bool,
+    /// With no final slash.
+    pub public_url: Option<String>,
+}
+
+#[derive(Debug)]
+pub enum Tls {
+    Off,
+    SelfSigned,
+    Files(Arc<CertifiedKey>),
+}
+
+impl Listen {
+    pub(super) fn read(section: &Section) -> Self {
+        let mut addresses = section.list("address", units::address);
+        if addresses.is_empty() {
+            addresses.push(([0, 0, 0, 0], 8443).into());
+        }
+        let listen = Self {
+            addresses,
+            tls: section.value("tls").and_then(|value| Tls::read(&value)).unwrap_or(Tls::SelfSigned),
+            trusted_proxies: section.list("trusted_proxies", units::network),
+            proxy_protocol: section.get("proxy_protocol").unwrap_or(false),
+            health: section.get("health").unwrap_or(true),
+            public_url: section
+                .parse("public_url", web_url)
+                .map(|url| url.as_str().trim_end_matches('/').to_owned()),
+        };
+        let public = listen.addresses.iter().any(|address| !address.ip().is_loopback());
+        let exposed = public && listen.trusted_proxies.is_empty();
+        let at = |key| section.value(key).map_or_else(|| section.at.clone(), |value| value.at);
+        match listen.tls {
+            Tls::Off if exposed => at("tls").reject(
+                "\"off\" would expose tokens and payloads; listen on loopback, or name the proxy that ends TLS in trusted_proxies",
+            ),
+            Tls::SelfSigned if exposed => at("tls").warn(
+                "public senders will refuse a self-signed certificate; give `tls` your own files, or set up ACME",
+            ),
+            _ => {}
+        }
+        if listen.proxy_protocol && listen.trusted_proxies.is_empty() {
+            at("proxy_protocol").reject("name the load balancers that speak it in trusted_proxies");
+        }
+        listen
+    }
+
+    pub fn trusts(&self, address: IpAddr) -> bool {
+        self.trusted_proxies.iter().any(|network| network.contains(&address))
+    }
+
+    /// The URL at which this machine reaches the listener bound to `address`.
+    pub fn local_url(&self, address: SocketAddr) -> String {
+        format!("{}://{}", if matches!(self.tls, Tls::Off) { "http" } else { "https" }, reachable(address))
+    }
+}
+
+/// Loopback, in place of "every interface".
+pub fn reachable(address: SocketAddr) -> SocketAddr {
+    match address.ip() {
+        IpAddr::V4(ip) if ip.is_unspecified() => (std::net::Ipv4Addr::LOCALHOST, address.port()).into(),
+        IpAddr::V6(ip) if ip.is_unspecified() => (std::net::Ipv6Addr::LOCALHOST, address.port()).into(),
+        _ => address,
+    }
+}
+
+impl Tls {
+    fn read(value: &Value) -> Option<Self> {
+        if !value.raw().is_table() {
+            return value.parse(|text| match &*text.to_lowercase().replace(['_', ' '], "-") {
+                "off" => Ok(Self::Off),
+                "self-signed" => Ok(Self::SelfSigned),
+                _ => Err("use \"self-signed\", \"off\" or { cert = \"…\", key = \"…\" }".into()),
+            });
+        }
+        let section = value.section()?;
+        let pem = |key| section.required(key, "\"PATH.pem\"").and_then(|path| path.at.read(&path.path()?));
+        let (chain, key) = (pem("cert"), pem("key"));
+        value.at.check(tls::certified(&chain?, &key?)).map(Self::Files)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LogFormat {
+    Text,
+    Json,
+}
+
+impl LogFormat {
+    pub(super) fn read(section: &Section) -> Self {
+        section
+            .parse("format", units::choice(&[("text", Self::Text), ("json", Self::Json)]))
+            .unwrap_or(Self::Text)
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    pub header_timeout: Duration,
+    pub body_timeout: Duration,
+    pub idle_timeout: Duration,
+    pub drain_delay: Duration,
+    pub drain_timeout: Duration,
+    pub max_connections: usize,
+    pub buffer_memory: usize,
+}
+
+impl Limits {
+    pub(super) fn read(section: &Section) -> Self {
+        let seconds =
+            |key, default| section.parse(key, units::duration).unwrap_or(Duration::from_secs(default));
+        Self {
+            header_timeout: seconds("header_timeout", 10),
+            body_timeout: seconds("body_timeout", 30),
+            idle_timeout: seconds("idle_timeout", 75),
+            drain_delay: section.parse("drain_delay", units::delay).unwrap_or_default(),
+            drain_timeout: seconds("drain_timeout", 60),
+            max_connections: section
+                .parse("max_connections", units::count)
+                .map_or(10_000, |count| count.get() as usize),
+            buffer_memory: section.parse("buffer_memory", units::size).unwrap_or(128 << 20),
+        }
+    }
+}
+
+#[derive(Debug)]
+pub struct Hermes {
+    pub webhook_url: Url,
+    pub api_url: Url,
+    pub timeout: Duration,
+    pub api_key: Option<SecretString>,
+}
+
+impl Hermes {
+    pub(super) fn read(section: &Section) -> Self {
+        let allow_remote = section.get("allow_remote").unwrap_or(false);
+        let base = |text: &str| {
+            match web_url(text)? {
+            url if url.path() != "/" => Err("give only the scheme, host and port, like \"http://127.0.0.1:8644\"".into()),
+            url if allow_remote || units::is_loopback(&url) => Ok(url),
+            _ => Err("is not loopback, so others may reach Hermes around the guard; if that is seen to, set allow_remote = true".into()),
+        }
+        };
+        let url = |key, default| {
+            section.parse(key, base).unwrap_or_else(|| Url::parse(default).expect("the default is a URL"))
+        };
+        Self {
+            webhook_url: url("webhook_url", "http://127.0.0.1:8644"),
+            api_url: url("api_url", "http://127.0.0.1:8642"),
+            timeout: section.parse("timeout", units::duration).unwrap_or(Duration::from_secs(40)),
+            api_key: section.value("api_key").and_then(|value| secret::single(&value)),
+        }
+    }
+}
+
+fn web_url(text: &str) -> Result<Url, String> {
+    let plain =
+        |url: &Url| url.query().is_none() && url.fragment().is_none() && !url.authority().contains('@');
+    let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https") && plain(url));
+    url.ok_or_else(|| "write an http:// or https:// URL, with no password or query".into())
+}
+
+pub(super) fn store(section: &Section) -> store::Settings {
+    let engines = [("sqlite", "sqlite"), ("memory", "memory"), ("redis", "redis"), ("valkey", "redis")];
+    let engine = section.parse("engine", units::choice(&engines)).unwrap_or("sqlite");
+    for (key, owner) in [("max_size", "memory"), ("url", "redis"), ("prefix", "redis"), ("ca_file", "redis")]
+    {
+        if let Some(value) = section.value(key).filter(|_| engine != owner) {
+            value.at.reject(format!("is only for engine = {owner:?}; set that, or remove this"));
+        }
+    }
+    match engine {
+        "memory" => {
+            store::Settings::Memory { max_size: section.parse("max_size", units::size).unwrap_or(256 << 20) }
+        }
+        "redis" => redis(section).map_or(store::Settings::Sqlite, store::Settings::Redis),
+        _ => store::Settings::Sqlite,
+    }
+}
+
+fn redis(section: &Section) -> Option<RedisSettings> {
+    let prefix = section.parse("prefix", |text| {
+        text.trim_end_matches(':')
+            .split(':')
+            .map(units::name)
+            .collect::<Result<Vec<_>, _>>()
+            .map(|parts| parts.join(":"))
+    });
+    let ca = section.value("ca_file").and_then(|path| path.at.read(&path.path()?));
+    let source = section.required("url", "\"redis://127.0.0.1:6379\"")?;
+    let url = source.raw().as_str().map(|url| url.trim().into()).or_else(|| secret::single(&source))?;
+    let settings = RedisSettings { url, prefix: prefix.unwrap_or_else(|| "hermes-guard".into()), ca };
+    let shape =
+        "write a URL like \"redis://:PASSWORD@HOST:6379/0\"; `ca_file` needs rediss:// and a PEM file";
+    source.at.check(settings.client().map(|_| settings).map_err(|_| shape))
+}

@@ -1,0 +1,108 @@
+//! Durations, sizes, rates, names and addresses, in the spellings that people use.
+
+use std::net::{IpAddr, SocketAddr};
+use std::num::NonZeroU32;
+use std::time::Duration;
+
+use bytesize::ByteSize;
+use ipnet::IpNet;
+use url::{Host, Url};
+
+const DAY: Duration = Duration::from_hours(24);
+
+pub const fn days(count: u32) -> Duration {
+    DAY.saturating_mul(count)
+}
+
+/// Zero to ten years.
+pub fn delay(text: &str) -> Result<Duration, String> {
+    match humantime::parse_duration(&text.to_lowercase()) {
+        Ok(duration) if duration <= days(3653) => Ok(duration),
+        Ok(_) => Err(format!("{text:?} is too long; the most is ten years")),
+        Err(_) => {
+            Err(format!("{text:?} is not a duration; write one like \"30s\", \"5m\", \"24h\" or \"4d\""))
+        }
+    }
+}
+
+/// A [`delay`] that is not zero.
+pub fn duration(text: &str) -> Result<Duration, String> {
+    Some(delay(text)?).filter(|duration| !duration.is_zero()).ok_or_else(|| "must be more than zero".into())
+}
+
+/// `None` for "off".
+pub fn or_off<T>(parse: impl Fn(&str) -> Result<T, String>) -> impl Fn(&str) -> Result<Option<T>, String> {
+    move |text| if text.eq_ignore_ascii_case("off") { Ok(None) } else { parse(text).map(Some) }
+}
+
+pub fn size(text: &str) -> Result<usize, String> {
+    let size = text.parse::<ByteSize>().ok().and_then(|size| size.as_u64().try_into().ok());
+    size.filter(|&size| size > 0)
+        .ok_or_else(|| format!("{text:?} is not a size; write one like \"64KiB\" or \"1MiB\""))
+}
+
+pub fn count(text: &str) -> Result<NonZeroU32, String> {
+    text.parse().map_err(|_| format!("{text:?} is not a whole number from 1 to {}", u32::MAX))
+}
+
+/// So many events, in so long.
+pub fn rate(text: &str) -> Result<(NonZeroU32, Duration), String> {
+    let lower = text.to_lowercase();
+    let parsed = lower.split_once('/').or_else(|| lower.split_once(" per ")).and_then(|(number, unit)| {
+        let period = match unit.trim() {
+            "s" | "sec" | "secs" | "second" | "seconds" => Duration::from_secs(1),
+            "m" | "min" | "mins" | "minute" | "minutes" => Duration::from_mins(1),
+            "h" | "hr" | "hrs" | "hour" | "hours" => Duration::from_hours(1),
+            "d" | "day" | "days" => DAY,
+            _ => return None,
+        };
+        Some((count(number.trim()).ok()?, period))
+    });
+    parsed.ok_or_else(|| {
+        format!("{text:?} is not a rate; write one like \"30/min\" (or /s, /hour, /day), or \"off\"")
+    })
+}
+
+/// A network, or one address.
+pub fn network(text: &str) -> Result<IpNet, String> {
+    let network = text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from));
+    network
+        .map_err(|_| format!("{text:?} is not a network; write one like \"192.0.2.0/24\" or \"192.0.2.7\""))
+}
+
+pub fn address(text: &str) -> Result<SocketAddr, String> {
+    let address = text.to_lowercase().replace("localhost", "127.0.0.1").parse();
+    address.map_err(|_| {
+        format!("{text:?} is not an IP address and port; write one like \"0.0.0.0:8443\" or \"[::]:8443\"")
+    })
+}
+
+pub fn is_loopback(url: &Url) -> bool {
+    match url.host() {
+        Some(Host::Ipv4(ip)) => ip.is_loopback(),
+        Some(Host::Ipv6(ip)) => ip.is_loopback(),
+        host => host == Some(Host::Domain("localhost")),
+    }
+}
+
+/// A name that is safe in a path, a metric's label and a store key. Those that begin with `_`
+/// are the guard's own.
+pub fn name(text: &str) -> Result<String, String> {
+    let fits = text.len() <= 128
+        && text.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || matches!(c, '-' | '_' | '.'));
+    fits.then(|| text.to_owned()).ok_or_else(|| {
+        format!("{text:?} cannot be a name; use up to 128 letters, digits, `-`, `_` and `.`, starting with a letter or digit")
+    })
+}
+
+/// One of a few words, in any letter case.
+pub fn choice<T: Copy>(choices: &[(&str, T)]) -> impl Fn(&str) -> Result<T, String> {
+    move |text| {
+        let found = choices.iter().find(|(word, _)| word.eq_ignore_ascii_case(text));
+        found.map(|&(_, value)| value).ok_or_else(|| {
+            let words: Vec<_> = choices.iter().map(|(word, _)| format!("{word:?}")).collect();
+            format!("{text:?} is not known here; use {}", words.join(" or "))
+        })
+    }
+}

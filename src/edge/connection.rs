@@ -1,0 +1,118 @@
+//! One connection, from accept until it speaks HTTP.
+
+use std::io::Cursor;
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use pingora_core::protocols::Stream;
+use tokio::io::AsyncReadExt;
+use tokio::net::TcpStream;
+use tokio::time::{Instant, sleep, sleep_until};
+use tokio_rustls::TlsAcceptor;
+
+use super::pool::{Claim, Pool, Room};
+use super::{Exchange, front, http1, http2, source, wire};
+use crate::config::{Config, Tls};
+use crate::guard::Guard;
+use crate::outcome::Refusal;
+use crate::telemetry::admin;
+
+/// A ClientHello with post-quantum key shares is under 3 KiB.
+const MAX_HANDSHAKE: u64 = 16 << 10;
+/// At shutdown, how long a request that may be on its way has to arrive.
+const LAST_CALL: Duration = Duration::from_millis(200);
+
+#[derive(Clone)]
+pub enum Port {
+    Public(TlsAcceptor),
+    Admin,
+}
+
+pub struct Connection {
+    pub guard: Arc<Guard>,
+    pub port: Port,
+    pub memory: Arc<Pool>,
+    pub peer: IpAddr,
+    /// What the connection holds. An authentic request protects all of it.
+    pub claims: Vec<Arc<Claim>>,
+}
+
+enum Protocol {
+    Http1,
+    Http2,
+}
+
+impl Connection {
+    pub fn new(guard: Arc<Guard>, port: Port, room: &Room, peer: IpAddr) -> Result<Self, Refusal> {
+        Ok(Self { guard, port, memory: room.memory.clone(), peer, claims: vec![room.connections.claim(1)?] })
+    }
+
+    pub async fn serve(mut self, socket: TcpStream) {
+        let Some(seat) = self.claims.first().cloned() else { return };
+        let config = self.guard.config();
+        let deadline = Instant::now() + config.limits.header_timeout;
+        // Each stage is boxed, so that a connection holds memory only for the one it is in.
+        let serving = async move {
+            let opened = self.before(deadline, Box::pin(self.open(config, socket))).await;
+            let Some((stream, protocol, client)) = opened.flatten() else { return };
+            self.peer = client;
+            match protocol {
+                Protocol::Http1 => Box::pin(http1::serve(&self, stream, deadline)).await,
+                Protocol::Http2 => Box::pin(http2::serve(self, stream, deadline)).await,
+            }
+        };
+        tokio::select! {
+            biased;
+            () = seat.shed() => {}
+            () = serving => {}
+        }
+    }
+
+    /// The PROXY header and the TLS handshake, where there are any.
+    async fn open(&self, config: Arc<Config>, mut socket: TcpStream) -> Option<(Stream, Protocol, IpAddr)> {
+        let Port::Public(tls) = &self.port else {
+            return Some((wire::stream(socket), Protocol::Http1, self.peer));
+        };
+        let (mut client, mut early) = (None, Vec::new());
+        if config.listen.proxy_protocol && config.listen.trusts(self.peer) {
+            (client, early) = source::read_proxy_header(&mut socket).await?;
+        }
+        let client = client.unwrap_or(self.peer);
+        let (reader, writer) = socket.into_split();
+        let reader = Cursor::new(early).chain(reader);
+        if matches!(config.listen.tls, Tls::Off) {
+            return Some((wire::stream(tokio::io::join(reader, writer)), Protocol::Http1, client));
+        }
+        let mut stream = tls.accept(tokio::io::join(reader.take(MAX_HANDSHAKE), writer)).await.ok()?;
+        let (io, session) = stream.get_mut();
+        io.reader_mut().set_limit(u64::MAX);
+        let protocol = if session.alpn_protocol() == Some(b"h2") { Protocol::Http2 } else { Protocol::Http1 };
+        Some((wire::stream(stream), protocol, client))
+    }
+
+    /// Awaits something that is not yet a request, giving up at `deadline` or soon after shutdown.
+    pub async fn before<T>(&self, deadline: Instant, future: impl Future<Output = T>) -> Option<T> {
+        let last_call = async {
+            match self.port {
+                Port::Public(_) => self.guard.closing.cancelled().await,
+                Port::Admin => std::future::pending().await,
+            }
+            sleep(LAST_CALL).await;
+        };
+        tokio::select! {
+            biased;
+            output = future => Some(output),
+            () = sleep_until(deadline) => None,
+            () = last_call => None,
+        }
+    }
+
+    /// Answers one request. `refusal` is what is already known to be wrong with it.
+    pub async fn handle(&self, exchange: &mut Exchange, refusal: Option<Refusal>) {
+        match self.port {
+            Port::Public(_) => front::serve(&self.guard, exchange, refusal).await,
+            Port::Admin => admin::serve(&self.guard, exchange, refusal).await,
+        }
+    }
+}

@@ -1,0 +1,17 @@
+//! Sockets, TLS, HTTP and the limits on them: all that lies between a peer and an [`Exchange`].
+
+mod accept;
+mod connection;
+mod exchange;
+mod front;
+mod http1;
+mod http2;
+mod pool;
+mod server;
+mod source;
+mod wire;
+
+pub use self::accept::Addresses;
+pub use self::exchange::Exchange;
+pub use self::pool::Room;
+pub use self::server::run;

@@ -1,0 +1,4 @@
+//! Everything that the guard assumes about Hermes.
+
+pub mod client;
+pub mod webhook;

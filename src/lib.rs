@@ -1,0 +1,26 @@
+//! hermes-guard stands between the internet and Hermes Agent, and keeps three promises: nothing
+//! unauthenticated reaches Hermes; one event makes one agent run; no lost event gets a 2xx.
+//!
+//! This library exists for the tests and benches, and is not a public API. Start reading at
+//! [`webhook`]; `docs/architecture.md` is the map.
+
+pub mod answer;
+pub mod cli;
+pub mod config;
+pub mod control;
+pub mod delivery;
+pub mod edge;
+pub mod fingerprint;
+pub mod guard;
+pub mod hermes;
+pub mod outcome;
+pub mod payload;
+pub mod queue;
+pub mod reload;
+pub mod scheme;
+pub mod state_dir;
+pub mod store;
+pub mod telemetry;
+pub mod time;
+pub mod tls;
+pub mod webhook;

@@ -1,0 +1,344 @@
+//! What an operator can see and do: `deliveries`, `pause` and `resume`.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::{Context, anyhow, bail, ensure};
+use serde::{Deserialize, Serialize};
+
+use super::Queue;
+use crate::config::{self, Config};
+use crate::delivery::{Delivery, Name, State};
+use crate::fingerprint::Fingerprint;
+use crate::hermes::webhook::Parcel;
+use crate::store::{self, Record, Store, Survives, Txn};
+use crate::time::Time;
+
+/// A delivery, as it is reported.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Row {
+    pub route: String,
+    /// The sender's.
+    pub id: Option<String>,
+    pub guard_id: String,
+    /// The one that Hermes sees.
+    pub upstream_id: String,
+    pub state: Stage,
+    pub event: Option<String>,
+    pub attempts: u32,
+    pub received: String,
+    pub updated: String,
+    pub detail: String,
+}
+
+/// A [`State`], without the workings.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum, strum::Display)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum Stage {
+    Waiting,
+    Sending,
+    Parked,
+    Delivered,
+    Ignored,
+    Filtered,
+    Refused,
+    Failed,
+    Unknown,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Shown {
+    #[serde(flatten)]
+    pub row: Row,
+    /// The size of the body, if it is kept.
+    pub body_bytes: Option<usize>,
+    /// Base64, when it was asked for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub body_base64: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Selection {
+    pub route: Option<String>,
+    /// Empty selects every state.
+    pub states: Vec<Stage>,
+    pub since: Option<Time>,
+    pub until: Option<Time>,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Retried {
+    pub retried: u64,
+    /// Why others were not, and how many for each reason.
+    pub skipped: BTreeMap<String, u64>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Summary {
+    pub route: String,
+    pub waiting: u64,
+    pub parked: u64,
+    pub bytes: u64,
+    pub paused: bool,
+    pub oldest_age_seconds: u64,
+    /// False once the route has left the configuration. Its events wait for it to return.
+    pub configured: bool,
+}
+
+pub struct Operator<'a> {
+    pub store: &'a Store,
+    pub config: &'a Config,
+}
+
+impl Operator<'_> {
+    /// The newest `limit` deliveries by time of arrival, oldest first.
+    pub async fn list(&self, selection: &Selection, limit: usize) -> anyhow::Result<Vec<Row>> {
+        let mut newest = BTreeMap::new();
+        for route in self.routes(selection.route.as_deref()).await? {
+            let visit = |delivery: Delivery| {
+                if selection.has(&delivery, delivery.received) {
+                    newest.insert(delivery.key.clone(), (route.clone(), delivery));
+                }
+                if newest.len() > limit {
+                    newest.pop_first();
+                }
+            };
+            self.store.scan(&route, visit).await?;
+        }
+        Ok(newest.into_values().map(|(route, delivery)| Row::new(&route, &delivery)).collect())
+    }
+
+    pub async fn show(&self, route: &str, id: &str, with_body: bool) -> anyhow::Result<Shown> {
+        let (row, parcel) =
+            self.on_delivery(route, id, |txn, delivery| Ok(Ok(txn.get::<Parcel>(&delivery.key)?))).await?;
+        let body = parcel.map(|parcel| parcel.body);
+        let encode = |body| base64::Engine::encode(&base64::prelude::BASE64_STANDARD, body);
+        Ok(Shown {
+            row,
+            body_bytes: body.as_ref().map(|body| body.len()),
+            body_base64: body.filter(|_| with_body).map(encode),
+        })
+    }
+
+    /// Puts a parked, delivered or ignored event at the back of the queue.
+    pub async fn retry(&self, route: &str, id: &str) -> anyhow::Result<Row> {
+        Ok(self.on_delivery(route, id, requeue).await?.0)
+    }
+
+    /// The same for many, in their order of arrival. Their time is when they were last sent.
+    pub async fn retry_all(&self, selection: &Selection) -> anyhow::Result<Retried> {
+        let mut report = Retried::default();
+        let queues = self.queues().await?;
+        for route in self.routes(selection.route.as_deref()).await?.intersection(&queues) {
+            let mut keys = BTreeSet::new();
+            let visit = |delivery: Delivery| {
+                keys.extend(selection.has(&delivery, delivery.updated).then_some(delivery.key))
+            };
+            self.store.scan(route, visit).await?;
+            for key in keys {
+                let work = move |txn: &mut Txn| {
+                    txn.get(&key)?.map_or(Ok(Err("it has expired")), |delivery| requeue(txn, delivery))
+                };
+                match self.store.transact(route, Survives::PowerLoss, work).await? {
+                    Ok(()) => report.retried += 1,
+                    Err(why) => *report.skipped.entry(why.to_owned()).or_default() += 1,
+                }
+            }
+        }
+        Ok(report)
+    }
+
+    /// Erases a delivery and its body, so that the sender's next copy is a new event.
+    pub async fn forget(&self, route: &str, id: &str) -> anyhow::Result<Row> {
+        let erase = |txn: &mut Txn, mut delivery: Delivery| {
+            if matches!(delivery.state, State::Forwarding(lease) | State::Sending(lease) if lease.is_live(txn))
+            {
+                return Ok(Err("it is being sent right now; try again in a moment"));
+            }
+            let mut queue = Queue::load(txn)?;
+            queue.release(txn, &mut delivery)?;
+            queue.save(txn);
+            txn.delete::<Parcel>(&delivery.key);
+            txn.delete::<Delivery>(&delivery.key);
+            Ok(Ok(()))
+        };
+        Ok(self.on_delivery(route, id, erase).await?.0)
+    }
+
+    /// Returns the routes whose queues are now paused, or running.
+    pub async fn pause(&self, route: Option<&str>, paused: bool) -> anyhow::Result<Vec<String>> {
+        let routes: Vec<_> = self.routes(route).await?.intersection(&self.queues().await?).cloned().collect();
+        if routes.is_empty() && paused {
+            let which =
+                route.map_or("no route has".into(), |route| format!("the route {route} does not have"));
+            bail!("{which} delivery = \"queued\", so there is no queue to pause");
+        }
+        for route in &routes {
+            let set = move |txn: &mut Txn| Queue::load(txn).map(|queue| Queue { paused, ..queue }.save(txn));
+            self.store.transact(route, Survives::PowerLoss, set).await?;
+        }
+        Ok(routes)
+    }
+
+    /// Every queue that is configured, or that still holds something.
+    pub async fn summaries(&self) -> store::Result<Vec<Summary>> {
+        let mut summaries = Vec::new();
+        for route in self.queues().await? {
+            let look = |txn: &mut Txn| {
+                let queue = Queue::load(txn)?;
+                let ticket = queue.first(txn)?.and_then(|delivery| delivery.ticket);
+                Ok((queue, ticket.map_or(0, |ticket| txn.now.since(ticket.queued).as_secs())))
+            };
+            let (Queue { waiting, parked, bytes, paused, .. }, oldest_age_seconds) =
+                self.store.transact(&route, Survives::Kill, look).await?;
+            let delivery = self.config.routes.get(&route).map(|route| route.delivery);
+            if waiting + parked > 0 || delivery == Some(config::Delivery::Queued) {
+                summaries.push(Summary {
+                    route,
+                    waiting,
+                    parked,
+                    bytes,
+                    paused,
+                    oldest_age_seconds,
+                    configured: delivery.is_some(),
+                });
+            }
+        }
+        Ok(summaries)
+    }
+
+    /// Runs `act` on the delivery with this ID, the sender's or the guard's, and reports the
+    /// delivery as it then is. `act` may decline, with a reason.
+    async fn on_delivery<T: Send + 'static>(
+        &self,
+        route: &str,
+        id: &str,
+        act: fn(&mut Txn, Delivery) -> store::Result<Result<T, &'static str>>,
+    ) -> anyhow::Result<(Row, T)> {
+        self.routes(Some(route)).await?;
+        let wanted = id.trim().to_owned();
+        let work = move |txn: &mut Txn| {
+            let by_sender =
+                Name::follow(txn, &Name::of_id(Fingerprint::of(&wanted)))?.map(|(_, delivery)| delivery);
+            let by_guard = txn.get::<Delivery>(wanted.split('-').next().unwrap_or_default())?;
+            let Some(delivery) = by_sender.or(by_guard) else { return Ok(None) };
+            let result = act(txn, delivery.clone())?;
+            Ok(Some((txn.get(&delivery.key)?.unwrap_or(delivery), result)))
+        };
+        let found = self.store.transact(route, Survives::PowerLoss, work).await?;
+        let (delivery, result) = found.with_context(|| {
+            format!("the route {route} remembers no delivery {id:?}; see `deliveries list`")
+        })?;
+        Ok((Row::new(route, &delivery), result.map_err(|why| anyhow!("{id:?} is left as it was: {why}"))?))
+    }
+
+    /// The route named, or all of them, including any that only the store still knows.
+    async fn routes(&self, only: Option<&str>) -> anyhow::Result<BTreeSet<String>> {
+        let mut routes = self.queues().await?;
+        routes.extend(self.config.routes.keys().cloned());
+        let Some(only) = only else { return Ok(routes) };
+        ensure!(
+            routes.contains(only),
+            "there is no route {only:?}; there are: {}",
+            Vec::from_iter(routes).join(", ")
+        );
+        Ok([only.to_owned()].into())
+    }
+
+    /// The routes that are queued, or ever were.
+    async fn queues(&self) -> store::Result<BTreeSet<String>> {
+        let Roll(mut routes) = self.store.transact(Roll::SCOPE, Survives::Kill, Roll::load).await?;
+        let queued = self.config.routes.values().filter(|route| route.delivery == config::Delivery::Queued);
+        routes.extend(queued.map(|route| route.name.clone()));
+        Ok(routes)
+    }
+}
+
+fn requeue(txn: &mut Txn, mut delivery: Delivery) -> store::Result<Result<(), &'static str>> {
+    if matches!(delivery.state, State::Waiting | State::Sending(_) | State::Forwarding(_)) {
+        return Ok(Err("it is on its way already"));
+    }
+    let Some(parcel) = txn.get::<Parcel>(&delivery.key)? else {
+        return Ok(Err("its body is not kept (only a queued route keeps one, for keep_delivered)"));
+    };
+    let mut queue = Queue::load(txn)?;
+    let mut names = queue.release(txn, &mut delivery)?;
+    queue.save(txn);
+    if names.is_empty() {
+        names.extend(delivery.id.map(Name::of_id));
+    }
+    // A parked event whose answer was lost keeps its ID, so that Hermes can say if it has run.
+    if !delivery.is_in_doubt() {
+        delivery.start_afresh();
+    }
+    super::enqueue(txn, delivery, &parcel, names).map(Ok)
+}
+
+/// The routes that have had a queue, so that one which leaves the configuration is not lost sight of.
+#[derive(Default, Serialize, Deserialize)]
+struct Roll(BTreeSet<String>);
+
+impl Record for Roll {
+    const KIND: &'static str = "queue";
+}
+
+impl Roll {
+    const SCOPE: &str = "_queues";
+
+    fn load(txn: &mut Txn) -> store::Result<Self> {
+        Ok(txn.get("")?.unwrap_or_default())
+    }
+}
+
+pub(super) async fn enrol(store: &Store, route: &str) -> store::Result<()> {
+    let route = route.to_owned();
+    let work = move |txn: &mut Txn| {
+        let mut roll = Roll::load(txn)?;
+        if roll.0.insert(route.clone()) {
+            txn.put("", &roll, Time::NEVER);
+        }
+        Ok(())
+    };
+    store.transact(Roll::SCOPE, Survives::Kill, work).await
+}
+
+impl Selection {
+    fn has(&self, delivery: &Delivery, time: Time) -> bool {
+        (self.states.is_empty() || self.states.contains(&Stage::of(delivery)))
+            && self.since.is_none_or(|since| since <= time)
+            && self.until.is_none_or(|until| time < until)
+    }
+}
+
+impl Stage {
+    fn of(delivery: &Delivery) -> Self {
+        match delivery.state {
+            State::Forwarding(lease) | State::Sending(lease) if Time::now() < lease.until() => Self::Sending,
+            State::Waiting | State::Sending(_) => Self::Waiting,
+            State::Unknown | State::Forwarding(_) => Self::Unknown,
+            State::Parked => Self::Parked,
+            State::Delivered => Self::Delivered,
+            State::Ignored => Self::Ignored,
+            State::Filtered => Self::Filtered,
+            State::Refused => Self::Refused,
+            State::Failed => Self::Failed,
+        }
+    }
+}
+
+impl Row {
+    fn new(route: &str, delivery: &Delivery) -> Self {
+        Self {
+            route: route.to_owned(),
+            id: delivery.shown_id.clone(),
+            guard_id: delivery.key.clone(),
+            upstream_id: delivery.upstream_id(),
+            state: Stage::of(delivery),
+            event: delivery.kind.clone(),
+            attempts: delivery.attempts,
+            received: delivery.received.to_string(),
+            updated: delivery.updated.to_string(),
+            detail: delivery.detail.clone(),
+        }
+    }
+}

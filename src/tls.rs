@@ -1,0 +1,121 @@
+//! The certificate that the guard serves.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::Context;
+use arc_swap::ArcSwapOption;
+use rustls::ServerConfig;
+use rustls::crypto::aws_lc_rs;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::server::{ClientHello, NoServerSessionStorage, ResolvesServerCert};
+use rustls::sign::CertifiedKey;
+
+use crate::config::{Config, Tls};
+use crate::state_dir;
+use crate::time::Time;
+
+pub const SELF_SIGNED: &str = "self-signed.crt";
+const SELF_SIGNED_KEY: &str = "self-signed.key";
+
+/// What each new handshake is given. Swapping it disturbs no connection.
+#[derive(Debug, Default)]
+pub struct Certificates {
+    current: ArcSwapOption<CertifiedKey>,
+}
+
+impl Certificates {
+    pub fn adopt(&self, config: &Config) -> anyhow::Result<()> {
+        self.current.store(match &config.listen.tls {
+            Tls::Off => None,
+            Tls::SelfSigned => {
+                Some(self_signed(config).context("cannot set up the self-signed certificate")?)
+            }
+            Tls::Files(certificate) => Some(certificate.clone()),
+        });
+        Ok(())
+    }
+
+    pub fn expiry(&self) -> Option<Time> {
+        expiry(self.current.load().as_deref()?)
+    }
+
+    pub fn server_config(self: &Arc<Self>) -> Result<Arc<ServerConfig>, rustls::Error> {
+        let builder = ServerConfig::builder_with_provider(aws_lc_rs::default_provider().into());
+        let mut config = builder
+            .with_safe_default_protocol_versions()?
+            .with_no_client_auth()
+            .with_cert_resolver(self.clone());
+        config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec(), b"http/1.0".to_vec()];
+        // Webhook senders seldom resume a session, and a flood would evict theirs anyway.
+        config.session_storage = Arc::new(NoServerSessionStorage {});
+        config.send_tls13_tickets = 0;
+        Ok(Arc::new(config))
+    }
+}
+
+impl ResolvesServerCert for Certificates {
+    fn resolve(&self, _: ClientHello) -> Option<Arc<CertifiedKey>> {
+        self.current.load_full()
+    }
+}
+
+/// A PEM chain and the PEM key that goes with it.
+pub fn certified(chain: &[u8], key: &[u8]) -> Result<Arc<CertifiedKey>, &'static str> {
+    fn unmarked(pem: &[u8]) -> &[u8] {
+        pem.strip_prefix("\u{feff}".as_bytes()).unwrap_or(pem)
+    }
+    let chain: Option<Vec<_>> = CertificateDer::pem_slice_iter(unmarked(chain)).map(Result::ok).collect();
+    let chain = chain
+        .filter(|chain| !chain.is_empty())
+        .ok_or("`cert` holds no PEM certificate; give the full chain")?;
+    let key = PrivateKeyDer::from_pem_slice(unmarked(key))
+        .map_err(|_| "`key` holds no PEM private key without a passphrase")?;
+    match CertifiedKey::from_der(chain, key, &aws_lc_rs::default_provider()) {
+        Ok(certified) => Ok(Arc::new(certified)),
+        Err(rustls::Error::InconsistentKeys(_)) => {
+            Err("`key` is not the key of the first certificate in `cert`")
+        }
+        Err(_) => Err(
+            "the pair cannot be used; give an X.509 v3 certificate with an RSA (2048 bits or more), ECDSA or Ed25519 key",
+        ),
+    }
+}
+
+pub fn expiry(certificate: &CertifiedKey) -> Option<Time> {
+    let (_, leaf) = x509_parser::parse_x509_certificate(certificate.cert.first()?).ok()?;
+    Some(Time::from_secs(leaf.validity().not_after.timestamp()))
+}
+
+/// Made once and kept, so that a sender can pin it.
+fn self_signed(config: &Config) -> anyhow::Result<Arc<CertifiedKey>> {
+    let (chain, key) = (config.state_dir.join(SELF_SIGNED), config.state_dir.join(SELF_SIGNED_KEY));
+    if !chain.exists() {
+        generate(config, &chain, &key)?;
+    }
+    certified(&std::fs::read(&chain)?, &std::fs::read(&key)?)
+        .map_err(|cause| anyhow::anyhow!("{cause}; delete {} to have a new one made", chain.display()))
+}
+
+fn generate(config: &Config, chain: &Path, key: &Path) -> anyhow::Result<()> {
+    let listen = &config.listen;
+    let mut names = ["localhost", "127.0.0.1", "::1"].map(String::from).to_vec();
+    let bound = listen.addresses.iter().map(|address| address.ip());
+    names.extend(bound.filter(|ip| !ip.is_unspecified()).map(|ip| ip.to_string()));
+    let public = listen.public_url.as_deref().and_then(|url| url::Url::parse(url).ok());
+    names.extend(
+        public.as_ref().and_then(url::Url::host_str).map(|host| host.trim_matches(['[', ']']).to_owned()),
+    );
+    names.sort();
+    names.dedup();
+
+    let mut params = rcgen::CertificateParams::new(names)?;
+    params.distinguished_name.push(rcgen::DnType::CommonName, "hermes-guard");
+    params.not_before = (std::time::SystemTime::now() - crate::config::units::days(1)).into();
+    params.not_after = params.not_before + crate::config::units::days(3650);
+    let pair = rcgen::KeyPair::generate()?;
+    // The key first: the certificate's presence says that both are whole.
+    state_dir::write(key, pair.serialize_pem().as_bytes())?;
+    Ok(state_dir::write(chain, params.self_signed(&pair)?.pem().as_bytes())?)
+}

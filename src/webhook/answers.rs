@@ -1,0 +1,60 @@
+//! What a webhook's sender is told, in Hermes's own shapes.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use http::StatusCode;
+use http::header::{ALLOW, WWW_AUTHENTICATE};
+use serde::Serialize;
+use serde_json::value::{RawValue, to_raw_value};
+
+use crate::answer::Answer;
+use crate::config::Route;
+use crate::hermes::webhook::{Reply, Verdict};
+use crate::outcome::{Outcome, Refusal};
+
+/// A success that Hermes had no part in.
+pub fn own(outcome: Outcome, id: Option<&str>) -> Answer {
+    #[derive(Serialize)]
+    struct Body<'a> {
+        status: &'static str,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        delivery_id: Option<&'a str>,
+    }
+    Answer::json(outcome, &Body { status: outcome.word(), delivery_id: id })
+}
+
+/// Hermes's status and body, with the sender's ID in place of the guard's.
+pub fn from_hermes(reply: Reply, id: Option<&str>) -> Result<Answer, Refusal> {
+    let outcome = reply.verdict.outcome();
+    let status = match (reply.verdict, reply.status) {
+        // Hermes counts over a sliding minute, and does not say when there will be room.
+        (Verdict::Limited, _) => return Err(outcome.because(reply.detail).wait(Duration::from_mins(1))),
+        (Verdict::Refused | Verdict::TooLarge, _) | (_, None) => return Err(outcome.because(reply.detail)),
+        (_, Some(status)) => status,
+    };
+    let answer = match serde_json::from_slice::<BTreeMap<&str, &RawValue>>(&reply.body) {
+        Ok(mut members) => {
+            let id = id.and_then(|id| to_raw_value(id).ok());
+            members.extend(id.as_deref().map(|id| ("delivery_id", id)));
+            Answer::json(outcome, &members)
+        }
+        Err(_) => Answer::text(outcome, reply.body.clone()),
+    };
+    Ok(answer.with_status(status).because(reply.detail))
+}
+
+/// Adds what this route's sender needs to see.
+pub fn for_sender(route: &Route, result: Result<Answer, Refusal>) -> Answer {
+    let answer = result.unwrap_or_else(Answer::from);
+    let scheme = route.scheme();
+    match (answer.status, scheme.success.and_then(|status| StatusCode::from_u16(status).ok())) {
+        (status, Some(wanted)) if status.is_success() => answer.with_status(wanted),
+        (StatusCode::METHOD_NOT_ALLOWED, _) => answer.with_header(ALLOW, "POST"),
+        // Some clients send their password only when challenged.
+        (StatusCode::UNAUTHORIZED, _) if scheme.name == "basic" => {
+            answer.with_header(WWW_AUTHENTICATE, "Basic realm=\"hermes-guard\"")
+        }
+        _ => answer,
+    }
+}

@@ -1,0 +1,89 @@
+//! An authentic request, described once for the steps that follow.
+
+use std::net::IpAddr;
+
+use http::header::{CONTENT_TYPE, USER_AGENT};
+use http::{HeaderMap, HeaderValue};
+
+use super::identity::Identity;
+use crate::config::Route;
+use crate::fingerprint::{Fingerprint, excerpt};
+use crate::hermes::webhook::{EVENT_FIELDS, EVENT_HEADER, Parcel};
+use crate::payload::Payload;
+use crate::scheme::{Header, Place, Verified};
+
+#[derive(Debug)]
+pub struct Event {
+    /// The sender's own ID, whole.
+    pub id: Option<String>,
+    pub identity: Identity,
+    /// Why the route's filter drops it, if it does.
+    pub objection: Option<String>,
+    pub parcel: Parcel,
+}
+
+impl Event {
+    pub fn new(
+        route: &Route,
+        headers: &HeaderMap,
+        source: IpAddr,
+        verified: &Verified,
+        payload: Payload,
+    ) -> Self {
+        let scheme = route.scheme();
+        let (id_place, id) = Place::first(&route.id, headers, Some(&payload)).unzip();
+        let (kind_place, stated) = Place::first(&route.event, headers, Some(&payload)).unzip();
+        let kind_header = kind_place.and_then(|place| match place {
+            Place::Header(header) => Some(header),
+            Place::Field(_) => None,
+        });
+        // Left to itself Hermes finds the type in the body, so it is looked up only when needed here.
+        let needed = !route.filter.events.is_empty() || !route.filter.keep.is_empty();
+        let in_body = || {
+            EVENT_FIELDS
+                .iter()
+                .find_map(|name| payload.root().member(name)?.text().filter(|text| !text.is_empty()))
+        };
+        let kind = stated.clone().or_else(|| needed.then(in_body)?);
+
+        let body = || Fingerprint::of(&verified.body);
+        let id_may_clash = id_place.is_some_and(|place| !scheme.covers(place)) && !scheme.retries_change_body;
+        let identity = Identity {
+            id: id.as_ref().map(Fingerprint::of).or_else(|| scheme.unique_bodies.then(body)),
+            shown_id: id.as_deref().map(|id| excerpt(id).to_owned()),
+            content: verified.content,
+            stale_at: verified.stale_at,
+            label: kind_header.and(stated.as_ref()).map(Fingerprint::of),
+            body: id_may_clash
+                .then(|| verified.content.filter(|_| scheme.signs_body_alone()).unwrap_or_else(body)),
+            kind: kind.as_deref().map(|kind| excerpt(kind).to_owned()),
+        };
+        let objection = route.filter.objection(kind.as_deref(), &payload);
+
+        let trimmed = !route.filter.keep.is_empty();
+        let payload = if trimmed && objection.is_none() { payload.keep(&route.filter.keep) } else { payload };
+        let mut parcel = parcel(route, headers, kind_header, payload);
+        parcel.set("X-Forwarded-For", source.to_string().as_bytes());
+        if let Some(kind) = identity.kind.as_ref().filter(|_| stated.is_some() || trimmed) {
+            let sendable = HeaderValue::from_bytes(kind.as_bytes()).is_ok();
+            parcel.set(EVENT_HEADER, if sendable { kind.as_bytes() } else { b"unknown" });
+        }
+        Self { id, identity, objection, parcel }
+    }
+}
+
+/// The payload, with the few of the sender's headers that go on.
+fn parcel(route: &Route, headers: &HeaderMap, kind_header: Option<&Header>, payload: Payload) -> Parcel {
+    let mut parcel = Parcel { headers: Vec::with_capacity(5), body: payload.body };
+    let configured =
+        route.pass_headers.iter().chain(kind_header).map(|header| (&header.name, header.spelling.as_str()));
+    for (name, spelling) in configured.chain([(&CONTENT_TYPE, "Content-Type"), (&USER_AGENT, "User-Agent")]) {
+        if let Some(value) = headers.get(name) {
+            parcel.set(spelling, value.as_bytes());
+        }
+    }
+    if payload.rewritten {
+        parcel.set("Content-Type", b"application/json");
+    }
+    parcel
+}

@@ -1,0 +1,181 @@
+//! A webhook's way through the guard.
+
+pub mod admission;
+mod answers;
+mod encoding;
+pub mod event;
+pub mod filter;
+pub mod identity;
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::Method;
+use http::header::HOST;
+use tokio::time::{Instant, sleep};
+
+use self::admission::Admission;
+use self::encoding::Encoding;
+use self::event::Event;
+use crate::answer::Answer;
+use crate::config::{self, Config, Route};
+use crate::edge::Exchange;
+use crate::guard::Guard;
+use crate::hermes::webhook::Verdict;
+use crate::outcome::{Outcome, Refusal};
+use crate::payload::Payload;
+use crate::scheme::{Handshake, Place, Request};
+use crate::store::{Survives, Txn};
+use crate::time::Time;
+
+/// The route served at exactly this path. No other spelling finds it.
+pub fn route<'a>(config: &'a Config, path: &str) -> Option<&'a Arc<Route>> {
+    config.routes.get(path.rsplit('/').next()?).filter(|route| route.path == path)
+}
+
+/// Returns the answer, and the sender's ID for the log.
+pub async fn serve(
+    guard: &Arc<Guard>,
+    config: &Config,
+    route: &Arc<Route>,
+    exchange: &mut Exchange,
+) -> (Answer, Option<String>) {
+    let mut id = None;
+    let answer = match receive(guard, config, route, exchange).await {
+        Ok(Received::Handshake(answer)) => return (answer, None),
+        Ok(Received::Event(event)) => {
+            id.clone_from(&event.id);
+            deliver(guard, config, route, event).await
+        }
+        Err(refusal) => Err(refusal),
+    };
+    let claimed = || Place::first(&route.id, exchange.headers(), None).map(|(_, id)| id);
+    (answers::for_sender(route, answer), id.or_else(claimed))
+}
+
+enum Received {
+    Handshake(Answer),
+    Event(Arc<Event>),
+}
+
+/// Cheapest check first. Nothing here touches the store or Hermes.
+async fn receive(
+    guard: &Guard,
+    config: &Config,
+    route: &Route,
+    exchange: &mut Exchange,
+) -> Result<Received, Refusal> {
+    let (verifier, scheme, now) = (&route.verifier, route.scheme(), Time::now());
+
+    // 1. The header.
+    let verify_token = route.verify_token.as_ref().filter(|_| scheme.handshake == Some(Handshake::Meta));
+    let subscribing = verify_token.filter(|_| exchange.head().method == Method::GET);
+    if exchange.head().method != Method::POST && subscribing.is_none() {
+        return Err(Outcome::MethodNotAllowed.into());
+    }
+    exchange.require_source(&route.allow_from)?;
+    if let Some(token) = subscribing {
+        return Handshake::subscribe(exchange.head().uri.query().unwrap_or_default(), token)
+            .map(Received::Handshake);
+    }
+    exchange.require_length(route.max_body)?;
+    let encoding = Encoding::of(exchange.headers(), route.gzip)?;
+    let offer = verifier.offer(exchange.headers(), now)?;
+
+    // 2. The body, whole, and its signature.
+    let body = encoding.read(exchange, route.max_body).await?;
+    let url = if scheme.signs_url() { public_url(config, exchange) } else { String::new() };
+    let verified =
+        verifier.verify(&offer, &Request { headers: exchange.headers(), url: &url }, &body, now)?;
+    exchange.vouch()?;
+    guard.metrics.secret_used(&route.name, verified.credential);
+
+    // 3. The payload.
+    let payload = Payload::read(verified.body.clone(), exchange.headers(), scheme.payload_form)?;
+    let key = verifier.credentials.get(verified.credential).map(|credential| &credential.key);
+    if let Some(answer) =
+        scheme.handshake.zip(key).and_then(|(handshake, key)| handshake.answer(&payload, key))
+    {
+        return Ok(Received::Handshake(answer));
+    }
+    Ok(Received::Event(Arc::new(Event::new(
+        route,
+        exchange.headers(),
+        exchange.source(),
+        &verified,
+        payload,
+    ))))
+}
+
+/// Nothing here watches the client, so one that hangs up does not cancel the forward.
+async fn deliver(
+    guard: &Arc<Guard>,
+    config: &Config,
+    route: &Arc<Route>,
+    event: Arc<Event>,
+) -> Result<Answer, Refusal> {
+    // 4 and 5. Identity, filter and rate.
+    let id = event.id.as_deref();
+    let (attempt, doubtful_body) = match admit(guard, config, route, &event).await? {
+        Admission::Forward { attempt, doubtful_body } => (attempt, doubtful_body),
+        Admission::Queued => {
+            guard.wake_queue(&route.name);
+            return Ok(answers::own(Outcome::Queued, id));
+        }
+        Admission::Ignored(why) => return Ok(answers::own(Outcome::Ignored, id).because(why)),
+        Admission::Duplicate => return Ok(answers::own(Outcome::Duplicate, id)),
+        Admission::InFlight => {
+            return Err(Outcome::HermesTimeout.because("an earlier copy is still in flight"));
+        }
+        Admission::Refused(refusal) => return Err(refusal),
+    };
+
+    // 6. Hermes.
+    let reply = guard.forward(config, route, &attempt, &event.parcel).await;
+    let settle = {
+        let (route, event, reply) = (route.clone(), event.clone(), reply.clone());
+        move |txn: &mut Txn| admission::settle(txn, &route, &event.identity, &attempt, &reply)
+    };
+    guard.store.insist(&route.name, Survives::Kill, settle).await;
+    if doubtful_body && reply.verdict == Verdict::Duplicate {
+        return Err(identity::id_conflict());
+    }
+    answers::from_hermes(reply, id)
+}
+
+/// A copy of an event in flight waits for its outcome, which another replica may be deciding.
+async fn admit(
+    guard: &Guard,
+    config: &Config,
+    route: &Arc<Route>,
+    event: &Arc<Event>,
+) -> Result<Admission, Refusal> {
+    let survives =
+        if route.delivery == config::Delivery::Queued { Survives::PowerLoss } else { Survives::Kill };
+    let deadline = Instant::now() + config.hermes.timeout + Duration::from_secs(15);
+    let mut pause = Duration::from_millis(5);
+    loop {
+        let (scope, route, event) = (&route.name, route.clone(), event.clone());
+        match guard.store.transact(scope, survives, move |txn| admission::admit(txn, &route, &event)).await? {
+            Admission::InFlight if Instant::now() < deadline => sleep(pause).await,
+            admission => return Ok(admission),
+        }
+        pause = (pause * 2).min(Duration::from_millis(250));
+    }
+}
+
+/// The URL that the sender called. Its signature covers this, so the `Host` need not be trusted.
+fn public_url(config: &Config, exchange: &Exchange) -> String {
+    let head = exchange.head();
+    let target = head.uri.path_and_query().map_or("", |target| target.as_str());
+    if let Some(base) = &config.listen.public_url {
+        return format!("{base}{target}");
+    }
+    let host = head.headers.get(HOST).and_then(|host| host.to_str().ok());
+    format!(
+        "https://{}{target}",
+        host.or(head.uri.authority().map(|authority| authority.as_str())).unwrap_or_default()
+    )
+}
