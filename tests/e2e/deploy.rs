@@ -1,0 +1,1 @@
+//! The files in `conf/`, against the tools that read them.

@@ -1,0 +1,1 @@
+//! Ambiguous framing and oversize headers.
