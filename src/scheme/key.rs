@@ -161,6 +161,10 @@ impl Encoding {
         Self::Hex
     }
 
+    pub(super) fn may_write(self, c: char) -> bool {
+        c.is_alphanumeric() || (self == Self::Base64 && "+/=".contains(c))
+    }
+
     pub(super) fn decode(self, text: &[u8]) -> Option<Vec<u8>> {
         match self {
             Self::Text => Some(text.to_vec()),

@@ -14,6 +14,7 @@ mod verify;
 
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
+use std::time::Duration;
 
 use serde::Deserialize;
 
@@ -23,6 +24,7 @@ use self::message::{Quirk, Slot, Template};
 pub use self::parts::{Header, Place, Stamp, Timestamp, Unit, one_or_many};
 pub use self::sign::Draft;
 pub use self::verify::{Offer, Request, Verified, Verifier};
+use crate::time::Time;
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -154,8 +156,33 @@ impl Scheme {
                 self.success.is_some_and(|status| !(200..300).contains(&status)),
                 "`success` must be a 2xx status",
             ),
+            (
+                self.separator.is_some_and(|c| !c.is_ascii() || self.encoding.may_write(c)),
+                "`separator` must be an ASCII mark that no signature contains, such as \",\"",
+            ),
+            (
+                !self.verifies_itself(),
+                "a request in this form could never be verified; give the signature a header of its own, and keep `separator` and leading spaces out of `prefix` and `item`",
+            ),
         ];
         rules.into_iter().find(|(broken, _)| *broken).map_or(Ok(()), |(_, rule)| Err(rule))
+    }
+
+    /// Signs a sample and checks it, which catches any two keys that get in each other's way.
+    fn verifies_itself(&self) -> bool {
+        // There is no private key to sign with, and SHA-512's signatures are as long.
+        let algorithm = if self.algorithm == Algorithm::Ed25519 { Algorithm::Sha512 } else { self.algorithm };
+        let (secret, key) = (self.key.encode(b"sample").into(), Key::new(algorithm, b"sample"));
+        let credential = Credential { secret, until: Time::NEVER, key };
+        let (now, mut draft) = (Time::now(), Draft::new("https://example.com/", "{}"));
+        if let Some(place @ Place::Header(_)) = self.id.first() {
+            let _ = draft.put(place, "sample");
+        }
+        self.sign(&credential, draft, now).is_ok_and(|draft| {
+            let verifier =
+                Verifier { scheme: self.clone(), credentials: vec![credential], tolerance: Duration::ZERO };
+            verifier.check(&draft.request(), &draft.body, now).is_ok()
+        })
     }
 }
 
