@@ -1,9 +1,9 @@
 //! What an authentic event does to the store: one transaction before Hermes, and one after.
 
 use super::event::Event;
-use super::identity::{Identity, Standing};
+use super::identity::{Identity, Standing, id_conflict};
 use crate::config::{self, Route};
-use crate::delivery::{Attempt, Delivery, State};
+use crate::delivery::{Attempt, Delivery, Name, State};
 use crate::hermes::webhook::{Reply, Verdict};
 use crate::outcome::{Outcome, Refusal};
 use crate::queue;
@@ -41,6 +41,10 @@ pub fn admit(txn: &mut Txn, route: &Route, event: &Event) -> Result<Admission> {
         return Ok(Admission::Ignored(objection.clone()));
     }
     let refusal = match route.delivery {
+        // Hermes might call it a duplicate of the other body, when the sender is long gone.
+        config::Delivery::Queued if delivery.is_in_doubt() && identity.clashes_with(&delivery) => {
+            Some(id_conflict())
+        }
         config::Delivery::Queued => queue::refusal(txn, route, event.parcel.size())?,
         config::Delivery::Direct => {
             rate::spend(txn, route.rate)?.map(|wait| Refusal::from(Outcome::RateLimited).wait(wait))
@@ -52,7 +56,9 @@ pub fn admit(txn: &mut Txn, route: &Route, event: &Event) -> Result<Admission> {
     }
     delivery.carry(identity.body);
     if route.delivery == config::Delivery::Queued {
-        queue::enqueue(txn, delivery, &event.parcel, identity.names(route).into_iter().flatten())?;
+        // The delivery's own ID, since this request may be a replay under another.
+        let ([content, _], id) = (identity.names(route), delivery.id.map(Name::of_id));
+        queue::enqueue(txn, delivery, &event.parcel, content.into_iter().chain(id))?;
         return Ok(Admission::Queued);
     }
     let attempt = delivery.begin(txn, State::Forwarding);

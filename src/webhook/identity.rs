@@ -64,7 +64,9 @@ impl Identity {
                 Standing::Refused(Replay.saying("This signed content already came as another event type"))
             }
             State::Forwarding(lease) if lease.is_live(txn) => Standing::InFlight,
-            State::Ignored if txn.now < delivery.updated + IGNORED_FOR => Standing::Ignored,
+            State::Ignored if txn.now < delivery.updated + IGNORED_FOR && !self.clashes_with(&delivery) => {
+                Standing::Ignored
+            }
             State::Filtered | State::Refused | State::Forwarding(_) | State::Failed | State::Unknown | State::Ignored => {
                 return Ok(self.open(txn, route, delivery, !known_content));
             }

@@ -1,1 +1,199 @@
+//! The identity rules, from a signed request to Hermes's answer, on a simulated clock.
 
+mod hermes;
+mod promises;
+
+use std::net::Ipv4Addr;
+use std::pin::pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+
+use super::admission::{self, Admission};
+use super::event::Event;
+use crate::config::{Config, Route};
+use crate::delivery::Attempt;
+use crate::hermes::webhook::{Reply, Verdict};
+use crate::outcome::Outcome;
+use crate::payload::Payload;
+use crate::queue::{self, Step};
+use crate::scheme::Draft;
+use crate::store::{Result, Store, Survives, Txn};
+use crate::time::Time;
+
+/// One route of a guard, less its sockets.
+struct Door {
+    route: Arc<Route>,
+    store: Store,
+    clock: Arc<Mutex<Time>>,
+}
+
+impl Door {
+    fn new(route: Arc<Route>) -> Self {
+        let clock = Arc::new(Mutex::new(Time::from_secs(1_800_000_000)));
+        Self { route, store: Store::simulated(clock.clone()), clock }
+    }
+
+    fn with(keys: &str) -> Self {
+        Self::new(Config::with_route(keys).routes["r"].clone())
+    }
+
+    fn now(&self) -> Time {
+        *self.clock.lock()
+    }
+
+    fn wait(&self, seconds: u64) {
+        *self.clock.lock() = self.now() + Duration::from_secs(seconds);
+    }
+
+    /// As the route's sender would, now.
+    fn sign(&self, id: Option<&str>, body: &str) -> Draft {
+        let mut draft = Draft::new("", body.to_owned());
+        for (places, text) in [(&self.route.id, id), (&self.route.event, Some("push"))] {
+            if let Some((place, text)) = places.first().zip(text) {
+                draft.put(place, text).unwrap();
+            }
+        }
+        self.route.scheme().sign(&self.route.verifier.credentials[0], draft, self.now()).unwrap()
+    }
+
+    fn receive(&self, draft: &Draft) -> Option<Arc<Event>> {
+        let verified = self.route.verifier.check(&draft.request(), &draft.body, self.now()).ok()?;
+        let payload = Payload::read(verified.body.clone(), &draft.headers, false).unwrap();
+        Some(Event::new(&self.route, &draft.headers, Ipv4Addr::LOCALHOST.into(), &verified, payload).into())
+    }
+
+    fn event(&self, id: &str, body: &str) -> Arc<Event> {
+        self.receive(&self.sign(Some(id), body)).unwrap()
+    }
+
+    fn admit(&self, event: &Arc<Event>) -> Admission {
+        let event = event.clone();
+        self.transact(move |txn, route| admission::admit(txn, route, &event))
+    }
+
+    fn settle(&self, event: &Arc<Event>, attempt: &Attempt, verdict: Verdict) {
+        let (event, attempt, reply) = (event.clone(), attempt.clone(), Reply::of(verdict));
+        self.transact(move |txn, route| admission::settle(txn, route, &event.identity, &attempt, &reply));
+    }
+
+    fn settle_queued(&self, attempt: &Attempt, verdict: Verdict) {
+        let (attempt, reply) = (attempt.clone(), Reply::of(verdict));
+        self.transact(move |txn, route| queue::settle(txn, route, &attempt, &reply));
+    }
+
+    /// Returns the ID that Hermes saw.
+    #[track_caller]
+    fn forward(&self, event: &Arc<Event>, verdict: Verdict) -> String {
+        let Admission::Forward { attempt, .. } = self.admit(event) else { panic!("it was not forwarded") };
+        self.settle(event, &attempt, verdict);
+        attempt.upstream_id
+    }
+
+    #[track_caller]
+    fn send_queued(&self, verdict: Verdict) {
+        let Step::Send(_, attempt, _) = self.transact(queue::step) else { panic!("nothing is due") };
+        self.settle_queued(&attempt, verdict);
+    }
+
+    fn refusal(&self, event: &Arc<Event>) -> Option<Outcome> {
+        if let Admission::Refused(refusal) = self.admit(event) { Some(refusal.outcome) } else { None }
+    }
+
+    fn transact<T: Send + 'static>(
+        &self,
+        work: impl Fn(&mut Txn, &Route) -> Result<T> + Send + Sync + 'static,
+    ) -> T {
+        let route = self.route.clone();
+        let transaction = pin!(self.store.transact("r", Survives::Kill, move |txn| work(txn, &route)));
+        let Poll::Ready(result) = transaction.poll(&mut Context::from_waker(Waker::noop())) else {
+            panic!("a simulated store does not wait")
+        };
+        result.unwrap()
+    }
+}
+
+impl Reply {
+    pub(crate) fn of(verdict: Verdict) -> Self {
+        Self { verdict, status: None, body: "".into(), detail: String::new() }
+    }
+}
+
+const A: &str = r#"{"n":1}"#;
+const B: &str = r#"{"n":2}"#;
+
+#[test]
+fn the_upstream_id_changes_after_a_5xx_unless_an_earlier_attempt_may_have_run() {
+    use Verdict::{Crashed, Limited, Refused, TooLarge, Undelivered, Unknown, Unparsable, Unreachable};
+    let cases: [(&[Verdict], bool); 7] = [
+        (&[Unreachable, Limited, Refused, TooLarge, Unparsable, Unknown], false),
+        (&[Crashed], true),
+        (&[Undelivered], true),
+        (&[Unreachable, Crashed], true),
+        (&[Unknown, Crashed], false),
+        (&[Unknown, Unreachable, Crashed, Crashed], false),
+        (&[Unknown, Undelivered], true),
+    ];
+    for (verdicts, changes) in cases {
+        let door = Door::with("scheme = 'github'");
+        let event = door.event("1", A);
+        let ids: Vec<_> = verdicts.iter().map(|&verdict| door.forward(&event, verdict)).collect();
+        assert!(ids.iter().all(|id| *id == ids[0]), "{verdicts:?}");
+        assert_eq!(door.forward(&event, Verdict::Accepted) != ids[0], changes, "{verdicts:?}");
+    }
+}
+
+#[test]
+fn a_request_that_dawdles_until_its_record_has_expired_is_stale() {
+    let door = Door::with("scheme = 'hermes-v2'\ndedupe_window = '1s'");
+    let event = door.event("1", A);
+    door.forward(&event, Verdict::Accepted);
+    door.wait(300);
+    assert!(matches!(door.admit(&event), Admission::Duplicate));
+    door.wait(100);
+    assert_eq!(door.refusal(&event), Some(Outcome::StaleTimestamp));
+}
+
+#[test]
+fn what_hermes_ignored_is_put_to_it_again_after_a_minute() {
+    let door = Door::with("scheme = 'github'");
+    let event = door.event("1", A);
+    door.forward(&event, Verdict::Ignored);
+    door.wait(59);
+    assert!(matches!(door.admit(&event), Admission::Ignored(_)));
+    door.wait(1);
+    door.forward(&event, Verdict::Accepted);
+}
+
+#[test]
+fn another_body_is_not_ignored_for_sharing_the_id_of_one_that_was() {
+    let door = Door::with("scheme = 'github'");
+    door.forward(&door.event("1", A), Verdict::Ignored);
+    assert!(matches!(door.admit(&door.event("1", B)), Admission::Forward { .. }));
+}
+
+#[test]
+fn another_body_is_not_queued_under_an_id_that_hermes_may_have_run() {
+    let door = Door::with("scheme = 'github'\ndelivery = 'queued'");
+    door.admit(&door.event("1", A));
+    for verdict in [Verdict::Unknown, Verdict::Ignored] {
+        door.send_queued(verdict);
+        door.wait(61);
+    }
+    assert_eq!(door.refusal(&door.event("1", B)), Some(Outcome::IdConflict));
+    assert!(matches!(door.admit(&door.event("1", A)), Admission::Queued));
+}
+
+#[test]
+fn an_event_that_a_replay_put_in_the_queue_is_known_by_its_own_id_while_it_waits() {
+    let door =
+        Door::with("scheme = 'hermes-v2'\ndelivery = 'queued'\ndedupe_window = '1m'\nqueue.max_events = 1");
+    door.admit(&door.event("first", B));
+    assert_eq!(door.refusal(&door.event("own", A)), Some(Outcome::QueueFull));
+    door.send_queued(Verdict::Accepted);
+    assert!(matches!(door.admit(&door.event("a stranger's", A)), Admission::Queued));
+    door.wait(3600);
+    assert!(matches!(door.admit(&door.event("own", A)), Admission::Duplicate));
+}

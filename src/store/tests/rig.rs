@@ -1,0 +1,165 @@
+//! A store of each engine, with all that it needs to run.
+
+use std::process::{Child, Command, Stdio};
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use parking_lot::Mutex;
+use prometheus::IntCounter;
+use tempfile::TempDir;
+use tokio::time::sleep;
+
+use crate::store::memory::Memory;
+use crate::store::{
+    Engine, Page, RedisSettings, Result, Settings, Store, Survives, Txn, Value, Work, sqlite,
+};
+use crate::time::Time;
+
+pub const SCOPE: &str = "r";
+
+pub struct Rig {
+    pub store: Store,
+    pub settings: Settings,
+    server: Option<Server>,
+    dir: TempDir,
+}
+
+struct Server(Child);
+
+impl Rig {
+    pub fn memory(max_size: usize) -> Self {
+        Self::open(Settings::Memory { max_size }, None, tempfile::tempdir().unwrap())
+    }
+
+    pub fn sqlite() -> Self {
+        Self::sqlite_in(tempfile::tempdir().unwrap())
+    }
+
+    pub fn sqlite_in(dir: TempDir) -> Self {
+        Self::open(Settings::Sqlite, None, dir)
+    }
+
+    /// A real server, on a Unix socket so that no two tests want the same port.
+    pub async fn redis() -> Self {
+        let dir = tempfile::tempdir().unwrap();
+        let server = Command::new("redis-server")
+            .args(["--port", "0", "--unixsocket", "socket", "--save", ""])
+            .current_dir(&dir)
+            .stdout(Stdio::null())
+            .spawn()
+            .map(Server)
+            .expect("redis-server is installed, as by scripts/setup");
+        let url = format!("redis+unix://{}/socket", dir.path().display()).into();
+        let settings = RedisSettings { url, prefix: "hermes-guard".into(), ca: None };
+        let rig = Self::open(Settings::Redis(settings), Some(server), dir);
+        for _ in 0..3000 {
+            if rig.store.upkeep().await.is_ok() {
+                rig.store.errors.reset();
+                return rig;
+            }
+            sleep(Duration::from_millis(10)).await;
+        }
+        panic!("Redis did not start");
+    }
+
+    fn open(settings: Settings, server: Option<Server>, dir: TempDir) -> Self {
+        Self { store: Store::open(&settings, dir.path(), errors()).unwrap(), settings, server, dir }
+    }
+
+    pub fn reopened(self) -> Self {
+        drop(self.store);
+        Self::open(self.settings, self.server, self.dir)
+    }
+
+    /// A connection of its own, where the engine allows more than one.
+    pub fn replica(&self) -> Store {
+        if !self.store.is_shared() {
+            return self.store.clone();
+        }
+        Store::open(&self.settings, self.dir.path(), errors()).unwrap()
+    }
+
+    pub async fn run<T: Send + 'static>(
+        &self,
+        work: impl Fn(&mut Txn) -> Result<T> + Send + Sync + 'static,
+    ) -> T {
+        self.store.transact(SCOPE, Survives::Kill, work).await.unwrap()
+    }
+
+    /// Only `work` sees this time. Records still expire by the engine's own clock.
+    pub async fn run_at<T: Send + 'static>(
+        &self,
+        now: Time,
+        work: impl Fn(&mut Txn) -> Result<T> + Send + Sync + 'static,
+    ) -> T {
+        self.run(move |txn| {
+            txn.now = now;
+            work(txn)
+        })
+        .await
+    }
+
+    /// Returns once the engine's clock has passed `time`.
+    pub async fn outlast(&self, time: Time) {
+        while self.run(|txn| Ok(txn.now)).await <= time {
+            sleep(Duration::from_millis(10)).await;
+        }
+    }
+
+    /// How much the engine holds, in a measure of its own.
+    pub async fn occupied(&self) -> i64 {
+        match &self.settings {
+            Settings::Memory { .. } => self.store.upkeep().await.unwrap().try_into().unwrap(),
+            Settings::Sqlite => {
+                self.db().query_one("SELECT count(*) FROM entries", [], |row| row.get(0)).unwrap()
+            }
+            Settings::Redis(_) => self.query::<Vec<String>>(redis::cmd("KEYS").arg("*")).len() as i64,
+        }
+    }
+
+    pub fn db(&self) -> rusqlite::Connection {
+        rusqlite::Connection::open(self.dir.path().join(sqlite::FILE)).unwrap()
+    }
+
+    pub fn query<T: redis::FromRedisValue>(&self, command: &redis::Cmd) -> T {
+        let Settings::Redis(settings) = &self.settings else { panic!("this engine is not Redis") };
+        command.query(&mut settings.client().unwrap().get_connection().unwrap()).unwrap()
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}
+
+pub fn errors() -> IntCounter {
+    IntCounter::new("errors", "errors").unwrap()
+}
+
+impl Store {
+    /// The memory engine, at whatever time `clock` says. Its transactions never wait.
+    pub(crate) fn simulated(clock: Arc<Mutex<Time>>) -> Self {
+        let engine = Arc::new(Simulated(Memory::new(usize::MAX), clock));
+        Self { engine, shared: false, up: Arc::default(), errors: errors() }
+    }
+}
+
+struct Simulated(Memory, Arc<Mutex<Time>>);
+
+#[async_trait]
+impl Engine for Simulated {
+    async fn transact(&self, scope: &str, _: Survives, work: Work) -> Result<Value> {
+        self.0.transact_at(*self.1.lock(), scope, &work)
+    }
+
+    async fn scan(&self, scope: &str, kind: &'static str, cursor: String) -> Result<Page> {
+        self.0.scan(scope, kind, cursor).await
+    }
+
+    async fn upkeep(&self) -> Result<u64> {
+        self.0.upkeep().await
+    }
+}
