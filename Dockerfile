@@ -1,11 +1,11 @@
 # docker build -t hermes-guard .
-# docker run --network host -v ./guard:/etc/hermes-guard:ro -v guard-state:/var/lib/hermes-guard hermes-guard
 #
 # The configuration is /etc/hermes-guard/guard.toml. Set state_dir = "/var/lib/hermes-guard" in it.
+# docs/deployment.md shows how to run the image.
 
-# The runtime image needs a C library no older than the builder's, and CA certificates.
-ARG BUILDER_IMAGE=docker.io/library/rust:1.95-bookworm
-ARG RUNTIME_IMAGE=gcr.io/distroless/cc-debian12:nonroot
+# The runtime image needs libgcc and a C library no older than the builder's. It needs no shell.
+ARG BUILDER_IMAGE=rust:1.95-bookworm
+ARG RUNTIME_IMAGE=debian:bookworm-slim
 
 FROM ${BUILDER_IMAGE} AS builder
 # Pingora compiles zlib-ng, which needs cmake.
@@ -19,6 +19,8 @@ RUN cargo install --locked --path . --profile "${PROFILE}" --root /out \
 FROM ${RUNTIME_IMAGE}
 COPY --from=builder /out/bin/hermes-guard /usr/local/bin/hermes-guard
 COPY --from=builder --chown=65532:65532 /out/lib/ /var/lib/
+# For ACME, and for a Redis or a Hermes behind TLS.
+COPY --from=builder /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
 COPY LICENSE-MIT LICENSE-APACHE /usr/share/doc/hermes-guard/
 ENV HERMES_GUARD_CONFIG=/etc/hermes-guard/guard.toml
 USER 65532:65532
