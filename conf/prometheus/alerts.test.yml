@@ -1,0 +1,180 @@
+# Each alert fires when it should, and stays quiet in the nearest case where it should not.
+# A series has one sample a minute: 0+5x10 is 0, 5, … 50.
+rule_files:
+  - alerts.yml
+
+tests:
+  - name: a guard that cannot be scraped
+    interval: 1m
+    input_series:
+      - { series: 'up{job="hermes-guard", instance="a"}', values: 1 0 1 0x5 }
+      - { series: 'up{job="another", instance="b"}', values: 0x8 }
+    alert_rule_test:
+      - { alertname: HermesGuardDown, eval_time: 4m }
+      - alertname: HermesGuardDown
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: { severity: critical, job: hermes-guard, instance: a }
+            exp_annotations: { summary: The guard cannot be scraped. }
+
+  - name: a guard that is not even discovered
+    interval: 1m
+    alert_rule_test:
+      - alertname: HermesGuardDown
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: { severity: critical, job: hermes-guard }
+            exp_annotations: { summary: The guard cannot be scraped. }
+
+  - name: Hermes is down for longer than a restart
+    interval: 1m
+    input_series:
+      - { series: hermes_guard_hermes_up, values: 1 0 1 0x5 }
+    alert_rule_test:
+      - { alertname: HermesDown, eval_time: 4m }
+      - alertname: HermesDown
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: { severity: critical }
+            exp_annotations: { summary: Hermes does not answer the guard's health probe. }
+
+  - name: a store that fails once, or stays down
+    interval: 1m
+    input_series:
+      - { series: 'hermes_guard_store_errors_total{instance="once"}', values: 0x4 1x15 }
+      - { series: 'hermes_guard_store_up{instance="once"}', values: 1x20 }
+      - { series: 'hermes_guard_store_up{instance="down"}', values: 1x14 0x5 }
+    alert_rule_test:
+      - { alertname: HermesGuardStoreErrors, eval_time: 4m }
+      - alertname: HermesGuardStoreErrors
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: { severity: critical, instance: once }
+            exp_annotations: { summary: "The store is failing, so authentic requests get 503." }
+      - alertname: HermesGuardStoreErrors
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: { severity: critical, instance: down }
+            exp_annotations: { summary: "The store is failing, so authentic requests get 503." }
+
+  - name: a burst of auth failures, spread over replicas and reasons
+    interval: 1m
+    input_series:
+      - { series: 'hermes_guard_auth_failures_total{instance="a", route="busy", reason="bad_signature"}', values: 0+6x10 }
+      - { series: 'hermes_guard_auth_failures_total{instance="b", route="busy", reason="stale_timestamp"}', values: 0+6x10 }
+      - { series: 'hermes_guard_auth_failures_total{instance="a", route="calm", reason="bad_signature"}', values: 0+6x10 }
+    alert_rule_test:
+      - alertname: HermesGuardAuthFailureBurst
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: { severity: warning, route: busy }
+            exp_annotations: { summary: busy refused more than 50 signatures or keys in 5 minutes. }
+
+  - name: a botched rotation, but not forgeries beside successes, nor scanners
+    interval: 1m
+    input_series:
+      - { series: 'hermes_guard_requests_total{route="rotated", outcome="accepted"}', values: 0+1x10 10x50 }
+      - { series: 'hermes_guard_requests_total{route="rotated", outcome="bad_signature"}', values: 0x10 1+1x50 }
+      - { series: 'hermes_guard_requests_total{route="forged", outcome="queued"}', values: 0+1x60 }
+      - { series: 'hermes_guard_requests_total{route="forged", outcome="bad_signature"}', values: 0+9x60 }
+      - { series: 'hermes_guard_requests_total{route="crawled", outcome="method_not_allowed"}', values: 0+1x60 }
+      - { series: 'hermes_guard_requests_total{route="stray", outcome="missing_signature"}', values: 0x30 1x30 }
+      - { series: 'hermes_guard_requests_total{route="_unknown", outcome="unknown_route"}', values: 0+9x60 }
+    alert_rule_test:
+      - { alertname: HermesGuardRouteFailing, eval_time: 30m }
+      - alertname: HermesGuardRouteFailing
+        eval_time: 50m
+        exp_alerts:
+          - exp_labels: { severity: warning, route: rotated }
+            exp_annotations: { summary: rotated has had failures and no success for 30 minutes. }
+
+  - name: Hermes refuses a direct route and a queued one
+    interval: 1m
+    input_series:
+      - { series: 'hermes_guard_requests_total{route="direct", outcome="hermes_refused"}', values: 0x4 1 }
+      - { series: 'hermes_guard_queue_attempts_total{route="queued", outcome="hermes_refused"}', values: 0x4 30 }
+      - { series: 'hermes_guard_queue_attempts_total{route="waiting", outcome="hermes_unavailable"}', values: 0+30x5 }
+    alert_rule_test:
+      - { alertname: HermesGuardRefusedByHermes, eval_time: 4m }
+      - alertname: HermesGuardRefusedByHermes
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: { severity: critical, route: direct }
+            exp_annotations: { summary: "Hermes and the guard disagree about direct: its secret, name or size limit." }
+          - exp_labels: { severity: critical, route: queued }
+            exp_annotations: { summary: "Hermes and the guard disagree about queued: its secret, name or size limit." }
+
+  - name: one replay, but no number of duplicates
+    interval: 1m
+    input_series:
+      - { series: 'hermes_guard_requests_total{route="r", outcome="replay"}', values: 0x4 1x15 }
+      - { series: 'hermes_guard_requests_total{route="r", outcome="duplicate"}', values: 0+9x20 }
+    alert_rule_test:
+      - { alertname: HermesGuardReplays, eval_time: 4m }
+      - alertname: HermesGuardReplays
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: { severity: warning, route: r, outcome: replay }
+            exp_annotations: { summary: r refused an authentic request as replay. }
+      - { alertname: HermesGuardReplays, eval_time: 20m }
+
+  - name: an old queue, once however many replicas report it
+    interval: 1m
+    input_series:
+      - { series: 'hermes_guard_queue_oldest_age_seconds{instance="a", route="r"}', values: 0+60x20 }
+      - { series: 'hermes_guard_queue_oldest_age_seconds{instance="b", route="r"}', values: 0+60x20 }
+    alert_rule_test:
+      - { alertname: HermesGuardQueueOld, eval_time: 15m }
+      - alertname: HermesGuardQueueOld
+        eval_time: 17m
+        exp_alerts:
+          - exp_labels: { severity: warning, route: r }
+            exp_annotations: { summary: An event has waited on r for more than 15 minutes. }
+
+  - name: a full queue
+    interval: 1m
+    input_series:
+      - { series: 'hermes_guard_requests_total{route="r", outcome="queue_full"}', values: 0x4 1 }
+    alert_rule_test:
+      - { alertname: HermesGuardQueueFull, eval_time: 4m }
+      - alertname: HermesGuardQueueFull
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: { severity: critical, route: r }
+            exp_annotations: { summary: The queue of r is full and turns events away. }
+
+  - name: a parked event, until it is dealt with
+    interval: 1m
+    input_series:
+      - { series: 'hermes_guard_queue_parked{route="r"}', values: 0 1 1 0 }
+    alert_rule_test:
+      - alertname: HermesGuardEventsParked
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: { severity: warning, route: r }
+            exp_annotations: { summary: "r has parked events, which wait for an operator." }
+      - { alertname: HermesGuardEventsParked, eval_time: 3m }
+
+  - name: a failed reload that is not mended
+    interval: 1m
+    input_series:
+      - { series: hermes_guard_config_reload_success, values: 1 0 0 1 0x6 }
+    alert_rule_test:
+      - { alertname: HermesGuardReloadFailed, eval_time: 8m }
+      - alertname: HermesGuardReloadFailed
+        eval_time: 9m
+        exp_alerts:
+          - exp_labels: { severity: warning }
+            exp_annotations: { summary: The configuration on disk is not the one in force. }
+
+  - name: a certificate with 13 days left, but not one with 15
+    interval: 1m
+    input_series:
+      - { series: 'hermes_guard_certificate_expiry_timestamp_seconds{instance="13d"}', values: 1123200x20 }
+      - { series: 'hermes_guard_certificate_expiry_timestamp_seconds{instance="15d"}', values: 1296000x20 }
+    alert_rule_test:
+      - alertname: HermesGuardCertificateExpiring
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: 13d }
+            exp_annotations: { summary: The certificate has less than 14 days left. }

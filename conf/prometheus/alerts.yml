@@ -1,0 +1,108 @@
+# docs/monitoring.md says what to do about each. Test with: promtool test rules alerts.test.yml
+#
+# A job is one guard. Its replicas' counters are added up. Of a queue's gauges the highest is taken,
+# since every replica reports the same shared queue.
+groups:
+  - name: hermes-guard
+    rules:
+      - alert: HermesGuardDown
+        expr: up{job="hermes-guard"} == 0 or absent(up{job="hermes-guard"})
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: The guard cannot be scraped.
+
+      - alert: HermesDown
+        expr: hermes_guard_hermes_up == 0
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: Hermes does not answer the guard's health probe.
+
+      - alert: HermesGuardStoreErrors
+        expr: increase(hermes_guard_store_errors_total[5m]) > 0 or hermes_guard_store_up == 0
+        labels:
+          severity: critical
+        annotations:
+          summary: The store is failing, so authentic requests get 503.
+
+      - alert: HermesGuardAuthFailureBurst
+        expr: sum by (job, route) (increase(hermes_guard_auth_failures_total[5m])) > 50
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.route }} refused more than 50 signatures or keys in 5 minutes."
+
+      # Left out is what says nothing of the sender: a crawler's GET, a barred address, a replay.
+      - alert: HermesGuardRouteFailing
+        expr: |
+          sum by (job, route) (increase(hermes_guard_requests_total{
+            route!="_unknown",
+            outcome!~"accepted|delivered|queued|duplicate|ignored|handshake|method_not_allowed|forbidden|replay"
+          }[30m])) >= 3
+          unless
+          sum by (job, route) (increase(hermes_guard_requests_total{
+            outcome=~"accepted|delivered|queued|duplicate|ignored|handshake"
+          }[30m])) > 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.route }} has had failures and no success for 30 minutes."
+
+      - alert: HermesGuardRefusedByHermes
+        expr: |
+          sum by (job, route) (increase(hermes_guard_requests_total{outcome="hermes_refused"}[10m])) > 0
+          or
+          sum by (job, route) (increase(hermes_guard_queue_attempts_total{outcome="hermes_refused"}[10m])) > 0
+        labels:
+          severity: critical
+        annotations:
+          summary: "Hermes and the guard disagree about {{ $labels.route }}: its secret, name or size limit."
+
+      - alert: HermesGuardReplays
+        expr: sum by (job, route, outcome) (increase(hermes_guard_requests_total{outcome=~"replay|id_conflict"}[10m])) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.route }} refused an authentic request as {{ $labels.outcome }}."
+
+      - alert: HermesGuardQueueOld
+        expr: max by (job, route) (hermes_guard_queue_oldest_age_seconds) > 15 * 60
+        for: 1m
+        labels:
+          severity: warning
+        annotations:
+          summary: "An event has waited on {{ $labels.route }} for more than 15 minutes."
+
+      - alert: HermesGuardQueueFull
+        expr: sum by (job, route) (increase(hermes_guard_requests_total{outcome="queue_full"}[5m])) > 0
+        labels:
+          severity: critical
+        annotations:
+          summary: "The queue of {{ $labels.route }} is full and turns events away."
+
+      - alert: HermesGuardEventsParked
+        expr: max by (job, route) (hermes_guard_queue_parked) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.route }} has parked events, which wait for an operator."
+
+      - alert: HermesGuardReloadFailed
+        expr: hermes_guard_config_reload_success == 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: The configuration on disk is not the one in force.
+
+      - alert: HermesGuardCertificateExpiring
+        expr: hermes_guard_certificate_expiry_timestamp_seconds - time() < 14 * 86400
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: The certificate has less than 14 days left.
