@@ -1,1 +1,389 @@
-//! The files in `conf/`, against the tools that read them.
+//! The files in `conf/`, and the examples in the docs, against the real guard and their real tools.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::os::unix::net::UnixDatagram;
+use std::process::{Command, Stdio};
+
+use tempfile::TempDir;
+use toml::Table;
+
+use crate::support::sign::{base64, sha1, sha256};
+use crate::support::*;
+
+const UNIT: &str = "conf/systemd/hermes-guard.service";
+
+#[test]
+fn promtool_passes_the_alerts_tests_and_the_scrape_example() {
+    let promtool = |arguments: [&str; 3]| {
+        Output::of(Command::new("promtool").args(arguments).current_dir(project("conf/prometheus")))
+    };
+    promtool(["check", "config", "prometheus.yml"]).exits(0);
+    promtool(["test", "rules", "alerts.test.yml"]).exits(0);
+}
+
+#[test]
+fn every_alert_is_tested_firing_and_is_documented() {
+    let tests = yaml("conf/prometheus/alerts.test.yml").remove(0);
+    let cases = members(&tests, "alert_rule_test").into_iter().flat_map(|cases| cases.as_array().unwrap());
+    let firing = cases.filter(|case| case["exp_alerts"].is_array());
+    let fired: BTreeSet<_> = firing.map(|case| case["alertname"].as_str().unwrap()).collect();
+
+    let rules = yaml("conf/prometheus/alerts.yml").remove(0);
+    assert_eq!(fired, texts(&rules, "alert").into_iter().collect());
+    for alert in fired {
+        assert_has(&read("docs/monitoring.md"), &format!("`{alert}`"));
+    }
+}
+
+#[test]
+fn the_metrics_pass_promtool_and_are_the_documented_ones() {
+    let hermes = Mock::start();
+    let guard = guard_with_every_metric(&hermes);
+    let page = guard.admin_get("/metrics").text;
+    guard.write("metrics", &page);
+    let lint = "promtool check metrics < metrics";
+    let output = Output::of(Command::new("sh").args(["-c", lint]).current_dir(guard.path("")));
+    assert_eq!(output.exits(0).text(), "");
+
+    let served = page.lines().filter_map(|line| line.strip_prefix("# TYPE hermes_guard_")?.split(' ').next());
+    let docs = read("docs/monitoring.md");
+    assert_eq!(served.collect::<BTreeSet<_>>(), first_column(&docs, "Metrics"));
+}
+
+#[test]
+fn every_query_of_the_alerts_and_the_dashboard_is_valid_and_finds_its_series() {
+    let hermes = Mock::start();
+    let guard = guard_with_every_metric(&hermes);
+    let prometheus = Prometheus::scraping(&guard);
+
+    let dashboard: Value = serde_json::from_str(&read("conf/grafana/dashboard.json")).unwrap();
+    let rules = yaml("conf/prometheus/alerts.yml").remove(0);
+    let mut queries: Vec<_> = [&dashboard, &rules].iter().flat_map(|file| texts(file, "expr")).collect();
+    queries.extend(
+        texts(&dashboard, "query").iter().filter_map(|query| between(query, "label_values(", ",").next()),
+    );
+    assert!(queries.len() > 30, "{queries:?}");
+
+    let outcomes = prometheus.get("label/outcome/values", &[]).unwrap();
+    for query in queries {
+        let variables = [("$job", "hermes-guard"), ("$route", ".*"), ("$__rate_interval", "1m")];
+        let query =
+            variables.iter().fold(query.to_owned(), |query, (name, value)| query.replace(name, value));
+        prometheus.query(&query);
+        for selector in selectors(&query) {
+            assert!(!prometheus.query(selector).is_empty(), "no series is {selector}");
+        }
+        let patterns = between(&query, "outcome=~\"", "\"").chain(between(&query, "outcome!~\"", "\""));
+        for word in patterns.flat_map(|pattern| pattern.split('|')) {
+            assert!(outcomes.as_array().unwrap().contains(&word.into()), "no outcome is {word}");
+        }
+    }
+}
+
+#[test]
+fn one_replay_raises_its_alert_and_no_other() {
+    let hermes = Mock::start();
+    let guard = guard_with_every_metric(&hermes);
+    let prometheus = Prometheus::scraping(&guard);
+
+    let hook = v2("direct", event(1));
+    guard.send(&hook.id("first")).is(202, "accepted");
+    guard.send(&hook.id("second")).is(409, "replay");
+
+    let firing = || prometheus.query("ALERTS{alertstate='firing'}");
+    let alerts = Value::from(wait_for("an alert", || Some(firing()).filter(|alerts| !alerts.is_empty())));
+    assert_eq!(texts(&alerts, "alertname"), ["HermesGuardReplays"]);
+    assert_eq!(texts(&alerts, "route"), ["direct"]);
+}
+
+#[test]
+fn systemd_finds_no_fault_in_the_unit_and_rates_it_well_confined() {
+    let dir = tempfile::tempdir().unwrap();
+    let unit = dir.path().join("hermes-guard.service");
+    let installed = read(UNIT).replace("/usr/local/bin/hermes-guard", env!("CARGO_BIN_EXE_hermes-guard"));
+    fs::write(&unit, installed).unwrap();
+
+    let analyze = |arguments: &[&str]| Output::of(Command::new("systemd-analyze").args(arguments).arg(&unit));
+    assert_eq!(analyze(&["verify"]).exits(0).text(), "");
+    analyze(&["security", "--offline=true", "--threshold=20"]).exits(0);
+}
+
+#[test]
+fn the_units_commands_notify_reload_and_fail_as_it_expects() {
+    let unit = read(UNIT);
+    let setting = |key| between(&unit, key, "\n").next().unwrap();
+    let arguments = |key| setting(key).split_once(' ').unwrap().1;
+    let dir = tempfile::tempdir().unwrap();
+    let path = dir.path().join("notify");
+    let systemd = UnixDatagram::bind(&path).unwrap();
+    systemd.set_read_timeout(Some(DEADLINE)).unwrap();
+    let notification = || {
+        let mut message = [0; 256];
+        let length = systemd.recv(&mut message).unwrap();
+        String::from_utf8_lossy(&message[..length]).trim().to_owned()
+    };
+
+    let hermes = Mock::start();
+    let guard = Guard::new(&hermes, "[routes.r]");
+    let mut start = guard.command();
+    start.arg(arguments("ExecStart=")).env("NOTIFY_SOCKET", &path).stderr(Stdio::null());
+    let mut service = Process::spawn(&mut start);
+    assert_eq!(notification(), "READY=1");
+    guard.send(&v2("r", event(1))).is(202, "accepted");
+
+    guard.cli(arguments("ExecReload=")).exits(0);
+    guard.configure("[routes.r]\nrate = 'fast'");
+    guard.cli(arguments("ExecReload=")).exits(1).says("rate");
+
+    service.signal(Signal::TERM);
+    assert_eq!(notification(), "STOPPING=1");
+    assert_eq!(service.wait().code(), Some(0));
+    guard.cli(arguments("ExecStart=")).exits(setting("RestartPreventExitStatus=").parse().unwrap());
+}
+
+#[test]
+fn every_configuration_in_the_deployment_files_passes_check() {
+    let mut configurations = vec![read("conf/compose/guard/guard.toml")];
+    for file in fs::read_dir(project("conf/kubernetes")).unwrap() {
+        let objects = Value::from(yaml(file.unwrap().path().to_str().unwrap()));
+        configurations.extend(texts(&objects, "guard.toml").into_iter().map(String::from));
+    }
+    assert_eq!(configurations.len(), 4);
+
+    let hermes = Mock::stopped();
+    for configuration in configurations {
+        let report = check(&hermes, &configuration);
+        assert_eq!((&report["errors"], &report["warnings"]), (&json!([]), &json!([])), "{configuration}");
+    }
+}
+
+#[test]
+fn every_configuration_in_the_operators_pages_passes_check() {
+    let hermes = Mock::stopped();
+    for page in ["deployment", "queue", "replicas", "senders"] {
+        let page = read(&format!("docs/{page}.md"));
+        assert_has(&page, "```toml\n");
+        for example in between(&page, "```toml\n", "```") {
+            assert_eq!(check(&hermes, example)["errors"], json!([]), "{example}");
+        }
+    }
+}
+
+#[test]
+fn the_n8n_workflow_signs_an_event_that_runs_once() {
+    let hermes = Mock::start();
+    let guard = Guard::start(&hermes, "[routes.support-triage]");
+    let run_workflow = || {
+        let mut node = Command::new("node");
+        node.args(["--eval", N8N]).arg(project("conf/n8n/signed-webhook.json")).env("HMAC_SECRET", SECRET);
+        let request = Output::of(&mut node).exits(0).json();
+        let path = request["path"].as_str().unwrap().into();
+        let headers = serde_json::from_value(request["headers"].clone()).unwrap();
+        Hook { path, headers, body: request["body"].as_str().unwrap().into() }
+    };
+
+    guard.send(&run_workflow()).is(202, "accepted");
+    guard.send(&run_workflow()).is(200, "duplicate");
+    assert_eq!(hermes.run_count(), 1);
+    assert_eq!(hermes.runs()[0].json()["subject"], "The café printer says \"no\"");
+}
+
+/// Follows a workflow's nodes as n8n would, and prints the request that the last one describes.
+const N8N: &str = r#"
+    const { nodes, connections } = require(process.argv[1]);
+    let item = {};
+    const run = code => new Function('$json', code)(item);
+    const fill = text => text.replace(/^=(.*)/, (_, template) =>
+        template.replace(/{{(.*?)}}/g, (_, code) => run(`return ${code}`)));
+    const kinds = {
+        manualTrigger: () => item,
+        code: ({ jsCode }) => [run(jsCode)].flat()[0].json,
+        crypto: ({ type, value, encoding, dataPropertyName }) => ({
+            ...item,
+            [dataPropertyName]: crypto.createHmac(type, process.env.HMAC_SECRET).update(fill(value)).digest(encoding),
+        }),
+        httpRequest: ({ url, headerParameters, rawContentType, body }) => ({
+            path: new URL(url).pathname,
+            headers: [['Content-Type', rawContentType], ...headerParameters.parameters.map(h => [h.name, fill(h.value)])],
+            body: fill(body),
+        }),
+    };
+    for (let node = nodes[0]; node; node = nodes.find(n => n.name === connections[node.name]?.main[0][0].node)) {
+        item = kinds[node.type.replace('n8n-nodes-base.', '')](node.parameters);
+    }
+    console.log(JSON.stringify(item));
+"#;
+
+#[test]
+fn every_recipe_admits_its_senders_request_once_and_no_altered_one() {
+    let page = read("docs/senders.md");
+    let examples = between(&page, "```toml\n", "```").map(|example| example.parse::<Table>().unwrap());
+    let recipes: Table =
+        examples.filter_map(|example| example.get("schemes")?.as_table().cloned()).flatten().collect();
+    assert_eq!(recipes.len(), 4);
+
+    for (name, recipe) in recipes {
+        let hermes = Mock::start();
+        let guard = Guard::start(&hermes, &format!("schemes.{name} = {recipe}\nroutes.r.scheme = '{name}'"));
+        let (hook, kind) = recipe_request(&name);
+        guard.send(&hook.with_body([&hook.body[..], b" "].concat())).is(401, "bad_signature");
+        guard.send(&hook).is(202, "accepted");
+        guard.send(&hook).is(200, "duplicate");
+        assert_eq!(hermes.run_count(), 1, "{name}");
+        assert_eq!(hermes.runs()[0].header("X-GitHub-Event"), Some(kind), "{name}");
+    }
+}
+
+/// A request signed as the recipe's sender describes it, and its event type.
+fn recipe_request(recipe: &str) -> (Hook, &'static str) {
+    let time = now();
+    match recipe {
+        "acme" => {
+            let (body, millis) = (r#"{"event":{"id":"e1"},"type":"order.paid"}"#, time * 1000);
+            let digest = hex::encode(sha256(SECRET, format!("{millis}.{body}")));
+            let hook = Hook::unsigned("r", body).with("X-Acme-Time", millis);
+            (hook.with("X-Acme-Signature", format!("sha256={digest}")), "order.paid")
+        }
+        "vercel" => {
+            let body = r#"{"id":"e1","type":"deployment.created"}"#;
+            let digest = hex::encode(sha1(SECRET, body));
+            (Hook::unsigned("r", body).with("x-vercel-signature", digest), "deployment.created")
+        }
+        "typeform" => {
+            let body = "{\"event_id\":\"e1\",\"event_type\":\"form_response\"}\n";
+            let digest = base64(sha256(SECRET, body));
+            (
+                Hook::unsigned("r", body).with("Typeform-Signature", format!("sha256={digest}")),
+                "form_response",
+            )
+        }
+        "grafana-timestamped" => {
+            let body = r#"{"status":"firing","alerts":[]}"#;
+            let digest = hex::encode(sha256(SECRET, format!("{time}:{body}")));
+            let hook = Hook::unsigned("r", body).with("X-Grafana-Alerting-Timestamp", time);
+            (hook.with("X-Grafana-Alerting-Signature", digest), "firing")
+        }
+        other => panic!("no signer for the recipe {other}"),
+    }
+}
+
+#[test]
+fn the_table_of_senders_has_every_preset_and_no_other() {
+    let presets: Table = read("src/scheme/presets.toml").parse().unwrap();
+    let page = read("docs/senders.md");
+    assert_eq!(first_column(&page, "Presets"), presets.keys().map(String::as_str).collect());
+}
+
+/// The real Prometheus, on the example's configuration with its clocks sped up.
+struct Prometheus {
+    _process: Process,
+    _dir: TempDir,
+    port: Port,
+    client: reqwest::blocking::Client,
+}
+
+impl Prometheus {
+    fn scraping(guard: &Guard) -> Self {
+        let (dir, port) = (tempfile::tempdir().unwrap(), Port::reserve());
+        let configuration = read("conf/prometheus/prometheus.yml")
+            .replace("127.0.0.1:9644", &guard.admin.address.to_string())
+            .replace("15s", "1s");
+        fs::write(dir.path().join("prometheus.yml"), configuration).unwrap();
+        fs::write(dir.path().join("alerts.yml"), read("conf/prometheus/alerts.yml")).unwrap();
+        let process = Process::spawn(
+            Command::new("prometheus")
+                .args(["--config.file=prometheus.yml", "--storage.tsdb.path=data", "--log.level=error"])
+                .arg(format!("--web.listen-address={}", port.address))
+                .current_dir(&dir),
+        );
+        let client = guard.client_builder().build().unwrap();
+        let prometheus = Self { _process: process, _dir: dir, port, client };
+        eventually("the first scrape", || {
+            let answer = prometheus.get("query", &[("query", "hermes_guard_build_info")]);
+            answer.is_ok_and(|data| data["result"][0].is_object())
+        });
+        prometheus
+    }
+
+    #[track_caller]
+    fn query(&self, query: &str) -> Vec<Value> {
+        let data = self.get("query", &[("query", query)]).unwrap_or_else(|error| panic!("{query}: {error}"));
+        data["result"].as_array().unwrap().clone()
+    }
+
+    fn get(&self, path: &str, parameters: &[(&str, &str)]) -> Result<Value, String> {
+        let url = url::Url::parse_with_params(&format!("{}/api/v1/{path}", self.port.url()), parameters);
+        let answer = Answer::to(self.client.get(url.unwrap())).map_err(|error| error.to_string())?;
+        if answer.is_success() { Ok(answer.json()["data"].take()) } else { Err(answer.text) }
+    }
+}
+
+/// Some metrics exist only with TLS or a queue.
+fn guard_with_every_metric(hermes: &Mock) -> Guard {
+    let configuration = "
+        listen.tls = 'self-signed'
+        routes.direct = {}
+        routes.queued.delivery = 'queued'";
+    Guard::start(hermes, configuration)
+}
+
+/// Each metric that a query names, with its label matchers.
+fn selectors(query: &str) -> impl Iterator<Item = &str> {
+    query.match_indices("hermes_guard_").map(|(start, _)| {
+        let rest = &query[start..];
+        let name = rest.find(|c: char| !c.is_alphanumeric() && c != '_').unwrap_or(rest.len());
+        if rest[name..].starts_with('{') { &rest[..=rest.find('}').unwrap()] } else { &rest[..name] }
+    })
+}
+
+/// The report of `check` on an example, given a stand-in for each secret and certificate it names.
+fn check(hermes: &Mock, example: &str) -> Value {
+    let guard = Guard::new(hermes, "");
+    guard.write("guard.toml", example);
+    let table = serde_json::to_value(example.parse::<Table>().unwrap()).unwrap();
+    let stand_in = |name: &str| match name.to_lowercase().contains("redis") {
+        true => "rediss://:password@redis.example.com:6379".into(),
+        false => format!("a-stand-in-for-the-secret-{name}"),
+    };
+    let authority = Authority::generate();
+    let certificates =
+        [("tls.crt", &authority.cert), ("tls.key", &authority.key), ("redis-ca.pem", &authority.root)];
+    certificates.iter().for_each(|(name, pem)| guard.write(name, pem));
+    texts(&table, "file").iter().for_each(|name| guard.write(name, stand_in(name)));
+    let variables = texts(&table, "env").into_iter().map(|name| (name, stand_in(name)));
+    Output::of(guard.command().args(["check", "--json"]).envs(variables)).json()
+}
+
+fn read(path: &str) -> String {
+    fs::read_to_string(project(path)).unwrap()
+}
+
+fn yaml(path: &str) -> Vec<Value> {
+    let documents = read(path);
+    documents.split("\n---\n").map(|document| serde_saphyr::from_str(document).unwrap()).collect()
+}
+
+/// The values of every member called `key`, at any depth.
+fn members<'a>(value: &'a Value, key: &str) -> Vec<&'a Value> {
+    let children: Vec<_> = match value {
+        Value::Object(object) => object.values().collect(),
+        Value::Array(array) => array.iter().collect(),
+        _ => Vec::new(),
+    };
+    value.get(key).into_iter().chain(children.into_iter().flat_map(|child| members(child, key))).collect()
+}
+
+fn texts<'a>(value: &'a Value, key: &str) -> Vec<&'a str> {
+    members(value, key).into_iter().filter_map(Value::as_str).collect()
+}
+
+fn between<'a>(text: &'a str, open: &'a str, close: &'a str) -> impl Iterator<Item = &'a str> {
+    text.split(open).skip(1).map(move |rest| rest.split_once(close).map_or(rest, |(inside, _)| inside))
+}
+
+/// The name that begins each table row under a heading of a page.
+fn first_column<'a>(page: &'a str, heading: &str) -> BTreeSet<&'a str> {
+    let section = page.split("\n## ").find(|section| section.starts_with(heading)).unwrap();
+    between(section, "\n| `", "`").collect()
+}
