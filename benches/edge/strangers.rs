@@ -1,0 +1,196 @@
+//! The besiegers. None of them knows the secret.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use bytes::Bytes;
+use h2::client::SendRequest;
+use rustix::process::{Resource, getrlimit};
+use serde::Serialize;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::task::yield_now;
+use tokio::time::{sleep, timeout};
+use tokio_rustls::TlsConnector;
+
+use crate::event::{Event, KIB, MIB};
+use crate::wire::{Stream, Target, Wire};
+
+const DRIP_EVERY: Duration = Duration::from_secs(1);
+/// Opened together on an HTTP/2 connection, or as many as the server allows.
+const STREAMS: usize = 100;
+
+#[derive(Clone)]
+enum Tactic {
+    /// Sends the first bytes at once, and the others one at a time.
+    Drip(Bytes, Bytes),
+    /// Sends this again as soon as it is answered.
+    Repeat(Bytes),
+    Once(Bytes),
+    Streams(Ending),
+}
+
+/// What becomes of an HTTP/2 stream after its header.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Ending {
+    Body,
+    Reset,
+    Drip,
+}
+
+#[derive(Serialize)]
+pub struct Deed {
+    pub what: &'static str,
+    pub at_once: usize,
+    pub connections: u64,
+    /// Begun, if not ended.
+    pub requests: u64,
+}
+
+/// Blocks for `time`, and then hangs up everywhere.
+pub fn besiege(tls: &Target, http2: TlsConnector, time: Duration) -> Result<Vec<Deed>> {
+    ensure!(
+        getrlimit(Resource::Nofile).current.is_none_or(|limit| limit > 6000),
+        "raise `ulimit -Hn` above 6000"
+    );
+    let (tcp, http2) = (&Target::plain(tls.address), &Target { address: tls.address, tls: Some(http2) });
+    let [small, large] = [KIB, MIB].map(|size| Bytes::copy_from_slice(Event::forged(size).fresh()));
+    let head = String::from_utf8(Event::forged(MIB).head().into())?;
+    let chunked = head.replace(&format!("Content-Length: {MIB}"), "Transfer-Encoding: chunked");
+    let chunked = chunked + &"1\r\nx\r\n".repeat(MIB) + "0\r\n\r\n";
+    // A record of 512 bytes that starts a ClientHello.
+    let hello = Bytes::from([&[0x16, 3, 1, 2, 0, 1, 0, 1, 0xfc][..], &[3; 500]].concat());
+    let drip = |bytes: &Bytes, from| Tactic::Drip(bytes.slice(..from), bytes.slice(from..));
+
+    let bands = [
+        ("Forged, 1 KiB", 32, tls, Tactic::Repeat(small.clone())),
+        ("Forged, 1 KiB, new connections", 8, tls, Tactic::Once(small.clone())),
+        ("Forged, 1 MiB", 8, tls, Tactic::Repeat(large.clone())),
+        ("Forged, 1 MiB in one-byte chunks", 4, tls, Tactic::Repeat(chunked.into())),
+        ("HTTP/2 streams, forged", 4, http2, Tactic::Streams(Ending::Body)),
+        ("HTTP/2 streams, reset", 4, http2, Tactic::Streams(Ending::Reset)),
+        ("HTTP/2 streams, dripping", 16, http2, Tactic::Streams(Ending::Drip)),
+        ("Idle", 1000, tcp, drip(&Bytes::new(), 0)),
+        ("Idle after the handshake", 1000, tls, drip(&Bytes::new(), 0)),
+        ("Dripping a handshake", 1000, tcp, drip(&hello, 5)),
+        ("Dripping a header", 1000, tls, drip(&small, 40)),
+        ("Dripping a body, after 64 KiB", 1000, tls, drip(&large, 64 * KIB)),
+    ]
+    .map(|(what, at_once, target, tactic)| {
+        let (connections, requests) = Default::default();
+        (what, at_once, Arc::new(Band { target: target.clone(), tactic, connections, requests }))
+    });
+
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    for (_, at_once, band) in &bands {
+        for _ in 0..*at_once {
+            runtime.spawn(band.clone().persist());
+        }
+    }
+    runtime.block_on(async { sleep(time).await });
+    drop(runtime);
+    Ok(Vec::from(bands.map(|(what, at_once, band)| Deed {
+        what,
+        at_once,
+        connections: band.connections.load(Relaxed),
+        requests: band.requests.load(Relaxed),
+    })))
+}
+
+/// The strangers who share a tactic.
+struct Band {
+    target: Target,
+    tactic: Tactic,
+    connections: AtomicU64,
+    requests: AtomicU64,
+}
+
+impl Band {
+    async fn persist(self: Arc<Self>) {
+        loop {
+            // Being cut off is what a stranger expects.
+            let _ = self.attack().await;
+            yield_now().await;
+        }
+    }
+
+    async fn attack(&self) -> Result<()> {
+        let stream = self.target.open().await?;
+        self.connections.fetch_add(1, Relaxed);
+        match &self.tactic {
+            Tactic::Drip(first, rest) => drip(stream, first, rest).await,
+            Tactic::Once(request) => self.ask(&mut Wire::new(stream), request).await,
+            Tactic::Repeat(request) => {
+                let mut wire = Wire::new(stream);
+                loop {
+                    self.ask(&mut wire, request).await?;
+                }
+            }
+            Tactic::Streams(ending) => {
+                let (client, connection) = h2::client::handshake(stream).await?;
+                tokio::select! {
+                    ended = connection => Ok(ended?),
+                    ended = self.open_streams(client, *ending) => ended,
+                }
+            }
+        }
+    }
+
+    async fn ask(&self, wire: &mut Wire, request: &[u8]) -> Result<()> {
+        self.requests.fetch_add(1, Relaxed);
+        wire.write(request).await?;
+        ensure!(!wire.read().await?.closes(), "told to leave");
+        Ok(())
+    }
+
+    async fn open_streams(&self, mut client: SendRequest<Bytes>, ending: Ending) -> Result<()> {
+        let head = http::Request::post("https://localhost/webhooks/r0")
+            .header("x-hub-signature-256", format!("sha256={:064}", 0))
+            .body(())?;
+        loop {
+            let mut streams = Vec::new();
+            for _ in 0..STREAMS.min(client.current_max_send_streams()) {
+                client = client.ready().await?;
+                streams.push(client.send_request(head.clone(), false)?);
+                self.requests.fetch_add(1, Relaxed);
+            }
+            // Lets the headers leave.
+            yield_now().await;
+            for (_, body) in &mut streams {
+                match ending {
+                    Ending::Body => body.send_data(Bytes::from_static(b"{}"), true)?,
+                    Ending::Reset => body.send_reset(h2::Reason::CANCEL),
+                    Ending::Drip => {}
+                }
+            }
+            match ending {
+                Ending::Body => {
+                    for (answer, _) in streams {
+                        answer.await?;
+                    }
+                }
+                Ending::Reset => {}
+                Ending::Drip => loop {
+                    for (_, body) in &mut streams {
+                        body.send_data(Bytes::from_static(b" "), false)?;
+                    }
+                    sleep(DRIP_EVERY).await;
+                },
+            }
+        }
+    }
+}
+
+/// Until the server answers or hangs up.
+async fn drip(mut stream: Box<dyn Stream>, first: &[u8], rest: &[u8]) -> Result<()> {
+    let mut pieces = [first].into_iter().chain(rest.chunks(1));
+    loop {
+        stream.write_all(pieces.next().unwrap_or_default()).await?;
+        stream.flush().await?;
+        if timeout(DRIP_EVERY, stream.read_u8()).await.is_ok() {
+            return Ok(());
+        }
+    }
+}
