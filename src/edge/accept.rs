@@ -16,6 +16,8 @@ use crate::config::Config;
 use crate::guard::Guard;
 
 const BACKLOG: i32 = 8192;
+/// Connections accepted between turns of the other tasks, of which a flood makes thousands.
+const BATCH: u64 = 64;
 
 /// As bound, so with any port 0 resolved.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -81,7 +83,7 @@ fn listen(address: SocketAddr, only_v6: bool) -> std::io::Result<TcpListener> {
 /// The admin port goes on until the process ends, so that a drain can be watched.
 async fn accept(guard: Arc<Guard>, listener: tokio::net::TcpListener, port: Port, room: Room) {
     let public = matches!(port, Port::Public(_));
-    loop {
+    for count in 1.. {
         let accepted = tokio::select! {
             biased;
             () = guard.closing.cancelled(), if public => return,
@@ -98,8 +100,10 @@ async fn accept(guard: Arc<Guard>, listener: tokio::net::TcpListener, port: Port
                         drop(tracked);
                     });
                 }
-                // Lets whoever was shed for it close their socket before the next one is opened.
-                tokio::task::yield_now().await;
+                // Lets those who were shed close their sockets before more are opened.
+                if count % BATCH == 0 {
+                    tokio::task::yield_now().await;
+                }
             }
             Err(error) => {
                 if matches!(Errno::from_io_error(&error), Some(Errno::MFILE | Errno::NFILE)) {

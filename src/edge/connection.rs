@@ -1,25 +1,25 @@
 //! One connection, from accept until it speaks HTTP.
 
-use std::io::Cursor;
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use pingora_core::protocols::Stream;
-use tokio::io::AsyncReadExt;
 use tokio::net::TcpStream;
 use tokio::time::{Instant, sleep, sleep_until};
 use tokio_rustls::TlsAcceptor;
 
 use super::pool::{Claim, Pool, Room};
+use super::socket::Socket;
 use super::{Exchange, front, http1, http2, source, wire};
 use crate::config::{Config, Tls};
 use crate::guard::Guard;
 use crate::outcome::Refusal;
 use crate::telemetry::admin;
+use crate::tls::acme;
 
 /// A ClientHello with post-quantum key shares is under 3 KiB.
-const MAX_HANDSHAKE: u64 = 16 << 10;
+const MAX_HANDSHAKE: usize = 16 << 10;
 /// At shutdown, how long a request that may be on its way has to arrive.
 const LAST_CALL: Duration = Duration::from_millis(200);
 
@@ -79,15 +79,20 @@ impl Connection {
             (client, early) = source::read_proxy_header(&mut socket).await?;
         }
         let client = client.unwrap_or(self.peer);
-        let (reader, writer) = socket.into_split();
-        let reader = Cursor::new(early).chain(reader);
+        let mut socket = Socket::new(socket, early);
         if matches!(config.listen.tls, Tls::Off) {
-            return Some((wire::stream(tokio::io::join(reader, writer)), Protocol::Http1, client));
+            return Some((wire::stream(socket), Protocol::Http1, client));
         }
-        let mut stream = tls.accept(tokio::io::join(reader.take(MAX_HANDSHAKE), writer)).await.ok()?;
-        let (io, session) = stream.get_mut();
-        io.reader_mut().set_limit(u64::MAX);
-        let protocol = if session.alpn_protocol() == Some(b"h2") { Protocol::Http2 } else { Protocol::Http1 };
+        socket.ration = Some(MAX_HANDSHAKE);
+        let mut stream = tls.accept(socket).await.ok()?;
+        let (socket, session) = stream.get_mut();
+        socket.ration = None;
+        let protocol = match session.alpn_protocol() {
+            Some(b"h2") => Protocol::Http2,
+            // The handshake was the whole of the challenge.
+            Some(acme::PROTOCOL) => return None,
+            _ => Protocol::Http1,
+        };
         Some((wire::stream(stream), protocol, client))
     }
 

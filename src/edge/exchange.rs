@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::header::{CONTENT_LENGTH, EXPECT};
-use http::{HeaderMap, Method, StatusCode};
+use http::header::{CONTENT_LENGTH, EXPECT, TRANSFER_ENCODING};
+use http::{HeaderMap, Method, StatusCode, Version};
 use ipnet::IpNet;
 use pingora_core::protocols::http::ServerSession;
 use pingora_http::{RequestHeader, ResponseHeader};
@@ -27,6 +27,8 @@ pub const MAX_HEADER_FIELDS: usize = 200;
 pub const REQUEST_COST: usize = 16 << 10;
 /// The most that Pingora reads of an HTTP/1 body at once, into a buffer of its own.
 const READ_BUFFER: usize = 64 << 10;
+/// Each time that this much more of a body has come, its sender is the last to be shed.
+const HEADWAY: usize = 8 << 10;
 /// Chunks or frames in one body. Each has a cost, however little it carries.
 const MAX_PIECES: usize = 100_000;
 
@@ -43,7 +45,14 @@ pub struct Exchange {
     connection_claims: Vec<Arc<Claim>>,
     proofs: Vec<Proof>,
     draining: CancellationToken,
-    answered: bool,
+    progress: Progress,
+}
+
+#[derive(PartialEq)]
+enum Progress {
+    Unanswered,
+    Begun,
+    Answered,
 }
 
 impl Exchange {
@@ -65,7 +74,7 @@ impl Exchange {
             connection_claims: connection.claims.clone(),
             proofs: Vec::new(),
             draining: connection.guard.draining.clone(),
-            answered: false,
+            progress: Progress::Unanswered,
             config,
             session,
             parsed,
@@ -132,23 +141,66 @@ impl Exchange {
     }
 
     /// A client that has gone, or that does not read, is no error: its connection just ends.
+    /// Does nothing if the answer has gone out as a stream.
     pub async fn answer(&mut self, answer: Answer) {
+        if self.progress != Progress::Unanswered {
+            return;
+        }
+        // Else a replayed request could hold its room for as long as it left the answer unread.
+        self.proofs.clear();
         let (memory, patience) = (self.memory.clone(), self.config.limits.body_timeout);
         let shed = async {
             if let Some(memory) = memory {
                 memory.shed().await;
             }
         };
-        self.answered = tokio::select! {
+        let written = tokio::select! {
             biased;
-            written = timeout(patience, self.write(answer)) => matches!(written, Ok(Ok(()))),
+            written = within(patience, self.write(answer)) => written,
             () = shed => false,
         };
+        self.progress = if written { Progress::Answered } else { Progress::Begun };
+    }
+
+    /// Sends the status and headers of `head`. This and [`Self::stream`] return whether the client
+    /// is still there.
+    pub async fn begin_stream(&mut self, head: &Answer) -> bool {
+        self.progress = Progress::Begun;
+        let patience = self.config.limits.body_timeout;
+        let write = async {
+            let mut head = response_header(head)?;
+            match self.head().version {
+                Version::HTTP_11 => head.insert_header(TRANSFER_ENCODING, "chunked")?,
+                _ => self.session.set_keepalive(None),
+            }
+            self.write_head(head).await
+        };
+        within(patience, write).await
+    }
+
+    pub async fn stream(&mut self, piece: Bytes) -> bool {
+        within(self.config.limits.body_timeout, self.session.write_response_body(piece, false)).await
+    }
+
+    /// Without this the stream is cut off, which tells the client that it is not whole.
+    pub async fn end_stream(&mut self) {
+        if within(self.config.limits.body_timeout, self.session.finish_body()).await {
+            self.progress = Progress::Answered;
+        }
+    }
+
+    /// Awaits `task`, unless the client leaves first. The body must have been read.
+    pub async fn unless_gone<T>(&mut self, task: impl Future<Output = T>) -> Option<T> {
+        tokio::select! {
+            biased;
+            output = task => Some(output),
+            _ = self.session.read_body_or_idle(true) => None,
+        }
     }
 
     /// What is left once the answer is out, if it got out. The request can be shed again.
     pub(super) fn into_rest(self) -> Option<(ServerSession, Option<Arc<Claim>>)> {
-        self.answered.then_some((self.session, self.memory))
+        (self.progress == Progress::Answered).then_some((self.session, self.memory))
     }
 
     /// Into one buffer that grows as bytes arrive, so a length that is only declared holds nothing.
@@ -156,14 +208,11 @@ impl Exchange {
         let broken = |_| Outcome::BadRequest.saying("The body is cut short or badly framed");
         let declared = self.declared_length();
         let most = declared.unwrap_or(limit).min(limit);
-        if !self.session.is_http2() {
-            memory.grow(declared.unwrap_or(READ_BUFFER).min(READ_BUFFER))?;
-        }
         if self.expects_continue() {
             self.session.set_close_on_response_before_downstream_finish(false);
             self.session.write_continue_response().await.map_err(broken)?;
         }
-        let mut body = Vec::new();
+        let (mut body, mut longest) = (Vec::new(), 0);
         for _ in 0..=MAX_PIECES {
             let Some(piece) = self.session.read_request_body().await.map_err(broken)? else {
                 return Ok(body.into());
@@ -171,6 +220,13 @@ impl Exchange {
             let length = body.len() + piece.len();
             if length > limit {
                 return Err(Outcome::TooLarge.because("over max_body"));
+            }
+            if piece.len() > longest {
+                // Pingora's own buffer has held this much.
+                memory.grow(piece.len() - std::mem::replace(&mut longest, piece.len()))?;
+            }
+            if length / HEADWAY > body.len() / HEADWAY {
+                self.connection_claims.iter().chain(&self.memory).for_each(|claim| claim.advance());
             }
             if length > body.capacity() {
                 let capacity = (body.capacity() * 4).min(most).max(length);
@@ -184,10 +240,7 @@ impl Exchange {
     }
 
     async fn write(&mut self, answer: Answer) -> pingora_core::Result<()> {
-        let mut head = ResponseHeader::build_no_case(answer.status, Some(answer.headers.len() + 3))?;
-        for (name, value) in answer.headers {
-            head.append_header(name, value)?;
-        }
+        let mut head = response_header(&answer)?;
         if answer.status != StatusCode::NO_CONTENT {
             head.insert_header(CONTENT_LENGTH, answer.body.len())?;
         }
@@ -222,4 +275,16 @@ impl Exchange {
     fn expects_continue(&self) -> bool {
         self.headers().get(EXPECT).is_some_and(|value| value.as_bytes().eq_ignore_ascii_case(b"100-continue"))
     }
+}
+
+fn response_header(answer: &Answer) -> pingora_core::Result<ResponseHeader> {
+    let mut head = ResponseHeader::build_no_case(answer.status, Some(answer.headers.len() + 3))?;
+    for (name, value) in &answer.headers {
+        head.append_header(name, value)?;
+    }
+    Ok(head)
+}
+
+async fn within(patience: Duration, write: impl Future<Output = pingora_core::Result<()>>) -> bool {
+    matches!(timeout(patience, write).await, Ok(Ok(())))
 }

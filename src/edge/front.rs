@@ -1,4 +1,4 @@
-//! The public port: which door a request is for, and the one place where each is accounted for.
+//! The public port: which door a request is for.
 
 use std::sync::Arc;
 
@@ -10,25 +10,28 @@ use super::Exchange;
 use crate::answer::Answer;
 use crate::guard::Guard;
 use crate::outcome::{Outcome, Refusal};
-use crate::telemetry::{UNKNOWN_ROUTE, log};
-use crate::webhook;
+use crate::telemetry::{UNKNOWN, log};
+use crate::{api, webhook};
 
 pub async fn serve(guard: &Arc<Guard>, exchange: &mut Exchange, refusal: Option<Refusal>) {
     let config = exchange.config.clone();
     let (route, answer, id) = match refusal {
-        Some(refusal) => (UNKNOWN_ROUTE, refusal.into(), None),
+        Some(refusal) => (UNKNOWN, refusal.into(), None),
         None => match (exchange.head().uri.path(), &exchange.head().method) {
-            (_, &Method::CONNECT) => (UNKNOWN_ROUTE, Refusal::from(Outcome::MethodNotAllowed).into(), None),
+            (_, &Method::CONNECT) => (UNKNOWN, Refusal::from(Outcome::MethodNotAllowed).into(), None),
             ("/health", method) if config.listen.health => {
                 let answer = health(guard, method);
                 return exchange.answer(answer).await;
+            }
+            (path, _) if api::is_for(&config, path) => {
+                return Box::pin(api::serve(guard, &config, exchange)).await;
             }
             (path, _) => match webhook::route(&config, path) {
                 Some(route) => {
                     let (answer, id) = webhook::serve(guard, &config, route, exchange).await;
                     (route.name.as_str(), answer, id)
                 }
-                None => (UNKNOWN_ROUTE, unknown(path), None),
+                None => (UNKNOWN, unknown(path), None),
             },
         },
     };

@@ -16,6 +16,9 @@ use crate::outcome::Outcome;
 
 /// What the protocol may buffer for a connection before the guard sees any of it.
 const CONNECTION_COST: usize = 96 << 10;
+/// What a client may send before it waits: the protocol's 64 KiB would starve a distant upload.
+const WINDOW: u32 = 256 << 10;
+const MAX_STREAMS: u32 = 32;
 const MAX_MALFORMED_STREAMS: usize = 32;
 
 /// `deadline` is for the first request's header, and runs from accept.
@@ -32,7 +35,8 @@ pub async fn serve(mut connection: Connection, stream: Stream, deadline: Instant
 async fn accept_streams(connection: Arc<Connection>, stream: Stream, deadline: Instant) {
     let guard = &connection.guard;
     let mut options = default_h2_options();
-    options.max_header_list_size(MAX_HEADER as u32);
+    options.max_header_list_size(MAX_HEADER as u32).max_concurrent_streams(MAX_STREAMS);
+    options.initial_window_size(WINDOW).initial_connection_window_size(WINDOW);
     let Some(Ok(mut h2)) = connection.before(deadline, handshake(stream, Some(options))).await else {
         return;
     };

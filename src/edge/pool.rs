@@ -1,7 +1,7 @@
 //! Connections and memory, shared out so that strangers cannot crowd out an authentic sender.
 //!
-//! When a pool is full, whoever has gone longest without proving who they are is shed to make
-//! room. An authentic request needs milliseconds to prove itself, so it is never that one.
+//! When a pool is full, the stranger who has gone longest without making headway is shed to make
+//! room. An authentic request keeps moving and soon proves itself, so it is not that one.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -58,7 +58,7 @@ struct State {
     capacity: usize,
     used: usize,
     next: u64,
-    /// In the order in which they arrived, or last finished an authentic request.
+    /// In the order in which they arrived, made headway or finished an authentic request.
     unproven: LruCache<u64, Holder>,
     proven: HashMap<u64, Holder>,
 }
@@ -134,6 +134,11 @@ impl Pool {
 impl Claim {
     pub fn grow(&self, amount: usize) -> Result<(), Refusal> {
         self.pool.grow(&mut self.pool.state.lock(), self.id, amount)
+    }
+
+    /// Goes to the back of the line for being shed.
+    pub fn advance(&self) {
+        self.pool.state.lock().unproven.promote(&self.id);
     }
 
     /// Resolves once the claim has been shed. Its holder must then let go of what it stood for.
@@ -214,6 +219,15 @@ mod tests {
         drop(proofs.0);
         let _newcomer = pool.claim(1).unwrap();
         assert_eq!((is_shed(&first), is_shed(&second)), (false, true));
+    }
+
+    #[test]
+    fn one_that_makes_headway_outlasts_a_newer_one_that_stalls() {
+        let pool = pool(2);
+        let (moving, stalled) = (pool.claim(1).unwrap(), pool.claim(1).unwrap());
+        moving.advance();
+        let _newcomer = pool.claim(1).unwrap();
+        assert_eq!((is_shed(&moving), is_shed(&stalled)), (false, true));
     }
 
     #[test]

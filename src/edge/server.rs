@@ -56,6 +56,8 @@ async fn serve(guard: &Arc<Guard>, listeners: Listeners) -> anyhow::Result<()> {
     tokio::spawn(guard.clone().watch_hermes());
     tokio::spawn(guard.clone().watch_files());
     tokio::spawn(guard.clone().keep_store());
+    tokio::spawn(guard.clone().keep_certificate());
+    tokio::spawn(guard.clone().keep_tallies());
     guard.wake_queues();
     tracing::info!(version = env!("CARGO_PKG_VERSION"), routes = guard.config().routes.len(), "ready");
     let _ = sd_notify::notify(&[NotifyState::Ready]);

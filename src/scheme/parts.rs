@@ -61,6 +61,13 @@ pub enum Place {
 }
 
 impl Place {
+    pub fn header(&self) -> Option<&Header> {
+        match self {
+            Self::Header(header) => Some(header),
+            Self::Field(_) => None,
+        }
+    }
+
     /// The first of `places` that holds something, and what it holds. Before the body is read
     /// there is no payload, and only headers are looked at.
     pub fn first<'a>(

@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::HeaderMap;
+use http::{HeaderMap, HeaderValue};
 
-use super::{Credential, Encoding, Place, Scheme, Slot, Stamp, Timestamp, Unit};
+use super::{Credential, Encoding, Header, Place, Scheme, Slot, Stamp, Timestamp, Unit};
 use crate::fingerprint::Fingerprint;
 use crate::outcome::Outcome::{BadSignature, MalformedSignature, MissingSignature, StaleTimestamp};
 use crate::outcome::Refusal;
@@ -65,7 +65,7 @@ impl Verifier {
         let timestamp = match &scheme.timestamp {
             None | Some(Timestamp { stamp: Stamp::Field(_), .. }) => None,
             Some(Timestamp { stamp: Stamp::Header(names), unit }) => {
-                let value = names.iter().find_map(|name| name.value(headers));
+                let value = only(names, headers)?;
                 Some(self.fresh(value.map(|value| value.as_bytes().trim_ascii()), *unit, now)?)
             }
             Some(Timestamp { stamp: Stamp::Item(prefix), unit }) => {
@@ -75,7 +75,10 @@ impl Verifier {
         let mut id = String::new();
         if scheme.signed.has(Slot::Id) {
             let found = Place::first(&scheme.id, headers, None);
-            id = found.ok_or(MalformedSignature.because("the ID that the signature covers is missing"))?.1;
+            let (place, text) =
+                found.ok_or(MalformedSignature.because("the ID that the signature covers is missing"))?;
+            only(place.header().map(std::slice::from_ref).unwrap_or_default(), headers)?;
+            id = text;
         }
         Ok(Offer { signatures, timestamp, id })
     }
@@ -143,13 +146,7 @@ impl Verifier {
 impl Scheme {
     /// The signature header, divided at the separator.
     fn items<'a>(&self, headers: &'a HeaderMap) -> Result<Vec<&'a [u8]>, Refusal> {
-        let Some(header) = self.headers.iter().find(|header| headers.contains_key(&header.name)) else {
-            return Err(self.missing(headers));
-        };
-        let mut values = headers.get_all(&header.name).iter();
-        let (Some(value), None) = (values.next(), values.next()) else {
-            return Err(MalformedSignature.because(format!("{header} is repeated")));
-        };
+        let value = only(&self.headers, headers)?.ok_or_else(|| self.missing(headers))?;
         let items = value.as_bytes().split(|&byte| self.separator == Some(byte.into()));
         // Beside its signatures, a header has room for a timestamp and a few items unknown to us.
         let items: Vec<_> =
@@ -196,6 +193,18 @@ impl Scheme {
             (None, Some(header)) => format!("no {header} header"),
             (None, None) => String::new(),
         })
+    }
+}
+
+/// The value of the first of `names` that the request has, which it must have once.
+fn only<'a>(names: &[Header], headers: &'a HeaderMap) -> Result<Option<&'a HeaderValue>, Refusal> {
+    let Some(header) = names.iter().find(|header| headers.contains_key(&header.name)) else {
+        return Ok(None);
+    };
+    let mut values = headers.get_all(&header.name).iter();
+    match (values.next(), values.next()) {
+        (value, None) => Ok(value),
+        _ => Err(MalformedSignature.because(format!("{header} is repeated"))),
     }
 }
 

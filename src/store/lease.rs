@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use tokio::time::{Instant, sleep};
 
 use super::{Result, Store, Survives, Txn};
 use crate::time::Time;
@@ -47,6 +48,25 @@ impl PartialEq for Lease {
     }
 }
 
+/// Paces the looks at a lease that someone else holds, who may be another replica.
+pub struct Patience {
+    deadline: Instant,
+    pause: Duration,
+}
+
+impl Patience {
+    pub fn until(deadline: Instant) -> Self {
+        Self { deadline, pause: Duration::from_millis(5) }
+    }
+
+    /// Returns whether to look again.
+    pub async fn wait(&mut self) -> bool {
+        sleep(self.pause).await;
+        self.pause = (self.pause * 2).min(Duration::from_millis(250));
+        Instant::now() < self.deadline
+    }
+}
+
 impl Store {
     /// Awaits `task`, calling `renew` often enough to keep a lease live meanwhile.
     pub async fn renewing<T>(
@@ -58,7 +78,7 @@ impl Store {
         let mut task = pin!(task);
         loop {
             let renewal = async {
-                tokio::time::sleep(RENEWAL).await;
+                sleep(RENEWAL).await;
                 // The term allows for several failures in a row.
                 let _ = self.transact(scope, Survives::Kill, renew.clone()).await;
             };

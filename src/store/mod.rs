@@ -22,7 +22,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use prometheus::IntCounter;
 
-pub use self::lease::Lease;
+pub use self::lease::{Lease, Patience};
 pub use self::redis::RedisSettings;
 pub use self::txn::{Record, Txn};
 use crate::outcome::{Outcome, Refusal};

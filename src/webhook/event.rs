@@ -33,10 +33,7 @@ impl Event {
         let scheme = route.scheme();
         let (id_place, id) = Place::first(&route.id, headers, Some(&payload)).unzip();
         let (kind_place, stated) = Place::first(&route.event, headers, Some(&payload)).unzip();
-        let kind_header = kind_place.and_then(|place| match place {
-            Place::Header(header) => Some(header),
-            Place::Field(_) => None,
-        });
+        let kind_header = kind_place.and_then(Place::header);
         // Left to itself Hermes finds the type in the body, so it is looked up only when needed here.
         let needed = !route.filter.events.is_empty() || !route.filter.keep.is_empty();
         let in_body = || {

@@ -2,7 +2,6 @@
 
 pub mod admission;
 mod answers;
-mod encoding;
 pub mod event;
 pub mod filter;
 pub mod identity;
@@ -14,20 +13,19 @@ use std::time::Duration;
 
 use http::Method;
 use http::header::HOST;
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
 
 use self::admission::Admission;
-use self::encoding::Encoding;
 use self::event::Event;
 use crate::answer::Answer;
 use crate::config::{self, Config, Route};
-use crate::edge::Exchange;
+use crate::edge::{Encoding, Exchange};
 use crate::guard::Guard;
 use crate::hermes::webhook::Verdict;
 use crate::outcome::{Outcome, Refusal};
 use crate::payload::Payload;
 use crate::scheme::{Handshake, Place, Request};
-use crate::store::{Survives, Txn};
+use crate::store::{Patience, Survives, Txn};
 use crate::time::Time;
 
 /// The route served at exactly this path. No other spelling finds it.
@@ -154,15 +152,13 @@ async fn admit(
 ) -> Result<Admission, Refusal> {
     let survives =
         if route.delivery == config::Delivery::Queued { Survives::PowerLoss } else { Survives::Kill };
-    let deadline = Instant::now() + config.hermes.timeout + Duration::from_secs(15);
-    let mut pause = Duration::from_millis(5);
+    let mut patience = Patience::until(Instant::now() + config.hermes.timeout + Duration::from_secs(15));
     loop {
         let (scope, route, event) = (&route.name, route.clone(), event.clone());
         match guard.store.transact(scope, survives, move |txn| admission::admit(txn, &route, &event)).await? {
-            Admission::InFlight if Instant::now() < deadline => sleep(pause).await,
+            Admission::InFlight if patience.wait().await => {}
             admission => return Ok(admission),
         }
-        pause = (pause * 2).min(Duration::from_millis(250));
     }
 }
 

@@ -7,7 +7,7 @@ use flate2::read::MultiGzDecoder;
 use http::HeaderMap;
 use http::header::CONTENT_ENCODING;
 
-use crate::edge::Exchange;
+use super::Exchange;
 use crate::outcome::{Outcome, Refusal};
 
 /// Inflation goes by this much, so that memory is claimed as it is used and others get a turn.
@@ -34,7 +34,7 @@ impl Encoding {
             (None, _) => Ok(Self::Identity),
             (Some(coding), None) if is_gzip(coding) && allow_gzip => Ok(Self::Gzip),
             (Some(coding), None) if is_gzip(coding) => {
-                Err(Outcome::UnsupportedEncoding.because("the route does not have gzip = true"))
+                Err(Outcome::UnsupportedEncoding.because("gzip needs a route with gzip = true"))
             }
             _ => Err(Outcome::UnsupportedEncoding.into()),
         }
@@ -48,12 +48,13 @@ impl Encoding {
         }
         let (mut decoder, mut body) = (MultiGzDecoder::new(&*wire), Vec::new());
         loop {
+            exchange.hold(STEP)?;
+            body.reserve_exact(STEP);
             let read = decoder.by_ref().take(STEP as u64).read_to_end(&mut body);
             let read = read.map_err(|_| Outcome::BadRequest.saying("The body is not valid gzip"))?;
             if body.len() > limit {
                 return Err(Outcome::TooLarge.because("inflates past max_body"));
             }
-            exchange.hold(read)?;
             if read < STEP {
                 return Ok(body.into());
             }
