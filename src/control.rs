@@ -31,6 +31,7 @@ const MAX_REQUEST: u64 = 1 << 20;
 pub enum Command {
     Addresses,
     Reload,
+    Status,
     Store(StoreCommand),
 }
 
@@ -127,6 +128,7 @@ impl Command {
     async fn execute(self, guard: &Arc<Guard>) -> anyhow::Result<Value> {
         match self {
             Self::Addresses => Ok(to_value(&guard.addresses)?),
+            Self::Status => Ok(to_value(guard.status().await)?),
             Self::Reload => {
                 let config = guard.reload().await?;
                 Ok(json!({ "routes": config.routes.len(), "warnings": config.origin.warnings }))

@@ -8,6 +8,7 @@ use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use crate::api::Slots;
 use crate::config::{Config, Route};
 use crate::delivery::Attempt;
 use crate::edge::{Addresses, Room};
@@ -18,6 +19,7 @@ use crate::reload::Reloader;
 use crate::state_dir;
 use crate::store::{Store, Txn};
 use crate::telemetry::Metrics;
+use crate::telemetry::status::Tallies;
 use crate::tls::Certificates;
 
 const PROBE_EVERY: Duration = Duration::from_secs(2);
@@ -35,7 +37,9 @@ pub struct Guard {
     /// For the public listeners. The admin port has its own, so that a siege can be watched.
     pub room: Room,
     pub workers: Workers,
+    pub slots: Slots,
     pub reloader: Reloader,
+    pub tallies: Tallies,
     /// What shutdown waits for.
     pub tasks: TaskTracker,
     /// Shutdown's first step: unready, but still serving.
@@ -56,7 +60,9 @@ impl Guard {
             certificates: Arc::default(),
             room: Room::new(Some(&metrics)),
             workers: Workers::default(),
+            slots: Slots::default(),
             reloader: Reloader::new(&config),
+            tallies: Tallies::default(),
             tasks: TaskTracker::new(),
             draining: CancellationToken::new(),
             closing: CancellationToken::new(),

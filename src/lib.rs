@@ -5,10 +5,12 @@
 //! [`webhook`]; `docs/architecture.md` is the map.
 
 pub mod answer;
+pub mod api;
 pub mod cli;
 pub mod config;
 pub mod control;
 pub mod delivery;
+pub mod doctor;
 pub mod edge;
 pub mod fingerprint;
 pub mod guard;

@@ -10,7 +10,7 @@ use strum::{EnumCount, EnumIter, IntoStaticStr};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, EnumCount, EnumIter, IntoStaticStr)]
 #[strum(serialize_all = "snake_case")]
 pub enum Outcome {
-    /// For what is not an event, such as a health check.
+    /// For what is not an event: an API call, or a health check.
     Ok,
     Accepted,
     Delivered,
@@ -27,10 +27,13 @@ pub enum Outcome {
     BadKey,
     Forbidden,
     UnknownRoute,
+    NotFound,
     MethodNotAllowed,
     Timeout,
     Replay,
     IdConflict,
+    IdempotencyKeyConflict,
+    OutcomeUnknown,
     TooLarge,
     UnsupportedEncoding,
     HeadersTooLarge,
@@ -70,7 +73,21 @@ impl Outcome {
 
     /// Whether a request to a webhook route can end this way.
     pub fn is_for_webhooks(self) -> bool {
-        !matches!(self, Self::Ok | Self::BadKey | Self::UnknownRoute | Self::HeadersTooLarge)
+        use Outcome::*;
+        !matches!(
+            self,
+            Ok | NotFound | IdempotencyKeyConflict | OutcomeUnknown | BadKey | UnknownRoute | HeadersTooLarge
+        )
+    }
+
+    /// Whether a known client's API call can end this way.
+    pub fn is_for_clients(self) -> bool {
+        use Outcome::*;
+        let for_events = matches!(
+            self,
+            Accepted | Delivered | Ignored | Queued | Handshake | Replay | IdConflict | QueueFull
+        );
+        !for_events && !self.is_auth_failure() && self != HeadersTooLarge
     }
 
     fn meaning(self) -> (StatusCode, &'static str) {
@@ -88,10 +105,15 @@ impl Outcome {
             Self::BadKey => (S::UNAUTHORIZED, "Invalid API key"),
             Self::Forbidden => (S::FORBIDDEN, "Forbidden"),
             Self::UnknownRoute => (S::NOT_FOUND, "Unknown route"),
+            Self::NotFound => (S::NOT_FOUND, "Not found"),
             Self::MethodNotAllowed => (S::METHOD_NOT_ALLOWED, "Method not allowed"),
             Self::Timeout => (S::REQUEST_TIMEOUT, "Request took too long to arrive"),
             Self::Replay => (S::CONFLICT, "Replayed request"),
             Self::IdConflict => (S::CONFLICT, "Delivery ID already used"),
+            Self::IdempotencyKeyConflict => (S::CONFLICT, "This Idempotency-Key came with another request"),
+            Self::OutcomeUnknown => {
+                (S::CONFLICT, "The first call with this Idempotency-Key was cut off, and may have run")
+            }
             Self::TooLarge => (S::PAYLOAD_TOO_LARGE, "Payload too large"),
             Self::UnsupportedEncoding => (S::UNSUPPORTED_MEDIA_TYPE, "Unsupported Content-Encoding"),
             Self::HeadersTooLarge => (S::REQUEST_HEADER_FIELDS_TOO_LARGE, "Request headers too large"),

@@ -15,6 +15,7 @@ struct Report {
     errors: Vec<Problem>,
     warnings: Vec<Problem>,
     routes: Vec<RouteLine>,
+    clients: Vec<String>,
 }
 
 #[derive(Serialize)]
@@ -47,9 +48,9 @@ pub fn run(file: &Path, format: Format) -> ExitCode {
                 .iter()
                 .map(|route| [&route.path, &route.scheme, &route.delivery].map(String::clone)),
         );
-        format!("{routes}\n{file} is ok: {}, {warnings}", counted(report.routes.len(), "route"))
-            .trim_start()
-            .to_owned()
+        let counts =
+            [counted(report.routes.len(), "route"), counted(report.clients.len(), "API client"), warnings];
+        format!("{routes}\n{file} is ok: {}", counts.join(", ")).trim_start().to_owned()
     });
     if report.ok { ExitCode::SUCCESS } else { super::BAD_CONFIGURATION.into() }
 }
@@ -72,5 +73,11 @@ fn inspect(config: Config) -> Report {
         scheme: route.scheme().name.clone(),
         delivery: route.delivery.to_string(),
     });
-    Report { ok: errors.is_empty(), errors, routes: routes.collect(), warnings: config.origin.warnings }
+    Report {
+        ok: errors.is_empty(),
+        errors,
+        routes: routes.collect(),
+        clients: config.clients.keys().cloned().collect(),
+        warnings: config.origin.warnings,
+    }
 }

@@ -2,13 +2,17 @@
 
 mod check;
 mod deliveries;
+mod doctor;
 mod health;
+mod init;
 mod key;
 mod output;
 mod pause;
 mod reload;
+mod selftest;
 mod send;
 mod sender;
+mod status;
 mod verify;
 
 use std::io::Read;
@@ -50,10 +54,18 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Write a configuration for the Hermes on this machine
+    Init(init::Args),
     /// Serve, in the foreground. TERM and INT drain; HUP reloads
     Run,
     /// Load all that `run` would, and report every error
     Check(Format),
+    /// Look for faults in the guard's and Hermes's set-up, and give a fix for each
+    Doctor(doctor::Args),
+    /// Test the running guard from outside, before it takes real traffic
+    Selftest(selftest::Args),
+    /// Show the running guard's routes, recent outcomes, queues and certificate
+    Status(Format),
     /// Sign a body as a route's sender would, send it, and print the answer
     Send(send::Args),
     /// Say whether a captured request's signature is good, and if not, why
@@ -93,6 +105,10 @@ impl Command {
             Self::Check(format) => return Ok(check::run(file, format)),
             Self::Send(args) => return send::run(file, &args),
             Self::Verify(args) => return verify::run(file, &args),
+            Self::Doctor(args) => return doctor::run(file, &args),
+            Self::Selftest(args) => return selftest::run(file, &args),
+            Self::Init(args) => init::run(file, &args)?,
+            Self::Status(format) => status::run(file, format)?,
             Self::Run => {
                 let config = Config::load(file)?;
                 let _log = log::start(config.log);

@@ -3,16 +3,12 @@
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Context, anyhow};
 use serde_json::{Value, json};
 use url::Url;
 
 use super::output::Format;
 use super::sender::Sender;
 use crate::config::Config;
-use crate::hermes::webhook::EVENT_FIELDS;
-use crate::payload;
-use crate::scheme::Place;
 use crate::time::Time;
 
 #[derive(clap::Args)]
@@ -38,21 +34,8 @@ pub fn run(file: &Path, args: &Args) -> anyhow::Result<ExitCode> {
     let config = Config::load(file)?;
     let route = super::route(&config, &args.route)?;
     let sender = Sender::new(file, &config, args.url.clone())?;
-    let mut draft = sender.draft(route, super::read_body(&args.body)?);
-
-    let mut put = |place: &Place, text: &str| draft.put(place, text).map_err(|cause| anyhow!(cause));
-    // The scheme's own ID may be signed, and so be needed even where the route reads another.
-    if let Some(place @ Place::Header(_)) = route.scheme().id.first() {
-        put(place, &format!("send-{:016x}", fastrand::u64(..)))?;
-    }
-    if let Some(id) = &args.id {
-        put(route.id.first().context("this route's sender has no delivery ID; leave out --id")?, id)?;
-    }
-    if let Some(event) = &args.event {
-        let generic = Place::Field(payload::Path::parse(EVENT_FIELDS[0]).map_err(|cause| anyhow!(cause))?);
-        put(route.event.first().unwrap_or(&generic), event)?;
-    }
-
+    let draft =
+        sender.draft(route, super::read_body(&args.body)?, args.id.as_deref(), args.event.as_deref())?;
     let answer = sender.post(&Sender::sign(route, draft, Time::now())?)?;
     let (status, text) = (answer.status(), answer.text()?);
     let body = serde_json::from_str(&text).unwrap_or_else(|_| Value::from(text.as_str()));

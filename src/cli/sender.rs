@@ -4,15 +4,16 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
-use reqwest::blocking::{Client, Response};
+use reqwest::blocking::{Client, RequestBuilder, Response};
 use url::{Position, Url};
 
 use crate::config::{Config, Route, units};
 use crate::control::{self, Command};
 use crate::edge::Addresses;
-use crate::scheme::Draft;
+use crate::hermes::webhook::EVENT_FIELDS;
+use crate::scheme::{Draft, Place};
 use crate::time::Time;
-use crate::tls;
+use crate::{payload, tls};
 
 pub struct Sender {
     pub client: Client,
@@ -51,12 +52,32 @@ impl Sender {
         Ok(Self { client: client.build()?, url, public_url })
     }
 
-    pub fn draft(&self, route: &Route, body: Vec<u8>) -> Draft {
+    /// The request before it is signed, with `id` and `event` where the route will look for them.
+    pub fn draft(
+        &self,
+        route: &Route,
+        body: Vec<u8>,
+        id: Option<&str>,
+        event: Option<&str>,
+    ) -> anyhow::Result<Draft> {
         let target = if self.url.path() == "/" { &route.path } else { self.url.path() };
-        Draft::new(
-            format!("{}{target}{}", self.public_url, &self.url[Position::AfterPath..Position::AfterQuery]),
-            body,
-        )
+        let query = &self.url[Position::AfterPath..Position::AfterQuery];
+        let mut draft = Draft::new(format!("{}{target}{query}", self.public_url), body);
+
+        let mut put = |place: &Place, text: &str| draft.put(place, text).map_err(|cause| anyhow!(cause));
+        // The scheme's own ID may be signed, and so be needed even where the route reads another.
+        if let Some(place @ Place::Header(_)) = route.scheme().id.first() {
+            put(place, &format!("send-{:016x}", fastrand::u64(..)))?;
+        }
+        if let Some(id) = id {
+            put(route.id.first().context("this route's sender has no delivery ID; leave out --id")?, id)?;
+        }
+        if let Some(event) = event {
+            let generic =
+                Place::Field(payload::Path::parse(EVENT_FIELDS[0]).map_err(|cause| anyhow!(cause))?);
+            put(route.event.first().unwrap_or(&generic), event)?;
+        }
+        Ok(draft)
     }
 
     /// With the route's first live secret.
@@ -68,7 +89,10 @@ impl Sender {
 
     pub fn post(&self, signed: &Draft) -> anyhow::Result<Response> {
         let url = self.url.join(signed.url.strip_prefix(&self.public_url).unwrap_or_default())?;
-        let request = self.client.post(url).headers(signed.headers.clone()).body(signed.body.clone());
+        self.send(self.client.post(url).headers(signed.headers.clone()).body(signed.body.clone()))
+    }
+
+    pub fn send(&self, request: RequestBuilder) -> anyhow::Result<Response> {
         let sent = request.send().map_err(reqwest::Error::without_url);
         sent.with_context(|| {
             format!("no answer from {}; is the guard running?", &self.url[..Position::BeforePath])

@@ -1,6 +1,8 @@
 //! The configuration file, read into checked runtime types.
 
+mod client;
 mod filter;
+mod hermes;
 mod reader;
 mod route;
 mod secret;
@@ -18,10 +20,12 @@ use std::sync::Arc;
 
 use toml::de::DeTable;
 
+pub use self::client::Client;
+pub use self::hermes::Hermes;
 use self::reader::{Findings, Reader, Section};
 pub use self::reader::{Problem, Watched};
-pub use self::route::{Delivery, QueueLimits, Route};
-pub use self::server::{Hermes, Limits, Listen, LogFormat, Tls, reachable};
+pub use self::route::{Delivery, MAX_BODY, QueueLimits, Route};
+pub use self::server::{Limits, Listen, LogFormat, Tls, reachable};
 use crate::store;
 
 /// One immutable snapshot. What must outlast a reload lives in the store instead.
@@ -36,6 +40,7 @@ pub struct Config {
     pub hermes: Hermes,
     pub store: store::Settings,
     pub routes: BTreeMap<String, Arc<Route>>,
+    pub clients: BTreeMap<String, Arc<Client>>,
     pub origin: Origin,
 }
 
@@ -45,6 +50,8 @@ pub struct Origin {
     pub file: PathBuf,
     /// That file and all that it refers to.
     pub files: Vec<Watched>,
+    /// Those of them that hold a secret, Hermes's own aside.
+    pub secret_files: Vec<PathBuf>,
     pub warnings: Vec<Problem>,
 }
 
@@ -77,10 +84,18 @@ impl Config {
         let listen = Listen::read(&root.section("listen"));
         let log = LogFormat::read(&root.section("log"));
         let limits = Limits::read(&root.section("limits"));
-        let hermes = Hermes::read(&root.section("hermes"));
+        let has_clients = root.value("clients").is_some_and(|clients| !clients.entries().is_empty());
+        let (hermes, home) = Hermes::read(&root.section("hermes"), has_clients);
         let store = server::store(&root.section("store"));
-        let routes =
-            route::read_all(root, &route::Surroundings { listen: &listen, limits: &limits, store: &store });
+        let around = route::Surroundings {
+            listen: &listen,
+            limits: &limits,
+            store: &store,
+            home: &home,
+            follow: hermes.follow,
+        };
+        let routes = route::read_all(root, &around);
+        let clients = client::read_all(root, &hermes);
         Some(Self {
             state_dir,
             threads,
@@ -91,13 +106,15 @@ impl Config {
             hermes,
             store,
             routes,
+            clients,
             origin: Origin::default(),
         })
     }
 
     /// The port of Hermes whose health is Hermes's health, to this guard.
     pub fn health_url(&self) -> &url::Url {
-        &self.hermes.webhook_url
+        let api_only = self.routes.is_empty() && !self.clients.is_empty();
+        if api_only { &self.hermes.api_url } else { &self.hermes.webhook_url }
     }
 
     /// The settings in which `next` differs, of those that only a restart can change.
@@ -162,8 +179,13 @@ fn read<T>(file: &Path, build: impl FnOnce(&Section) -> Option<T>) -> (Option<T>
         }
     }
     // What [defaults] gets wrong is found once for each route.
-    let Findings { errors, warnings, files } = findings;
-    let origin = Origin { file: file.to_owned(), files: distinct(files), warnings: distinct(warnings) };
+    let Findings { errors, warnings, files, secret_files } = findings;
+    let origin = Origin {
+        file: file.to_owned(),
+        files: distinct(files),
+        secret_files: distinct(secret_files),
+        warnings: distinct(warnings),
+    };
     (built, Invalid { errors: distinct(errors), origin })
 }
 

@@ -32,6 +32,8 @@ pub struct Findings {
     pub warnings: Vec<Problem>,
     /// Every file that was read or looked for.
     pub files: Vec<Watched>,
+    /// Those of them that hold a secret.
+    pub secret_files: Vec<PathBuf>,
 }
 
 /// A file, and enough about it to tell that it has changed.
@@ -94,14 +96,31 @@ impl At<'_> {
         result.map_or_else(|message| self.error(message), Some)
     }
 
-    /// Relative paths start at the configuration file's folder.
+    /// Relative paths start at the configuration file's folder, and `~` is the user's home.
     pub fn resolve(&self, path: impl AsRef<Path>) -> PathBuf {
-        self.reader.file.parent().unwrap_or(Path::new("")).join(path)
+        match (path.as_ref().strip_prefix("~"), std::env::home_dir()) {
+            (Ok(rest), Some(home)) => home.join(rest),
+            _ => self.reader.file.parent().unwrap_or(Path::new("")).join(path),
+        }
     }
 
-    /// Reads a file that the configuration depends on, so that a change to it causes a reload.
-    pub fn read(&self, path: &Path) -> Option<Vec<u8>> {
+    /// Notes a file that the configuration depends on, so that a change to it causes a reload.
+    pub fn watch(&self, path: &Path) {
         self.reader.findings.borrow_mut().files.push(Watched::new(path));
+    }
+
+    /// Notes that the configuration file itself holds a secret.
+    pub fn note_secret(&self) {
+        self.reader.findings.borrow_mut().secret_files.push(self.reader.file.to_owned());
+    }
+
+    pub fn read_secret(&self, path: &Path) -> Option<Vec<u8>> {
+        self.reader.findings.borrow_mut().secret_files.push(path.to_owned());
+        self.read(path)
+    }
+
+    pub fn read(&self, path: &Path) -> Option<Vec<u8>> {
+        self.watch(path);
         self.check(std::fs::read(path).map_err(|error| format!("cannot read {}: {error}", path.display())))
     }
 

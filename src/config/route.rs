@@ -8,16 +8,18 @@ use governor::Quota;
 use ipnet::IpNet;
 use secrecy::{ExposeSecret, SecretString};
 
-use super::reader::{Section, Value, suggest};
-use super::secret::{self, Secret};
+use super::hermes::LazyHome;
+use super::reader::{At, Section, Value, suggest};
+use super::secret::{self, Held, Secret};
 use super::units::{self, days};
 use super::{Limits, Listen, filter};
 use crate::hermes;
-use crate::scheme::{Algorithm, Handshake, Header, Key, Place, Scheme, Verifier};
+use crate::scheme::{Algorithm, Credential, Handshake, Header, Key, Place, Scheme, Verifier};
 use crate::store;
+use crate::time::Time;
 use crate::webhook::filter::Filter;
 
-const MAX_BODY: usize = 25 << 20;
+pub const MAX_BODY: usize = 25 << 20;
 
 #[derive(Debug)]
 pub struct Route {
@@ -62,6 +64,15 @@ pub struct Surroundings<'a> {
     pub listen: &'a Listen,
     pub limits: &'a Limits,
     pub store: &'a store::Settings,
+    pub home: &'a LazyHome<'a>,
+    pub follow: bool,
+}
+
+/// How a route's sender, and then the guard, prove themselves.
+struct Keys {
+    scheme: Scheme,
+    credentials: Vec<Credential>,
+    hermes_secret: SecretString,
 }
 
 /// By normal name. `None` marks one whose errors have been reported.
@@ -75,7 +86,7 @@ pub fn read_all(root: &Section, around: &Surroundings) -> BTreeMap<String, Arc<R
         .collect();
     let defaults = root.section("defaults");
     // For its errors alone, which hold whether or not a route inherits them.
-    Route::read("", &defaults, &schemes);
+    Route::read("", &defaults, Keys::read(&defaults, &schemes, &|_| None));
 
     let mut routes = BTreeMap::new();
     let mut owners = HashMap::new();
@@ -84,7 +95,8 @@ pub fn read_all(root: &Section, around: &Surroundings) -> BTreeMap<String, Arc<R
         let Some(section) = value.section().map(|section| section.with_defaults(&defaults)) else { continue };
         section.required("scheme", "\"hermes-v2\"");
         section.required("secret", "{ env = \"WEBHOOK_SECRET\" }");
-        let Some(route) = Route::read(name, &section, &schemes) else { continue };
+        let keys = Keys::read(&section, &schemes, &|at: &At| around.home.route_secret(name, at));
+        let Some(route) = Route::read(name, &section, keys) else { continue };
         route.check_fit(&section, around);
         for credential in &route.verifier.credentials {
             let owner = *owners.entry(credential.secret.expose_secret().to_owned()).or_insert(name);
@@ -96,16 +108,40 @@ pub fn read_all(root: &Section, around: &Surroundings) -> BTreeMap<String, Arc<R
         }
         routes.insert(name.to_owned(), Arc::new(route));
     }
+    let followed =
+        around.follow.then(|| around.home.get()).flatten().into_iter().flat_map(|home| &home.routes);
+    for (name, theirs) in followed.filter(|(_, theirs)| theirs.subscribed) {
+        if !routes.contains_key(name) {
+            match Route::follow(name, theirs, &defaults, &schemes, around) {
+                Ok(route) => routes.extend(route.map(|route| (name.clone(), Arc::new(route)))),
+                Err(why) => around.home.at.warn(format!("the subscription {name:?} is not served: {why}")),
+            }
+        }
+    }
     routes
+}
+
+impl Keys {
+    fn read(section: &Section, schemes: &Schemes, held: Held) -> Option<Self> {
+        let scheme = scheme(section, schemes);
+        let secrets = section.value("secret").and_then(|value| secret::rotating(&value, held));
+        let hermes_secret = section.value("hermes_secret").and_then(|value| secret::single(&value, held));
+        let (scheme, secrets) = (scheme?, secrets?);
+        let credential = |secret: &Secret| {
+            secret.warn_if_weak();
+            secret.at.check(scheme.credential(secret.text.clone(), secret.until))
+        };
+        let credentials: Vec<_> = secrets.iter().map(credential).collect();
+        let hermes_secret = hermes_secret.or_else(|| Some(secrets.first()?.text.clone()))?;
+        Some(Self { credentials: credentials.into_iter().collect::<Option<_>>()?, scheme, hermes_secret })
+    }
 }
 
 impl Route {
     /// Reads every key before giving up on any, so that all errors are reported together.
-    fn read(name: &str, section: &Section, schemes: &Schemes) -> Option<Self> {
-        let scheme = scheme(section, schemes);
-        let secrets = section.value("secret").and_then(|value| secret::rotating(&value));
-        let hermes_secret = section.value("hermes_secret").and_then(|value| secret::single(&value));
-        let verify_token = section.value("verify_token").and_then(|value| secret::single(&value));
+    fn read(name: &str, section: &Section, keys: Option<Keys>) -> Option<Self> {
+        let verify_token =
+            section.value("verify_token").and_then(|value| secret::single(&value, &secret::not_held));
         let profile = section.parse("profile", units::name).map(|profile| format!("/p/{profile}"));
         let rate = quota(section, 30);
         let max_body = section.parse("max_body", max_body).unwrap_or(1 << 20);
@@ -122,12 +158,7 @@ impl Route {
         let delivery = section.parse("delivery", units::choice(&modes)).unwrap_or(Delivery::Direct);
         let queue = QueueLimits::read(&section.section("queue"));
 
-        let (scheme, secrets) = (scheme?, secrets?);
-        let credential =
-            |secret: &Secret| secret.at.check(scheme.credential(secret.text.clone(), secret.until));
-        let credentials: Vec<_> = secrets.iter().map(credential).collect();
-        secrets.iter().for_each(warn_if_weak);
-        let hermes_secret = hermes_secret.or_else(|| Some(secrets.first()?.text.clone()))?;
+        let Keys { scheme, credentials, hermes_secret } = keys?;
         Some(Self {
             name: name.to_owned(),
             path: format!("{}/webhooks/{name}", profile.unwrap_or_default()),
@@ -137,11 +168,7 @@ impl Route {
                 .map(|token| Key::new(Algorithm::Token, token.expose_secret().as_bytes())),
             id: id.unwrap_or_else(|| scheme.id.clone()),
             event: event.unwrap_or_else(|| scheme.event.clone()),
-            verifier: Verifier {
-                scheme,
-                credentials: credentials.into_iter().collect::<Option<_>>()?,
-                tolerance,
-            },
+            verifier: Verifier { scheme, credentials, tolerance },
             rate,
             max_body,
             dedupe_window,
@@ -153,6 +180,33 @@ impl Route {
             delivery,
             queue,
         })
+    }
+
+    /// A subscription of Hermes's, under `defaults`. What they leave open is chosen as `init` would.
+    fn follow(
+        name: &str,
+        theirs: &hermes::home::Route,
+        defaults: &Section,
+        schemes: &Schemes,
+        around: &Surroundings,
+    ) -> Result<Option<Self>, String> {
+        let adoption = theirs.adopt(name)?;
+        let scheme = scheme(defaults, schemes).unwrap_or_else(|| adoption.scheme.clone());
+        let credentials = vec![scheme.credential(adoption.secret.clone(), Time::NEVER)?];
+        let can_queue = !matches!(around.store, store::Settings::Memory { .. });
+        let queues = !scheme.retries && !defaults.sets("delivery");
+        let keys = Keys { scheme, credentials, hermes_secret: adoption.secret };
+        let Some(mut route) = Self::read(name, defaults, Some(keys)) else { return Ok(None) };
+        route.pass_headers.extend(adoption.pass_headers);
+        route
+            .pass_headers
+            .retain(|header| hermes::webhook::may_pass(header, &route.verifier.scheme, &route.event));
+        match route.delivery {
+            Delivery::Queued if !can_queue => return Err("the memory store cannot hold its queue".into()),
+            Delivery::Direct if queues && can_queue => route.delivery = Delivery::Queued,
+            _ => {}
+        }
+        Ok(Some(route))
     }
 
     pub fn scheme(&self) -> &Scheme {
@@ -173,9 +227,8 @@ impl Route {
         if section.sets("token_header") && scheme.name != "token" {
             at("token_header").reject("is only for scheme = \"token\"; set that, or remove this");
         }
-        let is_event = |header: &Header| self.event.contains(&Place::Header(header.clone()));
-        for header in self.pass_headers.iter().filter(|header| !is_event(header)) {
-            if hermes::webhook::is_reserved(&header.name) || scheme.headers.contains(header) {
+        for header in &self.pass_headers {
+            if !hermes::webhook::may_pass(header, scheme, &self.event) {
                 at("pass_headers").reject(format!(
                     "{header} is a credential, or a header that Hermes would obey; remove it"
                 ));
@@ -231,7 +284,7 @@ pub fn quota(section: &Section, default_per_minute: u32) -> Option<Quota> {
     Quota::with_period(interval).map(|quota| quota.allow_burst(burst))
 }
 
-fn max_body(text: &str) -> Result<usize, String> {
+pub fn max_body(text: &str) -> Result<usize, String> {
     Some(units::size(text)?).filter(|&size| size <= MAX_BODY).ok_or_else(|| "the most is \"25MiB\"".into())
 }
 
@@ -273,16 +326,4 @@ fn custom_scheme(name: &str, value: &Value) -> Option<Scheme> {
     let mut scheme: Scheme = value.get()?;
     scheme.name = value.at.check(units::name(name))?;
     value.at.check(scheme.validate()).map(|()| scheme)
-}
-
-fn warn_if_weak(secret: &Secret) {
-    let text = secret.text.expose_secret();
-    if text.len() < 16 {
-        secret.at.warn(
-            "the secret is short enough to guess; use 16 characters or more, as from `hermes-guard key`",
-        );
-    }
-    if text.trim() != text {
-        secret.at.warn("the secret begins or ends with white space, which counts as part of it; remove it if the sender's has none");
-    }
 }

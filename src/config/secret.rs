@@ -1,11 +1,18 @@
 //! Where secrets come from. No message here ever quotes one.
 
-use secrecy::SecretString;
+use secrecy::{ExposeSecret, SecretString};
 
 use super::reader::{At, Section, Value};
 use crate::time::Time;
 
-const SHAPES: &str = "write { env = \"NAME\" }, { file = \"PATH\" } or { value = \"…\" }";
+const SHAPES: &str = "write { env = \"NAME\" }, { file = \"PATH\" }, { value = \"…\" } or { hermes = true }";
+
+/// What `{ hermes = true }` stands for at some place. It reports its own failure.
+pub type Held<'a> = &'a dyn Fn(&At) -> Option<String>;
+
+pub fn not_held(at: &At) -> Option<String> {
+    at.error("Hermes holds only a route's secret and its own API key; use `env` or `file` here")
+}
 
 pub struct Secret<'a> {
     pub text: SecretString,
@@ -13,20 +20,34 @@ pub struct Secret<'a> {
     pub at: At<'a>,
 }
 
+impl Secret<'_> {
+    pub fn warn_if_weak(&self) {
+        let text = self.text.expose_secret();
+        if text.len() < 16 {
+            self.at.warn(
+                "the secret is short enough to guess; use 16 characters or more, as from `hermes-guard key`",
+            );
+        }
+        if text.trim() != text {
+            self.at.warn("the secret begins or ends with white space, which counts as part of it; remove it if the sender's has none");
+        }
+    }
+}
+
 /// One source, or a list of them during rotation.
-pub fn rotating<'a>(value: &Value<'a>) -> Option<Vec<Secret<'a>>> {
-    let secrets: Vec<_> = value.items().iter().map(|item| source(item, true)).collect();
+pub fn rotating<'a>(value: &Value<'a>, held: Held) -> Option<Vec<Secret<'a>>> {
+    let secrets: Vec<_> = value.items().iter().map(|item| source(item, held, true)).collect();
     if secrets.is_empty() {
         return value.at.error(format!("the list is empty; {SHAPES}"));
     }
     secrets.into_iter().collect()
 }
 
-pub fn single(value: &Value) -> Option<SecretString> {
-    source(value, false).map(|secret| secret.text)
+pub fn single(value: &Value, held: Held) -> Option<SecretString> {
+    source(value, held, false).map(|secret| secret.text)
 }
 
-fn source<'a>(value: &Value<'a>, may_expire: bool) -> Option<Secret<'a>> {
+fn source<'a>(value: &Value<'a>, held: Held, may_expire: bool) -> Option<Secret<'a>> {
     if !value.raw().is_table() {
         return value.at.error(format!("say where the secret comes from: {SHAPES}"));
     }
@@ -35,34 +56,36 @@ fn source<'a>(value: &Value<'a>, may_expire: bool) -> Option<Secret<'a>> {
     if until <= Time::now() {
         value.at.warn(format!("this secret expired at {until}; remove it"));
     }
-    let text = text(&section)?;
+    let text = text(&section, held)?;
     value.at.check(usable(&text))?;
     Some(Secret { text: text.into(), until, at: value.at.clone() })
 }
 
-fn text(section: &Section) -> Option<String> {
-    match [section.value("env"), section.value("file"), section.value("value")] {
-        [Some(name), None, None] => name.parse(|name| {
+fn text(section: &Section, held: Held) -> Option<String> {
+    match ["env", "file", "value", "hermes"].map(|key| section.value(key)) {
+        [Some(name), None, None, None] => name.parse(|name| {
             std::env::var(name).map_err(|_| {
                 format!("the environment variable {name:?} is not set; export it, or use a file")
             })
         }),
-        [None, Some(path), None] => {
-            let text = String::from_utf8(path.at.read(&path.path()?)?);
+        [None, Some(path), None, None] => {
+            let text = String::from_utf8(path.at.read_secret(&path.path()?)?);
             let text =
                 path.at.check(text.map_err(|_| "the file is not UTF-8 text; save it again as that"))?;
             let text = text.trim_start_matches('\u{feff}');
             Some(text.strip_suffix("\r\n").or_else(|| text.strip_suffix('\n')).unwrap_or(text).to_owned())
         }
-        [None, None, Some(value)] => {
+        [None, None, Some(value), None] => {
+            value.at.note_secret();
             value.raw().as_str().map(str::to_owned).or_else(|| value.at.error("put the secret in quotes"))
         }
+        [None, None, None, Some(flag)] if flag.raw().as_bool() == Some(true) => held(&section.at),
         _ => section.at.error(format!("a secret has exactly one source; {SHAPES}")),
     }
 }
 
 /// Hermes accepts the last two on loopback, so a proxy in front would open them to the world.
-pub fn usable(text: &str) -> Result<(), &'static str> {
+fn usable(text: &str) -> Result<(), &'static str> {
     match text.trim() {
         "" => Err("the secret is empty; make one with `hermes-guard key`"),
         "INSECURE_NO_AUTH" => Err("INSECURE_NO_AUTH is no secret; make one with `hermes-guard key`"),

@@ -1,4 +1,4 @@
-//! The tables that hold for the whole guard: `[listen]`, `[log]`, `[limits]`, `[hermes]`, `[store]`.
+//! The tables that hold for the whole guard: `[listen]`, `[log]`, `[limits]` and `[store]`.
 
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
@@ -6,13 +6,11 @@ use std::time::Duration;
 
 use ipnet::IpNet;
 use rustls::sign::CertifiedKey;
-use secrecy::SecretString;
-use url::Url;
 
 use super::reader::{Section, Value};
 use super::{secret, units};
 use crate::store::{self, RedisSettings};
-use crate::tls;
+use crate::tls::{self, acme::Acme};
 
 #[derive(Debug)]
 pub struct Listen {
@@ -25,11 +23,13 @@ pub struct Listen {
     pub public_url: Option<String>,
 }
 
-#[derive(Debug)]
+#[derive(Debug, strum::Display)]
+#[strum(serialize_all = "kebab-case")]
 pub enum Tls {
     Off,
     SelfSigned,
     Files(Arc<CertifiedKey>),
+    Acme(Acme),
 }
 
 impl Listen {
@@ -38,16 +38,19 @@ impl Listen {
         if addresses.is_empty() {
             addresses.push(([0, 0, 0, 0], 8443).into());
         }
-        let listen = Self {
+        let mut listen = Self {
             addresses,
             tls: section.value("tls").and_then(|value| Tls::read(&value)).unwrap_or(Tls::SelfSigned),
             trusted_proxies: section.list("trusted_proxies", units::network),
             proxy_protocol: section.get("proxy_protocol").unwrap_or(false),
             health: section.get("health").unwrap_or(true),
             public_url: section
-                .parse("public_url", web_url)
+                .parse("public_url", units::web_url)
                 .map(|url| url.as_str().trim_end_matches('/').to_owned()),
         };
+        if let (None, Tls::Acme(acme)) = (&listen.public_url, &listen.tls) {
+            listen.public_url = acme.domains.first().map(|domain| format!("https://{domain}"));
+        }
         let public = listen.addresses.iter().any(|address| !address.ip().is_loopback());
         let exposed = public && listen.trusted_proxies.is_empty();
         let at = |key| section.value(key).map_or_else(|| section.at.clone(), |value| value.at);
@@ -58,6 +61,9 @@ impl Listen {
             Tls::SelfSigned if exposed => at("tls").warn(
                 "public senders will refuse a self-signed certificate; give `tls` your own files, or set up ACME",
             ),
+            Tls::Acme(_) if listen.addresses.iter().all(|address| address.port() != 443) => {
+                at("tls").warn("ACME's challenge arrives on port 443; listen there, or forward that port here");
+            }
             _ => {}
         }
         if listen.proxy_protocol && listen.trusted_proxies.is_empty() {
@@ -91,14 +97,39 @@ impl Tls {
             return value.parse(|text| match &*text.to_lowercase().replace(['_', ' '], "-") {
                 "off" => Ok(Self::Off),
                 "self-signed" => Ok(Self::SelfSigned),
-                _ => Err("use \"self-signed\", \"off\" or { cert = \"…\", key = \"…\" }".into()),
+                _ => Err("use \"self-signed\", \"off\", { cert = \"…\", key = \"…\" } or { acme = { domains = [\"…\"] } }".into()),
             });
         }
         let section = value.section()?;
-        let pem = |key| section.required(key, "\"PATH.pem\"").and_then(|path| path.at.read(&path.path()?));
-        let (chain, key) = (pem("cert"), pem("key"));
+        if let Some(table) = section.value("acme") {
+            return acme(&table.section()?).map(Self::Acme);
+        }
+        let chain = section.required("cert", "\"PATH.pem\"").and_then(|path| path.at.read(&path.path()?));
+        let key = section.required("key", "\"PATH.pem\"").and_then(|path| path.at.read_secret(&path.path()?));
         value.at.check(tls::certified(&chain?, &key?)).map(Self::Files)
     }
+}
+
+fn acme(section: &Section) -> Option<Acme> {
+    if let Some(domains) = section.required("domains", "[\"hooks.example.com\"]")
+        && domains.items().is_empty()
+    {
+        domains.at.reject("the list is empty; name the host that senders call");
+    }
+    let email = |text: &str| {
+        let address = Some(text).filter(|text| text.contains('@')).map(str::to_owned);
+        address.ok_or_else(|| format!("{text:?} is not an email address"))
+    };
+    let ca_file =
+        section.value("ca_file").and_then(|value| value.path().filter(|path| value.at.read(path).is_some()));
+    Some(Acme {
+        domains: section.list("domains", units::domain),
+        email: section.parse("email", email),
+        directory: section
+            .parse("directory", units::web_url)
+            .map_or(tls::acme::LETS_ENCRYPT.into(), String::from),
+        ca_file,
+    })
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -144,43 +175,6 @@ impl Limits {
     }
 }
 
-#[derive(Debug)]
-pub struct Hermes {
-    pub webhook_url: Url,
-    pub api_url: Url,
-    pub timeout: Duration,
-    pub api_key: Option<SecretString>,
-}
-
-impl Hermes {
-    pub(super) fn read(section: &Section) -> Self {
-        let allow_remote = section.get("allow_remote").unwrap_or(false);
-        let base = |text: &str| {
-            match web_url(text)? {
-            url if url.path() != "/" => Err("give only the scheme, host and port, like \"http://127.0.0.1:8644\"".into()),
-            url if allow_remote || units::is_loopback(&url) => Ok(url),
-            _ => Err("is not loopback, so others may reach Hermes around the guard; if that is seen to, set allow_remote = true".into()),
-        }
-        };
-        let url = |key, default| {
-            section.parse(key, base).unwrap_or_else(|| Url::parse(default).expect("the default is a URL"))
-        };
-        Self {
-            webhook_url: url("webhook_url", "http://127.0.0.1:8644"),
-            api_url: url("api_url", "http://127.0.0.1:8642"),
-            timeout: section.parse("timeout", units::duration).unwrap_or(Duration::from_secs(40)),
-            api_key: section.value("api_key").and_then(|value| secret::single(&value)),
-        }
-    }
-}
-
-fn web_url(text: &str) -> Result<Url, String> {
-    let plain =
-        |url: &Url| url.query().is_none() && url.fragment().is_none() && !url.authority().contains('@');
-    let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https") && plain(url));
-    url.ok_or_else(|| "write an http:// or https:// URL, with no password or query".into())
-}
-
 pub(super) fn store(section: &Section) -> store::Settings {
     let engines = [("sqlite", "sqlite"), ("memory", "memory"), ("redis", "redis"), ("valkey", "redis")];
     let engine = section.parse("engine", units::choice(&engines)).unwrap_or("sqlite");
@@ -209,7 +203,11 @@ fn redis(section: &Section) -> Option<RedisSettings> {
     });
     let ca = section.value("ca_file").and_then(|path| path.at.read(&path.path()?));
     let source = section.required("url", "\"redis://127.0.0.1:6379\"")?;
-    let url = source.raw().as_str().map(|url| url.trim().into()).or_else(|| secret::single(&source))?;
+    let url = source
+        .raw()
+        .as_str()
+        .map(|url| url.trim().into())
+        .or_else(|| secret::single(&source, &secret::not_held))?;
     let settings = RedisSettings { url, prefix: prefix.unwrap_or_else(|| "hermes-guard".into()), ca };
     let shape =
         "write a URL like \"redis://:PASSWORD@HOST:6379/0\"; `ca_file` needs rediss:// and a PEM file";

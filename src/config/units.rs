@@ -77,6 +77,24 @@ pub fn address(text: &str) -> Result<SocketAddr, String> {
     })
 }
 
+pub fn web_url(text: &str) -> Result<Url, String> {
+    let plain =
+        |url: &Url| url.query().is_none() && url.fragment().is_none() && !url.authority().contains('@');
+    let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https") && plain(url));
+    url.ok_or_else(|| "write an http:// or https:// URL, with no password or query".into())
+}
+
+/// A host's name, in lower-case ASCII.
+pub fn domain(text: &str) -> Result<String, String> {
+    let is_plain = |name: &str| name.chars().all(|c| c.is_ascii_alphanumeric() || matches!(c, '-' | '.'));
+    match Host::parse(text.trim().trim_end_matches('.')) {
+        Ok(Host::Domain(name)) if is_plain(&name) => Ok(name),
+        _ => Err(format!(
+            "{text:?} is not a host's name; write one like \"hooks.example.com\", with no scheme, port or *"
+        )),
+    }
+}
+
 pub fn is_loopback(url: &Url) -> bool {
     match url.host() {
         Some(Host::Ipv4(ip)) => ip.is_loopback(),

@@ -1,4 +1,8 @@
 //! Everything that the guard assumes about Hermes.
 
+pub mod adopt;
+pub mod api;
 pub mod client;
+mod dotenv;
+pub mod home;
 pub mod webhook;

@@ -10,6 +10,7 @@ use tokio::time::Instant;
 use super::client::{Client, Failure};
 use crate::config::{Hermes, Route};
 use crate::outcome::Outcome;
+use crate::scheme::{Header, Place, Scheme};
 use crate::time::Time;
 
 /// Hermes reads this before any other ID header, whatever the signature's scheme.
@@ -21,8 +22,14 @@ pub const EVENT_FIELDS: [&str; 2] = ["event_type", "type"];
 
 const MAX_ANSWER: usize = 1 << 20;
 
-/// Whether a sender's header must not go on: Hermes would obey it, or it frames the request.
-pub fn is_reserved(name: &HeaderName) -> bool {
+/// Whether a sender's header may go on. `event` is where its route reads the event type.
+pub fn may_pass(header: &Header, scheme: &Scheme, event: &[Place]) -> bool {
+    event.contains(&Place::Header(header.clone()))
+        || !(is_reserved(&header.name) || scheme.headers.contains(header))
+}
+
+/// Hermes would obey it, or it frames the request.
+fn is_reserved(name: &HeaderName) -> bool {
     const NAMES: [&str; 22] = [
         "x-hub-signature-256",
         "x-gitlab-token",

@@ -89,6 +89,17 @@ impl Payload {
     }
 }
 
+/// An API call's body as strict JSON in UTF-8. It must be one object, or empty.
+pub fn json_object(body: Bytes) -> Result<Bytes, Refusal> {
+    if body.is_empty() {
+        return Ok(body);
+    }
+    match Payload::from_json(body)? {
+        Payload { rewritten: true, .. } => Err(Outcome::BadPayload.saying("The body must be a JSON object")),
+        Payload { body, view, .. } => Ok(view.map_or(body, Bytes::from)),
+    }
+}
+
 /// Labelled as a form, and not starting like JSON: curl labels everything as a form.
 pub fn is_form(headers: &HeaderMap, body: &[u8]) -> bool {
     let label =

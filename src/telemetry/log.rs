@@ -84,6 +84,22 @@ pub fn request(route: &str, answer: &Answer, source: IpAddr, id: Option<&str>, e
     }
 }
 
+/// An API call's one line. `endpoint` has `*` for any ID.
+pub fn call(client: &str, endpoint: Option<&str>, answer: &Answer, source: IpAddr, elapsed: Duration) {
+    if has_room(answer.outcome) {
+        tracing::info!(
+            client = %client,
+            outcome = %answer.outcome.word(),
+            status = answer.status.as_u16(),
+            %source,
+            endpoint,
+            duration_ms = milliseconds(elapsed),
+            detail = Some(&*answer.detail).filter(|detail| !detail.is_empty()),
+            "call"
+        );
+    }
+}
+
 /// Whether a line with this outcome may be written now. A new event always may.
 pub fn has_room(outcome: Outcome) -> bool {
     let always = matches!(outcome, Outcome::Ok | Outcome::Accepted | Outcome::Delivered | Outcome::Queued);
@@ -94,7 +110,7 @@ pub fn has_room(outcome: Outcome) -> bool {
     room
 }
 
-pub fn milliseconds(elapsed: Duration) -> f64 {
+fn milliseconds(elapsed: Duration) -> f64 {
     elapsed.as_micros() as f64 / 1000.0
 }
 

@@ -9,7 +9,7 @@ use prometheus::{
 };
 use strum::IntoEnumIterator;
 
-use super::{UNKNOWN_ROUTE, log};
+use super::{UNKNOWN, log};
 use crate::config::{Config, Delivery};
 use crate::delivery::Attempt;
 use crate::guard::Guard;
@@ -17,6 +17,8 @@ use crate::hermes::webhook::{Reply, Verdict};
 use crate::outcome::Outcome;
 use crate::queue::operate::Summary;
 
+/// The `route` of the API door's auth failures.
+const API: &str = "_api";
 const SECONDS: [f64; 14] =
     [0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0, 40.0, 120.0, 600.0];
 
@@ -25,6 +27,8 @@ pub struct Metrics {
     pub requests: IntCounterVec,
     pub auth_failures: IntCounterVec,
     pub secret_uses: IntCounterVec,
+    pub api_requests: IntCounterVec,
+    key_uses: IntCounterVec,
     after_unknown: IntCounterVec,
     pub request_duration: HistogramVec,
     pub hermes_duration: HistogramVec,
@@ -78,6 +82,16 @@ impl Metrics {
                 "secret_uses_total",
                 &["route", "secret"],
                 "Requests verified, by the secret's place in its list, from 0.",
+            )?,
+            api_requests: counters(
+                "api_requests_total",
+                &["client", "outcome"],
+                "API calls, by how they ended.",
+            )?,
+            key_uses: counters(
+                "api_key_uses_total",
+                &["client", "key"],
+                "Calls authenticated, by the key's place in its list, from 0.",
             )?,
             after_unknown: counters(
                 "forwards_after_unknown_total",
@@ -135,7 +149,7 @@ impl Metrics {
     /// Starts every series that `config` can give rise to at zero, so that its first rise is seen.
     pub fn declare(&self, config: &Config) {
         for outcome in Outcome::WITHOUT_ROUTE {
-            self.requests.with_label_values(&[UNKNOWN_ROUTE, outcome.word()]);
+            self.requests.with_label_values(&[UNKNOWN, outcome.word()]);
         }
         for (name, route) in &config.routes {
             for outcome in Outcome::iter().filter(|outcome| outcome.is_for_webhooks()) {
@@ -152,6 +166,38 @@ impl Metrics {
                 self.queue_attempts.with_label_values(&[name, verdict.outcome().word()]);
             }
         }
+        for (name, client) in &config.clients {
+            for outcome in Outcome::iter().filter(|outcome| outcome.is_for_clients()) {
+                self.api_requests.with_label_values(&[name, outcome.word()]);
+            }
+            for index in 0..client.verifier.credentials.len() {
+                self.key_uses.with_label_values(&[name, &index.to_string()]);
+            }
+        }
+        if !config.clients.is_empty() {
+            for outcome in [Outcome::BadKey, Outcome::UnknownRoute] {
+                self.api_requests.with_label_values(&[UNKNOWN, outcome.word()]);
+            }
+            self.auth_failures.with_label_values(&[API, Outcome::BadKey.word()]);
+            self.request_duration.with_label_values(&["api"]);
+            self.hermes_duration.with_label_values(&["api"]);
+        }
+    }
+
+    pub fn api_answered(&self, client: &str, outcome: Outcome, elapsed: Duration) {
+        self.api_requests.with_label_values(&[client, outcome.word()]).inc();
+        if outcome.is_auth_failure() {
+            self.auth_failures.with_label_values(&[API, outcome.word()]).inc();
+        }
+        self.request_duration.with_label_values(&["api"]).observe(elapsed.as_secs_f64());
+    }
+
+    pub fn key_used(&self, client: &str, index: usize) {
+        self.key_uses.with_label_values(&[client, &index.to_string()]).inc();
+    }
+
+    pub fn api_forwarded(&self, elapsed: Duration) {
+        self.hermes_duration.with_label_values(&["api"]).observe(elapsed.as_secs_f64());
     }
 
     pub fn webhook_answered(&self, route: &str, outcome: Outcome, elapsed: Duration) {

@@ -3,8 +3,9 @@
 pub mod admin;
 pub mod log;
 mod metrics;
+pub mod status;
 
 pub use self::metrics::Metrics;
 
-/// The `route` of a request that is for none. No route's name can begin with `_`.
-pub const UNKNOWN_ROUTE: &str = "_unknown";
+/// The `route` or `client` of a request that has none. No configured name can begin with `_`.
+pub const UNKNOWN: &str = "_unknown";

@@ -1,10 +1,15 @@
 //! The certificate that the guard serves.
 
+pub mod acme;
+
+use std::collections::HashMap;
+use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::Context;
 use arc_swap::ArcSwapOption;
+use parking_lot::Mutex;
 use rustls::ServerConfig;
 use rustls::crypto::aws_lc_rs;
 use rustls::pki_types::pem::PemObject;
@@ -23,22 +28,36 @@ const SELF_SIGNED_KEY: &str = "self-signed.key";
 #[derive(Debug, Default)]
 pub struct Certificates {
     current: ArcSwapOption<CertifiedKey>,
+    /// Served only while there is no `current`: until ACME has issued the first.
+    stand_in: ArcSwapOption<CertifiedKey>,
+    /// By domain, while an ACME order is open.
+    challenges: Mutex<HashMap<String, Arc<CertifiedKey>>>,
 }
 
 impl Certificates {
     pub fn adopt(&self, config: &Config) -> anyhow::Result<()> {
-        self.current.store(match &config.listen.tls {
-            Tls::Off => None,
-            Tls::SelfSigned => {
-                Some(self_signed(config).context("cannot set up the self-signed certificate")?)
-            }
-            Tls::Files(certificate) => Some(certificate.clone()),
-        });
+        let self_signed =
+            || self_signed(config).context("cannot set up the self-signed certificate").map(Some);
+        let (current, stand_in) = match &config.listen.tls {
+            Tls::Off => (None, None),
+            Tls::SelfSigned => (self_signed()?, None),
+            Tls::Files(certificate) => (Some(certificate.clone()), None),
+            Tls::Acme(acme) => match acme.kept(&config.state_dir) {
+                None => (None, self_signed()?),
+                kept => (kept, None),
+            },
+        };
+        self.stand_in.store(stand_in);
+        self.current.store(current);
         Ok(())
     }
 
+    /// A stand-in counts as long expired, so that alerts on expiry cover a first order that fails.
     pub fn expiry(&self) -> Option<Time> {
-        expiry(self.current.load().as_deref()?)
+        match self.current.load().as_deref() {
+            Some(current) => validity(current).map(|validity| validity.end),
+            None => self.stand_in.load().is_some().then(Time::default),
+        }
     }
 
     pub fn server_config(self: &Arc<Self>) -> Result<Arc<ServerConfig>, rustls::Error> {
@@ -47,7 +66,7 @@ impl Certificates {
             .with_safe_default_protocol_versions()?
             .with_no_client_auth()
             .with_cert_resolver(self.clone());
-        config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec(), b"http/1.0".to_vec()];
+        config.alpn_protocols = [b"h2", &b"http/1.1"[..], b"http/1.0", acme::PROTOCOL].map(Vec::from).into();
         // Webhook senders seldom resume a session, and a flood would evict theirs anyway.
         config.session_storage = Arc::new(NoServerSessionStorage {});
         config.send_tls13_tickets = 0;
@@ -56,8 +75,11 @@ impl Certificates {
 }
 
 impl ResolvesServerCert for Certificates {
-    fn resolve(&self, _: ClientHello) -> Option<Arc<CertifiedKey>> {
-        self.current.load_full()
+    fn resolve(&self, hello: ClientHello) -> Option<Arc<CertifiedKey>> {
+        if hello.alpn().is_some_and(|offered| offered.eq([acme::PROTOCOL])) {
+            return self.challenges.lock().get(hello.server_name()?).cloned();
+        }
+        self.current.load_full().or_else(|| self.stand_in.load_full())
     }
 }
 
@@ -83,9 +105,20 @@ pub fn certified(chain: &[u8], key: &[u8]) -> Result<Arc<CertifiedKey>, &'static
     }
 }
 
-pub fn expiry(certificate: &CertifiedKey) -> Option<Time> {
+pub fn validity(certificate: &CertifiedKey) -> Option<Range<Time>> {
     let (_, leaf) = x509_parser::parse_x509_certificate(certificate.cert.first()?).ok()?;
-    Some(Time::from_secs(leaf.validity().not_after.timestamp()))
+    let validity = leaf.validity();
+    Some(Time::from_secs(validity.not_before.timestamp())..Time::from_secs(validity.not_after.timestamp()))
+}
+
+/// The certificate that `config` has the guard serve, if there is one yet. Creates nothing.
+pub fn configured(config: &Config) -> Option<Arc<CertifiedKey>> {
+    match &config.listen.tls {
+        Tls::Off => None,
+        Tls::SelfSigned => config.state_dir.join(SELF_SIGNED).exists().then(|| self_signed(config).ok())?,
+        Tls::Files(certificate) => Some(certificate.clone()),
+        Tls::Acme(acme) => acme.kept(&config.state_dir),
+    }
 }
 
 /// Made once and kept, so that a sender can pin it.

@@ -2,23 +2,29 @@
 
 mod support;
 
+mod acme;
+mod api;
 mod bodies;
 mod cli;
 mod deliveries;
 mod deploy;
+mod doctor;
 mod filters;
 mod forwarding;
 mod framing;
 mod handshakes;
 mod identity;
+mod init;
 mod lifecycle;
 mod limits;
 mod proxies;
 mod queue;
 mod real_hermes;
 mod refusals;
+mod reload;
 mod replicas;
 mod sdks;
+mod selftest;
 mod senders;
 mod siege;
 mod signatures;

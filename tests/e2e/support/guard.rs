@@ -128,6 +128,7 @@ impl Guard {
     }
 
     pub fn write(&self, name: &str, content: impl AsRef<[u8]>) {
+        fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
         fs::write(self.path(name), content).unwrap();
     }
 
@@ -190,6 +191,8 @@ impl Guard {
         }
         command.current_dir(&self.dir);
         command.env_remove("HERMES_GUARD_CONFIG");
+        // Never the Hermes of whoever runs the tests.
+        command.env("HERMES_HOME", self.path("hermes"));
         command.envs(self.env.iter().cloned());
         command
     }

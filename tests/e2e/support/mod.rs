@@ -23,10 +23,10 @@ pub use rustix::process::Signal;
 pub use serde_json::{Value, json};
 
 pub use self::guard::{Guard, Upstream};
-pub use self::http::{Answer, Hook, Wire};
+pub use self::http::{Answer, Hook, Message, Wire};
 pub use self::mock::{Act, Mock};
 pub use self::process::{Output, Port, Process};
-pub use self::real_hermes::RealHermes;
+pub use self::real_hermes::{API_KEY, RealHermes};
 pub use self::redis::Redis;
 pub use self::sign::{Sender, event, github, v2};
 pub use self::tls::Authority;

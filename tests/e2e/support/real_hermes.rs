@@ -3,10 +3,11 @@
 use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::sync::LazyLock;
 
 use serde_json::{Value, json};
 
-use super::{Answer, HERMES_SECRET, Port, Process, Sender, Upstream, eventually, http, project};
+use super::{Answer, HERMES_SECRET, Output, Port, Process, Sender, Upstream, eventually, http, project};
 
 /// The key of Hermes's API server.
 pub const API_KEY: &str = "the-api-key-that-only-hermes-and-the-guard-hold";
@@ -71,9 +72,26 @@ impl RealHermes {
         self.running = None;
     }
 
+    /// One that tests share, for those that neither stop it nor need routes of their own.
+    pub fn shared() -> &'static Self {
+        static SHARED: LazyLock<RealHermes> = LazyLock::new(|| {
+            let mut hermes = RealHermes::new(json!({"r": {}}));
+            hermes.run();
+            hermes
+        });
+        &SHARED
+    }
+
     /// `HERMES_HOME`, which is new at each start.
     pub fn home(&self) -> &Path {
         &self.running.as_ref().unwrap().home
+    }
+
+    /// Hermes's own command line, in this home.
+    #[track_caller]
+    pub fn cli(&self, arguments: &[&str]) -> Output {
+        let mut command = Command::new(project(".venv/bin/hermes"));
+        Output::of(command.args(arguments).env("HERMES_HOME", self.home()).env("HOME", self.home())).exits(0)
     }
 
     /// Waits for the runs whose prompts hold each text to reach its count, and asserts that no
@@ -99,7 +117,7 @@ impl RealHermes {
     }
 
     #[track_caller]
-    fn await_runs(&self, text: &str, count: usize) {
+    pub fn await_runs(&self, text: &str, count: usize) {
         eventually(&format!("a run of {text}"), || self.count(text) >= count);
     }
 

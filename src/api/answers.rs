@@ -1,0 +1,95 @@
+//! What an API client is told, in OpenAI's shapes.
+
+use bytes::Bytes;
+use http::header::{ALLOW, RETRY_AFTER, WWW_AUTHENTICATE};
+use http::{HeaderName, HeaderValue, StatusCode};
+use serde::de::IgnoredAny;
+use serde_json::json;
+
+use super::admission::{Kept, Progress};
+use crate::answer::Answer;
+use crate::hermes::api::Target;
+use crate::outcome::{Outcome, Refusal};
+
+/// The most of an answer that is kept for a retry.
+const MAX_KEPT: usize = 1 << 20;
+
+pub fn refusing(refusal: &Refusal) -> Answer {
+    let answer =
+        Answer::refusing(refusal, &error(refusal.outcome, refusal.outcome.status(), &refusal.message));
+    match answer.status.as_u16() {
+        401 => answer.with_header(WWW_AUTHENTICATE, "Bearer"),
+        // OpenAI's SDKs would try these again by themselves: in vain, or to a second run.
+        409 | 504 => answer.with_header(HeaderName::from_static("x-should-retry"), "false"),
+        _ => answer,
+    }
+}
+
+/// Names the methods of `targets` in a 405.
+pub fn allowing(mut answer: Answer, targets: &[Target]) -> Answer {
+    if answer.status == StatusCode::METHOD_NOT_ALLOWED {
+        let methods: Vec<_> = targets.iter().map(|target| target.endpoint.method.as_str()).collect();
+        answer.headers.extend(HeaderValue::try_from(methods.join(", ")).map(|methods| (ALLOW, methods)));
+    }
+    answer
+}
+
+/// Hermes's answer as it is, but for an error in plain text, which is given the usual shape.
+pub fn from_hermes(status: StatusCode, headers: Vec<(HeaderName, HeaderValue)>, body: Bytes) -> Answer {
+    let outcome = match status.as_u16() {
+        200..300 => return Answer { outcome: Outcome::Ok, detail: "".into(), status, headers, body },
+        401 => return refusing(&Outcome::HermesRefused.because("its API key is not hermes.api_key")),
+        404 => Outcome::NotFound,
+        429 => Outcome::HermesRateLimited,
+        503 => Outcome::HermesUnavailable,
+        _ => Outcome::HermesFailed,
+    };
+    let detail = format!("Hermes said {}", status.as_u16());
+    let mut answer = match serde_json::from_slice::<IgnoredAny>(&body) {
+        Ok(_) => Answer { outcome, detail: "".into(), status, headers, body },
+        Err(_) => Answer::json(outcome, &error(outcome, status, &detail)).with_status(status),
+    };
+    if answer.headers.iter().all(|(name, _)| name != RETRY_AFTER) {
+        answer
+            .headers
+            .extend(Refusal::from(outcome).retry_after().map(|seconds| (RETRY_AFTER, seconds.into())));
+    }
+    answer.because(detail)
+}
+
+/// What a retry is to get. Only a success is kept.
+pub fn keeping(answer: &Answer) -> Option<Progress> {
+    let header =
+        |(name, value): &(HeaderName, HeaderValue)| (name.to_string(), value.as_bytes().to_vec().into());
+    answer.status.is_success().then(|| match answer.body.len() {
+        0..=MAX_KEPT => Progress::Answered(Kept {
+            status: answer.status.as_u16(),
+            headers: answer.headers.iter().map(header).collect(),
+            body: answer.body.to_vec().into(),
+        }),
+        _ => Progress::TooLarge,
+    })
+}
+
+pub fn replaying(kept: Kept) -> Answer {
+    let headers = (kept.headers.iter())
+        .filter_map(|(name, value)| Some((name.parse().ok()?, HeaderValue::from_bytes(value).ok()?)));
+    let answer = Answer {
+        outcome: Outcome::Duplicate,
+        detail: "".into(),
+        status: StatusCode::from_u16(kept.status).unwrap_or_default(),
+        headers: headers.collect(),
+        body: kept.body.into_vec().into(),
+    };
+    answer.with_header(HeaderName::from_static("idempotency-replayed"), "true")
+}
+
+fn error(outcome: Outcome, status: StatusCode, message: &str) -> serde_json::Value {
+    let kind = match status.as_u16() {
+        403 => "permission_error",
+        429 => "rate_limit_error",
+        500.. => "server_error",
+        _ => "invalid_request_error",
+    };
+    json!({ "error": { "message": message, "type": kind, "param": null, "code": outcome.word() } })
+}

@@ -1,0 +1,117 @@
+//! A call's way through the guard to Hermes's API server.
+
+pub mod admission;
+mod answers;
+pub mod call;
+mod namespace;
+mod relay;
+mod slots;
+
+use std::sync::Arc;
+
+use http::Method;
+use tokio::time::Instant;
+
+use self::admission::Admission;
+use self::call::Call;
+pub use self::slots::Slots;
+use crate::answer::Answer;
+use crate::config::{Client, Config};
+use crate::edge::{Encoding, Exchange};
+use crate::guard::Guard;
+use crate::hermes::api::Target;
+use crate::outcome::{Outcome, Refusal};
+use crate::scheme::Request;
+use crate::store::{Patience, Txn};
+use crate::telemetry::{UNKNOWN, log};
+use crate::time::Time;
+
+/// With no clients, there is no door.
+pub fn is_for(config: &Config, path: &str) -> bool {
+    !config.clients.is_empty() && ["/v1/", "/api/", "/health/"].iter().any(|start| path.starts_with(start))
+}
+
+/// Answers the call, and accounts for it.
+pub async fn serve(guard: &Guard, config: &Config, exchange: &mut Exchange) {
+    let targets = Target::all_at(exchange.head().uri.path());
+    let endpoint = targets.first().map(|target| target.endpoint.path);
+    let client = authenticate(guard, config, exchange);
+    let answer = match &client {
+        _ if targets.is_empty() => answers::refusing(&Outcome::UnknownRoute.into()),
+        Err(refusal) => answers::refusing(refusal),
+        Ok(client) => {
+            let answer = receive_and_call(guard, config, client, &targets, exchange).await;
+            answer.unwrap_or_else(|refusal| answers::allowing(answers::refusing(&refusal), &targets))
+        }
+    };
+    let (client, elapsed) = (client.map_or(UNKNOWN, |client| &client.name), exchange.elapsed());
+    guard.metrics.api_answered(client, answer.outcome, elapsed);
+    log::call(client, endpoint, &answer, exchange.source(), elapsed);
+    exchange.answer(answer).await;
+}
+
+fn authenticate<'a>(
+    guard: &Guard,
+    config: &'a Config,
+    exchange: &Exchange,
+) -> Result<&'a Arc<Client>, Refusal> {
+    let (request, now) = (Request { headers: exchange.headers(), url: "" }, Time::now());
+    let mut cause = "no single `Authorization: Bearer` header";
+    for client in config.clients.values() {
+        match client.verifier.check(&request, &bytes::Bytes::new(), now) {
+            Ok(verified) => {
+                guard.metrics.key_used(&client.name, verified.credential);
+                return Ok(client);
+            }
+            Err(refusal) if refusal.outcome == Outcome::BadSignature => cause = "matches no live key",
+            Err(_) => break,
+        }
+    }
+    Err(Outcome::BadKey.because(cause))
+}
+
+async fn receive_and_call(
+    guard: &Guard,
+    config: &Config,
+    client: &Arc<Client>,
+    targets: &[Target],
+    exchange: &mut Exchange,
+) -> Result<Answer, Refusal> {
+    // 1. The header.
+    exchange.require_source(&client.allow_from)?;
+    exchange.vouch()?;
+    let target = targets.iter().find(|target| target.endpoint.method == exchange.head().method);
+    let target = target.ok_or(Outcome::MethodNotAllowed)?;
+    let group = target.endpoint.group;
+    if !client.allow.contains(&group) {
+        return Err(Outcome::Forbidden.saying(format!("This key is not granted `{group}`")));
+    }
+    exchange.require_length(client.max_body)?;
+    let encoding = Encoding::of(exchange.headers(), false)?;
+
+    // 2. The body, whole, so that a slow upload holds nothing at Hermes.
+    let body = encoding.read(exchange, client.max_body).await?;
+    let body = if target.endpoint.method == Method::GET { Default::default() } else { body };
+    let call = Arc::new(Call::read(target.clone(), exchange, body)?);
+
+    // 3. Ownership, idempotency and rate. A copy of a call in flight waits for its answer.
+    let mut patience = Patience::until(Instant::now() + config.hermes.api_timeout);
+    let permit = loop {
+        let admit = {
+            let (client, call) = (client.clone(), call.clone());
+            move |txn: &mut Txn| admission::admit(txn, &client, &call)
+        };
+        match guard.store.transact(&client.scope, call.survives(), admit).await? {
+            Admission::Forward(permit) => break permit,
+            Admission::Answered(kept) => return Ok(answers::replaying(kept)),
+            Admission::Refused(refusal) => return Err(refusal),
+            Admission::InFlight if exchange.unless_gone(patience.wait()).await == Some(true) => {}
+            Admission::InFlight => {
+                return Err(Outcome::HermesTimeout.saying("The first call is still running"));
+            }
+        }
+    };
+
+    // 4. Hermes.
+    relay::Relay { guard, config, client, call, permit }.run(exchange).await
+}

@@ -1,0 +1,66 @@
+//! Keeps the names that a client chooses apart from every other client's, and from Hermes's own.
+
+use bytes::Bytes;
+use serde_json::value::to_raw_value;
+
+use super::call::{self, Call};
+use crate::config::Client;
+use crate::hermes::api::{DERIVED_SESSION, SESSION_ID, SESSION_KEY};
+use crate::outcome::Refusal;
+
+/// A call's session headers and body, as Hermes is to get them.
+pub struct Renamed {
+    pub headers: Vec<(&'static str, String)>,
+    pub body: Bytes,
+}
+
+/// `own` are the call's session IDs that Hermes made for this client, which need no prefix.
+pub fn inward(client: &Client, call: &Call, own: &[String]) -> Result<Renamed, Refusal> {
+    let prefix = client.namespace.as_deref().unwrap_or_default();
+    // A name may come back with its prefix, since a run's status shows it that way.
+    let rename = |name: &String| format!("{prefix}{}", name.strip_prefix(prefix).unwrap_or(name));
+    let session = |name: &String| if own.contains(name) { name.clone() } else { rename(name) };
+    // Left to itself Hermes names the session after the first message, which anyone can send too.
+    let fresh =
+        || (call.opens_chat && !prefix.is_empty()).then(|| format!("{prefix}{:032x}", fastrand::u128(..)));
+
+    let names = &call.names;
+    let headers = present([
+        (SESSION_ID, names.session_header.as_ref().map(session).or_else(fresh)),
+        (SESSION_KEY, names.session_key.as_ref().map(rename)),
+    ]);
+    let changes = present([
+        ("session_id", names.session_field.as_ref().map(session)),
+        ("conversation", names.conversation.as_ref().map(rename)),
+    ]);
+    if prefix.is_empty() || changes.is_empty() {
+        return Ok(Renamed { headers, body: call.body.clone() });
+    }
+    let changes: Vec<_> =
+        changes.iter().map(|(field, name)| (*field, to_raw_value(name).expect("a string is JSON"))).collect();
+    let mut fields = call::fields(&call.body)?;
+    fields.extend(changes.iter().map(|(field, name)| ((*field).to_owned(), &**name)));
+    Ok(Renamed { headers, body: serde_json::to_vec(&fields).expect("the keys are strings").into() })
+}
+
+/// What a session header in Hermes's answer is, to this client.
+pub enum Outward<'a> {
+    /// A name that it chose, or may use as it is.
+    Known(&'a str),
+    /// An ID that Hermes has just made for it.
+    Made(&'a str),
+    /// An ID that other clients can arrive at too, and so none may continue.
+    Shared,
+}
+
+pub fn outward<'a>(client: &Client, name: &'a str) -> Outward<'a> {
+    match name.strip_prefix(client.namespace.as_deref().unwrap_or_default()) {
+        Some(name) => Outward::Known(name),
+        None if name.starts_with(DERIVED_SESSION) => Outward::Shared,
+        None => Outward::Made(name),
+    }
+}
+
+fn present(names: [(&'static str, Option<String>); 2]) -> Vec<(&'static str, String)> {
+    names.into_iter().filter_map(|(place, name)| Some((place, name?))).collect()
+}

@@ -1,0 +1,238 @@
+//! One admitted call to Hermes, and its answer back: whole, or as a stream.
+
+use std::sync::Arc;
+
+use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, USER_AGENT};
+use http::{HeaderName, HeaderValue};
+use pingora_http::RequestHeader;
+use secrecy::ExposeSecret;
+use serde::Deserialize;
+use tokio::time::{Instant, timeout};
+
+use super::admission::{self, Permit, Progress};
+use super::answers;
+use super::call::Call;
+use super::namespace::{self, Outward, Renamed};
+use crate::answer::Answer;
+use crate::config::{Client, Config};
+use crate::edge::Exchange;
+use crate::guard::Guard;
+use crate::hermes::api::{Group, Kind, SESSION_ID, SESSION_KEY};
+use crate::hermes::client::{Failure, Response};
+use crate::outcome::{Outcome, Refusal};
+use crate::store::{Txn, rate};
+
+/// An answer may hold a transcript, or images.
+const MAX_ANSWER: usize = 32 << 20;
+/// How far into a stream its response's ID is looked for. It is in the first event.
+const MAX_FIRST_EVENT: usize = 64 << 10;
+/// Of Hermes's headers, these go on, and its own `X-Hermes-*`.
+const PASSED_BACK: [&str; 5] =
+    ["content-type", "cache-control", "retry-after", "x-accel-buffering", "x-content-type-options"];
+
+pub struct Relay<'a> {
+    pub guard: &'a Guard,
+    pub config: &'a Config,
+    pub client: &'a Arc<Client>,
+    pub call: Arc<Call>,
+    pub permit: Permit,
+}
+
+/// What has come of a call by the time that its client can be told anything.
+enum Reply<'a> {
+    Whole(Answer),
+    Stream(Answer, Box<Response<'a>>),
+}
+
+/// A call that has no answer from Hermes.
+enum Unanswered {
+    Unsent(Refusal),
+    Lost(Refusal),
+}
+
+impl Relay<'_> {
+    /// A client that hangs up on a plain call does not cancel it, so its retry finds the answer.
+    pub async fn run(&self, exchange: &mut Exchange) -> Result<Answer, Refusal> {
+        let counted = self.call.target.endpoint.kind != Kind::Control;
+        let slot = counted.then(|| self.guard.slots.take(self.client)).transpose();
+        let mut made = Vec::new();
+        let reply = match slot.as_ref().map_err(Refusal::clone).and_then(|_| self.request(exchange)) {
+            Ok((head, body)) => self.leased(self.ask(head, &body, &mut made)).await,
+            Err(refusal) => Err(Unanswered::Unsent(refusal)),
+        };
+        match reply {
+            Ok(Reply::Whole(answer)) => {
+                let progress = self.permit.is_keyed().then(|| answers::keeping(&answer)).flatten();
+                self.record(made, progress, false).await;
+                Ok(answer)
+            }
+            Ok(Reply::Stream(head, response)) => {
+                self.record(made, Some(Progress::Streamed), false).await;
+                Ok(self.stream(exchange, head, *response).await)
+            }
+            Err(Unanswered::Unsent(refusal)) => {
+                self.record(made, None, true).await;
+                Err(refusal)
+            }
+            Err(Unanswered::Lost(refusal)) => {
+                self.record(made, Some(Progress::Unknown), false).await;
+                Err(refusal)
+            }
+        }
+    }
+
+    /// A new request, under Hermes's key. It has no `Idempotency-Key`: Hermes would keep a failure,
+    /// and share its answer among callers.
+    fn request(&self, exchange: &Exchange) -> Result<(RequestHeader, bytes::Bytes), Refusal> {
+        let (client, call) = (self.client, &self.call);
+        let Renamed { headers, body } = namespace::inward(client, call, &self.permit.own_sessions)?;
+        let key = self.config.hermes.api_key.as_ref().map_or("", ExposeSecret::expose_secret);
+        let build = || -> pingora_core::Result<_> {
+            let target = call.target.spell(client.profile.as_deref(), &call.query);
+            let mut head =
+                RequestHeader::build(call.target.endpoint.method.clone(), target.as_bytes(), None)?;
+            head.insert_header(AUTHORIZATION, format!("Bearer {key}"))?;
+            // Not the client's, whose `charset` would have Hermes read other text than the guard did.
+            head.insert_header(CONTENT_TYPE, "application/json")?;
+            head.insert_header("X-Forwarded-For", exchange.source().to_string())?;
+            for (name, value) in headers {
+                head.insert_header(name, value)?;
+            }
+            for name in [ACCEPT, USER_AGENT] {
+                exchange.headers().get(&name).map(|value| head.insert_header(name, value)).transpose()?;
+            }
+            Ok(head)
+        };
+        Ok((build().map_err(|_| Outcome::BadRequest.saying("A header cannot be passed on"))?, body))
+    }
+
+    /// Adds to `made` the IDs of what Hermes has made for the client.
+    async fn ask(
+        &self,
+        head: RequestHeader,
+        body: &[u8],
+        made: &mut Vec<String>,
+    ) -> Result<Reply<'_>, Unanswered> {
+        let (hermes, started) = (&self.config.hermes, Instant::now());
+        let deadline = started + hermes.api_timeout;
+        let response = self.guard.hermes.send(&hermes.api_url, head, body, deadline).await?;
+        self.guard.metrics.api_forwarded(started.elapsed());
+        let (status, headers) = (response.status, self.headers(&response, made));
+        let is_stream = |(name, value): &(HeaderName, HeaderValue)| {
+            name == CONTENT_TYPE && value.as_bytes().starts_with(b"text/event-stream")
+        };
+        if status.is_success() && headers.iter().any(is_stream) {
+            return Ok(Reply::Stream(
+                answers::from_hermes(status, headers, Default::default()),
+                response.into(),
+            ));
+        }
+        let body = response.whole(MAX_ANSWER, deadline).await?;
+        if status.is_success() && self.makes_id() {
+            made.extend(made_id(&body));
+        }
+        Ok(Reply::Whole(answers::from_hermes(status, headers, body)))
+    }
+
+    fn headers(&self, response: &Response, made: &mut Vec<String>) -> Vec<(HeaderName, HeaderValue)> {
+        let pass = |(name, value): (&HeaderName, &HeaderValue)| {
+            let value = match name.as_str() {
+                SESSION_ID | SESSION_KEY => {
+                    match namespace::outward(self.client, str::from_utf8(value.as_bytes()).ok()?) {
+                        Outward::Known(known) => known.parse().ok()?,
+                        Outward::Made(id) => {
+                            made.push(id.to_owned());
+                            value.clone()
+                        }
+                        Outward::Shared => return None,
+                    }
+                }
+                name if PASSED_BACK.contains(&name) || name.starts_with("x-hermes-") => value.clone(),
+                _ => return None,
+            };
+            Some((name.clone(), value))
+        };
+        response.headers().into_iter().flatten().filter_map(pass).collect()
+    }
+
+    /// Passes on each piece as it comes. When either side leaves, so does the guard on the other.
+    async fn stream(&self, exchange: &mut Exchange, head: Answer, mut response: Response<'_>) -> Answer {
+        let mut opening = self.makes_id().then(Vec::new);
+        let mut listening = exchange.begin_stream(&head).await;
+        while listening {
+            let next = timeout(self.config.hermes.api_timeout, response.chunk());
+            let chunk = match exchange.unless_gone(next).await {
+                None => break,
+                Some(Ok(Ok(Some(chunk)))) => chunk,
+                Some(Ok(Ok(None))) => {
+                    response.release().await;
+                    exchange.end_stream().await;
+                    return head;
+                }
+                Some(_) => {
+                    return Answer { outcome: Outcome::HermesTimeout, ..head }.because("the stream broke");
+                }
+            };
+            // The client must own its response by the time that it can read the ID.
+            if let Some(seen) = opening.as_mut().filter(|seen| seen.len() < MAX_FIRST_EVENT) {
+                seen.extend_from_slice(&chunk);
+                let mut data =
+                    seen.split(|&byte| byte == b'\n').filter_map(|line| line.strip_prefix(b"data:"));
+                if let Some(id) = data.find_map(made_id) {
+                    opening = None;
+                    self.record(vec![id], Some(Progress::Streamed), false).await;
+                }
+            }
+            listening = exchange.stream(chunk).await;
+        }
+        head.because("the client left")
+    }
+
+    fn makes_id(&self) -> bool {
+        let endpoint = self.call.target.endpoint;
+        endpoint.kind == Kind::Run && matches!(endpoint.group, Group::Responses | Group::Runs)
+    }
+
+    async fn leased<T>(&self, task: impl Future<Output = T>) -> T {
+        if !self.permit.is_keyed() {
+            return task.await;
+        }
+        let (client, permit) = (self.client.clone(), self.permit.clone());
+        self.guard.store.renewing(&self.client.scope, move |txn| permit.renew(txn, &client), task).await
+    }
+
+    /// A store failure does not change the answer: Hermes has done what it has.
+    async fn record(&self, made: Vec<String>, progress: Option<Progress>, refund: bool) {
+        if made.is_empty() && !self.permit.is_keyed() && !refund {
+            return;
+        }
+        let (client, permit, progress) = (self.client.clone(), self.permit.clone(), Arc::new(progress));
+        let work = move |txn: &mut Txn| {
+            made.iter().for_each(|id| admission::own(txn, id));
+            rate::refund(txn, client.rate.filter(|_| refund))?;
+            permit.settle(txn, &client, Option::clone(&progress))
+        };
+        self.guard.store.insist(&self.client.scope, self.call.survives(), work).await;
+    }
+}
+
+impl From<Failure> for Unanswered {
+    fn from(failure: Failure) -> Self {
+        match failure {
+            Failure::Unreachable(_) => Self::Unsent(Outcome::HermesUnavailable.because(failure.to_string())),
+            Failure::Lost(_) => Self::Lost(Outcome::HermesTimeout.because(failure.to_string())),
+        }
+    }
+}
+
+/// The ID in a new run, a response, or a stream's event about a response.
+fn made_id(json: &[u8]) -> Option<String> {
+    #[derive(Deserialize)]
+    struct Made {
+        run_id: Option<String>,
+        id: Option<String>,
+        response: Option<Box<Made>>,
+    }
+    let made: Made = serde_json::from_slice(json).ok()?;
+    made.run_id.or(made.id).or(made.response.and_then(|response| response.id))
+}

@@ -1,0 +1,33 @@
+//! `doctor`
+
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use serde_json::json;
+
+use super::output::{Format, counted, printable};
+use crate::config::Config;
+use crate::doctor::{self, Finding, Severity};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Hermes's home. Default: hermes.home, then $HERMES_HOME, then ~/.hermes
+    #[arg(long, value_name = "DIR")]
+    hermes_home: Option<PathBuf>,
+    #[command(flatten)]
+    format: Format,
+}
+
+pub fn run(file: &Path, args: &Args) -> anyhow::Result<ExitCode> {
+    let config = Config::load(file)?;
+    let findings = doctor::examine(&config, args.hermes_home.as_ref().unwrap_or(&config.hermes.home))?;
+    let problems = findings.iter().filter(|finding| finding.severity == Severity::Problem).count();
+    args.format.report(&json!({ "ok": problems == 0, "findings": findings }), |_| {
+        let describe = |Finding { severity, what, fix, .. }: &Finding| {
+            format!("{severity}: {}\n    fix: {}\n", printable(what), printable(fix))
+        };
+        let counts = [counted(problems, "problem"), counted(findings.len() - problems, "warning")];
+        findings.iter().map(describe).chain([counts.join(", ")]).collect()
+    });
+    Ok(if problems == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}

@@ -1,0 +1,91 @@
+//! The text that `init` writes.
+
+use toml::Value;
+
+use crate::config::MAX_BODY;
+use crate::hermes::adopt::Adoption;
+use crate::hermes::home::{Home, Route};
+
+pub const STARTER_ROUTE: &str = "example";
+pub const STARTER_SECRET: &str = "secrets/example";
+
+pub fn head(domain: Option<&str>) -> String {
+    let listen = match domain {
+        Some(domain) => format!(
+            "address = \"0.0.0.0:443\"  # ACME's challenge must arrive on this port\n\
+             tls = {{ acme = {{ domains = [\"{domain}\"] }} }}"
+        ),
+        None => "address = \"0.0.0.0:8443\"\n\
+             # Public senders refuse a self-signed certificate. For them, use one of:\n\
+             # tls = { cert = \"fullchain.pem\", key = \"privkey.pem\" }\n\
+             # tls = { acme = { domains = [\"hooks.example.com\"] } }  # on port 443\n\
+             tls = \"self-signed\""
+            .into(),
+    };
+    format!(
+        "# hermes-guard. Changes apply when you save; `hermes-guard check` finds mistakes.\n\n[listen]\n{listen}\n"
+    )
+}
+
+pub fn starter() -> String {
+    format!(
+        "\n[hermes]\nwebhook_url = \"http://127.0.0.1:8644\"\n{}\n\
+         [routes.{STARTER_ROUTE}]  # POST /webhooks/{STARTER_ROUTE}\n\
+         scheme = \"hermes-v2\"  # or \"github\", \"stripe\", \"bearer\" and others\n\
+         secret = {{ file = \"{STARTER_SECRET}\" }}  # Hermes must hold the same\n",
+        defaults(30, 1 << 20)
+    )
+}
+
+pub fn for_home(home: &Home, routes: &[(&String, &Route, Adoption)]) -> String {
+    let has_api = home.api.enabled && home.api_key.is_ok();
+    let mut text = format!(
+        "\n[hermes]\nhome = {}  # where {{ hermes = true }} reads from\nwebhook_url = \"{}\"\n",
+        Value::from(&*home.dir.to_string_lossy()),
+        home.webhook.url()
+    );
+    if has_api {
+        text += &format!("api_url = \"{}\"\napi_key = {{ hermes = true }}\n", home.api.url());
+    }
+    text += "# follow = true  # also serve each later `hermes webhook subscribe`, the agent's own included\n";
+    text += &defaults(home.rate_limit, home.max_body);
+    text.extend(routes.iter().map(|(name, theirs, adoption)| route(name, theirs, adoption)));
+    if has_api {
+        text += "\n# Hermes's API stays closed until it has a client. `hermes-guard key` makes a key.\n\
+                 # [clients.n8n]\n# key = { file = \"secrets/n8n\" }\n";
+    }
+    text
+}
+
+fn defaults(rate_limit: u64, max_body: u64) -> String {
+    let burst = (rate_limit / 3).clamp(1, 1_000_000);
+    let rate = rate_limit.saturating_sub(burst).clamp(1, 100_000_000);
+    let max_body = match max_body.clamp(1, MAX_BODY as u64) {
+        bytes if bytes % (1 << 20) == 0 => format!("{}MiB", bytes >> 20),
+        bytes => format!("{bytes}B"),
+    };
+    format!(
+        "\n[defaults]\n# Together, within Hermes's own limit of {rate_limit} a minute for each route.\n\
+         rate = \"{rate}/min\"\nburst = {burst}\nmax_body = \"{max_body}\"\n"
+    )
+}
+
+fn route(name: &str, theirs: &Route, adoption: &Adoption) -> String {
+    let Adoption { scheme, evidence, pass_headers, .. } = adoption;
+    let key = if name.contains('.') { format!("\"{name}\"") } else { name.into() };
+    let mut text = format!(
+        "\n[routes.{key}]\nscheme = \"{}\"  # {evidence}\nsecret = {{ hermes = true }}\n",
+        scheme.name
+    );
+    if let Some(profile) = &theirs.profile {
+        text += &format!("profile = {}\n", Value::from(&**profile));
+    }
+    if !scheme.retries {
+        text += "delivery = \"queued\"  # this sender does not retry\n";
+    }
+    if !pass_headers.is_empty() {
+        let names = Vec::from_iter(pass_headers.iter().map(ToString::to_string));
+        text += &format!("pass_headers = {}  # Hermes's filters read these\n", Value::from(names));
+    }
+    text
+}

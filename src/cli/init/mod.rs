@@ -1,0 +1,149 @@
+//! `init`
+
+mod file;
+
+use std::fs::{self, OpenOptions};
+use std::io::Write;
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, anyhow, ensure};
+use serde::Serialize;
+
+use super::output::{Format, table};
+use crate::config::{Config, units};
+use crate::doctor;
+use crate::hermes::home::Home;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Hermes's home. Default: $HERMES_HOME, then ~/.hermes
+    #[arg(long, value_name = "DIR")]
+    hermes_home: Option<PathBuf>,
+    /// The host's public name. Gets a certificate from Let's Encrypt, whose terms you then accept
+    #[arg(long, value_name = "NAME", value_parser = units::domain)]
+    domain: Option<String>,
+    #[command(flatten)]
+    format: Format,
+}
+
+#[derive(Default, Serialize)]
+struct Report {
+    file: PathBuf,
+    hermes_home: Option<PathBuf>,
+    routes: Vec<Served>,
+    left_out: Vec<LeftOut>,
+    /// What is still for the operator to do.
+    notes: Vec<String>,
+}
+
+#[derive(Serialize)]
+struct Served {
+    name: String,
+    url: String,
+    scheme: String,
+    delivery: String,
+    evidence: String,
+}
+
+#[derive(Serialize)]
+struct LeftOut {
+    name: String,
+    reason: String,
+}
+
+pub fn run(file: &Path, args: &Args) -> anyhow::Result<()> {
+    ensure!(
+        file.symlink_metadata().is_err(),
+        "{} exists already; move it, or pass another --config",
+        file.display()
+    );
+    let dir = std::path::absolute(args.hermes_home.clone().unwrap_or_else(Home::default_dir))?;
+    ensure!(args.hermes_home.is_none() || dir.is_dir(), "--hermes-home: {} is not a folder", dir.display());
+    let home = Home::read(&dir).map_err(|cause| anyhow!(cause))?;
+
+    let mut report = Report {
+        file: file.to_owned(),
+        hermes_home: home.as_ref().map(|_| dir.clone()),
+        ..Report::default()
+    };
+    let mut adopted = Vec::new();
+    let body = match &home {
+        Some(home) => {
+            for (name, route) in &home.routes {
+                match route.adopt(name) {
+                    Ok(adoption) => adopted.push((name, route, adoption)),
+                    Err(reason) => report.left_out.push(LeftOut { name: name.clone(), reason }),
+                }
+            }
+            if let (true, Err(fault)) = (home.api.enabled, &home.api_key) {
+                report
+                    .left_out
+                    .push(LeftOut { name: "the API server".into(), reason: format!("its key {fault}") });
+            }
+            report.notes.extend(doctor::bindings(home).iter().map(ToString::to_string));
+            file::for_home(home, &adopted)
+        }
+        None => {
+            let secret = file.with_file_name(file::STARTER_SECRET);
+            if !secret.exists() {
+                create(&secret, &format!("{}\n", super::key::generate()?))?;
+            }
+            report.notes.push(format!(
+                "There is no Hermes home at {}, so this is a starter file. Give Hermes a webhook route named {} with the secret in {}, and set its `host` to 127.0.0.1.",
+                dir.display(),
+                file::STARTER_ROUTE,
+                secret.display()
+            ));
+            file::starter()
+        }
+    };
+    create(file, &(file::head(args.domain.as_deref()) + &body))?;
+
+    let config = Config::load(file)?;
+    let base = config.listen.public_url.as_deref().unwrap_or("https://THIS-HOST:8443");
+    let served = config.routes.values().map(|route| Served {
+        name: route.name.clone(),
+        url: format!("{base}{}", route.path),
+        scheme: route.scheme().name.clone(),
+        delivery: route.delivery.to_string(),
+        evidence: (adopted.iter().find(|(name, ..)| **name == route.name))
+            .map_or("the default".into(), |(.., adoption)| adoption.evidence.clone()),
+    });
+    report.routes = served.collect();
+    report.notes.extend(config.origin.warnings.iter().map(ToString::to_string));
+    if args.domain.is_some() {
+        report.notes.push("Port 443 of that name must reach this guard, which needs root or CAP_NET_BIND_SERVICE to listen there.".into());
+    }
+    args.format.report(&report, describe);
+    Ok(())
+}
+
+fn describe(report: &Report) -> String {
+    let source = report.hermes_home.as_ref().map(|home| format!(", from {}", home.display()));
+    let mut parts = vec![format!("Wrote {}{}.", report.file.display(), source.unwrap_or_default())];
+    if !report.routes.is_empty() {
+        let row = |route: &Served| {
+            [route.url.clone(), route.delivery.clone(), format!("{} ({})", route.scheme, route.evidence)]
+        };
+        let header = ["URL TO GIVE THE SENDER", "DELIVERY", "SCHEME"].map(String::from);
+        parts.push(table([header].into_iter().chain(report.routes.iter().map(row))));
+    }
+    let left_out = report
+        .left_out
+        .iter()
+        .map(|left| format!("left out: {}: {}", super::output::printable(&left.name), left.reason));
+    let notes: Vec<_> = left_out.chain(report.notes.iter().map(|note| format!("note: {note}"))).collect();
+    parts.extend((!notes.is_empty()).then(|| notes.join("\n")));
+    parts.push("Next: hermes-guard run".into());
+    parts.join("\n\n")
+}
+
+/// For its owner alone, and never over a file that exists.
+fn create(path: &Path, text: &str) -> anyhow::Result<()> {
+    let write = || {
+        fs::DirBuilder::new().recursive(true).mode(0o700).create(path.parent().unwrap_or(Path::new("")))?;
+        OpenOptions::new().write(true).create_new(true).mode(0o600).open(path)?.write_all(text.as_bytes())
+    };
+    write().with_context(|| format!("cannot write {}", path.display()))
+}

@@ -1,0 +1,63 @@
+//! The checks of the API door.
+
+use secrecy::ExposeSecret;
+use serde_json::json;
+
+use super::{Heard, Sheet};
+use crate::cli::sender::Sender;
+use crate::config::Config;
+use crate::hermes::api::Group;
+use crate::time::Time;
+
+const PROMPT: &str = "This is a hermes-guard selftest. Reply with OK, and use no tools.";
+
+pub fn test(sender: &Sender, config: &Config, run_agent: bool, mut sheet: Sheet) -> anyhow::Result<()> {
+    let send = |request| sender.send(request).map(Heard::from);
+    let models = sender.url.join("/v1/models")?;
+    let list = || sender.client.get(models.clone());
+    sheet.expect("missing key", &send(list())?, &[(401, "bad_key")]);
+    sheet.expect("wrong key", &send(list().bearer_auth("selftest-wrong-key"))?, &[(401, "bad_key")]);
+    if !run_agent {
+        return Ok(());
+    }
+
+    // A client with no allow_from, where there is one, since this machine may not be in it.
+    let key_for = |group| {
+        let granted = config.clients.values().filter(|client| client.allow.contains(&group));
+        let client = granted.min_by_key(|client| client.allow_from.len())?;
+        let live = client.verifier.credentials.iter().find(|key| Time::now() < key.until)?;
+        Some(live.secret.expose_secret())
+    };
+    match key_for(Group::Models) {
+        Some(key) => sheet.expect("model listing", &send(list().bearer_auth(key))?, &[(200, "")]),
+        None => sheet.skip("model listing", "no client is granted `models`"),
+    }
+    let calls = [
+        (Group::Responses, "/v1/responses", json!({ "input": PROMPT })),
+        (Group::Chat, "/v1/chat/completions", json!({ "messages": [{ "role": "user", "content": PROMPT }] })),
+        (Group::Runs, "/v1/runs", json!({ "input": PROMPT })),
+    ];
+    let Some((key, path, body)) =
+        calls.iter().find_map(|(group, path, body)| Some((key_for(*group)?, path, body)))
+    else {
+        sheet.skip("idempotent retry", "no client may run the agent");
+        return Ok(());
+    };
+    let (url, once) = (sender.url.join(path)?, format!("selftest-{:016x}", fastrand::u64(..)));
+    let call = || {
+        let request = sender.client.post(url.clone()).bearer_auth(key).header("Idempotency-Key", &once);
+        send(request.json(body).timeout(config.hermes.api_timeout))
+    };
+    let first = call()?;
+    sheet.judge("agent call", &first, matches!(first.status, 200 | 202), "200 or 202");
+    if matches!(first.status, 200 | 202) {
+        let retry = call()?;
+        sheet.judge(
+            "idempotent retry",
+            &retry,
+            retry.replayed && retry.body == first.body,
+            "the first answer, replayed",
+        );
+    }
+    Ok(())
+}

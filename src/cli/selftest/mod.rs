@@ -1,0 +1,158 @@
+//! `selftest`
+
+mod api;
+mod webhook;
+
+use std::path::Path;
+use std::process::ExitCode;
+
+use anyhow::ensure;
+use reqwest::blocking::Response;
+use serde::Serialize;
+use serde_json::Value;
+use url::Url;
+
+use super::output::{Format, table};
+use super::sender::Sender;
+use crate::config::Config;
+use crate::time::Time;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Default: every route, and the API
+    route: Option<String>,
+    /// Also send genuine requests, which run the agent once for each route and once for the API
+    #[arg(long)]
+    run_agent: bool,
+    /// The guard's address. Default: the first listener, on this machine
+    #[arg(long)]
+    url: Option<Url>,
+    #[command(flatten)]
+    format: Format,
+}
+
+#[derive(Serialize)]
+struct Report {
+    ok: bool,
+    url: String,
+    at: String,
+    version: &'static str,
+    checks: Vec<Check>,
+}
+
+#[derive(Serialize)]
+struct Check {
+    subject: String,
+    check: &'static str,
+    result: Verdict,
+    detail: String,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, strum::Display)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+enum Verdict {
+    Pass,
+    #[strum(serialize = "FAIL")]
+    Fail,
+    Skip,
+}
+
+/// The checks of one subject: the guard, a route or the API.
+struct Sheet<'a> {
+    subject: &'a str,
+    checks: &'a mut Vec<Check>,
+}
+
+/// An answer, as far as a check needs it.
+struct Heard {
+    status: u16,
+    /// Its `status`, `reason` or error code, if it has one.
+    word: String,
+    body: Value,
+    replayed: bool,
+}
+
+pub fn run(file: &Path, args: &Args) -> anyhow::Result<ExitCode> {
+    let config = Config::load(file)?;
+    let routes = match &args.route {
+        Some(name) => vec![super::route(&config, name)?],
+        None => config.routes.values().collect(),
+    };
+    let sender = Sender::new(file, &config, args.url.clone())?;
+    ensure!(sender.url.path() == "/", "--url is the guard's address alone, with no path");
+
+    let mut checks = Vec::new();
+    let health = Heard::from(sender.send(sender.client.get(sender.url.join("/health")?))?);
+    let mut sheet = Sheet { subject: "guard", checks: &mut checks };
+    match config.listen.health {
+        true => sheet.expect("health", &health, &[(200, "ok")]),
+        false => sheet.skip("health", "listen.health is off"),
+    }
+    for route in routes {
+        webhook::test(
+            &sender,
+            &config,
+            route,
+            args.run_agent,
+            Sheet { subject: &route.name, checks: &mut checks },
+        )?;
+    }
+    if args.route.is_none() && !config.clients.is_empty() {
+        api::test(&sender, &config, args.run_agent, Sheet { subject: "API", checks: &mut checks })?;
+    }
+
+    let ok = checks.iter().all(|check| check.result != Verdict::Fail);
+    let (url, at) = (sender.url.to_string(), Time::now().to_string());
+    args.format.report(&Report { ok, url, at, version: env!("CARGO_PKG_VERSION"), checks }, describe);
+    Ok(if ok { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+fn describe(Report { url, at, version, checks, .. }: &Report) -> String {
+    let row = |check: &Check| {
+        [check.result.to_string(), check.subject.clone(), check.check.into(), check.detail.clone()]
+    };
+    let [passed, failed, skipped] = [Verdict::Pass, Verdict::Fail, Verdict::Skip]
+        .map(|verdict| checks.iter().filter(|check| check.result == verdict).count());
+    let rows = table(checks.iter().map(row));
+    format!(
+        "hermes-guard {version}, selftest of {url} at {at}\n\n{rows}\n\n{passed} passed, {failed} failed, {skipped} skipped"
+    )
+}
+
+impl Sheet<'_> {
+    /// Passes if the answer has one of these statuses and words.
+    fn expect(&mut self, check: &'static str, heard: &Heard, wanted: &[(u16, &str)]) {
+        let passed = wanted.contains(&(heard.status, &heard.word));
+        let wanted: Vec<_> =
+            wanted.iter().map(|(status, word)| format!("{status} {word}").trim_end().to_owned()).collect();
+        self.judge(check, heard, passed, &wanted.join(" or "));
+    }
+
+    fn judge(&mut self, check: &'static str, heard: &Heard, passed: bool, wanted: &str) {
+        let heard = format!("{} {}", heard.status, heard.word).trim_end().to_owned();
+        match passed {
+            true => self.add(check, Verdict::Pass, heard),
+            false => self.add(check, Verdict::Fail, format!("{heard}, but expected {wanted}")),
+        }
+    }
+
+    fn skip(&mut self, check: &'static str, why: &str) {
+        self.add(check, Verdict::Skip, why.into());
+    }
+
+    fn add(&mut self, check: &'static str, result: Verdict, detail: String) {
+        self.checks.push(Check { subject: self.subject.into(), check, result, detail });
+    }
+}
+
+impl From<Response> for Heard {
+    fn from(response: Response) -> Self {
+        let (status, replayed) =
+            (response.status().as_u16(), response.headers().contains_key("idempotency-replayed"));
+        let body: Value = response.json().unwrap_or_default();
+        let word =
+            [&body["reason"], &body["status"], &body["error"]["code"]].into_iter().find_map(Value::as_str);
+        Self { status, word: word.unwrap_or_default().into(), body, replayed }
+    }
+}

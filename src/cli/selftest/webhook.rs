@@ -1,0 +1,114 @@
+//! The checks of one route.
+
+use anyhow::anyhow;
+use serde_json::json;
+
+use super::{Heard, Sheet};
+use crate::cli::sender::Sender;
+use crate::config::{Config, Route};
+use crate::hermes::home::Home;
+use crate::scheme::{Algorithm, Draft, Place};
+use crate::time::Time;
+
+const NOTE: &str = "This is a hermes-guard selftest. No action is needed.";
+
+pub fn test(
+    sender: &Sender,
+    config: &Config,
+    route: &Route,
+    run_agent: bool,
+    mut sheet: Sheet,
+) -> anyhow::Result<()> {
+    let post = |draft: &Draft| sender.post(draft).map(Heard::from);
+    let (scheme, unsigned) = (route.scheme(), event(sender, config, route)?);
+    let heard = post(&unsigned)?;
+    if heard.word == "forbidden" && !route.allow_from.is_empty() {
+        sheet.skip("all", "this machine is not in the route's allow_from");
+        return Ok(());
+    }
+    sheet.expect("unsigned", &heard, &[(401, "missing_signature")]);
+    let oversize = Draft { body: vec![b' '; route.max_body + 1].into(), ..unsigned.clone() };
+    sheet.expect("oversize", &post(&oversize)?, &[(413, "too_large")]);
+    if scheme.algorithm == Algorithm::Ed25519 {
+        sheet.skip("signed", "only the sender has the key that signs");
+        return Ok(());
+    }
+
+    let signed = Sender::sign(route, unsigned.clone(), Time::now())?;
+    let altered = if scheme.is_token() {
+        let wrong = scheme.credential("selftest:wrong".into(), Time::NEVER);
+        wrong
+            .and_then(|wrong| scheme.sign(&wrong, unsigned.clone(), Time::now()))
+            .map_err(|cause| anyhow!(cause))?
+    } else {
+        Draft { body: [&signed.body[..], b" "].concat().into(), ..signed.clone() }
+    };
+    sheet.expect("altered", &post(&altered)?, &[(401, "bad_signature")]);
+    if scheme.timestamp.is_some() {
+        let long_ago = Time::now() - route.verifier.tolerance * 2 - std::time::Duration::from_mins(1);
+        sheet.expect("stale", &post(&Sender::sign(route, unsigned, long_ago)?)?, &[(401, "stale_timestamp")]);
+    } else {
+        sheet.skip("stale", "this sender signs no timestamp");
+    }
+    if run_agent { genuine(sender, route, &signed, sheet) } else { Ok(()) }
+}
+
+/// One run, which neither a copy nor a replay may repeat.
+fn genuine(sender: &Sender, route: &Route, signed: &Draft, mut sheet: Sheet) -> anyhow::Result<()> {
+    let post = |draft: &Draft| sender.post(draft).map(Heard::from);
+    let scheme = route.scheme();
+    let heard = post(signed)?;
+    if heard.word == "ignored" {
+        sheet.skip("genuine", "it was authentic, but a filter ignored it; try `send` with a real payload");
+        return Ok(());
+    }
+    // A 204 has no body to give the word.
+    let taken =
+        matches!((heard.status, &*heard.word), (200 | 202, "accepted" | "delivered" | "queued") | (204, _));
+    sheet.judge("genuine", &heard, taken, "accepted, delivered or queued");
+    if !taken {
+        return Ok(());
+    }
+    let duplicate =
+        scheme.success.filter(|&status| status == 204).map_or((200, "duplicate"), |status| (status, ""));
+    let replay = (409, "replay");
+    let remembers_content =
+        !scheme.is_token() && (scheme.timestamp.is_some() || route.replay_window.is_some());
+    match (route.id.is_empty(), remembers_content) {
+        (false, _) => sheet.expect("duplicate", &post(signed)?, &[duplicate]),
+        (true, true) => sheet.expect("duplicate", &post(signed)?, &[duplicate, replay]),
+        (true, false) => sheet.skip("duplicate", "this route has nothing to know an event by"),
+    }
+    match route.id.first() {
+        _ if !remembers_content => sheet.skip("replay", "this route cannot tell a replay from a new event"),
+        Some(place @ Place::Header(_)) if !scheme.covers(place) => {
+            let mut replayed = signed.clone();
+            replayed.put(place, &new_id()).map_err(|cause| anyhow!(cause))?;
+            sheet.expect("replay", &post(&replayed)?, &[replay]);
+        }
+        _ => sheet.skip("replay", "it has no unsigned ID to change, so a replay is the duplicate above"),
+    }
+    Ok(())
+}
+
+/// A new event, made to pass the route's filters and Hermes's `events`.
+fn event(sender: &Sender, config: &Config, route: &Route) -> anyhow::Result<Draft> {
+    let theirs =
+        Home::read(&config.hermes.home).ok().flatten().and_then(|mut home| home.routes.remove(&route.name));
+    let theirs = theirs.map(|theirs| theirs.events).unwrap_or_default();
+    let mut kinds = route.filter.events.iter().chain(&theirs);
+    let kind = kinds.find(|kind| theirs.is_empty() || theirs.contains(kind));
+
+    let id = new_id();
+    let body = json!({ "selftest": id, "message": NOTE }).to_string().into();
+    let mut draft = sender.draft(route, body, route.id.first().map(|_| &*id), kind.map(String::as_str))?;
+    for condition in &route.filter.require {
+        // A path that cannot be filled leaves an event that is ignored, and reported so.
+        let _ = condition.any_of.first().map(|value| draft.put(&Place::Field(condition.path.clone()), value));
+    }
+    Ok(draft)
+}
+
+fn new_id() -> String {
+    format!("selftest-{:016x}", fastrand::u64(..))
+}

@@ -1,0 +1,86 @@
+//! `status`
+
+use std::path::Path;
+
+use anyhow::Context;
+
+use super::output::{Format, table};
+use crate::control::{self, Command};
+use crate::queue::operate::Summary;
+use crate::telemetry::UNKNOWN;
+use crate::telemetry::status::{Counts, Status};
+
+pub fn run(file: &Path, format: Format) -> anyhow::Result<()> {
+    let status: Status = control::ask(file, &Command::Status)?.context("the guard is not running")?;
+    format.report(&status, |status| {
+        let parts = [overview(status), routes(status), clients(status)];
+        parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n\n")
+    });
+    Ok(())
+}
+
+fn overview(status: &Status) -> String {
+    let up = |up| if up { "up" } else { "DOWN" }.to_owned();
+    let public: Vec<_> = status.addresses.public.iter().map(ToString::to_string).collect();
+    let certificate = match (&*status.tls, &status.certificate_expires) {
+        ("off", _) => "none: TLS is off".into(),
+        (source, Some(expiry)) => format!("{source}, expires {expiry}"),
+        (source, None) => format!("{source}, NOT ISSUED yet; see the log"),
+    };
+    let reload = if status.last_reload_ok {
+        "loaded"
+    } else {
+        "the last reload FAILED; `hermes-guard reload` says why"
+    };
+    let lines = [
+        (
+            "guard",
+            format!("{}, on {}, admin {}", status.version, public.join(" and "), status.addresses.admin),
+        ),
+        ("Hermes", up(status.hermes_up)),
+        ("store", up(status.store_up)),
+        ("certificate", certificate),
+        ("configuration", reload.into()),
+    ];
+    table(lines.map(|(name, value)| [name.into(), value]))
+}
+
+fn routes(status: &Status) -> String {
+    let row = |name: &str, scheme: &str, delivery: &str| {
+        let queue = status.queues.iter().find(|queue| queue.route == name).map_or("-".into(), queue);
+        [name.into(), scheme.into(), delivery.into(), queue, outcomes(&status.recent_requests, name)]
+    };
+    let mut rows = vec![
+        ["ROUTE", "SCHEME", "DELIVERY", "QUEUE", &format!("SINCE {}", status.recent_since)].map(String::from),
+    ];
+    rows.extend(status.routes.iter().map(|route| row(&route.name, &route.scheme, &route.delivery)));
+    rows.extend(
+        status.queues.iter().filter(|queue| !queue.configured).map(|queue| row(&queue.route, "-", "REMOVED")),
+    );
+    rows.extend(status.recent_requests.contains_key(UNKNOWN).then(|| row(UNKNOWN, "-", "-")));
+    if rows.len() > 1 { table(rows) } else { String::new() }
+}
+
+fn clients(status: &Status) -> String {
+    let strangers = status.recent_calls.contains_key(UNKNOWN).then_some(UNKNOWN);
+    let names = status.clients.iter().map(String::as_str).chain(strangers);
+    let mut rows = vec![["API CLIENT".into(), format!("SINCE {}", status.recent_since)]];
+    rows.extend(names.map(|name| [name.into(), outcomes(&status.recent_calls, name)]));
+    if rows.len() > 1 { table(rows) } else { String::new() }
+}
+
+fn queue(queue: &Summary) -> String {
+    let notes = [
+        Some(format!("{} waiting", queue.waiting)),
+        (queue.waiting > 0).then(|| format!("oldest {} s", queue.oldest_age_seconds)),
+        (queue.parked > 0).then(|| format!("{} PARKED", queue.parked)),
+        queue.paused.then(|| "PAUSED".into()),
+    ];
+    notes.into_iter().flatten().collect::<Vec<_>>().join(", ")
+}
+
+fn outcomes(counts: &Counts, name: &str) -> String {
+    counts.get(name).map_or("-".into(), |outcomes| {
+        outcomes.iter().map(|(outcome, count)| format!("{count} {outcome}")).collect::<Vec<_>>().join(", ")
+    })
+}

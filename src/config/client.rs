@@ -1,0 +1,94 @@
+//! `[clients.NAME]`: the callers of Hermes's API server.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+use std::time::Duration;
+
+use governor::Quota;
+use ipnet::IpNet;
+use secrecy::ExposeSecret;
+use sha2::{Digest, Sha256};
+use strum::IntoEnumIterator;
+
+use super::reader::Section;
+use super::route::{max_body, quota};
+use super::secret::{self, Secret};
+use super::{Hermes, units};
+use crate::hermes::api::Group;
+use crate::scheme::{Scheme, Verifier};
+
+#[derive(Debug)]
+pub struct Client {
+    pub name: String,
+    /// Its part of the store. No route's name can begin with `_`.
+    pub scope: String,
+    /// What goes before each name that it chooses. The `sessions` grant lifts it.
+    pub namespace: Option<String>,
+    pub verifier: Verifier,
+    pub allow: Vec<Group>,
+    pub allow_from: Vec<IpNet>,
+    pub profile: Option<String>,
+    pub rate: Option<Quota>,
+    pub max_concurrent: usize,
+    pub max_body: usize,
+    pub idempotency_window: Duration,
+}
+
+pub fn read_all(root: &Section, hermes: &Hermes) -> BTreeMap<String, Arc<Client>> {
+    let tables = root.value("clients").map(|value| value.entries()).unwrap_or_default();
+    let mut holders: HashMap<_, _> =
+        hermes.api_key.iter().map(|key| (key.expose_secret().to_owned(), "Hermes".to_owned())).collect();
+    let mut clients = BTreeMap::new();
+    for (name, value) in tables {
+        value.at.check(units::name(name));
+        let Some(client) = value.section().and_then(|section| Client::read(name, &section)) else { continue };
+        let this = format!("the client {name}");
+        for credential in &client.verifier.credentials {
+            let holder = holders.entry(credential.secret.expose_secret().to_owned()).or_insert(this.clone());
+            if *holder != this {
+                value
+                    .at
+                    .reject(format!("has the same key as {holder}; make its own with `hermes-guard key`"));
+            }
+        }
+        clients.insert(name.to_owned(), Arc::new(client));
+    }
+    clients
+}
+
+impl Client {
+    fn read(name: &str, section: &Section) -> Option<Self> {
+        let keys = section.required("key", "{ env = \"CLIENT_KEY\" }");
+        let keys = keys.and_then(|value| secret::rotating(&value, &secret::not_held));
+        let groups: Vec<_> = Group::iter().map(|group| (group.into(), group)).collect();
+        let allow = match section.value("allow") {
+            Some(_) => section.list("allow", units::choice(&groups)),
+            None => vec![Group::Models, Group::Chat, Group::Responses, Group::Runs],
+        };
+        // The hash keeps one client's prefix from being the start of another's.
+        let prefix = || format!("{name}-{}-", hex::encode(&Sha256::digest(name)[..4]));
+        let scheme = Scheme::preset("bearer")?.clone();
+        let credential = |key: &Secret| {
+            key.warn_if_weak();
+            key.at.check(scheme.credential(key.text.clone(), key.until))
+        };
+        let credentials = keys.and_then(|keys| keys.iter().map(credential).collect());
+        Some(Self {
+            name: name.to_owned(),
+            scope: format!("_client.{name}"),
+            namespace: (!allow.contains(&Group::Sessions)).then(prefix),
+            allow,
+            allow_from: section.list("allow_from", units::network),
+            profile: section.parse("profile", units::name),
+            rate: quota(section, 60),
+            max_concurrent: section
+                .parse("max_concurrent", units::count)
+                .map_or(4, |most| most.get() as usize),
+            max_body: section.parse("max_body", max_body).unwrap_or(10_000_000),
+            idempotency_window: section
+                .parse("idempotency_window", units::duration)
+                .unwrap_or(units::days(1)),
+            verifier: Verifier { credentials: credentials?, scheme, tolerance: Duration::ZERO },
+        })
+    }
+}

@@ -1,0 +1,63 @@
+//! Who can read or change the files, and how long the certificate has left.
+
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use super::{Finding, problem};
+use crate::config::units::days;
+use crate::config::{Config, Tls};
+use crate::hermes::home::Home;
+use crate::time::Time;
+use crate::tls;
+
+/// A group may read, since that is how a file is shared with the guard's user.
+pub fn permissions(config: &Config, home: Option<&Home>) -> Vec<Finding> {
+    let hermes_files = home.map(|home| Home::files(&home.dir));
+    let secret =
+        config.origin.secret_files.iter().chain(hermes_files.iter().flatten()).chain([&config.state_dir]);
+    let readable = secret.filter(|path| mode(path) & 0o006 != 0).map(|path| {
+        problem(
+            "permissions",
+            format!("{} holds secrets, and is open to every user", path.display()),
+            format!("chmod o-rwx {}", path.display()),
+        )
+    });
+    let file = &config.origin.file;
+    let writable = (mode(file) & 0o002 != 0).then(|| {
+        problem(
+            "permissions",
+            format!("every user can change {}", file.display()),
+            format!("chmod o-w {}", file.display()),
+        )
+    });
+    readable.chain(writable).collect()
+}
+
+pub fn certificate(config: &Config) -> Option<Finding> {
+    let fix = match config.listen.tls {
+        Tls::Off => return None,
+        Tls::SelfSigned => {
+            format!("delete {}, and reload", config.state_dir.join(tls::SELF_SIGNED).display())
+        }
+        Tls::Files(_) => "renew it; the guard takes up the new files by itself".into(),
+        Tls::Acme(_) => {
+            "run the guard where port 443 of each domain reaches it; its log says why an order fails".into()
+        }
+    };
+    let Some(life) = tls::configured(config).as_deref().and_then(tls::validity) else {
+        return matches!(config.listen.tls, Tls::Acme(_))
+            .then(|| problem("certificate", "ACME has issued no certificate yet", fix));
+    };
+    // ACME renews with a third of the life left, which for a short one is under two weeks.
+    let margin = match config.listen.tls {
+        Tls::Acme(_) => days(14).min(life.end.since(life.start) / 4),
+        _ => days(14),
+    };
+    let tense = if life.end <= Time::now() { "expired" } else { "expires" };
+    (life.end - margin <= Time::now())
+        .then(|| problem("certificate", format!("the certificate {tense} at {}", life.end), fix))
+}
+
+fn mode(path: &Path) -> u32 {
+    path.metadata().map_or(0, |file| file.permissions().mode())
+}

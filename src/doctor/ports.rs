@@ -1,0 +1,133 @@
+//! Can the guard reach Hermes, and can nobody else?
+
+use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
+
+use url::Url;
+
+use super::{Finding, problem, warning};
+use crate::config::{Config, units};
+use crate::hermes::client::Client;
+use crate::hermes::home::{Home, Listener};
+
+/// One of Hermes's servers: what it is called, and how to bind it to loopback.
+type Server = (&'static str, &'static str);
+
+const WEBHOOK: Server =
+    ("webhook", "set platforms.webhook.extra.host to 127.0.0.1 in its config.yaml, and restart it");
+const API: Server =
+    ("API", "set API_SERVER_HOST, or platforms.api_server.extra.host, to 127.0.0.1, and restart it");
+const DASHBOARD: Server = ("dashboard", "start it with --host 127.0.0.1, and reach it over SSH");
+
+pub fn reachability(config: &Config) -> anyhow::Result<Vec<Finding>> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let is_healthy =
+        |url| runtime.block_on(async { Client::default().is_healthy(url, Duration::from_secs(10)).await });
+    let down = upstreams(config).filter(|(_, url)| !is_healthy(url)).map(|(key, url)| {
+        problem(
+            "unreachable",
+            format!("Hermes does not answer at {url}"),
+            format!("start `hermes gateway run`, or correct hermes.{key}"),
+        )
+    });
+    Ok(down.collect())
+}
+
+/// What Hermes's configuration says of its ports.
+pub fn bindings(home: &Home) -> Vec<Finding> {
+    let servers = [(WEBHOOK, &home.webhook), (API, &home.api), (DASHBOARD, &home.dashboard)];
+    let exposed = servers.into_iter().filter(|(_, listener)| listener.enabled && !listener.is_loopback());
+    let mut findings: Vec<_> = exposed
+        .map(|((name, fix), listener)| {
+            let host = if listener.host.is_empty() { "every interface" } else { &listener.host };
+            problem(
+                "exposed",
+                format!("Hermes's {name} port is set to listen on {host}, around the guard"),
+                fix,
+            )
+        })
+        .collect();
+    if !home.webhook.enabled && !home.routes.is_empty() {
+        let fix = "set platforms.webhook.enabled to true in its config.yaml";
+        findings.push(warning("disabled", "Hermes's files do not turn its webhook platform on", fix));
+    }
+    findings
+}
+
+pub fn agreement(config: &Config, home: &Home) -> Vec<Finding> {
+    let disagrees = |(key, url): (&str, &Url)| {
+        let theirs: &Listener = if key == "api_url" { &home.api } else { &home.webhook };
+        let what = format!("hermes.{key} is {url}, but Hermes's files say port {}", theirs.port);
+        (units::is_loopback(url) && url.port_or_known_default() != Some(theirs.port))
+            .then(|| warning("port", what, format!("set hermes.{key} = \"{}\"", theirs.url())))
+    };
+    upstreams(config).filter_map(disagrees).collect()
+}
+
+/// What this machine's socket table says of them.
+pub fn sockets(config: &Config, home: Option<&Home>) -> Vec<Finding> {
+    let Ok(v4) = std::fs::read_to_string("/proc/net/tcp") else {
+        return vec![warning(
+            "exposed",
+            "this system's socket table cannot be read",
+            "check by hand that Hermes listens on loopback only",
+        )];
+    };
+    let tables = v4 + &std::fs::read_to_string("/proc/net/tcp6").unwrap_or_default();
+    let local_port = |url: &Url| url.port_or_known_default().filter(|_| units::is_loopback(url));
+    let servers = [
+        (WEBHOOK, [local_port(&config.hermes.webhook_url), home.map(|home| home.webhook.port)]),
+        (API, [local_port(&config.hermes.api_url), home.map(|home| home.api.port)]),
+        (DASHBOARD, [Some(home.map_or(9119, |home| home.dashboard.port)), None]),
+    ];
+    let exposed = tables.lines().filter_map(listening).filter(|address| !address.ip().is_loopback());
+    exposed
+        .filter_map(|address| {
+            let ((name, fix), _) = servers.iter().find(|(_, ports)| ports.contains(&Some(address.port())))?;
+            Some(problem(
+                "exposed",
+                format!("Hermes's {name} port is open on {address}, around the guard"),
+                *fix,
+            ))
+        })
+        .collect()
+}
+
+/// The URLs that this configuration uses, by their keys.
+fn upstreams(config: &Config) -> impl Iterator<Item = (&'static str, &Url)> {
+    let hermes = &config.hermes;
+    let webhook =
+        (config.health_url() == &hermes.webhook_url).then_some(("webhook_url", &hermes.webhook_url));
+    webhook.into_iter().chain((!config.clients.is_empty()).then_some(("api_url", &hermes.api_url)))
+}
+
+/// The address on a line of `/proc/net/tcp`, if that socket listens. It is written as 32-bit words
+/// in the machine's own byte order.
+fn listening(line: &str) -> Option<SocketAddr> {
+    let [_, local, _, "0A", ..] = *line.split_whitespace().collect::<Vec<_>>() else { return None };
+    let (ip, port) = local.split_once(':')?;
+    let words = hex::decode(ip).ok()?;
+    let bytes: Vec<u8> =
+        words.as_chunks().0.iter().flat_map(|&word| u32::from_be_bytes(word).to_ne_bytes()).collect();
+    let ip = <[u8; 4]>::try_from(&*bytes)
+        .map(IpAddr::from)
+        .or_else(|_| <[u8; 16]>::try_from(&*bytes).map(IpAddr::from));
+    Some((ip.ok()?.to_canonical(), u16::from_str_radix(port, 16).ok()?).into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::listening;
+
+    #[test]
+    #[cfg(target_endian = "little")]
+    fn the_socket_table_gives_the_addresses_that_listen() {
+        let address = |local: &str, state: &str| {
+            listening(&format!(" 0: {local} 00000000:0000 {state} 0")).map(|a| a.to_string())
+        };
+        assert_eq!(address("00000000:21C4", "0A").unwrap(), "0.0.0.0:8644");
+        assert_eq!(address("0100007F:21C4", "0A").unwrap(), "127.0.0.1:8644");
+        assert_eq!(address("00000000000000000000000001000000:21C2", "0A").unwrap(), "[::1]:8642");
+        assert_eq!(address("0100007F:21C4", "01"), None);
+    }
+}

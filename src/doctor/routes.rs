@@ -1,0 +1,122 @@
+//! Do the guard and Hermes mean the same by each route, and are Hermes's routes safe?
+
+use std::time::Duration;
+
+use secrecy::ExposeSecret;
+
+use super::{Finding, problem, warning};
+use crate::config::{Config, Route};
+use crate::hermes::adopt::PAYLOAD_COMMANDS;
+use crate::hermes::home::{self, Home};
+use crate::hermes::webhook::{EVENT_HEADER, may_pass};
+use crate::scheme::{Header, Place};
+
+pub fn examine(config: &Config, home: &Home) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    for (name, theirs) in home.routes.iter().filter(|(_, theirs)| theirs.enabled) {
+        let faults = [
+            theirs.secret.as_ref().err().map(|fault| ("secret", format!("its secret {fault}"))),
+            theirs.lets_payload_command().then(|| ("prompt", PAYLOAD_COMMANDS.into())),
+        ];
+        for (check, fault) in faults.iter().flatten() {
+            let (what, fix) = fault.split_once("; ").unwrap_or_default();
+            findings.push(problem(check, format!("Hermes's route {name}: {what}"), fix));
+        }
+        if !config.routes.contains_key(name) {
+            let what = format!("Hermes has a route {name}, which the guard does not serve");
+            findings.push(warning("route", what, format!("add [routes.{name}], or remove it from Hermes")));
+        }
+    }
+    for (name, ours) in &config.routes {
+        match home.routes.get(name).filter(|theirs| theirs.enabled) {
+            Some(theirs) => findings.extend(compare(ours, theirs).into_iter().chain(limits(ours, home))),
+            None => findings.push(problem(
+                "route",
+                format!("the guard serves {name}, but Hermes has no such route, or has it disabled"),
+                format!("add or enable it in Hermes, or remove [routes.{name}]"),
+            )),
+        }
+    }
+    match (&config.hermes.api_key, &home.api_key) {
+        (_, Err(fault)) if home.api.enabled => {
+            let (what, fix) = fault.split_once("; ").unwrap_or_default();
+            findings.push(problem("secret", format!("Hermes's API key {what}"), fix));
+        }
+        (Some(ours), Ok(theirs)) if ours.expose_secret() != theirs.expose_secret() => {
+            findings.push(problem(
+                "secret",
+                "hermes.api_key is not Hermes's API key",
+                "set api_key = { hermes = true }",
+            ));
+        }
+        _ => {}
+    }
+    findings
+}
+
+fn compare(ours: &Route, theirs: &home::Route) -> Vec<Finding> {
+    let name = &ours.name;
+    let mut findings = Vec::new();
+    if theirs.secret.as_ref().is_ok_and(|secret| secret.expose_secret() != ours.hermes_secret.expose_secret())
+    {
+        let what =
+            format!("the guard and Hermes hold different secrets for {name}, so Hermes refuses its events");
+        findings.push(problem(
+            "secret",
+            what,
+            format!("set hermes_secret = {{ hermes = true }} in [routes.{name}]"),
+        ));
+    }
+    for spelling in theirs.filtered_headers.iter().filter(|spelling| !is_passed(ours, spelling)) {
+        let fix = match Header::parse(spelling) {
+            Ok(header) if may_pass(&header, ours.scheme(), &ours.event) => {
+                format!("put {spelling:?}, in that letter case, in pass_headers of [routes.{name}]")
+            }
+            _ => "that header is never passed on; filter on the payload instead".into(),
+        };
+        let what = format!("Hermes filters {name} on the header {spelling}, which the guard does not pass");
+        findings.push(problem("header", what, fix));
+    }
+    findings
+}
+
+/// Whether Hermes gets the header in just this spelling.
+fn is_passed(route: &Route, spelling: &str) -> bool {
+    let event_headers = route.event.iter().filter_map(Place::header);
+    let configured = route.pass_headers.iter().chain(event_headers).map(|header| header.spelling.as_str());
+    let own = ["Content-Type", "User-Agent", "X-Forwarded-For"]
+        .into_iter()
+        .chain((!route.event.is_empty()).then_some(EVENT_HEADER));
+    configured.chain(own).find(|passed| passed.eq_ignore_ascii_case(spelling)) == Some(spelling)
+}
+
+fn limits(route: &Route, home: &Home) -> Vec<Finding> {
+    let (name, limit) = (&route.name, home.rate_limit);
+    let mut findings = Vec::new();
+    // The most that the guard lets through in any one minute.
+    let peak = route.rate.map(|quota| {
+        let per_minute = Duration::from_mins(1).div_duration_f64(quota.replenish_interval());
+        u64::from(quota.burst_size().get()) + per_minute as u64
+    });
+    if peak.is_none_or(|peak| peak > limit) {
+        let admits = peak.map_or("any number of".into(), |peak| peak.to_string());
+        let raise =
+            peak.map(|peak| format!(", or raise Hermes's extra.rate_limit to {peak}")).unwrap_or_default();
+        findings.push(problem(
+            "rate",
+            format!("{name} admits {admits} events in a minute (rate plus burst), but Hermes's rate_limit is {limit}"),
+            format!("lower its rate and burst to total {limit}{raise}"),
+        ));
+    }
+    if route.max_body as u64 > home.max_body {
+        findings.push(problem(
+            "size",
+            format!(
+                "{name} admits {} bytes, but Hermes's max_body_bytes is {}",
+                route.max_body, home.max_body
+            ),
+            format!("lower its max_body, or raise Hermes's extra.max_body_bytes to {}", route.max_body),
+        ));
+    }
+    findings
+}

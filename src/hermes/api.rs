@@ -1,0 +1,132 @@
+//! The endpoints of Hermes's API server, and the group that grants each.
+
+use std::fmt::Write;
+
+use http::Method;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+
+pub const SESSION_ID: &str = "x-hermes-session-id";
+pub const SESSION_KEY: &str = "x-hermes-session-key";
+/// How a session's ID begins when Hermes derives it from a chat's first message.
+pub const DERIVED_SESSION: &str = "api-";
+
+const UNSAFE_IN_PATH: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::EnumIter, strum::IntoStaticStr)]
+#[strum(serialize_all = "lowercase")]
+pub enum Group {
+    Models,
+    Chat,
+    Responses,
+    Runs,
+    Approvals,
+    Sessions,
+    Jobs,
+    Inventory,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Plain,
+    /// Starts an agent run.
+    Run,
+    /// Lets a run end, so it must get through while its client is at `max_concurrent`.
+    Control,
+}
+
+#[derive(Debug)]
+pub struct Endpoint {
+    pub method: Method,
+    /// `*` stands for an ID.
+    pub path: &'static str,
+    pub group: Group,
+    pub kind: Kind,
+}
+
+/// `/api/cron/fire` and `/api/platforms/*/events` are left out: they do not take the API key.
+static ENDPOINTS: [Endpoint; 32] = {
+    use Group::*;
+    use Kind::*;
+    const fn row(method: Method, path: &'static str, group: Group, kind: Kind) -> Endpoint {
+        Endpoint { method, path, group, kind }
+    }
+    [
+        row(Method::GET, "/v1/models", Models, Plain),
+        row(Method::GET, "/v1/capabilities", Models, Plain),
+        row(Method::GET, "/v1/health", Models, Plain),
+        row(Method::POST, "/v1/chat/completions", Chat, Run),
+        row(Method::POST, "/v1/responses", Responses, Run),
+        row(Method::GET, "/v1/responses/*", Responses, Plain),
+        row(Method::DELETE, "/v1/responses/*", Responses, Plain),
+        row(Method::POST, "/v1/runs", Runs, Run),
+        row(Method::GET, "/v1/runs/*", Runs, Plain),
+        row(Method::GET, "/v1/runs/*/events", Runs, Plain),
+        row(Method::POST, "/v1/runs/*/stop", Runs, Control),
+        row(Method::POST, "/v1/runs/*/approval", Approvals, Control),
+        row(Method::GET, "/api/sessions", Sessions, Plain),
+        row(Method::POST, "/api/sessions", Sessions, Plain),
+        row(Method::GET, "/api/sessions/*", Sessions, Plain),
+        row(Method::PATCH, "/api/sessions/*", Sessions, Plain),
+        row(Method::DELETE, "/api/sessions/*", Sessions, Plain),
+        row(Method::GET, "/api/sessions/*/messages", Sessions, Plain),
+        row(Method::POST, "/api/sessions/*/fork", Sessions, Plain),
+        row(Method::POST, "/api/sessions/*/chat", Sessions, Run),
+        row(Method::POST, "/api/sessions/*/chat/stream", Sessions, Run),
+        row(Method::GET, "/api/jobs", Jobs, Plain),
+        row(Method::POST, "/api/jobs", Jobs, Plain),
+        row(Method::GET, "/api/jobs/*", Jobs, Plain),
+        row(Method::PATCH, "/api/jobs/*", Jobs, Plain),
+        row(Method::DELETE, "/api/jobs/*", Jobs, Plain),
+        row(Method::POST, "/api/jobs/*/pause", Jobs, Plain),
+        row(Method::POST, "/api/jobs/*/resume", Jobs, Plain),
+        row(Method::POST, "/api/jobs/*/run", Jobs, Run),
+        row(Method::GET, "/v1/skills", Inventory, Plain),
+        row(Method::GET, "/v1/toolsets", Inventory, Plain),
+        row(Method::GET, "/health/detailed", Inventory, Plain),
+    ]
+};
+
+/// An endpoint, with the ID that a request put in its path.
+#[derive(Clone, Debug)]
+pub struct Target {
+    pub endpoint: &'static Endpoint,
+    pub id: Option<String>,
+}
+
+impl Target {
+    /// Every endpoint at exactly this path, whatever its method.
+    pub fn all_at(path: &str) -> Vec<Self> {
+        let target = |endpoint: &'static Endpoint| {
+            let Some((before, after)) = endpoint.path.split_once('*') else {
+                return (endpoint.path == path).then_some(Self { endpoint, id: None });
+            };
+            let id =
+                percent_decode_str(path.strip_prefix(before)?.strip_suffix(after)?).decode_utf8().ok()?;
+            let plain = (1..=256).contains(&id.len())
+                && !matches!(&*id, "." | "..")
+                && !id.contains(|c: char| c.is_control() || matches!(c, '/' | '\\'));
+            plain.then(|| Self { endpoint, id: Some(id.into_owned()) })
+        };
+        ENDPOINTS.iter().filter_map(target).collect()
+    }
+
+    /// Built afresh, so that nothing of the request's own spelling reaches Hermes.
+    pub fn spell(&self, profile: Option<&str>, query: &str) -> String {
+        let id = utf8_percent_encode(self.id.as_deref().unwrap_or_default(), UNSAFE_IN_PATH).to_string();
+        let mut target = profile.map(|profile| format!("/p/{profile}")).unwrap_or_default();
+        target += &self.endpoint.path.replace('*', &id);
+        // Only these lists take parameters.
+        if matches!(self.endpoint.group, Group::Sessions | Group::Jobs) && !query.is_empty() {
+            let mut pairs = form_urlencoded::Serializer::new(String::new());
+            let _ =
+                write!(target, "?{}", pairs.extend_pairs(form_urlencoded::parse(query.as_bytes())).finish());
+        }
+        target
+    }
+
+    /// The response or run that the path names.
+    pub fn owned_id(&self) -> Option<&str> {
+        let owned = matches!(self.endpoint.group, Group::Responses | Group::Runs | Group::Approvals);
+        self.id.as_deref().filter(|_| owned)
+    }
+}

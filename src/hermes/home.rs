@@ -1,0 +1,237 @@
+//! Hermes's home folder, read as Hermes reads it. Nothing here writes to it, and no error quotes it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use secrecy::SecretString;
+use serde_json::{Map, Value};
+use serde_saphyr::DuplicateKeyPolicy;
+
+use super::dotenv;
+
+const LEGACY: &str = "gateway.json";
+const CONFIG: &str = "config.yaml";
+const ENV: &str = ".env";
+const SUBSCRIPTIONS: &str = "webhook_subscriptions.json";
+
+#[derive(Debug)]
+pub struct Home {
+    pub dir: PathBuf,
+    pub webhook: Listener,
+    pub api: Listener,
+    pub dashboard: Listener,
+    /// Requests to one route in any minute.
+    pub rate_limit: u64,
+    pub max_body: u64,
+    pub routes: BTreeMap<String, Route>,
+    pub api_key: Held,
+}
+
+#[derive(Debug)]
+pub struct Listener {
+    pub enabled: bool,
+    /// Empty for every interface.
+    pub host: String,
+    pub port: u16,
+}
+
+/// A secret of Hermes's, or what is wrong with it.
+pub type Held = Result<SecretString, &'static str>;
+
+#[derive(Debug)]
+pub struct Route {
+    pub secret: Held,
+    pub enabled: bool,
+    /// Made by `hermes webhook subscribe`.
+    pub subscribed: bool,
+    pub events: Vec<String>,
+    pub prompt: String,
+    pub deliver_only: bool,
+    pub profile: Option<String>,
+    /// The request headers that its filters look at, as they spell them.
+    pub filtered_headers: BTreeSet<String>,
+}
+
+impl Home {
+    /// Where Hermes itself looks.
+    pub fn default_dir() -> PathBuf {
+        let given = std::env::var_os("HERMES_HOME").filter(|dir| !dir.is_empty());
+        given.map_or_else(|| std::env::home_dir().unwrap_or_default().join(".hermes"), PathBuf::from)
+    }
+
+    pub fn files(dir: &Path) -> [PathBuf; 4] {
+        [LEGACY, CONFIG, ENV, SUBSCRIPTIONS].map(|name| dir.join(name))
+    }
+
+    /// `None` if the folder has none of Hermes's files.
+    pub fn read(dir: &Path) -> Result<Option<Self>, String> {
+        let [legacy, config, env, subscriptions] = Self::files(dir).map(|path| text(&path));
+        let texts = [legacy?, config?, env?, subscriptions?];
+        if texts.iter().all(Option::is_none) {
+            return Ok(None);
+        }
+        let [legacy, config, env, subscriptions] = texts.map(Option::unwrap_or_default);
+        let fault = |name, line| format!("{} is malformed at line {line}", dir.join(name).display());
+        let json = |name, text: &str| match text.trim() {
+            "" => Ok(Value::Null),
+            _ => serde_json::from_str(text).map_err(|error| fault(name, error.line() as u64)),
+        };
+        let options = serde_saphyr::options! { duplicate_keys: DuplicateKeyPolicy::LastWins };
+        let config: Value = serde_saphyr::from_str_with_options(&config, options)
+            .map_err(|error| fault(CONFIG, error.location().map_or(1, |at| at.line())))?;
+        let layers = [&json(LEGACY, &legacy)?, &config["gateway"], &config];
+        Ok(Some(Self::assemble(dir, layers, &dotenv::parse(&env), &json(SUBSCRIPTIONS, &subscriptions)?)))
+    }
+
+    /// Each of `layers` overrides those before it, and `env` overrides them all.
+    fn assemble(
+        dir: &Path,
+        layers: [&Value; 3],
+        env: &BTreeMap<&str, String>,
+        subscriptions: &Value,
+    ) -> Self {
+        let variable =
+            |name| env.get(name).filter(|value| !value.is_empty()).map(|value| Value::from(&**value));
+        let is_set = |name| variable(name).as_ref().is_some_and(is_true);
+
+        let mut webhook = platform(layers, "webhook");
+        if is_set("WEBHOOK_ENABLED") {
+            webhook.insert("enabled".into(), true.into());
+            for (key, name) in [("port", "WEBHOOK_PORT"), ("secret", "WEBHOOK_SECRET")] {
+                webhook.extend(variable(name).map(|value| (key.into(), value)));
+            }
+        }
+        let mut api = platform(layers, "api_server");
+        let api_by_env = is_set("API_SERVER_ENABLED") || variable("API_SERVER_KEY").is_some();
+        if api_by_env {
+            api.insert("enabled".into(), true.into());
+        }
+        for (key, name) in
+            [("key", "API_SERVER_KEY"), ("host", "API_SERVER_HOST"), ("port", "API_SERVER_PORT")]
+        {
+            let applies = api_by_env || !api.contains_key(key);
+            api.extend(variable(name).filter(|_| applies).map(|value| (key.into(), value)));
+        }
+        let dashboard = [
+            ("enabled", "HERMES_DASHBOARD"),
+            ("host", "HERMES_DASHBOARD_HOST"),
+            ("port", "HERMES_DASHBOARD_PORT"),
+        ];
+        let dashboard = dashboard.iter().filter_map(|&(key, name)| Some((key, variable(name)?))).collect();
+        let (webhook, api) = (Value::Object(webhook), Value::Object(api));
+
+        let routes = |table: &Value, subscribed| -> Vec<_> {
+            let entries = table.as_object().into_iter().flatten();
+            entries.map(|(name, route)| (name.clone(), Route::new(route, &webhook, subscribed))).collect()
+        };
+        Self {
+            dir: dir.to_owned(),
+            webhook: Listener::new(&webhook, "", 8644),
+            api: Listener::new(&api, "127.0.0.1", 8642),
+            dashboard: Listener::new(&dashboard, "127.0.0.1", 9119),
+            rate_limit: number(&webhook["rate_limit"]).unwrap_or(30),
+            max_body: number(&webhook["max_body_bytes"]).unwrap_or(1 << 20),
+            // A route in the configuration wins over a subscription of the same name.
+            routes: routes(subscriptions, true)
+                .into_iter()
+                .chain(routes(&webhook["routes"], false))
+                .collect(),
+            api_key: held(&api["key"]),
+        }
+    }
+}
+
+impl Listener {
+    fn new(settings: &Value, default_host: &str, default_port: u16) -> Self {
+        let host = settings.get("host").map_or(default_host, |host| host.as_str().unwrap_or_default());
+        let port = number(&settings["port"]).and_then(|port| port.try_into().ok());
+        Self {
+            enabled: is_true(&settings["enabled"]),
+            host: host.trim().into(),
+            port: port.unwrap_or(default_port),
+        }
+    }
+
+    pub fn is_loopback(&self) -> bool {
+        self.host.eq_ignore_ascii_case("localhost")
+            || self.host.parse().is_ok_and(|ip: std::net::IpAddr| ip.is_loopback())
+    }
+
+    /// Where the guard reaches it, once it is bound to loopback.
+    pub fn url(&self) -> String {
+        let ip = self.host.parse().ok().filter(|_| self.is_loopback());
+        format!("http://{}", std::net::SocketAddr::new(ip.unwrap_or([127, 0, 0, 1].into()), self.port))
+    }
+}
+
+impl Route {
+    fn new(route: &Value, platform: &Value, subscribed: bool) -> Self {
+        let events = route["events"].as_array().map_or(std::slice::from_ref(&route["events"]), Vec::as_slice);
+        let mut filtered_headers = BTreeSet::new();
+        find_headers(&route["filters"], &mut filtered_headers);
+        Self {
+            secret: held(route.get("secret").unwrap_or(&platform["secret"])),
+            enabled: route["enabled"] != false,
+            subscribed,
+            events: events.iter().filter_map(Value::as_str).map(str::to_owned).collect(),
+            prompt: route["prompt"].as_str().unwrap_or_default().to_owned(),
+            deliver_only: is_true(&route["deliver_only"]),
+            profile: route["profile"].as_str().filter(|&name| name != "default").map(str::to_owned),
+            filtered_headers,
+        }
+    }
+
+    /// Hermes runs a prompt that begins with `/` as a gateway command.
+    pub fn lets_payload_command(&self) -> bool {
+        let field = self.prompt.trim_start().strip_prefix('{').and_then(|rest| rest.split_once('}'));
+        let is_field = |name: &str| name.chars().all(|c| c.is_ascii_alphanumeric() || matches!(c, '_' | '.'));
+        !self.deliver_only && field.is_some_and(|(name, _)| !matches!(name, "" | "__raw__") && is_field(name))
+    }
+}
+
+/// A platform's `enabled` and the keys of its `extra`, in one map.
+fn platform(layers: [&Value; 3], name: &str) -> Map<String, Value> {
+    let mut merged = Map::new();
+    for block in layers.map(|layer| &layer["platforms"][name]) {
+        merged.extend(block["extra"].as_object().cloned().unwrap_or_default());
+        merged.extend(block.get("enabled").map(|enabled| ("enabled".into(), enabled.clone())));
+    }
+    merged
+}
+
+fn find_headers(filter: &Value, found: &mut BTreeSet<String>) {
+    let field = filter["field"].as_str().and_then(|field| field.trim().strip_prefix("headers."));
+    found.extend(field.map(str::to_owned));
+    let inner = ["all", "any", "not"].iter().filter_map(|key| filter.get(key));
+    filter.as_array().into_iter().flatten().chain(inner).for_each(|inner| find_headers(inner, found));
+}
+
+fn held(value: &Value) -> Held {
+    match value.as_str().map(|text| (text, text.trim())) {
+        None if !value.is_null() => Err("is not a string, so Hermes fails on it; put it in quotes"),
+        None | Some((_, "")) => Err("is not set; make one with `hermes-guard key`"),
+        Some((_, "INSECURE_NO_AUTH")) => Err("is INSECURE_NO_AUTH; make a real one with `hermes-guard key`"),
+        Some((_, text)) if text.starts_with("${") && text.ends_with('}') => {
+            Err("is a ${…} placeholder, which Hermes takes for the secret itself; put the real value there")
+        }
+        Some((text, _)) => Ok(text.into()),
+    }
+}
+
+fn number(value: &Value) -> Option<u64> {
+    value.as_u64().or_else(|| value.as_str()?.trim().replace('_', "").parse().ok())
+}
+
+fn is_true(value: &Value) -> bool {
+    let word = value.as_str().map_or_else(|| value.to_string(), |word| word.trim().to_lowercase());
+    matches!(&*word, "1" | "true" | "yes" | "on")
+}
+
+fn text(path: &Path) -> Result<Option<String>, String> {
+    match std::fs::read(path) {
+        Ok(bytes) => Ok(Some(encoding_rs::UTF_8.decode(&bytes).0.into_owned())),
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        Err(error) => Err(format!("cannot read {}: {error}", path.display())),
+    }
+}

@@ -1,0 +1,127 @@
+//! What `status` shows of a running guard.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use prometheus::IntCounterVec;
+use prometheus::core::Collector;
+use serde::{Deserialize, Serialize};
+
+use crate::edge::Addresses;
+use crate::guard::Guard;
+use crate::queue::operate::{Operator, Summary};
+use crate::time::Time;
+
+/// "Recent" reaches back over this many tallies: an hour, and up to one interval more.
+const TALLIES: usize = 13;
+const TALLY_EVERY: Duration = Duration::from_mins(5);
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Status {
+    pub version: String,
+    pub addresses: Addresses,
+    pub hermes_up: bool,
+    pub store_up: bool,
+    pub last_reload_ok: bool,
+    pub tls: String,
+    /// Absent without TLS, and until ACME has issued one.
+    pub certificate_expires: Option<String>,
+    pub routes: Vec<RouteStatus>,
+    pub clients: Vec<String>,
+    pub queues: Vec<Summary>,
+    pub recent_since: String,
+    pub recent_requests: Counts,
+    pub recent_calls: Counts,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct RouteStatus {
+    pub name: String,
+    pub scheme: String,
+    pub delivery: String,
+}
+
+/// By route or client, and then by outcome. None is zero.
+pub type Counts = BTreeMap<String, BTreeMap<String, u64>>;
+
+/// The request counters as they stood at past times, oldest first.
+#[derive(Default)]
+pub struct Tallies(Mutex<VecDeque<Tally>>);
+
+#[derive(Clone, Default)]
+struct Tally {
+    at: Time,
+    requests: Counts,
+    calls: Counts,
+}
+
+impl Guard {
+    pub async fn keep_tallies(self: Arc<Self>) {
+        let mut tally = Tally { at: Time::now(), ..Tally::default() };
+        loop {
+            {
+                let mut tallies = self.tallies.0.lock();
+                tallies.push_back(tally);
+                if tallies.len() > TALLIES {
+                    tallies.pop_front();
+                }
+            }
+            tokio::time::sleep(TALLY_EVERY).await;
+            tally = self.tally_since(&Tally::default());
+        }
+    }
+
+    pub async fn status(&self) -> Status {
+        let config = self.config();
+        let oldest = self.tallies.0.lock().front().cloned().unwrap_or_default();
+        let recent = self.tally_since(&oldest);
+        let routes = config.routes.values().map(|route| RouteStatus {
+            name: route.name.clone(),
+            scheme: route.scheme().name.clone(),
+            delivery: route.delivery.to_string(),
+        });
+        let queues = Operator { store: &self.store, config: &config }.summaries().await;
+        let expiry = self.certificates.expiry().filter(|&expiry| expiry > Time::default());
+        Status {
+            version: env!("CARGO_PKG_VERSION").into(),
+            addresses: self.addresses.clone(),
+            hermes_up: self.is_hermes_up(),
+            store_up: queues.is_ok(),
+            last_reload_ok: self.metrics.reload_success.get() == 1,
+            tls: config.listen.tls.to_string(),
+            certificate_expires: expiry.map(|expiry| expiry.to_string()),
+            routes: routes.collect(),
+            clients: config.clients.keys().cloned().collect(),
+            queues: queues.unwrap_or_default(),
+            recent_since: oldest.at.to_string(),
+            recent_requests: recent.requests,
+            recent_calls: recent.calls,
+        }
+    }
+
+    fn tally_since(&self, earlier: &Tally) -> Tally {
+        Tally {
+            at: Time::now(),
+            requests: counts(&self.metrics.requests, &earlier.requests),
+            calls: counts(&self.metrics.api_requests, &earlier.calls),
+        }
+    }
+}
+
+/// How far each series has risen above `earlier`.
+fn counts(counters: &IntCounterVec, earlier: &Counts) -> Counts {
+    let mut counts = Counts::new();
+    for series in counters.collect().iter().flat_map(|family| family.get_metric()) {
+        let (outcome, owner): (Vec<_>, Vec<_>) =
+            series.get_label().iter().partition(|label| label.name() == "outcome");
+        let ([outcome], [owner]) = (&*outcome, &*owner) else { continue };
+        let before = earlier.get(owner.value()).and_then(|outcomes| outcomes.get(outcome.value()));
+        let rise = (series.get_counter().get_value() as u64).saturating_sub(before.copied().unwrap_or(0));
+        if rise > 0 {
+            counts.entry(owner.value().into()).or_default().insert(outcome.value().into(), rise);
+        }
+    }
+    counts
+}

@@ -1,0 +1,121 @@
+//! A new configuration without a restart.
+
+use std::fs;
+use std::io::{BufRead, BufReader};
+use std::os::unix::fs::symlink;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::thread;
+
+use crate::api::{Caller, clients, prompt};
+use crate::support::*;
+
+const OTHER_SECRET: &str = "another-secret-that-is-long-enough";
+
+#[test]
+fn a_hundred_reloads_fail_no_request_admit_no_replay_and_refill_no_budget() {
+    let (real, hermes) = (RealHermes::shared(), Mock::start());
+    let config = |n: usize| {
+        let routes = format!("[routes.r]\nmax_body = '{}KiB'\n[routes.scarce]\nrate = '1/day'", 1 + n % 2);
+        format!("hermes.api_url = '{}'\n{}{routes}", real.api_url(), clients())
+    };
+    let guard = Guard::start(&hermes, &config(0));
+    guard.send(&v2("scarce", event(0))).is(202, "accepted");
+    let call = Caller(&guard, "a").request("POST", "/v1/responses");
+    let stream = call.json(&json!({"input": prompt("[[drip:600]]"), "stream": true})).send().unwrap();
+
+    let (done, started) = (AtomicBool::new(false), std::time::Instant::now());
+    let sent = thread::scope(|scope| {
+        let traffic = scope.spawn(|| {
+            let mut wire = guard.connect();
+            let round = |&n: &usize| {
+                let hook = v2("r", event(n));
+                wire.write(hook.id(&format!("e{n}")).bytes()).answer().is(202, "accepted");
+                wire.write(hook.id(&format!("replay{n}")).bytes()).answer().is(409, "replay");
+                wire.write(v2("scarce", event(n)).bytes()).answer().is(429, "rate_limited");
+            };
+            (1..).take_while(|_| !done.load(Relaxed) && started.elapsed() < DEADLINE).inspect(round).count()
+        });
+        for n in 1..=100 {
+            guard.configure(&config(n));
+            guard.cli("reload").exits(0).says("reloaded: 2 routes");
+        }
+        done.store(true, Relaxed);
+        traffic.join().unwrap()
+    });
+    assert!(sent > 0);
+    assert_eq!(hermes.run_count(), sent + 1);
+    // The model makes one token a second, so this one is made after the last reload.
+    let token = format!("\"{} \"", started.elapsed().as_secs() + 1);
+    assert!(BufReader::new(stream).lines().any(|line| line.unwrap().contains(&token)));
+}
+
+#[test]
+fn hup_reloads() {
+    let hermes = Mock::start();
+    let guard = Guard::start(&hermes, "[routes.r]");
+    guard.signal(Signal::HUP);
+    guard.await_log(&["reloaded"]);
+    guard.send(&v2("r", event(1))).is(202, "accepted");
+}
+
+#[test]
+fn a_bad_file_changes_nothing_and_shows_until_it_is_mended() {
+    let hermes = Mock::start();
+    let guard = Guard::start(&hermes, "[routes.r]");
+    guard.configure("[routes.r]\nrate = 'fast'\n[routes.new]");
+    guard.await_metric("config_reload_success", 0);
+    guard.await_log(&["reload failed", "routes.r.rate"]);
+    guard.cli("reload").exits(1).says("is not a rate");
+    guard.cli("status").exits(0).says("the last reload FAILED");
+    guard.send(&v2("r", event(1))).is(202, "accepted");
+    guard.send(&v2("new", event(2))).is(404, "unknown_route");
+
+    guard.configure("[routes.r]\n[routes.new]");
+    guard.await_metric("config_reload_success", 1);
+    guard.send(&v2("new", event(2))).is(202, "accepted");
+}
+
+#[test]
+fn a_setting_that_needs_a_restart_is_named() {
+    let guard = Guard::start(&Mock::start(), "[routes.r]");
+    guard.configure("threads = 3\nstore.engine = 'memory'\n[routes.r]");
+    guard.cli("reload").exits(1).says("changing threads, store needs a restart");
+}
+
+#[test]
+fn a_secret_is_taken_up_when_kubernetes_swaps_its_symlink() {
+    let hermes = Mock::start();
+    let guard = Guard::new(&hermes, "[routes.r]\nsecret = { file = 'secret' }");
+    guard.write("..v1/secret", SECRET);
+    guard.write("..v2/secret", OTHER_SECRET);
+    symlink("..v1", guard.path("..data")).unwrap();
+    symlink("..data/secret", guard.path("secret")).unwrap();
+    guard.run();
+    guard.send(&v2("r", event(1))).is(202, "accepted");
+
+    symlink("..v2", guard.path("..data_tmp")).unwrap();
+    fs::rename(guard.path("..data_tmp"), guard.path("..data")).unwrap();
+    guard.await_log(&["reloaded"]);
+    guard.send(&v2("r", event(2))).is(401, "bad_signature");
+    guard.send(&Sender::new("hermes-v2").secret(OTHER_SECRET).sign("r", event(2))).is(202, "accepted");
+}
+
+#[test]
+fn a_new_certificate_is_served_to_new_connections_while_old_ones_go_on() {
+    let hermes = Mock::start();
+    let guard = Guard::new(&hermes, "listen.tls = { cert = 'cert.pem', key = 'key.pem' }\n[routes.r]");
+    let install = |authority: Authority| {
+        guard.write("root.crt", authority.root);
+        guard.write("cert.pem", authority.cert);
+        guard.write("key.pem", authority.key);
+    };
+    install(Authority::generate());
+    guard.run();
+    let mut old = guard.connect();
+    old.write(v2("r", event(1)).bytes()).answer().is(202, "accepted");
+
+    install(Authority::generate());
+    guard.await_log(&["reloaded"]);
+    guard.connect().write(v2("r", event(2)).bytes()).answer().is(202, "accepted");
+    old.write(v2("r", event(3)).bytes()).answer().is(202, "accepted");
+}
