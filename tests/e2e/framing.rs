@@ -100,8 +100,6 @@ fn a_malformed_request_line_or_field_is_refused() {
     let request = text(v2("r", event(1)).bytes());
     let changes = [
         ("/webhooks/r", ""),
-        ("/webhooks/r", "/webhooks/r\0"),
-        ("/webhooks/r", "/webhooks/r\rX: y"),
         ("HTTP/1.1", "HTTP/1.2"),
         ("HTTP/1.1", "HTTP/2.0"),
         ("Content-Type:", "Content Type:"),
@@ -124,6 +122,8 @@ fn a_target_that_is_not_a_path_or_a_url_reaches_no_route() {
         "?/webhooks/r",
         "localhost:80",
         "/webhooks/r x",
+        "/webhooks/r\0",
+        "/webhooks/r\rX: y",
     ] {
         let answer = guard.connect().write(v2("r", event(1)).with_path(target).bytes()).answer();
         assert!(matches!(answer.status, 400 | 404), "{target}: {answer:?}");

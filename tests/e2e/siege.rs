@@ -234,12 +234,19 @@ fn the_cap_on_a_handshake_spares_a_request_that_arrives_with_its_end() {
     let guard = besieged(&hermes, "");
     let (config, name) = (client_config(&guard, "http/1.1"), "localhost".try_into().unwrap());
     let mut session = rustls::ClientConnection::new(config, name).unwrap();
-    // Written this early, it leaves together with the handshake's last message.
-    session.writer().write_all(&v2("r", event(0) + &" ".repeat(50_000)).bytes()).unwrap();
+    let request = v2("r", event(0) + &" ".repeat(50_000)).bytes();
+    let (early, late) = request.split_at(30_000);
+    // Written now, it leaves together with the handshake's last message.
+    session.writer().write_all(early).unwrap();
+    let mut stream = rustls::StreamOwned::new(session, TcpStream::connect(guard.address()).unwrap());
+    stream.sock.set_read_timeout(Some(DEADLINE)).unwrap();
+    stream.flush().unwrap();
+    eventually("the guard to have read it", || {
+        guard.metric("buffer_bytes").unwrap() + guard.metric("requests_total").unwrap() > 0.0
+    });
+    stream.write_all(late).unwrap();
     let mut status = [0; 12];
-    let socket = TcpStream::connect(guard.address()).unwrap();
-    socket.set_read_timeout(Some(DEADLINE)).unwrap();
-    rustls::StreamOwned::new(session, socket).read_exact(&mut status).unwrap();
+    stream.read_exact(&mut status).unwrap();
     assert_eq!(str::from_utf8(&status), Ok("HTTP/1.1 202"));
 }
 
