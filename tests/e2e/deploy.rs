@@ -319,10 +319,12 @@ impl Prometheus {
     }
 }
 
-/// Some metrics exist only with TLS or a queue.
+/// Some metrics exist only with TLS, a queue or an API client.
 fn guard_with_every_metric(hermes: &Mock) -> Guard {
     let configuration = "
         listen.tls = 'self-signed'
+        hermes.api_key.value = 'the-key-that-hermes-holds'
+        clients.n8n.key.value = 'the-key-of-a-client-of-the-api'
         routes.direct = {}
         routes.queued.delivery = 'queued'";
     Guard::start(hermes, configuration)
