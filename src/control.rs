@@ -41,7 +41,7 @@ pub enum StoreCommand {
     List { selection: Selection, limit: usize },
     Show { route: String, id: String, with_body: bool },
     Retry { route: String, id: String },
-    RetryAll(Selection),
+    RetryAll { selection: Selection, dry_run: bool },
     Forget { route: String, id: String },
     Pause { route: Option<String>, paused: bool },
 }
@@ -134,10 +134,7 @@ impl Command {
                 Ok(json!({ "routes": config.routes.len(), "warnings": config.origin.warnings }))
             }
             Self::Store(command) => {
-                let changes = !matches!(command, StoreCommand::List { .. } | StoreCommand::Show { .. });
-                if changes {
-                    tracing::info!(?command, "operator");
-                }
+                let changes = command.log();
                 let reply = command.execute(&Operator { store: &guard.store, config: &guard.config() }).await;
                 if changes {
                     guard.wake_queues();
@@ -149,12 +146,27 @@ impl Command {
 }
 
 impl StoreCommand {
+    /// Logs a command that changes something, and returns whether this is one.
+    fn log(&self) -> bool {
+        let (command, route, id, since) = match self {
+            Self::List { .. } | Self::Show { .. } | Self::RetryAll { dry_run: true, .. } => return false,
+            Self::Retry { route, id } => ("retry", Some(route), Some(id), None),
+            Self::RetryAll { selection, .. } => ("retry", selection.route.as_ref(), None, selection.since),
+            Self::Forget { route, id } => ("forget", Some(route), Some(id), None),
+            Self::Pause { route, paused } => {
+                (if *paused { "pause" } else { "resume" }, route.as_ref(), None, None)
+            }
+        };
+        tracing::info!(%command, route, delivery_id = id, since = since.map(tracing::field::display), "operator");
+        true
+    }
+
     async fn execute(self, operator: &Operator<'_>) -> anyhow::Result<Value> {
         Ok(match self {
             Self::List { selection, limit } => to_value(operator.list(&selection, limit).await?),
             Self::Show { route, id, with_body } => to_value(operator.show(&route, &id, with_body).await?),
             Self::Retry { route, id } => to_value(operator.retry(&route, &id).await?),
-            Self::RetryAll(selection) => to_value(operator.retry_all(&selection).await?),
+            Self::RetryAll { selection, dry_run } => to_value(operator.retry_all(&selection, dry_run).await?),
             Self::Forget { route, id } => to_value(operator.forget(&route, &id).await?),
             Self::Pause { route, paused } => to_value(operator.pause(route.as_deref(), paused).await?),
         }?)

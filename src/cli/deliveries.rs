@@ -46,7 +46,7 @@ pub enum Command {
     Retry {
         route: Option<String>,
         /// The sender's ID, or the guard's
-        #[arg(group = "which", conflicts_with_all = ["since", "parked"])]
+        #[arg(group = "which", conflicts_with_all = ["since", "parked", "dry_run"])]
         id: Option<String>,
         /// All that were delivered, ignored or parked at or after this time, or within this age
         #[arg(long, value_name = "TIME", value_parser = moment, group = "which")]
@@ -54,6 +54,9 @@ pub enum Command {
         /// All that are parked, and no others
         #[arg(long, group = "which")]
         parked: bool,
+        /// Only count them
+        #[arg(long)]
+        dry_run: bool,
         #[command(flatten)]
         format: Format,
     },
@@ -88,7 +91,7 @@ pub fn run(file: &Path, command: Command) -> anyhow::Result<()> {
             let row: Row = control::operate(file, StoreCommand::Retry { route, id })?;
             format.report(&row, |row| format!("queued {} again on {}", name(row), row.route));
         }
-        Command::Retry { route, since, parked, format, .. } => {
+        Command::Retry { route, since, parked, dry_run, format, .. } => {
             let states = if parked {
                 vec![Stage::Parked]
             } else {
@@ -96,12 +99,16 @@ pub fn run(file: &Path, command: Command) -> anyhow::Result<()> {
             };
             let retried: Retried = control::operate(
                 file,
-                StoreCommand::RetryAll(Selection { route, states, since, until: None }),
+                StoreCommand::RetryAll {
+                    selection: Selection { route, states, since, until: None },
+                    dry_run,
+                },
             )?;
             format.report(&retried, |report| {
                 let skipped: String =
                     report.skipped.iter().map(|(why, count)| format!("\nskipped {count}: {why}")).collect();
-                format!("queued {} again{skipped}", counted(report.retried, "event"))
+                let verb = if dry_run { "would queue" } else { "queued" };
+                format!("{verb} {} again{skipped}", counted(report.retried, "event"))
             });
         }
         Command::Forget(Which { route, id, format }) => {

@@ -224,6 +224,13 @@ impl Route {
         if scheme.handshake == Some(Handshake::Meta) && section.value("verify_token").is_none() {
             at("scheme").warn("Meta cannot subscribe without a `verify_token`; add one, and enter the same in Meta's dashboard");
         }
+        let known_by_bytes_alone = self.id.is_empty() && scheme.timestamp.is_none() && !scheme.unique_bodies;
+        if known_by_bytes_alone && !scheme.is_token() && section.value("replay_window").is_none() {
+            at("scheme").warn(format!(
+                "{} has neither ID nor timestamp, so a new event with an earlier one's bytes is refused for 30 days; set a replay_window that suits it",
+                scheme.name
+            ));
+        }
         if section.sets("token_header") && scheme.name != "token" {
             at("token_header").reject("is only for scheme = \"token\"; set that, or remove this");
         }

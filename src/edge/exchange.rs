@@ -38,6 +38,8 @@ pub struct Exchange {
     session: ServerSession,
     /// False if the header was refused before it could be believed.
     parsed: bool,
+    /// Whether it is still certain where this request ends, and so where the next begins.
+    framed: bool,
     source: IpAddr,
     started: Instant,
     /// `None` if there was none to be had.
@@ -78,6 +80,7 @@ impl Exchange {
             config,
             session,
             parsed,
+            framed: parsed,
             started,
             memory,
         }
@@ -119,13 +122,16 @@ impl Exchange {
     /// Reads the whole body, within `limit`, `body_timeout` and `buffer_memory`.
     pub async fn body(&mut self, limit: usize) -> Result<Bytes, Refusal> {
         let memory = self.memory.clone().ok_or(Outcome::Overloaded)?;
-        tokio::select! {
+        self.framed = false;
+        let body = tokio::select! {
             biased;
             () = memory.shed() => Err(memory.refusal()),
             body = timeout(self.config.limits.body_timeout, self.gather(limit, &memory)) => {
                 body.map_err(|_| Outcome::Timeout.because("the body is overdue"))?
             }
-        }
+        };
+        self.framed = body.is_ok();
+        body
     }
 
     /// Counts more bytes against `buffer_memory`, until the request ends.
@@ -258,8 +264,8 @@ impl Exchange {
             !exchange.expects_continue()
                 && exchange.declared_length().is_some_and(|length| length <= READ_BUFFER)
         };
-        let reusable = self.parsed && (self.session.is_body_done() || rest_is_small(self));
-        if !reusable || head.status == StatusCode::REQUEST_TIMEOUT || self.draining.is_cancelled() {
+        let reusable = self.framed && (self.session.is_body_done() || rest_is_small(self));
+        if !reusable || self.draining.is_cancelled() {
             self.session.set_keepalive(None);
         }
         self.session.set_close_on_response_before_downstream_finish(false);

@@ -126,7 +126,7 @@ impl Operator<'_> {
     }
 
     /// The same for many, in their order of arrival. Their time is when they were last sent.
-    pub async fn retry_all(&self, selection: &Selection) -> anyhow::Result<Retried> {
+    pub async fn retry_all(&self, selection: &Selection, dry_run: bool) -> anyhow::Result<Retried> {
         let mut report = Retried::default();
         let queues = self.queues().await?;
         for route in self.routes(selection.route.as_deref()).await?.intersection(&queues) {
@@ -136,8 +136,10 @@ impl Operator<'_> {
             };
             self.store.scan(route, visit).await?;
             for key in keys {
-                let work = move |txn: &mut Txn| {
-                    txn.get(&key)?.map_or(Ok(Err("it has expired")), |delivery| requeue(txn, delivery))
+                let work = move |txn: &mut Txn| match txn.get(&key)? {
+                    None => Ok(Err("it has expired")),
+                    Some(delivery) if dry_run => Ok(body_to_retry(txn, &delivery)?.map(drop)),
+                    Some(delivery) => requeue(txn, delivery),
                 };
                 match self.store.transact(route, Survives::PowerLoss, work).await? {
                     Ok(()) => report.retried += 1,
@@ -254,12 +256,22 @@ impl Operator<'_> {
     }
 }
 
+fn body_to_retry(txn: &mut Txn, delivery: &Delivery) -> store::Result<Result<Parcel, &'static str>> {
+    Ok(match delivery.state {
+        State::Waiting | State::Sending(_) | State::Forwarding(_) => Err("it is on its way already"),
+        State::Filtered | State::Refused => {
+            Err("it was never queued, so its body is not kept; have the sender redeliver it")
+        }
+        _ => txn
+            .get(&delivery.key)?
+            .ok_or("its body is not kept (only a queued route keeps one, for keep_delivered)"),
+    })
+}
+
 fn requeue(txn: &mut Txn, mut delivery: Delivery) -> store::Result<Result<(), &'static str>> {
-    if matches!(delivery.state, State::Waiting | State::Sending(_) | State::Forwarding(_)) {
-        return Ok(Err("it is on its way already"));
-    }
-    let Some(parcel) = txn.get::<Parcel>(&delivery.key)? else {
-        return Ok(Err("its body is not kept (only a queued route keeps one, for keep_delivered)"));
+    let parcel = match body_to_retry(txn, &delivery)? {
+        Ok(parcel) => parcel,
+        Err(why) => return Ok(Err(why)),
     };
     let mut queue = Queue::load(txn)?;
     let mut names = queue.release(txn, &mut delivery)?;

@@ -49,7 +49,7 @@ impl Memory {
             Ok(live.map(|entry| Bytes::copy_from_slice(&entry.value)))
         })?;
         // A full store still lets what it holds be updated, so that outcomes are recorded.
-        if size >= max_size && writes.iter().any(|w| w.entry.is_some() && !table.contains_key(&*w.key)) {
+        if size >= max_size && writes.iter().any(|write| write.adds(|key| table.contains_key(key))) {
             return Err(Error::new("the memory store is full; raise [store] max_size"));
         }
         for write in writes {

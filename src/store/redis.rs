@@ -127,7 +127,9 @@ impl Redis {
         seen: &[(String, Option<Bytes>)],
         writes: &[Write],
     ) -> redis::ScriptInvocation<'static> {
+        let exists = |key: &str| seen.iter().any(|(known, value)| known == key && value.is_some());
         let mut script = COMMIT.arg(seen.len());
+        script.arg(writes.iter().any(|write| write.adds(exists)));
         for (key, value) in seen {
             let hash = value.as_ref().map(|value| hex::encode(Sha1::digest(value)));
             script.key(self.key(scope, key)).arg(hash.unwrap_or_default());
@@ -173,9 +175,10 @@ impl Engine for Redis {
     async fn upkeep(&self) -> Result<u64> {
         self.within_patience(async {
             let mut connection = self.connection().await?;
-            // Unlike INFO, PING fails while Redis is still loading its data.
-            let ((), info): ((), InfoDict) =
-                redis::pipe().cmd("PING").cmd("INFO").arg("memory").query_async(&mut connection).await?;
+            // A write, so that it fails while Redis is loading its data or has become a replica.
+            let mut probe = redis::pipe();
+            probe.del(self.key("_upkeep", "probe")).ignore().cmd("INFO").arg("memory");
+            let (info,): (InfoDict,) = probe.query_async(&mut connection).await?;
             Ok(info.get("used_memory").unwrap_or_default())
         })
         .await

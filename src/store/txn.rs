@@ -32,6 +32,14 @@ pub(super) struct Write {
     pub entry: Option<(Bytes, Time)>,
 }
 
+impl Write {
+    /// Whether a full store must refuse it. A scope has one nameless record of each kind, such as
+    /// its budget, so those cannot fill anything.
+    pub fn adds(&self, exists: impl Fn(&str) -> bool) -> bool {
+        self.entry.is_some() && !self.key.ends_with(':') && !exists(&self.key)
+    }
+}
+
 impl Txn<'_> {
     pub fn get<R: Record>(&mut self, name: impl Display) -> Result<Option<R>> {
         let key = key::<R>(name);

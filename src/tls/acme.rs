@@ -9,13 +9,13 @@ use instant_acme::{
     Account, AuthorizationStatus, ChallengeType, Identifier, NewAccount, NewOrder, Order, OrderStatus,
     RetryPolicy,
 };
-use rcgen::{CertificateParams, CustomExtension, KeyPair};
+use rcgen::{CertificateParams, CustomExtension, DistinguishedName};
 use rustls::crypto::aws_lc_rs::sign::any_supported_type;
 use rustls::pki_types::PrivatePkcs8KeyDer;
 use rustls::sign::CertifiedKey;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::{Certificates, certified, validity};
+use super::{Certificates, certified, new_key, validity};
 use crate::config::Tls;
 use crate::fingerprint::Fingerprint;
 use crate::guard::Guard;
@@ -125,8 +125,10 @@ impl Acme {
                 objection(&mut order).await?
             );
         }
-        let key = order.finalize().await?;
-        Ok(format!("{}\n{key}", order.poll_certificate(&polling).await?))
+        let (key, mut request) = (new_key()?, CertificateParams::new(self.domains.clone())?);
+        request.distinguished_name = DistinguishedName::new();
+        order.finalize_csr(request.serialize_request(&key)?.der()).await?;
+        Ok(format!("{}\n{}", order.poll_certificate(&polling).await?, key.serialize_pem()))
     }
 
     async fn account(&self, state_dir: &Path) -> anyhow::Result<Account> {
@@ -151,7 +153,7 @@ impl Acme {
 fn proof(domain: &str, digest: &[u8]) -> anyhow::Result<Arc<CertifiedKey>> {
     let mut params = CertificateParams::new([domain.to_owned()])?;
     params.custom_extensions.push(CustomExtension::new_acme_identifier(digest));
-    let pair = KeyPair::generate()?;
+    let pair = new_key()?;
     let key = any_supported_type(&PrivatePkcs8KeyDer::from(pair.serialize_der()).into())?;
     Ok(Arc::new(CertifiedKey::new(vec![params.self_signed(&pair)?.into()], key)))
 }

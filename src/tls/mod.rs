@@ -131,6 +131,11 @@ fn self_signed(config: &Config) -> anyhow::Result<Arc<CertifiedKey>> {
         .map_err(|cause| anyhow::anyhow!("{cause}; delete {} to have a new one made", chain.display()))
 }
 
+/// P-256, since any stranger can have the guard sign with it, and P-384 costs several times as much.
+fn new_key() -> Result<rcgen::KeyPair, rcgen::Error> {
+    rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)
+}
+
 fn generate(config: &Config, chain: &Path, key: &Path) -> anyhow::Result<()> {
     let listen = &config.listen;
     let mut names = ["localhost", "127.0.0.1", "::1"].map(String::from).to_vec();
@@ -147,7 +152,7 @@ fn generate(config: &Config, chain: &Path, key: &Path) -> anyhow::Result<()> {
     params.distinguished_name.push(rcgen::DnType::CommonName, "hermes-guard");
     params.not_before = (std::time::SystemTime::now() - crate::config::units::days(1)).into();
     params.not_after = params.not_before + crate::config::units::days(3650);
-    let pair = rcgen::KeyPair::generate()?;
+    let pair = new_key()?;
     // The key first: the certificate's presence says that both are whole.
     state_dir::write(key, pair.serialize_pem().as_bytes())?;
     Ok(state_dir::write(chain, params.self_signed(&pair)?.pem().as_bytes())?)

@@ -109,11 +109,12 @@ impl Identity {
 
     fn record(&self, txn: &mut Txn, route: &Route, delivery: &mut Delivery, with_id: bool) {
         let [content_name, id_name] = self.names(route);
+        let id_expires = txn.now + route.dedupe_window;
         let content_expires = match self.stale_at {
-            Some(stale_at) => stale_at + MARGIN,
+            // Past its timestamp too, or raising `tolerance` would let old requests in again.
+            Some(stale_at) => id_expires.max(stale_at + MARGIN),
             None => txn.now + route.replay_window.unwrap_or_default(),
         };
-        let id_expires = txn.now + route.dedupe_window;
         for (name, expires) in [(content_name, content_expires), (id_name.filter(|_| with_id), id_expires)] {
             let Some(name) = name else { continue };
             txn.put(name, &Name { delivery: delivery.key.clone(), label: self.label, expires }, expires);

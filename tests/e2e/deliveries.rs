@@ -103,6 +103,7 @@ fn retry_since_a_time_runs_those_events_again_in_order() {
     let_pass(1.1);
     enqueue(&guard, 1..4);
     guard.await_state("e3", "delivered");
+    guard.cli(&format!("deliveries retry --since {since} --dry-run")).exits(0).says("would queue 3 events");
     guard.cli(&format!("deliveries retry --since {since}")).exits(0);
     assert_eq!(hermes.await_runs(7), [0, 1, 2, 3, 1, 2, 3]);
 }

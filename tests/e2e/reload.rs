@@ -119,3 +119,16 @@ fn a_new_certificate_is_served_to_new_connections_while_old_ones_go_on() {
     guard.connect().write(v2("r", event(2)).bytes()).answer().is(202, "accepted");
     old.write(v2("r", event(3)).bytes()).answer().is(202, "accepted");
 }
+
+#[test]
+fn raising_the_tolerance_does_not_let_an_old_request_in_again() {
+    let hermes = Mock::start();
+    let guard = Guard::start(&hermes, "[routes.r]\ntolerance = '3s'");
+    let hook = v2("r", event(1));
+    guard.send(&hook.id("first")).is(202, "accepted");
+    // Past the tolerance, and the margin by which a signature outlives it.
+    let_pass(20.0);
+    guard.configure("[routes.r]\ntolerance = '8h'");
+    guard.cli("reload").exits(0);
+    guard.send(&hook.id("second")).is(409, "replay");
+}

@@ -303,3 +303,26 @@ fn a_rolling_restart_behind_haproxy_fails_no_request() {
     assert_eq!(hermes.run_count(), sent.into_inner());
     assert!(guards.iter().all(|guard| guard.log().contains("accepted")));
 }
+
+#[test]
+fn a_full_redis_takes_no_new_event_but_its_queue_still_drains() {
+    let (hermes, redis) = (Mock::stopped(), Redis::start());
+    let guard = replica(&hermes, &format!("{QUEUED}rate = '100/s'\n{}", redis.store()));
+    enqueue(&guard, 0..3);
+    redis.query::<()>("CONFIG SET maxmemory 1");
+    guard.send(&hook(3)).is(503, "store_unavailable");
+    hermes.run();
+    assert_eq!(hermes.await_runs(3), [0, 1, 2]);
+    guard.await_state("e2", "delivered");
+    guard.cli("deliveries forget q e2").exits(0);
+}
+
+#[test]
+fn a_redis_that_has_become_a_replica_makes_the_guard_unready() {
+    let (hermes, redis, primary) = (Mock::start(), Redis::start(), Port::reserve());
+    let guard = replica(&hermes, &redis.store());
+    redis.query::<()>(&format!("REPLICAOF 127.0.0.1 {}", primary.number()));
+    await_readiness(&guard, 503);
+    redis.query::<()>("REPLICAOF NO ONE");
+    await_readiness(&guard, 200);
+}
