@@ -40,6 +40,19 @@ impl<'a> Json<'a> {
         }
     }
 
+    /// Whether its text is one of these. To a number, zeros at the end of a fraction are nothing.
+    pub fn is_among(self, texts: &[String]) -> bool {
+        // As text, since IDs have more digits than a float.
+        fn plain(number: &str) -> &str {
+            let has_fraction = number.contains('.') && !number.contains(['e', 'E']);
+            if has_fraction { number.trim_end_matches('0').trim_end_matches('.') } else { number }
+        }
+        match self.0.as_bytes() {
+            [b'-' | b'0'..=b'9', ..] => texts.iter().any(|text| plain(text) == plain(self.0)),
+            _ => self.text().is_some_and(|text| texts.contains(&text)),
+        }
+    }
+
     fn parse<T: serde::Deserialize<'a>>(self, opener: u8) -> Option<T> {
         let text = self.0.trim_ascii_start();
         (text.as_bytes().first() == Some(&opener)).then(|| serde_json::from_str(text).ok())?

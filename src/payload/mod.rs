@@ -81,7 +81,9 @@ impl Payload {
 
     fn from_form(body: Bytes) -> Result<Self, Refusal> {
         if !str::from_utf8(&body).is_ok_and(|text| text.contains('=') && !text.contains('\0')) {
-            return Err(Outcome::BadPayload.saying("The body is labelled as a form, but is not one"));
+            return Err(
+                Outcome::BadPayload.saying("The body is neither JSON nor the form that it is labelled as")
+            );
         }
         let fields: BTreeMap<_, _> = form_urlencoded::parse(&body).collect();
         let view = Some(serde_json::to_string(&fields).expect("a map of strings is JSON"));

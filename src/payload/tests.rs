@@ -112,6 +112,22 @@ fn only_a_scalar_that_is_not_empty_can_name_an_event_and_distinct_ones_stay_dist
 }
 
 #[test]
+fn numbers_compare_by_value_and_strings_by_their_letters() {
+    for (json, text, same) in [
+        ("3.0", "3", true),
+        ("-1.5", "-1.50", true),
+        ("10.0", "10", true),
+        ("\"3\"", "3", true),
+        ("30", "3", false),
+        ("1.0e10", "1.0e1", false),
+        ("\"1.10\"", "1.1", false),
+        ("9007199254740993", "9007199254740992", false),
+    ] {
+        assert_eq!(Json(json).is_among(&[text.into()]), same, "{json} and {text}");
+    }
+}
+
+#[test]
 fn keep_leaves_each_value_at_the_path_that_it_had() {
     let cases: [(&[&str], &str); 7] = [
         (&["a.b", "a.d"], r#"{"a":{"b":1.50,"d":null}}"#),

@@ -1,6 +1,6 @@
 //! Which events a route wants, and how much of each.
 
-use crate::payload::{Json, Path, Payload};
+use crate::payload::{Path, Payload};
 
 #[derive(Clone, Debug, Default)]
 pub struct Filter {
@@ -36,7 +36,7 @@ impl Condition {
     /// Values are compared as text, since a form has nothing else. Of an array, any element will do.
     fn holds(&self, payload: &Payload) -> bool {
         let values = self.path.find(payload.root()).into_iter();
-        let scalars = values.flat_map(|value| value.elements().unwrap_or_else(|| vec![value]));
-        scalars.filter_map(Json::text).any(|text| self.any_of.contains(&text))
+        let mut scalars = values.flat_map(|value| value.elements().unwrap_or_else(|| vec![value]));
+        scalars.any(|value| value.is_among(&self.any_of))
     }
 }
