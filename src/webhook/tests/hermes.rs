@@ -27,15 +27,15 @@ pub struct Call {
     pub verdict: Verdict,
     /// Until when Hermes remembers the ID because of this call.
     remembered: Time,
-    /// Whether the guard learnt the verdict in time to act on it.
-    pub heard: bool,
+    /// If the guard learnt the verdict in time to act on it, how many calls it had begun by then.
+    pub heard: Option<usize>,
 }
 
 impl Hermes {
     /// Notes an attempt that has not arrived, and may never.
     pub fn expect(&mut self, event: usize, id: &str) -> usize {
         let (id, remembered) = (id.to_owned(), Time::default());
-        self.calls.push(Call { event, id, verdict: Verdict::Unknown, remembered, heard: false });
+        self.calls.push(Call { event, id, verdict: Verdict::Unknown, remembered, heard: None });
         self.calls.len() - 1
     }
 
@@ -52,7 +52,8 @@ impl Hermes {
         if verdict == Verdict::Accepted {
             for run in self.said(*event, Verdict::Accepted) {
                 // The first exception: the answer was lost, and then Hermes forgot the ID.
-                assert!(!run.heard && run.remembered <= now, "event {event} ran twice: {:#?}", self.calls);
+                let lost = run.heard.is_none_or(|begun| index < begun);
+                assert!(lost && run.remembered <= now, "event {event} ran twice: {:#?}", self.calls);
             }
         }
         self.calls[index].verdict = verdict;
@@ -71,11 +72,11 @@ impl Hermes {
 
     /// Whether the event has run, or is lost in the one way that cannot be seen from outside.
     pub fn has_taken(&self, event: usize) -> bool {
-        let unheard = |id: &str| self.calls.iter().any(|call| call.id == id && !call.heard);
+        let unheard = |id: &str| self.calls.iter().any(|call| call.id == id && call.heard.is_none());
         // The second exception: Hermes failed on an ID, and calls the retry a duplicate. Either
         // its 502 was lost, or its 5xx did not rule out a run by an attempt whose answer was.
         let hidden = |failure: &Call| match failure.verdict {
-            Verdict::Undelivered => !failure.heard,
+            Verdict::Undelivered => failure.heard.is_none(),
             Verdict::Crashed => failure.remembered != Time::default() && unheard(&failure.id),
             _ => false,
         };

@@ -251,11 +251,13 @@ impl World {
     }
 
     fn land(&mut self, Flight { call, attempt, began, request }: Flight, answered: bool) {
+        let begun = self.hermes.calls.len();
         let call = &mut self.hermes.calls[call];
         let (n, verdict) = (call.event, if answered { call.verdict } else { Verdict::Unknown });
         // Past its lease an answer is as good as lost, unless it says that a direct forward ran.
         let in_time = self.door.now().since(began) < LEASE;
-        call.heard = answered && (in_time || (request.is_some() && verdict == Verdict::Accepted));
+        let heard = answered && (in_time || (request.is_some() && verdict == Verdict::Accepted));
+        call.heard = heard.then_some(begun);
 
         let Some((event, doubtful_body)) = request else { return self.door.settle_queued(&attempt, verdict) };
         self.door.settle(&event, &attempt, verdict);
