@@ -1,13 +1,14 @@
 //! Playing a route's sender against a running guard.
 
+use std::net::SocketAddr;
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, anyhow};
+use anyhow::{Context, anyhow, ensure};
 use reqwest::blocking::{Client, RequestBuilder, Response};
 use url::{Position, Url};
 
-use crate::config::{Config, Route, units};
+use crate::config::{Config, Route, reachable, units};
 use crate::control::{self, Command};
 use crate::edge::Addresses;
 use crate::hermes::webhook::EVENT_FIELDS;
@@ -29,6 +30,12 @@ impl Sender {
         let url = match url {
             Some(url) => url,
             None => {
+                let is_balancer = |&address: &SocketAddr| config.listen.trusts(reachable(address).ip());
+                ensure!(
+                    !(config.listen.proxy_protocol
+                        && config.listen.addresses.first().is_some_and(is_balancer)),
+                    "the guard expects the PROXY protocol from this machine; pass the load balancer's address as --url"
+                );
                 let running: Option<Addresses> = control::ask(file, &Command::Addresses).ok().flatten();
                 let addresses =
                     running.map_or_else(|| config.listen.addresses.clone(), |running| running.public);

@@ -6,6 +6,7 @@ use super::home::Route;
 use super::webhook::may_pass;
 use crate::config::units;
 use crate::scheme::{Header, Scheme};
+use crate::time::Time;
 
 const GITHUB_EVENTS: &str = "branch_protection_rule check_run check_suite code_scanning_alert commit_comment \
     dependabot_alert deployment_status discussion discussion_comment fork gollum issue_comment issues \
@@ -36,14 +37,17 @@ impl Route {
             return Err(PAYLOAD_COMMANDS.into());
         }
         let issued = secret.expose_secret().starts_with("whsec_");
+        let preset = |name| Scheme::preset(name).expect("these are presets");
+        let fits = |name| preset(name).credential(secret.clone(), Time::NEVER).is_ok();
         let by_event = self.events.iter().find_map(|event| Some((sender_of(event, issued)?, event)));
         let (scheme, evidence) = match by_event {
             Some((scheme, event)) => (scheme, format!("inferred from the event {event:?}")),
-            None if issued => ("standard-webhooks", "inferred from the form of its secret".into()),
+            None if issued && fits("standard-webhooks") => {
+                ("standard-webhooks", "inferred from the form of its secret".into())
+            }
             None => ("hermes-v2", "the default, as its events name no known sender".into()),
         };
-        let scheme = Scheme::preset(scheme).expect("these are presets");
-        scheme.credential(secret.clone(), crate::time::Time::NEVER)?;
+        let scheme = preset(scheme);
 
         let headers = self.filtered_headers.iter().filter_map(|header| Header::parse(header).ok());
         let passable = |header: &Header| may_pass(header, scheme, &scheme.event);

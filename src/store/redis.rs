@@ -5,6 +5,7 @@
 
 use std::collections::HashMap;
 use std::fmt;
+use std::pin::pin;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
@@ -15,13 +16,16 @@ use redis::aio::MultiplexedConnection;
 use redis::{AsyncConnectionConfig, Client, InfoDict, Script, TlsCertificates};
 use secrecy::{ExposeSecret, SecretString};
 use sha1::{Digest, Sha1};
+use tokio::time::{Instant, timeout_at};
 
 use super::txn::Write;
 use super::{Engine, Error, Page, Result, Survives, Txn, Value, Work};
 use crate::time::Time;
 
-/// For a whole transaction, with its turn and its retries.
+/// How long Redis may finish nothing before it counts as stalled.
 const PATIENCE: Duration = Duration::from_millis(1500);
+/// For a whole transaction, with its turn and its retries, while Redis is busy with others.
+const LONGEST_WAIT: Duration = Duration::from_secs(6);
 
 static COMMIT: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("commit.lua")));
 
@@ -61,6 +65,7 @@ pub struct Redis {
     prefix: String,
     /// Made when needed and dropped at any failure, which is all the recovery there is.
     connection: Mutex<Option<MultiplexedConnection>>,
+    last_success: Mutex<Instant>,
     /// A replica takes a scope's transactions in turn, so that it only ever races other replicas.
     /// Scopes come from the configuration, which bounds this map.
     turns: Mutex<HashMap<String, Arc<tokio::sync::Mutex<()>>>>,
@@ -72,7 +77,13 @@ type Clock = (i64, i64);
 impl Redis {
     pub fn new(settings: &RedisSettings) -> Result<Self> {
         let (client, prefix) = (settings.client()?, settings.prefix.clone());
-        Ok(Self { client, prefix, connection: Mutex::default(), turns: Mutex::default() })
+        Ok(Self {
+            client,
+            prefix,
+            connection: Mutex::default(),
+            last_success: Instant::now().into(),
+            turns: Mutex::default(),
+        })
     }
 
     /// The braces keep a scope's keys in one cluster slot.
@@ -90,9 +101,20 @@ impl Redis {
     }
 
     async fn within_patience<T>(&self, call: impl Future<Output = Result<T>>) -> Result<T> {
-        let result = tokio::time::timeout(PATIENCE, call).await;
-        let result = result.unwrap_or_else(|_| Err(Error::new("Redis did not answer in time")));
-        result.inspect_err(|_| *self.connection.lock() = None)
+        let (mut call, started) = (pin!(call), Instant::now());
+        let deadline = || (started.max(*self.last_success.lock()) + PATIENCE).min(started + LONGEST_WAIT);
+        let result = loop {
+            match timeout_at(deadline(), &mut call).await {
+                Ok(result) => break result,
+                Err(_) if Instant::now() < deadline() => {}
+                Err(_) => break Err(Error::new("Redis did not answer in time")),
+            }
+        };
+        match &result {
+            Ok(_) => *self.last_success.lock() = Instant::now(),
+            Err(_) => *self.connection.lock() = None,
+        }
+        result
     }
 
     async fn until_committed(&self, scope: &str, work: Work) -> Result<Value> {
