@@ -21,6 +21,8 @@ use crate::wire::{Stream, Target, Wire};
 const DRIP_EVERY: Duration = Duration::from_secs(1);
 /// Opened together on an HTTP/2 connection, or as many as the server allows.
 const STREAMS: usize = 100;
+/// One-byte frames in a stream.
+const CRUMBS: usize = 4 * KIB;
 
 #[derive(Clone)]
 enum Tactic {
@@ -36,6 +38,7 @@ enum Tactic {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Ending {
     Body,
+    Crumbs,
     Reset,
     Drip,
 }
@@ -70,8 +73,9 @@ pub fn besiege(tls: &Target, http2: TlsConnector, time: Duration) -> Result<Vec<
         ("Forged, 1 MiB", 8, tls, Tactic::Repeat(large.clone())),
         ("Forged, 1 MiB in one-byte chunks", 4, tls, Tactic::Repeat(chunked.into())),
         ("HTTP/2 streams, forged", 4, http2, Tactic::Streams(Ending::Body)),
+        ("HTTP/2 streams in one-byte frames", 4, http2, Tactic::Streams(Ending::Crumbs)),
         ("HTTP/2 streams, reset", 4, http2, Tactic::Streams(Ending::Reset)),
-        ("HTTP/2 streams, dripping", 16, http2, Tactic::Streams(Ending::Drip)),
+        ("HTTP/2 streams, dripping", 64, http2, Tactic::Streams(Ending::Drip)),
         ("Idle", 1000, tcp, drip(&Bytes::new(), 0)),
         ("Idle after the handshake", 1000, tls, drip(&Bytes::new(), 0)),
         ("Dripping a handshake", 1000, tcp, drip(&hello, 5)),
@@ -129,10 +133,16 @@ impl Band {
                 }
             }
             Tactic::Streams(ending) => {
-                let (client, connection) = h2::client::handshake(stream).await?;
+                let (client, mut connection) = h2::client::handshake(stream).await?;
+                let mut pings = connection.ping_pong().expect("they are taken only here");
+                let flood = async {
+                    // The server's limit on streams comes before its answer to this.
+                    pings.ping(h2::Ping::opaque()).await?;
+                    self.open_streams(client, *ending).await
+                };
                 tokio::select! {
                     ended = connection => Ok(ended?),
-                    ended = self.open_streams(client, *ending) => ended,
+                    ended = flood => ended,
                 }
             }
         }
@@ -161,12 +171,17 @@ impl Band {
             for (_, body) in &mut streams {
                 match ending {
                     Ending::Body => body.send_data(Bytes::from_static(b"{}"), true)?,
+                    Ending::Crumbs => {
+                        for left in (0..CRUMBS).rev() {
+                            body.send_data(Bytes::from_static(b" "), left == 0)?;
+                        }
+                    }
                     Ending::Reset => body.send_reset(h2::Reason::CANCEL),
                     Ending::Drip => {}
                 }
             }
             match ending {
-                Ending::Body => {
+                Ending::Body | Ending::Crumbs => {
                     for (answer, _) in streams {
                         answer.await?;
                     }
