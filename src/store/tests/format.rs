@@ -9,6 +9,7 @@ use bytes::Bytes;
 
 use super::rig::{Rig, SCOPE, errors};
 use super::{Note, get, put};
+use crate::api::admission::{Keyed, Owned};
 use crate::config::Config;
 use crate::delivery::{Delivery, Name, State};
 use crate::fingerprint::Fingerprint;
@@ -88,6 +89,22 @@ fn each_record_is_read_and_written_as_it_always_was() {
         "Queue { head: 5, tail: 6, waiting: 1, parked: 2, bytes: 300, paused: false, outages: 3, \
          not_before: Time(4) }",
     );
+}
+
+#[test]
+fn a_clients_records_are_read_and_written_as_they_always_were() {
+    assert_eq!([Keyed::KIND, Owned::KIND], ["keyed", "owned"]);
+    assert_means::<Owned>("01", "Owned");
+    for (hex, progress) in [
+        ("00 01 02 06", "Running(Lease { process: 1, token: 2, until: Time(3) })"),
+        ("01 c801 0101480176 0162", r#"Answered(Kept { status: 200, headers: [("H", [118])], body: [98] })"#),
+        ("02", "Streamed"),
+        ("03", "TooLarge"),
+        ("04", "Unknown"),
+    ] {
+        let meaning = format!("Keyed {{ request: Fingerprint({:?}), progress: {progress} }}", [0x44; 16]);
+        assert_means::<Keyed>(&format!("01 {} {hex}", "44".repeat(16)), &meaning);
+    }
 }
 
 #[test]
