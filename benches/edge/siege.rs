@@ -19,6 +19,8 @@ const PER_SECOND: u32 = 20;
 /// GitHub's. The sender never retries.
 const PATIENCE: Duration = Duration::from_secs(10);
 const MOST_MIB: f64 = 256.0;
+/// Of the 5,000, some are always reconnecting. With fewer open, the siege was too weak to show anything.
+const FEWEST_CONNECTIONS: f64 = 4500.0;
 
 #[derive(clap::Args)]
 #[group(id = "siege")]
@@ -68,7 +70,12 @@ pub async fn run(rig: &Rig, args: &Args) -> Result<Value> {
         judged("Peak RSS, MiB", number(peak_mib), &format!("under {MOST_MIB}"), peak_mib < MOST_MIB),
         judged("Metric series added", added.len().to_string(), "none", added.is_empty()),
         noted("Sender's ms: p50, p99, most", latency.join(", ")),
-        noted("Most connections open", most_connections.to_string()),
+        judged(
+            "Most connections open",
+            most_connections.to_string(),
+            &format!("over {FEWEST_CONNECTIONS}"),
+            most_connections > FEWEST_CONNECTIONS,
+        ),
         noted("Strangers shed", after.sum("shed_total").to_string()),
     ];
     report::table(
