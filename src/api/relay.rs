@@ -2,9 +2,8 @@
 
 use std::sync::Arc;
 
-use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, USER_AGENT};
+use http::header::CONTENT_TYPE;
 use http::{HeaderName, HeaderValue};
-use pingora_http::RequestHeader;
 use secrecy::ExposeSecret;
 use serde::Deserialize;
 use tokio::time::{Instant, timeout};
@@ -18,7 +17,7 @@ use crate::config::{Client, Config};
 use crate::edge::Exchange;
 use crate::guard::Guard;
 use crate::hermes::api::{Group, Kind, SESSION_ID, SESSION_KEY};
-use crate::hermes::client::{Failure, Response};
+use crate::hermes::client::{Failure, Head, Response};
 use crate::outcome::{Outcome, Refusal};
 use crate::store::{Txn, rate};
 
@@ -41,7 +40,7 @@ pub struct Relay<'a> {
 /// What has come of a call by the time that its client can be told anything.
 enum Reply<'a> {
     Whole(Answer),
-    Stream(Answer, Box<Response<'a>>),
+    Stream(Answer, Response<'a>),
 }
 
 /// A call that has no answer from Hermes.
@@ -68,7 +67,7 @@ impl Relay<'_> {
             }
             Ok(Reply::Stream(head, response)) => {
                 self.record(made, Some(Progress::Streamed), false).await;
-                Ok(self.stream(exchange, head, *response).await)
+                Ok(self.stream(exchange, head, response).await)
             }
             Err(Unanswered::Unsent(refusal)) => {
                 self.record(made, None, true).await;
@@ -83,36 +82,25 @@ impl Relay<'_> {
 
     /// A new request, under Hermes's key. It has no `Idempotency-Key`: Hermes would keep a failure,
     /// and share its answer among callers.
-    fn request(&self, exchange: &Exchange) -> Result<(RequestHeader, bytes::Bytes), Refusal> {
+    fn request(&self, exchange: &Exchange) -> Result<(Head, bytes::Bytes), Refusal> {
         let (client, call) = (self.client, &self.call);
         let Renamed { headers, body } = namespace::inward(client, call, &self.permit.own_sessions)?;
         let key = self.config.hermes.api_key.as_ref().map_or("", ExposeSecret::expose_secret);
-        let build = || -> pingora_core::Result<_> {
-            let target = call.target.spell(client.profile.as_deref(), &call.query);
-            let mut head =
-                RequestHeader::build(call.target.endpoint.method.clone(), target.as_bytes(), None)?;
-            head.insert_header(AUTHORIZATION, format!("Bearer {key}"))?;
-            // Not the client's, whose `charset` would have Hermes read other text than the guard did.
-            head.insert_header(CONTENT_TYPE, "application/json")?;
-            head.insert_header("X-Forwarded-For", exchange.source().to_string())?;
-            for (name, value) in headers {
-                head.insert_header(name, value)?;
-            }
-            for name in [ACCEPT, USER_AGENT] {
-                exchange.headers().get(&name).map(|value| head.insert_header(name, value)).transpose()?;
-            }
-            Ok(head)
-        };
-        Ok((build().map_err(|_| Outcome::BadRequest.saying("A header cannot be passed on"))?, body))
+        let target = call.target.spell(client.profile.as_deref(), &call.query);
+        let mut head = Head::new(&call.target.endpoint.method, &target);
+        head.add("Authorization", format!("Bearer {key}"));
+        // Not the client's, whose `charset` would have Hermes read other text than the guard did.
+        head.add("Content-Type", "application/json");
+        head.add("X-Forwarded-For", exchange.source().to_string());
+        headers.iter().for_each(|(name, value)| head.add(name, value));
+        for name in ["Accept", "User-Agent"] {
+            exchange.headers().get(name).inspect(|value| head.add(name, value));
+        }
+        Ok((head, body))
     }
 
     /// Adds to `made` the IDs of what Hermes has made for the client.
-    async fn ask(
-        &self,
-        head: RequestHeader,
-        body: &[u8],
-        made: &mut Vec<String>,
-    ) -> Result<Reply<'_>, Unanswered> {
+    async fn ask(&self, head: Head, body: &[u8], made: &mut Vec<String>) -> Result<Reply<'_>, Unanswered> {
         let (hermes, started) = (&self.config.hermes, Instant::now());
         let deadline = started + hermes.api_timeout;
         let response = self.guard.hermes.send(&hermes.api_url, head, body, deadline).await?;
@@ -122,10 +110,7 @@ impl Relay<'_> {
             name == CONTENT_TYPE && value.as_bytes().starts_with(b"text/event-stream")
         };
         if status.is_success() && headers.iter().any(is_stream) {
-            return Ok(Reply::Stream(
-                answers::from_hermes(status, headers, Default::default()),
-                response.into(),
-            ));
+            return Ok(Reply::Stream(answers::from_hermes(status, headers, Default::default()), response));
         }
         let body = response.whole(MAX_ANSWER, deadline).await?;
         if status.is_success() && self.makes_id() {

@@ -20,7 +20,7 @@ use super::exchange::{Exchange, MAX_HEADER, MAX_HEADER_FIELDS, REQUEST_COST};
 use super::pool::Claim;
 use crate::outcome::{Outcome, Refusal};
 
-const FIRST_READ: usize = 4 << 10;
+const FIRST_READ: usize = 2 << 10;
 /// How long a refused client may go on uploading, unheard, before it is cut off.
 pub const LINGER: Duration = Duration::from_secs(10);
 

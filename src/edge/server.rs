@@ -26,7 +26,8 @@ pub fn run(config: Config) -> anyhow::Result<()> {
     let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
 
     let (listeners, addresses) = Listeners::bind(&config)?;
-    let settings = ServerConf { threads: config.threads, ..ServerConf::default() };
+    let settings =
+        ServerConf { threads: config.threads, work_stealing: config.threads > 1, ..ServerConf::default() };
     let guard = Guard::open(config, addresses)?;
 
     let (finished, result) = (CancellationToken::new(), Arc::new(Mutex::new(None)));

@@ -1,17 +1,27 @@
 //! A peer's TCP stream, after any PROXY header.
 
 use std::io::{self, IoSlice};
-use std::pin::Pin;
-use std::task::{Context, Poll, ready};
+use std::pin::{Pin, pin};
+use std::task::{Context, Poll, Waker, ready};
 
-use bytes::Bytes;
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use bytes::{Buf, BytesMut};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
+use tokio::sync::{Semaphore, SemaphorePermit};
+
+/// TLS asks for 4 KiB at a time, which makes a large body a system call for each. So a socket that
+/// fills such a read may read this far ahead.
+const READ_AHEAD: usize = 64 << 10;
+/// How many sockets may hold such a buffer. The others go on reading as they are asked.
+static READERS_AHEAD: Semaphore = Semaphore::const_new(64);
 
 pub struct Socket {
     tcp: TcpStream,
-    /// What was read along with the PROXY header.
-    early: Bytes,
+    /// What has been read ahead, or along with the PROXY header.
+    early: BytesMut,
+    permit: Option<SemaphorePermit<'static>>,
+    /// Whether the last read filled all that it was offered, and so more is probably waiting.
+    is_busy: bool,
     /// How much more may be read. At zero the peer seems to fall silent, which stalls a handshake
     /// that is too long, and harms none that is over and has a request on its heels.
     pub ration: Option<usize>,
@@ -19,7 +29,17 @@ pub struct Socket {
 
 impl Socket {
     pub fn new(tcp: TcpStream, early: Vec<u8>) -> Self {
-        Self { tcp, early: early.into(), ration: None }
+        Self { tcp, early: early[..].into(), permit: None, is_busy: false, ration: None }
+    }
+
+    /// Whatever goes wrong here shows in the next plain read.
+    fn read_ahead(&mut self) {
+        self.permit = READERS_AHEAD.try_acquire().ok();
+        if self.permit.is_some() {
+            self.early.reserve(READ_AHEAD);
+            let mut cx = Context::from_waker(Waker::noop());
+            let _ = pin!(self.tcp.read_buf(&mut self.early)).poll(&mut cx);
+        }
     }
 }
 
@@ -28,12 +48,20 @@ impl AsyncRead for Socket {
         let before = buf.remaining();
         if self.ration == Some(0) {
             return Poll::Pending;
-        } else if self.early.is_empty() {
-            ready!(Pin::new(&mut self.tcp).poll_read(cx, buf))?;
-        } else {
-            let length = self.early.len().min(before);
-            buf.put_slice(&self.early.split_to(length));
         }
+        if self.is_busy && self.early.is_empty() && self.ration.is_none() && before < READ_AHEAD / 2 {
+            self.read_ahead();
+        }
+        let length = self.early.len().min(before);
+        buf.put_slice(&self.early[..length]);
+        self.early.advance(length);
+        if self.early.is_empty() {
+            (self.early, self.permit, self.is_busy) = (BytesMut::new(), None, false);
+        }
+        if length == 0 {
+            ready!(Pin::new(&mut self.tcp).poll_read(cx, buf))?;
+        }
+        self.is_busy = buf.remaining() == 0;
         self.ration = self.ration.map(|ration| ration.saturating_sub(before - buf.remaining()));
         Poll::Ready(Ok(()))
     }

@@ -2,12 +2,11 @@
 
 use bytes::Bytes;
 use http::{HeaderName, Method, StatusCode};
-use pingora_http::RequestHeader;
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 use tokio::time::Instant;
 
-use super::client::{Client, Failure};
+use super::client::{Client, Failure, Head};
 use crate::config::{Hermes, Route};
 use crate::outcome::Outcome;
 use crate::scheme::{Header, Place, Scheme};
@@ -118,7 +117,6 @@ impl Client {
         let deadline = Instant::now() + hermes.timeout;
         let sent = async {
             let head = signed_head(route, id, parcel, Time::now());
-            let head = head.map_err(|_| Failure::Unreachable("the request cannot be framed".into()))?;
             let response = self.send(&hermes.webhook_url, head, &parcel.body, deadline).await?;
             Ok::<_, Failure>((response.status, response.whole(MAX_ANSWER, deadline).await?))
         };
@@ -138,17 +136,15 @@ impl Client {
     }
 }
 
-fn signed_head(route: &Route, id: &str, parcel: &Parcel, now: Time) -> pingora_core::Result<RequestHeader> {
+fn signed_head(route: &Route, id: &str, parcel: &Parcel, now: Time) -> Head {
     let timestamp = now.secs().to_string();
     let signature = route.hermes_key.mac(&[timestamp.as_bytes(), b".", &parcel.body]).unwrap_or_default();
-    let mut head = RequestHeader::build(Method::POST, route.path.as_bytes(), Some(parcel.headers.len() + 5))?;
-    for (name, value) in &parcel.headers {
-        head.append_header(name.clone(), &***value)?;
-    }
-    head.insert_header(ID_HEADER, id)?;
-    head.insert_header("X-Webhook-Timestamp", timestamp)?;
-    head.insert_header("X-Webhook-Signature-V2", hex::encode(signature))?;
-    Ok(head)
+    let mut head = Head::new(&Method::POST, &route.path);
+    parcel.headers.iter().for_each(|(name, value)| head.add(name, value));
+    head.add(ID_HEADER, id);
+    head.add("X-Webhook-Timestamp", timestamp);
+    head.add("X-Webhook-Signature-V2", hex::encode(signature));
+    head
 }
 
 impl Reply {

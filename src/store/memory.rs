@@ -1,7 +1,7 @@
 //! The engine that forgets everything at exit.
 
-use std::collections::{BTreeMap, HashMap};
-use std::ops::Bound::{Excluded, Unbounded};
+use std::collections::HashMap;
+use std::hash::{BuildHasher, RandomState};
 
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -10,54 +10,68 @@ use parking_lot::Mutex;
 use super::{Engine, Error, Page, Result, Survives, Txn, Value, Work};
 use crate::time::Time;
 
-/// What an entry costs beside its key and value: its share of a tree node, and allocator headers.
+/// What an entry costs beside its key and value: its share of a table, and the allocator's rounding.
 const OVERHEAD: usize = 128;
-/// How many entries one upkeep looks at, in slices between which requests get their turn.
-const SLICES: usize = 100;
-const SLICE: usize = 500;
+/// Tables in a scope. One large table would stall every request while it grew, or was swept.
+const SHARDS: usize = 256;
+/// One upkeep stops after the table in which it has looked at this many entries.
+const SWEEP: usize = 20_000;
 
 pub struct Memory(Mutex<Tables>);
 
-pub struct Tables {
-    /// Trees, because a hash table this large would stall every request while it grows.
-    scopes: HashMap<String, BTreeMap<Box<str>, Entry>>,
+struct Tables {
+    scopes: HashMap<String, Vec<Table>>,
+    sharding: RandomState,
     size: usize,
     max_size: usize,
-    /// The scopes that the sweep has yet to finish, each with the last key it saw there.
-    sweep: Vec<(String, Box<str>)>,
+    /// The tables that the sweep has yet to visit.
+    unswept: Vec<(String, std::ops::Range<usize>)>,
 }
 
+type Table = HashMap<Box<str>, Entry>;
+
 struct Entry {
-    value: Box<[u8]>,
+    value: Bytes,
     expires: Time,
 }
 
 impl Memory {
     pub fn new(max_size: usize) -> Self {
-        Self(Mutex::new(Tables { scopes: HashMap::new(), size: 0, max_size, sweep: Vec::new() }))
+        Self(Mutex::new(Tables {
+            scopes: HashMap::new(),
+            sharding: RandomState::new(),
+            size: 0,
+            max_size,
+            unswept: Vec::new(),
+        }))
     }
 
     /// A transaction at a time of the caller's choosing.
     pub fn transact_at(&self, now: Time, scope: &str, work: &Work) -> Result<Value> {
-        let Tables { scopes, size, max_size, .. } = &mut *self.0.lock();
-        let table = match scopes.get_mut(scope) {
-            Some(table) => table,
-            None => scopes.entry(scope.to_owned()).or_default(),
-        };
+        let Tables { scopes, sharding, size, max_size, .. } = &mut *self.0.lock();
+        let shard = |key: &str| sharding.hash_one(key) as usize % SHARDS;
+        let tables = scopes.get_mut(scope);
+        let find = |key: &str| tables.as_ref()?.get(shard(key))?.get(key);
         let (value, writes) = Txn::run(work, now, false, |key| {
-            let live = table.get(key).filter(|entry| now < entry.expires);
-            Ok(live.map(|entry| Bytes::copy_from_slice(&entry.value)))
+            Ok(find(key).filter(|entry| now < entry.expires).map(|entry| entry.value.clone()))
         })?;
         // A full store still lets what it holds be updated, so that outcomes are recorded.
-        if size >= max_size && writes.iter().any(|write| write.adds(|key| table.contains_key(key))) {
+        if size >= max_size && writes.iter().any(|write| write.adds(|key| find(key).is_some())) {
             return Err(Error::new("the memory store is full; raise [store] max_size"));
         }
+        let tables = match tables {
+            Some(tables) => tables,
+            None if writes.is_empty() => return Ok(value),
+            None => {
+                scopes.entry(scope.to_owned()).or_insert_with(|| (0..SHARDS).map(|_| Table::new()).collect())
+            }
+        };
         for write in writes {
-            let fixed = write.key.len() + OVERHEAD;
+            let (table, fixed) = (&mut tables[shard(&write.key)], write.key.len() + OVERHEAD);
             let old = match write.entry {
                 Some((value, expires)) => {
                     *size += fixed + value.len();
-                    table.insert(write.key.as_str().into(), Entry { value: (*value).into(), expires })
+                    table.insert(write.key.into(), Entry { value, expires })
                 }
                 None => table.remove(&*write.key),
             };
@@ -73,43 +87,49 @@ impl Engine for Memory {
         self.transact_at(Time::now(), scope, &work)
     }
 
+    /// A page is one table.
     async fn scan(&self, scope: &str, kind: &'static str, cursor: String) -> Result<Page> {
         tokio::task::yield_now().await;
-        let ((after, before), now) = (Page::bounds(kind, cursor), Time::now());
+        let (shard, now) = (cursor.parse().unwrap_or(0), Time::now());
         let tables = self.0.lock();
-        let rows = (tables.scopes.get(scope).into_iter())
-            .flat_map(|table| table.range::<str, _>((Excluded(&*after), Excluded(&*before))))
-            .filter(|(_, entry)| now < entry.expires)
-            .map(|(key, entry)| (key.to_string(), Bytes::copy_from_slice(&entry.value)));
-        Ok(Page::ordered(rows.take(Page::SIZE).collect()))
+        let table: Option<&Table> = tables.scopes.get(scope).and_then(|tables| tables.get(shard));
+        let wanted = |key: &str| key.strip_prefix(kind).is_some_and(|name| name.starts_with(':'));
+        let entries = table.into_iter().flatten().filter(|(key, entry)| now < entry.expires && wanted(key));
+        Ok(Page {
+            values: entries.map(|(_, entry)| entry.value.clone()).collect(),
+            next: table.map(|_| (shard + 1).to_string()),
+        })
     }
 
     async fn upkeep(&self) -> Result<u64> {
-        for _ in 0..SLICES {
-            if !self.0.lock().sweep_slice(Time::now()) {
-                break;
-            }
-            tokio::task::yield_now().await;
+        self.0.lock().begin_sweep();
+        let mut seen = 0;
+        while seen < SWEEP {
+            let Some(entries) = self.0.lock().sweep_table(Time::now()) else { break };
+            seen += entries;
+            tokio::task::coop::consume_budget().await;
         }
         Ok(self.0.lock().size as u64)
     }
 }
 
 impl Tables {
-    /// Returns whether this sweep has further to go.
-    fn sweep_slice(&mut self, now: Time) -> bool {
-        if self.sweep.is_empty() {
-            self.sweep = self.scopes.keys().map(|scope| (scope.clone(), "".into())).collect();
+    fn begin_sweep(&mut self) {
+        if self.unswept.is_empty() {
+            self.unswept = self.scopes.keys().map(|scope| (scope.clone(), 0..SHARDS)).collect();
         }
-        let Some((scope, after)) = self.sweep.pop() else { return false };
-        let table = self.scopes.entry(scope.clone()).or_default();
-        let slice: Vec<_> = table.range::<str, _>((Excluded(&*after), Unbounded)).take(SLICE).collect();
-        self.sweep.extend(slice.get(SLICE - 1).map(|&(key, _)| (scope, key.clone())));
-        let expired: Vec<_> =
-            slice.into_iter().filter(|(_, entry)| entry.expires <= now).map(|(key, _)| key.clone()).collect();
-        for key in expired {
-            self.size -= table.remove(&key).map_or(0, |old| key.len() + OVERHEAD + old.value.len());
+    }
+
+    /// Returns how many entries the next table had, or `None` at the end of the sweep.
+    fn sweep_table(&mut self, now: Time) -> Option<usize> {
+        let (scope, shards) = self.unswept.last_mut()?;
+        let Some(table) = shards.next().and_then(|shard| self.scopes.get_mut(scope)?.get_mut(shard)) else {
+            return self.unswept.pop().map(|_| 0);
+        };
+        let entries = table.len();
+        for (key, entry) in table.extract_if(|_, entry| entry.expires <= now) {
+            self.size -= key.len() + OVERHEAD + entry.value.len();
         }
-        !self.sweep.is_empty()
+        Some(entries.max(1))
     }
 }

@@ -165,16 +165,6 @@ struct Page {
 
 impl Page {
     const SIZE: usize = 500;
-
-    /// For engines that keep keys in order, the open range that is left of `kind` after `cursor`.
-    fn bounds(kind: &str, cursor: String) -> (String, String) {
-        (if cursor.is_empty() { kind.to_owned() } else { cursor }, format!("{kind};"))
-    }
-
-    fn ordered(rows: Vec<(String, Bytes)>) -> Self {
-        let next = rows.last().filter(|_| rows.len() == Self::SIZE).map(|(key, _)| key.clone());
-        Self { values: rows.into_iter().map(|(_, value)| value).collect(), next }
-    }
 }
 
 impl Error {

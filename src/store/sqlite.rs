@@ -1,11 +1,12 @@
 //! The default engine: one file, one connection, and one thread that commits in groups.
 
 use std::path::Path;
-use std::sync::mpsc;
+use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
+use parking_lot::Mutex;
 use rusqlite::{Connection, OpenFlags, OptionalExtension, params};
 use tokio::sync::oneshot;
 
@@ -24,13 +25,16 @@ const MIGRATIONS: [&str; FORMAT as usize] = ["
     CREATE INDEX entries_by_expiry ON entries (expires);
 "];
 
-const MAX_GROUP: usize = 256;
+/// How many handovers one commit takes in.
+const MAX_GROUP: usize = 16;
 const PRUNE_SLICE: u16 = 200;
 /// How long a request waits for a disk that has stalled.
 const PATIENCE: Duration = Duration::from_secs(10);
 
 pub struct Sqlite {
-    jobs: mpsc::Sender<Job>,
+    groups: mpsc::Sender<Vec<Job>>,
+    /// The jobs that have yet to be handed to the thread.
+    gathered: Arc<Mutex<Vec<Job>>>,
 }
 
 enum Job {
@@ -48,19 +52,33 @@ struct Transaction {
 impl Sqlite {
     pub fn open(path: &Path) -> Result<Self> {
         let db = open(path).map_err(|error| Error::new(format!("{}: {error}", path.display())))?;
-        let (jobs, inbox) = mpsc::channel();
+        let (groups, inbox) = mpsc::channel();
         std::thread::Builder::new()
             .name("sqlite".into())
             .spawn(move || serve(db, &inbox))
             .map_err(Error::new)?;
-        Ok(Self { jobs })
+        Ok(Self { groups, gathered: Arc::default() })
     }
 
     async fn submit<T>(&self, job: impl FnOnce(oneshot::Sender<Result<T>>) -> Job) -> Result<T> {
         let (reply, result) = oneshot::channel();
-        self.jobs.send(job(reply)).map_err(Error::new)?;
+        self.gather(job(reply));
         let result = tokio::time::timeout(PATIENCE, result).await;
         result.map_err(|_| Error::new("the disk has stalled"))?.map_err(Error::new)?
+    }
+
+    /// Hands jobs over only once every request that is ready has had its turn. Woken for each, the
+    /// thread would commit them one by one.
+    fn gather(&self, job: Job) {
+        let mut gathered = self.gathered.lock();
+        gathered.push(job);
+        if gathered.len() == 1 {
+            let (gathered, groups) = (self.gathered.clone(), self.groups.clone());
+            tokio::spawn(async move {
+                tokio::task::yield_now().await;
+                let _ = groups.send(std::mem::take(&mut *gathered.lock()));
+            });
+        }
     }
 
     async fn call<T: Send + 'static>(
@@ -79,7 +97,9 @@ impl Engine for Sqlite {
     }
 
     async fn scan(&self, scope: &str, kind: &'static str, cursor: String) -> Result<Page> {
-        let (scope, (after, before)) = (scope.to_owned(), Page::bounds(kind, cursor));
+        // The keys of a kind lie between its bare name, and that with the character after `:`.
+        let (after, before) = (if cursor.is_empty() { kind.to_owned() } else { cursor }, format!("{kind};"));
+        let scope = scope.to_owned();
         self.call(move |db| {
             let mut select = db.prepare_cached(
                 "SELECT key, value FROM entries
@@ -87,7 +107,8 @@ impl Engine for Sqlite {
             )?;
             let values = params![scope, after, before, Time::now().millis(), Page::SIZE as i64];
             let rows = select.query_map(values, |row| Ok((row.get(0)?, row.get::<_, Vec<u8>>(1)?.into())))?;
-            rows.collect::<rusqlite::Result<_>>().map(Page::ordered)
+            let (mut keys, values): (Vec<String>, Vec<Bytes>) = rows.collect::<rusqlite::Result<_>>()?;
+            Ok(Page { next: keys.pop().filter(|_| values.len() == Page::SIZE), values })
         })
         .await
     }
@@ -154,11 +175,11 @@ fn format_of(db: &Connection) -> Result<u8> {
 }
 
 /// Whatever arrives while one group commits becomes the next.
-fn serve(db: Connection, inbox: &mpsc::Receiver<Job>) {
+fn serve(db: Connection, inbox: &mpsc::Receiver<Vec<Job>>) {
     let mut level = Survives::PowerLoss;
     while let Ok(first) = inbox.recv() {
         let mut group = Vec::new();
-        for job in std::iter::once(first).chain(inbox.try_iter()).take(MAX_GROUP) {
+        for job in std::iter::once(first).chain(inbox.try_iter()).take(MAX_GROUP).flatten() {
             match job {
                 Job::Transact(transaction) if transaction.reply.is_closed() => {}
                 Job::Transact(transaction) => group.push(transaction),

@@ -1,6 +1,6 @@
 //! One atomic view of a scope, at one instant.
 
-use std::fmt::Display;
+use std::fmt::{Display, Write as _};
 
 use bytes::Bytes;
 use serde::Serialize;
@@ -71,17 +71,21 @@ impl Txn<'_> {
         shared: bool,
         mut read: impl FnMut(&str) -> Result<Option<Bytes>>,
     ) -> Result<(Value, Vec<Write>)> {
-        let mut txn = Txn { now, shared, read: &mut read, writes: Vec::new() };
+        let mut txn = Txn { now, shared, read: &mut read, writes: Vec::with_capacity(8) };
         Ok((work(&mut txn)?, txn.writes))
     }
 }
 
 fn key<R: Record>(name: impl Display) -> String {
-    format!("{}:{name}", R::KIND)
+    let mut key = String::with_capacity(48);
+    let _ = write!(key, "{}:{name}", R::KIND);
+    key
 }
 
 fn encode<R: Record>(record: &R) -> Bytes {
-    postcard::to_extend(record, vec![FORMAT]).expect("records know their lengths").into()
+    let sized = postcard::serialize_with_flavor(record, postcard::ser_flavors::Size::default());
+    let encoded = sized.and_then(|size| postcard::to_extend(&(FORMAT, record), Vec::with_capacity(1 + size)));
+    encoded.expect("records know their lengths").into()
 }
 
 pub(super) fn decode<R: Record>(value: &[u8]) -> Result<R> {

@@ -45,7 +45,8 @@ pub async fn serve(
         Ok(Received::Handshake(answer)) => return (answer, None),
         Ok(Received::Event(event)) => {
             id.clone_from(&event.id);
-            deliver(guard, config, route, event).await
+            // Boxed, so that a forged request pays for no room that it will not use.
+            Box::pin(deliver(guard, config, route, event)).await
         }
         Err(refusal) => Err(refusal),
     };
