@@ -13,11 +13,11 @@ use std::time::Duration;
 use anyhow::{Context, anyhow, bail};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json, to_value};
+use serde_json::{Value, to_value};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixListener;
 
-use crate::config::{Config, Whereabouts};
+use crate::config::{Config, Invalid, Problem, Whereabouts};
 use crate::guard::Guard;
 use crate::queue::operate::{Operator, Selection};
 use crate::state_dir;
@@ -44,6 +44,24 @@ pub enum StoreCommand {
     RetryAll { selection: Selection, dry_run: bool },
     Forget { route: String, id: String },
     Pause { route: Option<String>, paused: bool },
+}
+
+/// The reply to [`Command::Reload`], unless that is the file's errors.
+#[derive(Serialize, Deserialize)]
+pub struct Reloaded {
+    pub routes: usize,
+    pub warnings: Vec<Problem>,
+}
+
+/// For a command that needs a running guard.
+pub fn demand<T: DeserializeOwned>(config_file: &Path, command: &Command) -> anyhow::Result<T> {
+    let socket = Whereabouts::load(config_file)?.state_dir.join(SOCKET);
+    ask(config_file, command)?.with_context(|| {
+        format!(
+            "the guard is not running: nothing answers at {} (a change of state_dir needs a restart)",
+            socket.display()
+        )
+    })
 }
 
 /// Sends a command to the guard that `config_file` describes. `None` means that it is not running.
@@ -130,8 +148,14 @@ impl Command {
             Self::Addresses => Ok(to_value(&guard.addresses)?),
             Self::Status => Ok(to_value(guard.status().await)?),
             Self::Reload => {
-                let config = guard.reload().await?;
-                Ok(json!({ "routes": config.routes.len(), "warnings": config.origin.warnings }))
+                let reloaded = match guard.reload().await {
+                    Ok(config) => Ok(Reloaded {
+                        routes: config.routes.len(),
+                        warnings: [&*config.origin.unserved, &config.origin.warnings].concat(),
+                    }),
+                    Err(error) => Err(error.downcast::<Invalid>()?.errors),
+                };
+                Ok(to_value(reloaded)?)
             }
             Self::Store(command) => {
                 let changes = command.log();

@@ -88,6 +88,9 @@ impl Guard {
         for warning in &config.origin.warnings {
             tracing::warn!("{warning}");
         }
+        for cause in &config.origin.unserved {
+            tracing::error!(%cause, "a route is not served");
+        }
         self.config.store(config);
         Ok(())
     }

@@ -40,7 +40,7 @@ impl Guard {
         let file = current.origin.file.clone();
         let loaded = tokio::task::spawn_blocking(move || Config::load(&file)).await?;
         watched.clone_from(
-            &loaded.as_ref().map_or_else(|invalid| &invalid.origin, |config| &config.origin).files,
+            &loaded.as_ref().map_or_else(|invalid| &*invalid.origin, |config| &config.origin).files,
         );
         let next = Arc::new(loaded?);
         // The rest was checked against these settings, so it cannot be applied without them.

@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
-use super::call::Call;
+use super::call::{Call, Idempotency};
 use crate::config::{Client, units};
 use crate::fingerprint::Fingerprint;
 use crate::outcome::Outcome::{IdempotencyKeyConflict, NotFound, OutcomeUnknown, RateLimited};
@@ -69,7 +69,7 @@ pub struct Permit {
 
 /// Idempotency, then ownership, then rate: only a call that will be forwarded spends the budget.
 pub fn admit(txn: &mut Txn, client: &Client, call: &Call) -> Result<Admission> {
-    if let Some((key, request)) = call.keyed
+    if let Some(Idempotency { key, request }) = call.idempotency
         && let Some(first) = txn.get::<Keyed>(key)?
     {
         return Ok(first.repeated(txn, request));
@@ -88,10 +88,10 @@ pub fn admit(txn: &mut Txn, client: &Client, call: &Call) -> Result<Admission> {
             own_sessions.extend(owns(txn, id)?.then(|| id.clone()));
         }
     }
-    if let Some(wait) = rate::spend(txn, client.rate)? {
+    if let Some(wait) = rate::spend(txn, client.rate.filter(|_| call.is_limited()))? {
         return Ok(Admission::Refused(Refusal::from(RateLimited).wait(wait)));
     }
-    let key = call.keyed.map(|(key, request)| {
+    let key = call.idempotency.map(|Idempotency { key, request }| {
         let lease = Lease::new(txn);
         Keyed { request, progress: Progress::Running(lease) }.save(txn, client, key);
         (key, lease)

@@ -17,10 +17,14 @@ const MAX_KEPT: usize = 1 << 20;
 pub fn refusing(refusal: &Refusal) -> Answer {
     let answer =
         Answer::refusing(refusal, &error(refusal.outcome, refusal.outcome.status(), &refusal.message));
+    advise(answer)
+}
+
+fn advise(answer: Answer) -> Answer {
     match answer.status.as_u16() {
         401 => answer.with_header(WWW_AUTHENTICATE, "Bearer"),
         // OpenAI's SDKs would try these again by themselves: in vain, or to a second run.
-        409 | 504 => answer.with_header(HeaderName::from_static("x-should-retry"), "false"),
+        409 | 500 | 502 | 504 => answer.with_header(HeaderName::from_static("x-should-retry"), "false"),
         _ => answer,
     }
 }
@@ -38,6 +42,7 @@ pub fn allowing(mut answer: Answer, targets: &[Target]) -> Answer {
 pub fn from_hermes(status: StatusCode, headers: Vec<(HeaderName, HeaderValue)>, body: Bytes) -> Answer {
     let outcome = match status.as_u16() {
         200..300 => return Answer { outcome: Outcome::Ok, detail: "".into(), status, headers, body },
+        400 => Outcome::BadRequest,
         401 => return refusing(&Outcome::HermesRefused.because("its API key is not hermes.api_key")),
         404 => Outcome::NotFound,
         429 => Outcome::HermesRateLimited,
@@ -54,7 +59,7 @@ pub fn from_hermes(status: StatusCode, headers: Vec<(HeaderName, HeaderValue)>, 
             .headers
             .extend(Refusal::from(outcome).retry_after().map(|seconds| (RETRY_AFTER, seconds.into())));
     }
-    answer.because(detail)
+    advise(answer.because(detail))
 }
 
 /// What a retry is to get. Only a success is kept.

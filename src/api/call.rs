@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
-use http::HeaderMap;
+use http::{HeaderMap, Method};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
@@ -19,11 +19,17 @@ pub struct Call {
     pub query: String,
     /// Empty, or one JSON object in UTF-8.
     pub body: Bytes,
-    /// Its `Idempotency-Key`, and all that makes it the same call.
-    pub keyed: Option<(Fingerprint, Fingerprint)>,
+    pub idempotency: Option<Idempotency>,
     pub names: Names,
     /// A chat that brings no history of its own.
     pub opens_chat: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Idempotency {
+    pub key: Fingerprint,
+    /// All that makes it the same call.
+    pub request: Fingerprint,
 }
 
 /// What a call names that could be another client's.
@@ -42,39 +48,46 @@ pub type Fields<'a> = BTreeMap<String, &'a RawValue>;
 impl Call {
     pub fn read(target: Target, exchange: &Exchange, body: Bytes) -> Result<Self, Refusal> {
         let body = crate::payload::json_object(body)?;
-        let fields = fields(&body)?;
+        let fields = fields(&body).ok_or(Outcome::BadPayload.saying("A field's name is not Unicode text"))?;
         let headers = exchange.headers();
-        let (mut names, mut keyed) = (Names::default(), None);
-        if target.endpoint.kind == Kind::Run {
-            names = Names {
-                session_header: header(headers, SESSION_ID)?,
-                session_key: header(headers, SESSION_KEY)?,
-                session_field: name(&fields, "session_id")?,
-                conversation: name(&fields, "conversation")?,
-                previous_response: name(&fields, "previous_response_id")?,
-            };
-            keyed = header(headers, "idempotency-key")?.map(|key| {
-                let head = (target.endpoint.path, &target.id, &names.session_header, &names.session_key);
-                let head = serde_json::to_vec(&head).expect("strings are JSON");
-                (Fingerprint::of(key), Fingerprint::of_parts([&head, &*body]))
-            });
-        }
+        let names =
+            if target.endpoint.kind == Kind::Run { Names::read(headers, &fields)? } else { Names::default() };
+        let key = header(headers, "idempotency-key")?.filter(|_| target.endpoint.method == Method::POST);
+        let idempotency = key.map(|key| {
+            let head = (target.endpoint.path, &target.id, &names.session_header, &names.session_key);
+            let head = serde_json::to_vec(&head).expect("strings are JSON");
+            Idempotency { key: Fingerprint::of(key), request: Fingerprint::of_parts([&head, &*body]) }
+        });
         let opens_chat = target.endpoint.group == Group::Chat && turns(&fields) == Some(1);
         let query = exchange.head().uri.query().unwrap_or_default().to_owned();
-        Ok(Self { target, query, keyed, names, opens_chat, body: body.clone() })
+        Ok(Self { target, query, idempotency, names, opens_chat, body: body.clone() })
+    }
+
+    /// What ends a run is never held back.
+    pub fn is_limited(&self) -> bool {
+        self.target.endpoint.kind != Kind::Control
     }
 
     /// Forgetting a key could run the agent twice.
     pub fn survives(&self) -> Survives {
-        if self.keyed.is_some() { Survives::PowerLoss } else { Survives::Kill }
+        if self.idempotency.is_some() { Survives::PowerLoss } else { Survives::Kill }
     }
 }
 
-pub fn fields(body: &[u8]) -> Result<Fields<'_>, Refusal> {
-    if body.is_empty() {
-        return Ok(Fields::new());
+impl Names {
+    fn read(headers: &HeaderMap, fields: &Fields) -> Result<Self, Refusal> {
+        Ok(Self {
+            session_header: header(headers, SESSION_ID)?,
+            session_key: header(headers, SESSION_KEY)?,
+            session_field: name(fields, "session_id")?,
+            conversation: name(fields, "conversation")?,
+            previous_response: name(fields, "previous_response_id")?,
+        })
     }
-    serde_json::from_slice(body).map_err(|_| Outcome::BadPayload.saying("A field's name is not Unicode text"))
+}
+
+pub fn fields(body: &[u8]) -> Option<Fields<'_>> {
+    if body.is_empty() { Some(Fields::new()) } else { serde_json::from_slice(body).ok() }
 }
 
 /// An empty header is no header.

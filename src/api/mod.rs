@@ -14,6 +14,7 @@ use tokio::time::Instant;
 
 use self::admission::Admission;
 use self::call::Call;
+use self::relay::Relay;
 pub use self::slots::Slots;
 use crate::answer::Answer;
 use crate::config::{Client, Config};
@@ -28,7 +29,9 @@ use crate::time::Time;
 
 /// With no clients, there is no door.
 pub fn is_for(config: &Config, path: &str) -> bool {
-    !config.clients.is_empty() && ["/v1/", "/api/", "/health/"].iter().any(|start| path.starts_with(start))
+    // Hermes also serves each path under /p/PROFILE. Here that is a 404, but in this door's shape.
+    let area = path.split('/').nth(if path.starts_with("/p/") { 3 } else { 1 });
+    !config.clients.is_empty() && matches!(area, Some("v1" | "api" | "health"))
 }
 
 /// Answers the call, and accounts for it.
@@ -105,7 +108,7 @@ async fn receive_and_call(
             Admission::Forward(permit) => break permit,
             Admission::Answered(kept) => return Ok(answers::replaying(kept)),
             Admission::Refused(refusal) => return Err(refusal),
-            Admission::InFlight if exchange.unless_gone(patience.wait()).await == Some(true) => {}
+            Admission::InFlight if exchange.on_sufferance(patience.wait()).await? => {}
             Admission::InFlight => {
                 return Err(Outcome::HermesTimeout.saying("The first call is still running"));
             }
@@ -113,5 +116,5 @@ async fn receive_and_call(
     };
 
     // 4. Hermes.
-    relay::Relay { guard, config, client, call, permit }.run(exchange).await
+    Relay { guard, config, client, call, permit }.run(exchange).await
 }

@@ -6,7 +6,6 @@ use serde_json::value::to_raw_value;
 use super::call::{self, Call};
 use crate::config::Client;
 use crate::hermes::api::{DERIVED_SESSION, SESSION_ID, SESSION_KEY};
-use crate::outcome::Refusal;
 
 /// A call's session headers and body, as Hermes is to get them.
 pub struct Renamed {
@@ -15,7 +14,7 @@ pub struct Renamed {
 }
 
 /// `own` are the call's session IDs that Hermes made for this client, which need no prefix.
-pub fn inward(client: &Client, call: &Call, own: &[String]) -> Result<Renamed, Refusal> {
+pub fn inward(client: &Client, call: &Call, own: &[String]) -> Renamed {
     let prefix = client.namespace.as_deref().unwrap_or_default();
     // A name may come back with its prefix, since a run's status shows it that way.
     let rename = |name: &String| format!("{prefix}{}", name.strip_prefix(prefix).unwrap_or(name));
@@ -34,13 +33,13 @@ pub fn inward(client: &Client, call: &Call, own: &[String]) -> Result<Renamed, R
         ("conversation", names.conversation.as_ref().map(rename)),
     ]);
     if prefix.is_empty() || changes.is_empty() {
-        return Ok(Renamed { headers, body: call.body.clone() });
+        return Renamed { headers, body: call.body.clone() };
     }
     let changes: Vec<_> =
         changes.iter().map(|(field, name)| (*field, to_raw_value(name).expect("a string is JSON"))).collect();
-    let mut fields = call::fields(&call.body)?;
+    let mut fields = call::fields(&call.body).unwrap_or_default();
     fields.extend(changes.iter().map(|(field, name)| ((*field).to_owned(), &**name)));
-    Ok(Renamed { headers, body: serde_json::to_vec(&fields).expect("the keys are strings").into() })
+    Renamed { headers, body: serde_json::to_vec(&fields).expect("the keys are strings").into() }
 }
 
 /// What a session header in Hermes's answer is, to this client.

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use bytes::Bytes;
 use http::header::CONTENT_TYPE;
 use http::{HeaderName, HeaderValue};
 use secrecy::ExposeSecret;
@@ -19,7 +20,7 @@ use crate::guard::Guard;
 use crate::hermes::api::{Group, Kind, SESSION_ID, SESSION_KEY};
 use crate::hermes::client::{Failure, Head, Response};
 use crate::outcome::{Outcome, Refusal};
-use crate::store::{Txn, rate};
+use crate::store::{Survives, Txn, rate};
 
 /// An answer may hold a transcript, or images.
 const MAX_ANSWER: usize = 32 << 20;
@@ -43,48 +44,38 @@ enum Reply<'a> {
     Stream(Answer, Response<'a>),
 }
 
-/// A call that has no answer from Hermes.
-enum Unanswered {
-    Unsent(Refusal),
-    Lost(Refusal),
-}
-
 impl Relay<'_> {
     /// A client that hangs up on a plain call does not cancel it, so its retry finds the answer.
     pub async fn run(&self, exchange: &mut Exchange) -> Result<Answer, Refusal> {
-        let counted = self.call.target.endpoint.kind != Kind::Control;
-        let slot = counted.then(|| self.guard.slots.take(self.client)).transpose();
-        let mut made = Vec::new();
-        let reply = match slot.as_ref().map_err(Refusal::clone).and_then(|_| self.request(exchange)) {
-            Ok((head, body)) => self.leased(self.ask(head, &body, &mut made)).await,
-            Err(refusal) => Err(Unanswered::Unsent(refusal)),
+        let _slot = match self.call.is_limited().then(|| self.guard.slots.take(self.client)).transpose() {
+            Ok(slot) => slot,
+            Err(refusal) => return Err(self.take_back(refusal).await),
         };
-        match reply {
+        let mut made = Vec::new();
+        match self.leased(self.ask(self.request(exchange), &mut made)).await {
             Ok(Reply::Whole(answer)) => {
-                let progress = self.permit.is_keyed().then(|| answers::keeping(&answer)).flatten();
-                self.record(made, progress, false).await;
+                self.record(made, self.permit.is_keyed().then(|| answers::keeping(&answer)).flatten()).await;
                 Ok(answer)
             }
             Ok(Reply::Stream(head, response)) => {
-                self.record(made, Some(Progress::Streamed), false).await;
+                self.record(made, Some(Progress::Streamed)).await;
                 Ok(self.stream(exchange, head, response).await)
             }
-            Err(Unanswered::Unsent(refusal)) => {
-                self.record(made, None, true).await;
-                Err(refusal)
+            Err(failure @ Failure::Unreachable(_)) => {
+                Err(self.take_back(Outcome::HermesUnavailable.because(failure.to_string())).await)
             }
-            Err(Unanswered::Lost(refusal)) => {
-                self.record(made, Some(Progress::Unknown), false).await;
-                Err(refusal)
+            Err(failure @ Failure::Lost(_)) => {
+                self.record(made, Some(Progress::Unknown)).await;
+                Err(Outcome::HermesTimeout.because(failure.to_string()))
             }
         }
     }
 
     /// A new request, under Hermes's key. It has no `Idempotency-Key`: Hermes would keep a failure,
     /// and share its answer among callers.
-    fn request(&self, exchange: &Exchange) -> Result<(Head, bytes::Bytes), Refusal> {
+    fn request(&self, exchange: &Exchange) -> (Head, Bytes) {
         let (client, call) = (self.client, &self.call);
-        let Renamed { headers, body } = namespace::inward(client, call, &self.permit.own_sessions)?;
+        let Renamed { headers, body } = namespace::inward(client, call, &self.permit.own_sessions);
         let key = self.config.hermes.api_key.as_ref().map_or("", ExposeSecret::expose_secret);
         let target = call.target.spell(client.profile.as_deref(), &call.query);
         let mut head = Head::new(&call.target.endpoint.method, &target);
@@ -96,14 +87,14 @@ impl Relay<'_> {
         for name in ["Accept", "User-Agent"] {
             exchange.headers().get(name).inspect(|value| head.add(name, value));
         }
-        Ok((head, body))
+        (head, body)
     }
 
     /// Adds to `made` the IDs of what Hermes has made for the client.
-    async fn ask(&self, head: Head, body: &[u8], made: &mut Vec<String>) -> Result<Reply<'_>, Unanswered> {
+    async fn ask(&self, (head, body): (Head, Bytes), made: &mut Vec<String>) -> Result<Reply<'_>, Failure> {
         let (hermes, started) = (&self.config.hermes, Instant::now());
         let deadline = started + hermes.api_timeout;
-        let response = self.guard.hermes.send(&hermes.api_url, head, body, deadline).await?;
+        let response = self.guard.hermes.send(&hermes.api_url, head, &body, deadline).await?;
         self.guard.metrics.api_forwarded(started.elapsed());
         let (status, headers) = (response.status, self.headers(&response, made));
         let is_stream = |(name, value): &(HeaderName, HeaderValue)| {
@@ -124,7 +115,7 @@ impl Relay<'_> {
             let value = match name.as_str() {
                 SESSION_ID | SESSION_KEY => {
                     match namespace::outward(self.client, str::from_utf8(value.as_bytes()).ok()?) {
-                        Outward::Known(known) => known.parse().ok()?,
+                        Outward::Known(known) => HeaderValue::from_bytes(known.as_bytes()).ok()?,
                         Outward::Made(id) => {
                             made.push(id.to_owned());
                             value.clone()
@@ -165,7 +156,7 @@ impl Relay<'_> {
                     seen.split(|&byte| byte == b'\n').filter_map(|line| line.strip_prefix(b"data:"));
                 if let Some(id) = data.find_map(made_id) {
                     opening = None;
-                    self.record(vec![id], Some(Progress::Streamed), false).await;
+                    self.record(vec![id], Some(Progress::Streamed)).await;
                 }
             }
             listening = exchange.stream(chunk).await;
@@ -187,26 +178,27 @@ impl Relay<'_> {
     }
 
     /// A store failure does not change the answer: Hermes has done what it has.
-    async fn record(&self, made: Vec<String>, progress: Option<Progress>, refund: bool) {
-        if made.is_empty() && !self.permit.is_keyed() && !refund {
+    async fn record(&self, made: Vec<String>, progress: Option<Progress>) {
+        if made.is_empty() && !self.permit.is_keyed() {
             return;
         }
         let (client, permit, progress) = (self.client.clone(), self.permit.clone(), Arc::new(progress));
         let work = move |txn: &mut Txn| {
             made.iter().for_each(|id| admission::own(txn, id));
-            rate::refund(txn, client.rate.filter(|_| refund))?;
             permit.settle(txn, &client, Option::clone(&progress))
         };
         self.guard.store.insist(&self.client.scope, self.call.survives(), work).await;
     }
-}
 
-impl From<Failure> for Unanswered {
-    fn from(failure: Failure) -> Self {
-        match failure {
-            Failure::Unreachable(_) => Self::Unsent(Outcome::HermesUnavailable.because(failure.to_string())),
-            Failure::Lost(_) => Self::Lost(Outcome::HermesTimeout.because(failure.to_string())),
-        }
+    /// Frees the key and the rate of a call that never left.
+    async fn take_back(&self, refusal: Refusal) -> Refusal {
+        let (client, permit, limited) = (self.client.clone(), self.permit.clone(), self.call.is_limited());
+        let work = move |txn: &mut Txn| {
+            rate::refund(txn, client.rate.filter(|_| limited))?;
+            permit.settle(txn, &client, None)
+        };
+        self.guard.store.insist(&self.client.scope, Survives::Kill, work).await;
+        refusal
     }
 }
 

@@ -29,9 +29,11 @@ struct RouteLine {
 pub fn run(file: &Path, format: Format) -> ExitCode {
     let report = match Config::load(file) {
         Ok(config) => inspect(config),
-        Err(invalid) => {
-            Report { errors: invalid.errors, warnings: invalid.origin.warnings, ..Report::default() }
-        }
+        Err(invalid) => Report {
+            errors: [invalid.errors, invalid.origin.unserved].concat(),
+            warnings: invalid.origin.warnings,
+            ..Report::default()
+        },
     };
     if !format.json {
         report.errors.iter().for_each(|problem| eprintln!("error: {}", printable(&problem.to_string())));
@@ -66,7 +68,8 @@ fn inspect(config: Config) -> Report {
         ));
     }
     let problem = |message| Problem { file: config.origin.file.clone(), line: None, message };
-    let errors: Vec<_> = failures.into_iter().map(problem).collect();
+    let errors: Vec<_> =
+        config.origin.unserved.iter().cloned().chain(failures.into_iter().map(problem)).collect();
     let routes = config.routes.values().map(|route| RouteLine {
         name: route.name.clone(),
         path: route.path.clone(),

@@ -7,6 +7,7 @@ use serde_json::json;
 
 use super::output::{Format, counted, printable};
 use crate::config::Config;
+use crate::control::{self, Command};
 use crate::doctor::{self, Finding, Severity};
 
 #[derive(clap::Args)]
@@ -20,7 +21,9 @@ pub struct Args {
 
 pub fn run(file: &Path, args: &Args) -> anyhow::Result<ExitCode> {
     let config = Config::load(file)?;
-    let findings = doctor::examine(&config, args.hermes_home.as_ref().unwrap_or(&config.hermes.home))?;
+    let running = control::ask(file, &Command::Status).ok().flatten();
+    let findings =
+        doctor::examine(&config, args.hermes_home.as_ref().unwrap_or(&config.hermes.home), running.as_ref())?;
     let problems = findings.iter().filter(|finding| finding.severity == Severity::Problem).count();
     args.format.report(&json!({ "ok": problems == 0, "findings": findings }), |_| {
         let describe = |Finding { severity, what, fix, .. }: &Finding| {

@@ -2,21 +2,13 @@
 
 use std::path::Path;
 
-use anyhow::Context;
-use serde::{Deserialize, Serialize};
-
 use super::output::{Format, counted};
-use crate::config::Problem;
-use crate::control::{self, Command};
-
-#[derive(Serialize, Deserialize)]
-struct Reloaded {
-    routes: usize,
-    warnings: Vec<Problem>,
-}
+use crate::config::Invalid;
+use crate::control::{self, Command, Reloaded};
 
 pub fn run(file: &Path, format: Format) -> anyhow::Result<()> {
-    let reloaded: Reloaded = control::ask(file, &Command::Reload)?.context("the guard is not running")?;
+    let reloaded: Result<Reloaded, _> = control::demand(file, &Command::Reload)?;
+    let reloaded = reloaded.map_err(|errors| Invalid { errors, origin: Box::default() })?;
     format.report(&reloaded, |reloaded| {
         let warnings: String =
             reloaded.warnings.iter().map(|warning| format!("warning: {warning}\n")).collect();

@@ -2,8 +2,6 @@
 
 use std::path::Path;
 
-use anyhow::Context;
-
 use super::output::{Format, table};
 use crate::control::{self, Command};
 use crate::queue::operate::Summary;
@@ -11,7 +9,7 @@ use crate::telemetry::UNKNOWN;
 use crate::telemetry::status::{Counts, Status};
 
 pub fn run(file: &Path, format: Format) -> anyhow::Result<()> {
-    let status: Status = control::ask(file, &Command::Status)?.context("the guard is not running")?;
+    let status: Status = control::demand(file, &Command::Status)?;
     format.report(&status, |status| {
         let parts = [overview(status), routes(status), clients(status)];
         parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n\n")

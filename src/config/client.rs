@@ -69,7 +69,7 @@ impl Client {
         let prefix = || format!("{name}-{}-", hex::encode(&Sha256::digest(name)[..4]));
         let scheme = Scheme::preset("bearer")?.clone();
         let credential = |key: &Secret| {
-            key.warn_if_weak();
+            secret::warn_if_weak(&key.text, &key.at);
             key.at.check(scheme.credential(key.text.clone(), key.until))
         };
         let credentials = keys.and_then(|keys| keys.iter().map(credential).collect());

@@ -76,11 +76,11 @@ impl LazyHome<'_> {
     }
 
     pub fn route_secret(&self, route: &str, at: &At) -> Option<String> {
-        let Some(held) = self.get()?.routes.get(route) else {
-            return at.error(format!("Hermes has no route {route}; add it there, or remove it here"));
-        };
-        let secret = held.secret.as_ref().map_err(|fault| format!("Hermes's secret for this route {fault}"));
-        at.check(secret).map(|secret| secret.expose_secret().to_owned())
+        match self.get()?.routes.get(route).map(|theirs| &theirs.secret) {
+            Some(Ok(secret)) => Some(secret.expose_secret().to_owned()),
+            Some(Err(fault)) => at.leave_out(format!("Hermes's secret for this route {fault}")),
+            None => at.leave_out(format!("Hermes has no route {route}; add it there, or remove it here")),
+        }
     }
 
     fn api_key(&self, at: &At) -> Option<String> {

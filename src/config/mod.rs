@@ -53,12 +53,14 @@ pub struct Origin {
     /// Those of them that hold a secret, Hermes's own aside.
     pub secret_files: Vec<PathBuf>,
     pub warnings: Vec<Problem>,
+    /// Why routes that the file names are left out.
+    pub unserved: Vec<Problem>,
 }
 
 #[derive(Debug)]
 pub struct Invalid {
     pub errors: Vec<Problem>,
-    pub origin: Origin,
+    pub origin: Box<Origin>,
 }
 
 /// How to reach a running guard. Reading this much needs none of the secrets.
@@ -71,7 +73,9 @@ pub struct Whereabouts {
 impl Config {
     pub fn load(file: &Path) -> Result<Self, Invalid> {
         match read(file, Self::read) {
-            (Some(config), Invalid { errors, origin }) if errors.is_empty() => Ok(Self { origin, ..config }),
+            (Some(config), Invalid { errors, origin }) if errors.is_empty() => {
+                Ok(Self { origin: *origin, ..config })
+            }
             (_, invalid) => Err(invalid),
         }
     }
@@ -147,23 +151,22 @@ impl Whereabouts {
     }
 }
 
-/// Returns what `build` made of the file, if it is TOML, and all that was found meanwhile.
+/// Returns what `build` made of as much of the file as is TOML, and all that was found meanwhile.
 fn read<T>(file: &Path, build: impl FnOnce(&Section) -> Option<T>) -> (Option<T>, Invalid) {
     let mut findings = Findings { files: vec![Watched::new(file)], ..Findings::default() };
     let mut built = None;
     match std::fs::read_to_string(file) {
         Ok(text) => {
             let reader = Reader { file, text: &text, findings: findings.into() };
-            match DeTable::parse(&text) {
-                Ok(table) => built = build(&reader.root(table.get_ref())),
-                Err(error) => {
-                    // The error's own display would show the line, which may hold a secret.
-                    let message = format!("this is not TOML: {}", error.message());
-                    let problem = reader.problem(error.span().map_or(0, |span| span.start), message);
-                    reader.findings.borrow_mut().errors.push(problem);
-                }
-            }
+            let (table, slips) = DeTable::parse_recoverable(&text);
+            built = build(&reader.root(table.get_ref()));
             findings = reader.findings.take();
+            // All else may only follow from this. Its own display would show the line, which may hold a secret.
+            if let Some(slip) = slips.first() {
+                let message = format!("this is not TOML: {}", slip.message());
+                findings.errors = vec![reader.problem(slip.span().map_or(0, |span| span.start), message)];
+                (findings.warnings, findings.unserved) = Default::default();
+            }
         }
         Err(error) => {
             let fix = match error.kind() {
@@ -179,14 +182,15 @@ fn read<T>(file: &Path, build: impl FnOnce(&Section) -> Option<T>) -> (Option<T>
         }
     }
     // What [defaults] gets wrong is found once for each route.
-    let Findings { errors, warnings, files, secret_files } = findings;
+    let Findings { errors, warnings, unserved, files, secret_files } = findings;
     let origin = Origin {
         file: file.to_owned(),
         files: distinct(files),
         secret_files: distinct(secret_files),
         warnings: distinct(warnings),
+        unserved: distinct(unserved),
     };
-    (built, Invalid { errors: distinct(errors), origin })
+    (built, Invalid { errors: distinct(errors), origin: origin.into() })
 }
 
 fn distinct<T: Ord>(mut items: Vec<T>) -> Vec<T> {

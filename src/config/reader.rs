@@ -30,6 +30,7 @@ impl fmt::Display for Problem {
 pub struct Findings {
     pub errors: Vec<Problem>,
     pub warnings: Vec<Problem>,
+    pub unserved: Vec<Problem>,
     /// Every file that was read or looked for.
     pub files: Vec<Watched>,
     /// Those of them that hold a secret.
@@ -78,6 +79,11 @@ pub struct At<'a> {
 }
 
 impl At<'_> {
+    /// The same place, for something that has no key of its own.
+    pub fn about(&self, name: String) -> Self {
+        Self { name, ..self.clone() }
+    }
+
     /// Returns `None`, for the value that could not be had.
     pub fn error<T>(&self, message: impl fmt::Display) -> Option<T> {
         self.reader.findings.borrow_mut().errors.push(self.problem(message));
@@ -86,6 +92,13 @@ impl At<'_> {
 
     pub fn reject(&self, message: impl fmt::Display) {
         self.error::<()>(message);
+    }
+
+    /// An error that costs one route and spares the rest, since it lies in Hermes's files, which the
+    /// agent can change.
+    pub fn leave_out<T>(&self, message: impl fmt::Display) -> Option<T> {
+        self.reader.findings.borrow_mut().unserved.push(self.problem(message));
+        None
     }
 
     pub fn warn(&self, message: impl fmt::Display) {

@@ -14,6 +14,7 @@ use super::secret::{self, Held, Secret};
 use super::units::{self, days};
 use super::{Limits, Listen, filter};
 use crate::hermes;
+use crate::payload::Path;
 use crate::scheme::{Algorithm, Credential, Handshake, Header, Key, Place, Scheme, Verifier};
 use crate::store;
 use crate::time::Time;
@@ -90,7 +91,20 @@ pub fn read_all(root: &Section, around: &Surroundings) -> BTreeMap<String, Arc<R
 
     let mut routes = BTreeMap::new();
     let mut owners = HashMap::new();
-    for (name, value) in tables("routes") {
+    let mut add = |route: Route, at: &At| {
+        for credential in &route.verifier.credentials {
+            let owner =
+                owners.entry(credential.secret.expose_secret().to_owned()).or_insert(route.name.clone());
+            if *owner != route.name {
+                at.warn(format!(
+                    "shares a secret with the route {owner}, so a request captured on one runs on the other; give each its own"
+                ));
+            }
+        }
+        routes.insert(route.name.clone(), Arc::new(route));
+    };
+    let configured = tables("routes");
+    for (name, value) in &configured {
         value.at.check(units::name(name));
         let Some(section) = value.section().map(|section| section.with_defaults(&defaults)) else { continue };
         section.required("scheme", "\"hermes-v2\"");
@@ -98,24 +112,20 @@ pub fn read_all(root: &Section, around: &Surroundings) -> BTreeMap<String, Arc<R
         let keys = Keys::read(&section, &schemes, &|at: &At| around.home.route_secret(name, at));
         let Some(route) = Route::read(name, &section, keys) else { continue };
         route.check_fit(&section, around);
-        for credential in &route.verifier.credentials {
-            let owner = *owners.entry(credential.secret.expose_secret().to_owned()).or_insert(name);
-            if owner != name {
-                value.at.warn(format!(
-                    "shares a secret with the route {owner}, so a request captured on one runs on the other; give each its own"
-                ));
-            }
-        }
-        routes.insert(name.to_owned(), Arc::new(route));
+        add(route, &value.at);
     }
     let followed =
         around.follow.then(|| around.home.get()).flatten().into_iter().flat_map(|home| &home.routes);
-    for (name, theirs) in followed.filter(|(_, theirs)| theirs.subscribed) {
-        if !routes.contains_key(name) {
-            match Route::follow(name, theirs, &defaults, &schemes, around) {
-                Ok(route) => routes.extend(route.map(|route| (name.clone(), Arc::new(route)))),
-                Err(why) => around.home.at.warn(format!("the subscription {name:?} is not served: {why}")),
+    let is_configured = |name: &str| configured.iter().any(|&(known, _)| known == name);
+    for (name, theirs) in followed.filter(|(name, theirs)| theirs.subscribed && !is_configured(name)) {
+        let at = around.home.at.about(format!("the subscription {name:?}"));
+        match Route::follow(name, theirs, &defaults, &schemes, around) {
+            Ok(Some(route)) => {
+                secret::warn_if_weak(&route.hermes_secret, &at);
+                add(route, &at);
             }
+            Ok(None) => {}
+            Err(why) => at.warn(format!("is not served: {why}")),
         }
     }
     routes
@@ -125,14 +135,14 @@ impl Keys {
     fn read(section: &Section, schemes: &Schemes, held: Held) -> Option<Self> {
         let scheme = scheme(section, schemes);
         let secrets = section.value("secret").and_then(|value| secret::rotating(&value, held));
-        let hermes_secret = section.value("hermes_secret").and_then(|value| secret::single(&value, held));
+        let hermes_secret = section.value("hermes_secret").map(|value| secret::single(&value, held));
         let (scheme, secrets) = (scheme?, secrets?);
         let credential = |secret: &Secret| {
-            secret.warn_if_weak();
+            secret::warn_if_weak(&secret.text, &secret.at);
             secret.at.check(scheme.credential(secret.text.clone(), secret.until))
         };
         let credentials: Vec<_> = secrets.iter().map(credential).collect();
-        let hermes_secret = hermes_secret.or_else(|| Some(secrets.first()?.text.clone()))?;
+        let hermes_secret = hermes_secret.unwrap_or_else(|| Some(secrets.first()?.text.clone()))?;
         Some(Self { credentials: credentials.into_iter().collect::<Option<_>>()?, scheme, hermes_secret })
     }
 }
@@ -197,6 +207,11 @@ impl Route {
         let queues = !scheme.retries && !defaults.sets("delivery");
         let keys = Keys { scheme, credentials, hermes_secret: adoption.secret };
         let Some(mut route) = Self::read(name, defaults, Some(keys)) else { return Ok(None) };
+        if let Some(field) =
+            adoption.event_field.filter(|_| !defaults.sets("event") && !defaults.sets("scheme"))
+        {
+            route.event = vec![Place::Field(Path::parse(field)?)];
+        }
         route.pass_headers.extend(adoption.pass_headers);
         route
             .pass_headers

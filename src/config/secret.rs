@@ -20,17 +20,13 @@ pub struct Secret<'a> {
     pub at: At<'a>,
 }
 
-impl Secret<'_> {
-    pub fn warn_if_weak(&self) {
-        let text = self.text.expose_secret();
-        if text.len() < 16 {
-            self.at.warn(
-                "the secret is short enough to guess; use 16 characters or more, as from `hermes-guard key`",
-            );
-        }
-        if text.trim() != text {
-            self.at.warn("the secret begins or ends with white space, which counts as part of it; remove it if the sender's has none");
-        }
+pub fn warn_if_weak(secret: &SecretString, at: &At) {
+    let text = secret.expose_secret();
+    if text.len() < 16 {
+        at.warn("the secret is short enough to guess; use 16 characters or more, as from `hermes-guard key`");
+    }
+    if text.trim() != text {
+        at.warn("the secret begins or ends with white space, which counts as part of it; remove it if the sender's has none");
     }
 }
 
@@ -54,7 +50,7 @@ fn source<'a>(value: &Value<'a>, held: Held, may_expire: bool) -> Option<Secret<
     let section = value.section()?;
     let until = may_expire.then(|| section.parse("until", until)).flatten().unwrap_or(Time::NEVER);
     if until <= Time::now() {
-        value.at.warn(format!("this secret expired at {until}; remove it"));
+        value.at.warn(format!("this secret expired at {until}; replace it"));
     }
     let text = text(&section, held)?;
     value.at.check(usable(&text))?;

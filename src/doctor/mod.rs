@@ -10,10 +10,11 @@ use std::path::Path;
 
 use serde::Serialize;
 
-pub use self::ports::bindings;
-use crate::config::Config;
+use crate::config::{Config, Problem};
 use crate::hermes::home::Home;
+use crate::outcome::Outcome;
 use crate::store;
+use crate::telemetry::status::Status;
 
 #[derive(Debug, Serialize)]
 pub struct Finding {
@@ -34,13 +35,13 @@ pub enum Severity {
 }
 
 /// Problems first. Changes nothing, and sends Hermes nothing but a health probe.
-pub fn examine(config: &Config, home_dir: &Path) -> anyhow::Result<Vec<Finding>> {
+pub fn examine(config: &Config, home_dir: &Path, running: Option<&Status>) -> anyhow::Result<Vec<Finding>> {
     let mut findings = ports::reachability(config)?;
     let home = Home::read(home_dir)
         .and_then(|home| home.ok_or(format!("{} is not a Hermes home", home_dir.display())));
     match &home {
         Ok(home) => {
-            findings.extend(ports::bindings(home));
+            findings.extend(home_alone(home));
             findings.extend(ports::agreement(config, home));
             findings.extend(routes::examine(config, home));
         }
@@ -56,13 +57,36 @@ pub fn examine(config: &Config, home_dir: &Path) -> anyhow::Result<Vec<Finding>>
     if let store::Settings::Redis(settings) = &config.store {
         findings.extend(redis::examine(settings));
     }
-    findings.extend(config.origin.warnings.iter().map(|found| {
-        let found = found.to_string();
-        let (what, fix) = found.rsplit_once("; ").unwrap_or((&found, "see that line"));
-        warning("configuration", what, fix)
-    }));
+    findings.extend(running.into_iter().flat_map(refusals));
+    findings.extend(config.origin.unserved.iter().map(|found| restate(found, Severity::Problem)));
+    findings.extend(config.origin.warnings.iter().map(|found| restate(found, Severity::Warning)));
     findings.sort_by_key(|finding| finding.severity);
     Ok(findings)
+}
+
+/// What is wrong with Hermes's files, whatever the guard's configuration.
+pub fn home_alone(home: &Home) -> Vec<Finding> {
+    let marked = home.marked.iter().map(|file| {
+        let what = format!("{} begins with a byte-order mark, so Hermes misreads it", file.display());
+        problem("home", what, "save it as UTF-8 without one")
+    });
+    ports::bindings(home).into_iter().chain(marked).collect()
+}
+
+/// Hermes's files can agree with the guard while the running Hermes does not.
+fn refusals(status: &Status) -> impl Iterator<Item = Finding> {
+    let counts = status.recent_requests.iter().chain(&status.recent_calls);
+    counts.filter(|(_, outcomes)| outcomes.contains_key(Outcome::HermesRefused.word())).map(|(name, _)| {
+        let what = format!("Hermes has refused the guard for {name} since {}", status.recent_since);
+        warning("refused", what, "if it still does, restart Hermes: it reads config.yaml and .env only then")
+    })
+}
+
+/// The configuration's own messages end in their fix.
+fn restate(found: &Problem, severity: Severity) -> Finding {
+    let found = found.to_string();
+    let (what, fix) = found.rsplit_once("; ").unwrap_or((&found, "see that line"));
+    Finding { severity, ..problem("configuration", what, fix) }
 }
 
 fn problem(check: &'static str, what: impl Into<String>, fix: impl Into<String>) -> Finding {

@@ -8,7 +8,7 @@ use url::Url;
 use super::{Finding, problem, warning};
 use crate::config::{Config, units};
 use crate::hermes::client::Client;
-use crate::hermes::home::{Home, Listener};
+use crate::hermes::home::{DASHBOARD_PORT, Home, Listener};
 
 /// One of Hermes's servers: what it is called, and how to bind it to loopback.
 type Server = (&'static str, &'static str);
@@ -78,7 +78,7 @@ pub fn sockets(config: &Config, home: Option<&Home>) -> Vec<Finding> {
     let servers = [
         (WEBHOOK, [local_port(&config.hermes.webhook_url), home.map(|home| home.webhook.port)]),
         (API, [local_port(&config.hermes.api_url), home.map(|home| home.api.port)]),
-        (DASHBOARD, [Some(home.map_or(9119, |home| home.dashboard.port)), None]),
+        (DASHBOARD, [Some(home.map_or(DASHBOARD_PORT, |home| home.dashboard.port)), None]),
     ];
     let exposed = tables.lines().filter_map(listening).filter(|address| !address.ip().is_loopback());
     exposed

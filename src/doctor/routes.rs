@@ -6,7 +6,6 @@ use secrecy::ExposeSecret;
 
 use super::{Finding, problem, warning};
 use crate::config::{Config, Route};
-use crate::hermes::adopt::PAYLOAD_COMMANDS;
 use crate::hermes::home::{self, Home};
 use crate::hermes::webhook::{EVENT_HEADER, may_pass};
 use crate::scheme::{Header, Place};
@@ -14,15 +13,13 @@ use crate::scheme::{Header, Place};
 pub fn examine(config: &Config, home: &Home) -> Vec<Finding> {
     let mut findings = Vec::new();
     for (name, theirs) in home.routes.iter().filter(|(_, theirs)| theirs.enabled) {
-        let faults = [
-            theirs.secret.as_ref().err().map(|fault| ("secret", format!("its secret {fault}"))),
-            theirs.lets_payload_command().then(|| ("prompt", PAYLOAD_COMMANDS.into())),
-        ];
-        for (check, fault) in faults.iter().flatten() {
-            let (what, fix) = fault.split_once("; ").unwrap_or_default();
-            findings.push(problem(check, format!("Hermes's route {name}: {what}"), fix));
-        }
-        if !config.routes.contains_key(name) {
+        let faults = [("secret", theirs.secret.as_ref().err().copied()), ("prompt", theirs.prompt_fault())];
+        findings.extend(faults.into_iter().filter_map(|(part, fault)| {
+            fault.map(|fault| {
+                problem(part, format!("the {part} of Hermes's route {name} {}", fault.what), fault.fix)
+            })
+        }));
+        if !config.routes.contains_key(name) && theirs.adopt(name).is_ok() {
             let what = format!("Hermes has a route {name}, which the guard does not serve");
             findings.push(warning("route", what, format!("add [routes.{name}], or remove it from Hermes")));
         }
@@ -39,8 +36,7 @@ pub fn examine(config: &Config, home: &Home) -> Vec<Finding> {
     }
     match (&config.hermes.api_key, &home.api_key) {
         (_, Err(fault)) if home.api.enabled => {
-            let (what, fix) = fault.split_once("; ").unwrap_or_default();
-            findings.push(problem("secret", format!("Hermes's API key {what}"), fix));
+            findings.push(problem("secret", format!("Hermes's API key {}", fault.what), fault.fix));
         }
         (Some(ours), Ok(theirs)) if ours.expose_secret() != theirs.expose_secret() => {
             findings.push(problem(

@@ -20,6 +20,8 @@ use crate::tls::acme;
 
 /// A ClientHello with post-quantum key shares is under 3 KiB.
 const MAX_HANDSHAKE: usize = 16 << 10;
+/// What TLS holds for a connection, whatever that is doing.
+const TLS_COST: usize = 12 << 10;
 /// At shutdown, how long a request that may be on its way has to arrive.
 const LAST_CALL: Duration = Duration::from_millis(200);
 
@@ -52,6 +54,15 @@ impl Connection {
         let Some(seat) = self.claims.first().cloned() else { return };
         let config = self.guard.config();
         let deadline = Instant::now() + config.limits.header_timeout;
+        let has_tls = matches!(self.port, Port::Public(_)) && !matches!(config.listen.tls, Tls::Off);
+        let Ok(buffers) = has_tls.then(|| self.memory.claim(TLS_COST)).transpose() else { return };
+        self.claims.extend(buffers.clone());
+        let buffers_shed = async {
+            match &buffers {
+                Some(buffers) => buffers.shed().await,
+                None => std::future::pending().await,
+            }
+        };
         // Each stage is boxed, so that a connection holds memory only for the one it is in.
         let serving = async move {
             let opened = self.before(deadline, Box::pin(self.open(config, socket))).await;
@@ -65,6 +76,7 @@ impl Connection {
         tokio::select! {
             biased;
             () = seat.shed() => {}
+            () = buffers_shed => {}
             () = serving => {}
         }
     }

@@ -35,7 +35,7 @@ const MAX_PIECES: usize = 100_000;
 pub struct Exchange {
     /// The configuration as it was when the request began.
     pub config: Arc<Config>,
-    session: ServerSession,
+    session: Box<ServerSession>,
     /// False if the header was refused before it could be believed.
     parsed: bool,
     /// Whether it is still certain where this request ends, and so where the next begins.
@@ -61,7 +61,7 @@ impl Exchange {
     pub(super) fn new(
         connection: &Connection,
         config: Arc<Config>,
-        session: ServerSession,
+        session: Box<ServerSession>,
         parsed: bool,
         memory: Option<Arc<Claim>>,
         started: Instant,
@@ -195,6 +195,13 @@ impl Exchange {
         }
     }
 
+    /// Awaits `task` as a stranger would, giving way if its room is needed or the client leaves.
+    pub async fn on_sufferance<T>(&mut self, task: impl Future<Output = T>) -> Result<T, Refusal> {
+        self.proofs.clear();
+        let output = self.unless_gone(task).await.ok_or(Outcome::Timeout.because("the client left"))?;
+        self.vouch().map(|()| output)
+    }
+
     /// Awaits `task`, unless the client leaves first. The body must have been read.
     pub async fn unless_gone<T>(&mut self, task: impl Future<Output = T>) -> Option<T> {
         tokio::select! {
@@ -205,7 +212,7 @@ impl Exchange {
     }
 
     /// What is left once the answer is out, if it got out. The request can be shed again.
-    pub(super) fn into_rest(self) -> Option<(ServerSession, Option<Arc<Claim>>)> {
+    pub(super) fn into_rest(self) -> Option<(Box<ServerSession>, Option<Arc<Claim>>)> {
         (self.progress == Progress::Answered).then_some((self.session, self.memory))
     }
 

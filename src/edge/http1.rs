@@ -38,13 +38,17 @@ pub async fn serve(connection: &Connection, mut stream: Stream, first_deadline: 
 
         let next = Box::pin(async move {
             let memory = connection.memory.claim(REQUEST_COST);
-            let (session, refusal) = match &memory {
-                Ok(memory) => read_head(connection, stream, header, memory, deadline).await?,
-                Err(refusal) => (HttpSession::new(stream), Some(refusal.clone())),
+            let gathered = match &memory {
+                Ok(memory) => await_head(connection, &mut stream, &mut header, memory, deadline).await?,
+                Err(refusal) => Err(refusal.clone()),
+            };
+            let mut session = Box::new(ServerSession::new_http1(stream));
+            let refusal = match gathered {
+                Ok(()) => parse_head(connection, &mut session, header, deadline).await,
+                Err(refusal) => Some(refusal),
             };
             let parsed = refusal.is_none();
-            let mut exchange =
-                Exchange::new(connection, config, ServerSession::H1(session), parsed, memory.ok(), started);
+            let mut exchange = Exchange::new(connection, config, session, parsed, memory.ok(), started);
             connection.handle(&mut exchange, refusal).await;
             conclude(connection, exchange).await
         });
@@ -57,32 +61,36 @@ pub async fn serve(connection: &Connection, mut stream: Stream, first_deadline: 
 }
 
 /// Returns `None` if the client has gone.
-async fn read_head(
+async fn await_head(
     connection: &Connection,
-    mut stream: Stream,
-    mut header: BytesMut,
+    stream: &mut Stream,
+    header: &mut BytesMut,
     memory: &Claim,
     deadline: Instant,
-) -> Option<(HttpSession, Option<Refusal>)> {
-    let gathered = tokio::select! {
+) -> Option<Result<(), Refusal>> {
+    let overdue = || Some(Err(Outcome::Timeout.because("the header is overdue")));
+    tokio::select! {
         biased;
-        gathered = connection.before(deadline, gather(&mut stream, &mut header, memory)) => gathered,
-        () = memory.shed() => Some(Some(Err(memory.refusal()))),
-    };
-    let gathered =
-        gathered.unwrap_or_else(|| Some(Err(Outcome::Timeout.because("the header is overdue"))))?;
-    let mut session = HttpSession::new(stream);
-    if let Err(refusal) = gathered {
-        return Some((session, Some(refusal)));
+        gathered = connection.before(deadline, gather(stream, header, memory)) => gathered.unwrap_or_else(overdue),
+        () = memory.shed() => Some(Err(memory.refusal())),
     }
+}
+
+/// Returns what is wrong with the header, if anything is.
+async fn parse_head(
+    connection: &Connection,
+    session: &mut ServerSession,
+    header: BytesMut,
+    deadline: Instant,
+) -> Option<Refusal> {
+    let ServerSession::H1(session) = session else { return Some(Outcome::BadRequest.into()) };
     session.set_read_timeout(None);
     session.set_pipelined_prefix(header);
     // Pingora's errors quote the raw header, so they are never shown.
-    let refusal = match connection.before(deadline, session.read_request()).await {
-        Some(Ok(Some(_))) => ambiguity(&session).map(|cause| Outcome::BadRequest.saying(cause)),
+    match connection.before(deadline, session.read_request()).await {
+        Some(Ok(Some(_))) => ambiguity(session).map(|cause| Outcome::BadRequest.saying(cause)),
         _ => Some(Outcome::BadRequest.saying("The request's header is malformed")),
-    };
-    Some((session, refusal))
+    }
 }
 
 /// Reads until `header` holds a whole one. Returns `None` if the client has gone.
@@ -137,7 +145,8 @@ enum Next {
 }
 
 async fn conclude(connection: &Connection, exchange: Exchange) -> Option<Next> {
-    let (ServerSession::H1(session), memory) = exchange.into_rest()? else { return None };
+    let (session, memory) = exchange.into_rest()?;
+    let ServerSession::H1(session) = *session else { return None };
     let Some(memory) = memory.filter(|_| session.will_keepalive()) else {
         return Some(Next::Linger(session.into_inner()));
     };

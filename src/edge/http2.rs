@@ -81,7 +81,7 @@ async fn serve_stream(connection: Arc<Connection>, session: HttpSession, _servin
     let too_many =
         (headers.len() > MAX_HEADER_FIELDS).then(|| Outcome::HeadersTooLarge.because("too many fields"));
     let refusal = memory.as_ref().err().cloned().or(too_many);
-    let (config, session) = (connection.guard.config(), ServerSession::H2(session));
+    let (config, session) = (connection.guard.config(), Box::new(ServerSession::H2(session)));
     let mut exchange = Exchange::new(&connection, config, session, true, memory.ok(), Instant::now());
     Box::pin(connection.handle(&mut exchange, refusal)).await;
 

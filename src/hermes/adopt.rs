@@ -22,6 +22,8 @@ pub struct Adoption {
     pub scheme: &'static Scheme,
     /// Why that scheme.
     pub evidence: String,
+    /// The field in which to read the event type, where the scheme's own names are not the route's.
+    pub event_field: Option<&'static str>,
     pub pass_headers: Vec<Header>,
 }
 
@@ -33,13 +35,15 @@ impl Route {
             return Err("it is disabled in Hermes".into());
         }
         let secret = self.secret.clone().map_err(|fault| format!("its secret {fault}"))?;
-        if self.lets_payload_command() {
-            return Err(PAYLOAD_COMMANDS.into());
+        if let Some(fault) = self.prompt_fault() {
+            return Err(format!("its prompt {fault}"));
         }
         let issued = secret.expose_secret().starts_with("whsec_");
         let preset = |name| Scheme::preset(name).expect("these are presets");
         let fits = |name| preset(name).credential(secret.clone(), Time::NEVER).is_ok();
-        let by_event = self.events.iter().find_map(|event| Some((sender_of(event, issued)?, event)));
+        // Other senders use GitHub's plainer names too, so theirs count for more.
+        let by_event = self.events.iter().filter_map(|event| Some((sender_of(event, issued)?, event)));
+        let by_event = by_event.min_by_key(|&(scheme, _)| scheme == "github");
         let (scheme, evidence) = match by_event {
             Some((scheme, event)) => (scheme, format!("inferred from the event {event:?}")),
             None if issued && fits("standard-webhooks") => {
@@ -47,15 +51,20 @@ impl Route {
             }
             None => ("hermes-v2", "the default, as its events name no known sender".into()),
         };
-        let scheme = preset(scheme);
+        let by_kind = scheme == "gitlab-token" && !self.events.iter().any(|event| event.ends_with(" Hook"));
+        let (scheme, event_field) = (preset(scheme), by_kind.then_some("object_kind"));
 
         let headers = self.filtered_headers.iter().filter_map(|header| Header::parse(header).ok());
         let passable = |header: &Header| may_pass(header, scheme, &scheme.event);
-        Ok(Adoption { secret, scheme, evidence, pass_headers: headers.filter(passable).collect() })
+        Ok(Adoption {
+            secret,
+            scheme,
+            evidence,
+            event_field,
+            pass_headers: headers.filter(passable).collect(),
+        })
     }
 }
-
-pub const PAYLOAD_COMMANDS: &str = "its prompt begins with a payload field, so a payload can run gateway commands; put some words before that field";
 
 /// `issued` says that the secret has the form that Stripe gives its own.
 fn sender_of(event: &str, issued: bool) -> Option<&'static str> {

@@ -30,7 +30,7 @@ pub enum Kind {
     Plain,
     /// Starts an agent run.
     Run,
-    /// Lets a run end, so it must get through while its client is at `max_concurrent`.
+    /// Lets a run end, so it must get through while its client is at its limits.
     Control,
 }
 

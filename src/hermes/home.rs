@@ -5,10 +5,16 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use secrecy::SecretString;
+use serde::Deserialize;
 use serde_json::{Map, Value};
-use serde_saphyr::DuplicateKeyPolicy;
+use serde_saphyr::{DuplicateKeyPolicy, NonFiniteFloatPolicy};
 
 use super::dotenv;
+
+/// Hermes's own limits, unless its configuration has others.
+pub const RATE_LIMIT: u64 = 30;
+pub const MAX_BODY: u64 = 1 << 20;
+pub const DASHBOARD_PORT: u16 = 9119;
 
 const LEGACY: &str = "gateway.json";
 const CONFIG: &str = "config.yaml";
@@ -26,6 +32,8 @@ pub struct Home {
     pub max_body: u64,
     pub routes: BTreeMap<String, Route>,
     pub api_key: Held,
+    /// The files that begin with a byte-order mark, on which Hermes stumbles.
+    pub marked: Vec<PathBuf>,
 }
 
 #[derive(Debug)]
@@ -37,7 +45,15 @@ pub struct Listener {
 }
 
 /// A secret of Hermes's, or what is wrong with it.
-pub type Held = Result<SecretString, &'static str>;
+pub type Held = Result<SecretString, Fault>;
+
+/// `what` follows the name of the thing that is at fault.
+#[derive(Clone, Copy, Debug, thiserror::Error)]
+#[error("{what}; {fix}")]
+pub struct Fault {
+    pub what: &'static str,
+    pub fix: &'static str,
+}
 
 #[derive(Debug)]
 pub struct Route {
@@ -53,6 +69,14 @@ pub struct Route {
     pub filtered_headers: BTreeSet<String>,
 }
 
+/// Of a file's settings, those that bear on the guard. The others are not so much as parsed.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Settings {
+    platforms: Value,
+    gateway: Option<Box<Settings>>,
+}
+
 impl Home {
     /// Where Hermes itself looks.
     pub fn default_dir() -> PathBuf {
@@ -66,22 +90,38 @@ impl Home {
 
     /// `None` if the folder has none of Hermes's files.
     pub fn read(dir: &Path) -> Result<Option<Self>, String> {
-        let [legacy, config, env, subscriptions] = Self::files(dir).map(|path| text(&path));
-        let texts = [legacy?, config?, env?, subscriptions?];
-        if texts.iter().all(Option::is_none) {
+        let [legacy, config, env, subscriptions] = Self::files(dir).map(|path| bytes(&path));
+        let files = [legacy?, config?, env?, subscriptions?];
+        if files.iter().all(Option::is_none) {
             return Ok(None);
         }
-        let [legacy, config, env, subscriptions] = texts.map(Option::unwrap_or_default);
-        let fault = |name, line| format!("{} is malformed at line {line}", dir.join(name).display());
+        let files = files.map(Option::unwrap_or_default);
+        let marked = Self::files(dir).into_iter().zip(&files);
+        let marked = marked
+            .filter(|(path, bytes)| bytes.starts_with("\u{feff}".as_bytes()) && !path.ends_with(CONFIG));
+        let [legacy, config, env, subscriptions] =
+            files.each_ref().map(|bytes| encoding_rs::UTF_8.decode(bytes).0);
+
+        let fault = |name, kind, line| {
+            format!("{} is not valid {kind} at line {line}; mend it", dir.join(name).display())
+        };
         let json = |name, text: &str| match text.trim() {
             "" => Ok(Value::Null),
-            _ => serde_json::from_str(text).map_err(|error| fault(name, error.line() as u64)),
+            _ => serde_json::from_str(text).map_err(|error| fault(name, "JSON", error.line() as u64)),
         };
-        let options = serde_saphyr::options! { duplicate_keys: DuplicateKeyPolicy::LastWins };
-        let config: Value = serde_saphyr::from_str_with_options(&config, options)
-            .map_err(|error| fault(CONFIG, error.location().map_or(1, |at| at.line())))?;
-        let layers = [&json(LEGACY, &legacy)?, &config["gateway"], &config];
-        Ok(Some(Self::assemble(dir, layers, &dotenv::parse(&env), &json(SUBSCRIPTIONS, &subscriptions)?)))
+        let options = serde_saphyr::options! {
+            duplicate_keys: DuplicateKeyPolicy::LastWins,
+            leading_zero_numbers_as_strings: true,
+            non_finite_float_policy: NonFiniteFloatPolicy::AsString,
+            budget: serde_saphyr::budget! { enforce_alias_anchor_ratio: false },
+        };
+        let config: Option<Settings> = serde_saphyr::from_str_with_options(&config, options)
+            .map_err(|error| fault(CONFIG, "YAML", error.location().map_or(1, |at| at.line())))?;
+        let Settings { platforms, gateway } = config.unwrap_or_default();
+        let layers =
+            [&json(LEGACY, &legacy)?["platforms"], &gateway.unwrap_or_default().platforms, &platforms];
+        let home = Self::assemble(dir, layers, &dotenv::parse(&env), &json(SUBSCRIPTIONS, &subscriptions)?);
+        Ok(Some(Self { marked: marked.map(|(path, _)| path).collect(), ..home }))
     }
 
     /// Each of `layers` overrides those before it, and `env` overrides them all.
@@ -129,15 +169,16 @@ impl Home {
             dir: dir.to_owned(),
             webhook: Listener::new(&webhook, "", 8644),
             api: Listener::new(&api, "127.0.0.1", 8642),
-            dashboard: Listener::new(&dashboard, "127.0.0.1", 9119),
-            rate_limit: number(&webhook["rate_limit"]).unwrap_or(30),
-            max_body: number(&webhook["max_body_bytes"]).unwrap_or(1 << 20),
+            dashboard: Listener::new(&dashboard, "127.0.0.1", DASHBOARD_PORT),
+            rate_limit: number(&webhook["rate_limit"]).unwrap_or(RATE_LIMIT),
+            max_body: number(&webhook["max_body_bytes"]).unwrap_or(MAX_BODY),
             // A route in the configuration wins over a subscription of the same name.
             routes: routes(subscriptions, true)
                 .into_iter()
                 .chain(routes(&webhook["routes"], false))
                 .collect(),
             api_key: held(&api["key"]),
+            marked: Vec::new(),
         }
     }
 }
@@ -182,18 +223,25 @@ impl Route {
         }
     }
 
-    /// Hermes runs a prompt that begins with `/` as a gateway command.
-    pub fn lets_payload_command(&self) -> bool {
-        let field = self.prompt.trim_start().strip_prefix('{').and_then(|rest| rest.split_once('}'));
-        let is_field = |name: &str| name.chars().all(|c| c.is_ascii_alphanumeric() || matches!(c, '_' | '.'));
-        !self.deliver_only && field.is_some_and(|(name, _)| !matches!(name, "" | "__raw__") && is_field(name))
+    /// Hermes runs a prompt that begins with `/` as a gateway command, so no payload may have a say
+    /// in the first word.
+    pub fn prompt_fault(&self) -> Option<Fault> {
+        let first_word = self.prompt.split_whitespace().next().filter(|_| !self.deliver_only)?;
+        let (before, rest) = first_word.split_once('{')?;
+        let (name, _) = rest.split_once('}')?;
+        let is_field = !matches!(name, "" | "__raw__")
+            && name.chars().all(|c| c.is_ascii_alphanumeric() || matches!(c, '_' | '.'));
+        (is_field && (before.is_empty() || before.starts_with('/'))).then_some(Fault {
+            what: "begins with a payload field, so a payload can run gateway commands",
+            fix: "put some words before that field",
+        })
     }
 }
 
 /// A platform's `enabled` and the keys of its `extra`, in one map.
 fn platform(layers: [&Value; 3], name: &str) -> Map<String, Value> {
     let mut merged = Map::new();
-    for block in layers.map(|layer| &layer["platforms"][name]) {
+    for block in layers.map(|layer| &layer[name]) {
         merged.extend(block["extra"].as_object().cloned().unwrap_or_default());
         merged.extend(block.get("enabled").map(|enabled| ("enabled".into(), enabled.clone())));
     }
@@ -208,15 +256,16 @@ fn find_headers(filter: &Value, found: &mut BTreeSet<String>) {
 }
 
 fn held(value: &Value) -> Held {
-    match value.as_str().map(|text| (text, text.trim())) {
-        None if !value.is_null() => Err("is not a string, so Hermes fails on it; put it in quotes"),
-        None | Some((_, "")) => Err("is not set; make one with `hermes-guard key`"),
-        Some((_, "INSECURE_NO_AUTH")) => Err("is INSECURE_NO_AUTH; make a real one with `hermes-guard key`"),
+    let (what, fix) = match value.as_str().map(|text| (text, text.trim())) {
+        None if !value.is_null() => ("is a bare number, on which Hermes fails", "put it in quotes"),
+        None | Some((_, "")) => ("is not set", "make one with `hermes-guard key`"),
+        Some((_, "INSECURE_NO_AUTH")) => ("is INSECURE_NO_AUTH", "make a real one with `hermes-guard key`"),
         Some((_, text)) if text.starts_with("${") && text.ends_with('}') => {
-            Err("is a ${…} placeholder, which Hermes takes for the secret itself; put the real value there")
+            ("is a ${…} placeholder, which Hermes takes for the secret itself", "put the real value there")
         }
-        Some((text, _)) => Ok(text.into()),
-    }
+        Some((text, _)) => return Ok(text.into()),
+    };
+    Err(Fault { what, fix })
 }
 
 fn number(value: &Value) -> Option<u64> {
@@ -228,9 +277,9 @@ fn is_true(value: &Value) -> bool {
     matches!(&*word, "1" | "true" | "yes" | "on")
 }
 
-fn text(path: &Path) -> Result<Option<String>, String> {
+fn bytes(path: &Path) -> Result<Option<Vec<u8>>, String> {
     match std::fs::read(path) {
-        Ok(bytes) => Ok(Some(encoding_rs::UTF_8.decode(&bytes).0.into_owned())),
+        Ok(bytes) => Ok(Some(bytes)),
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
         Err(error) => Err(format!("cannot read {}: {error}", path.display())),
     }

@@ -1,17 +1,19 @@
 //! The engine that forgets everything at exit.
 
 use std::collections::HashMap;
-use std::hash::{BuildHasher, RandomState};
+use std::hash::BuildHasher;
 
 use async_trait::async_trait;
 use bytes::Bytes;
+use hashbrown::{DefaultHashBuilder, HashTable};
 use parking_lot::Mutex;
 
+use super::txn::Write;
 use super::{Engine, Error, Page, Result, Survives, Txn, Value, Work};
 use crate::time::Time;
 
 /// What an entry costs beside its key and value: its share of a table, and the allocator's rounding.
-const OVERHEAD: usize = 128;
+const OVERHEAD: usize = 160;
 /// Tables in a scope. One large table would stall every request while it grew, or was swept.
 const SHARDS: usize = 256;
 /// One upkeep stops after the table in which it has looked at this many entries.
@@ -21,16 +23,19 @@ pub struct Memory(Mutex<Tables>);
 
 struct Tables {
     scopes: HashMap<String, Vec<Table>>,
-    sharding: RandomState,
+    hasher: DefaultHashBuilder,
     size: usize,
     max_size: usize,
     /// The tables that the sweep has yet to visit.
     unswept: Vec<(String, std::ops::Range<usize>)>,
 }
 
-type Table = HashMap<Box<str>, Entry>;
+type Table = HashTable<Entry>;
 
 struct Entry {
+    /// Kept, so that a table can grow without reading every key.
+    hash: u64,
+    key: String,
     value: Bytes,
     expires: Time,
 }
@@ -39,7 +44,7 @@ impl Memory {
     pub fn new(max_size: usize) -> Self {
         Self(Mutex::new(Tables {
             scopes: HashMap::new(),
-            sharding: RandomState::new(),
+            hasher: DefaultHashBuilder::default(),
             size: 0,
             max_size,
             unswept: Vec::new(),
@@ -48,10 +53,14 @@ impl Memory {
 
     /// A transaction at a time of the caller's choosing.
     pub fn transact_at(&self, now: Time, scope: &str, work: &Work) -> Result<Value> {
-        let Tables { scopes, sharding, size, max_size, .. } = &mut *self.0.lock();
-        let shard = |key: &str| sharding.hash_one(key) as usize % SHARDS;
+        let Tables { scopes, hasher, size, max_size, .. } = &mut *self.0.lock();
+        // A table goes by the lowest and the highest bits.
+        let shard = |hash: u64| (hash >> 32) as usize % SHARDS;
         let tables = scopes.get_mut(scope);
-        let find = |key: &str| tables.as_ref()?.get(shard(key))?.get(key);
+        let find = |key: &str| {
+            let hash = hasher.hash_one(key);
+            tables.as_ref()?.get(shard(hash))?.find(hash, |entry| entry.key == key)
+        };
         let (value, writes) = Txn::run(work, now, false, |key| {
             Ok(find(key).filter(|entry| now < entry.expires).map(|entry| entry.value.clone()))
         })?;
@@ -66,16 +75,16 @@ impl Memory {
                 scopes.entry(scope.to_owned()).or_insert_with(|| (0..SHARDS).map(|_| Table::new()).collect())
             }
         };
-        for write in writes {
-            let (table, fixed) = (&mut tables[shard(&write.key)], write.key.len() + OVERHEAD);
-            let old = match write.entry {
-                Some((value, expires)) => {
-                    *size += fixed + value.len();
-                    table.insert(write.key.into(), Entry { value, expires })
-                }
-                None => table.remove(&*write.key),
-            };
-            *size -= old.map_or(0, |old| fixed + old.value.len());
+        for Write { key, entry } in writes {
+            let hash = hasher.hash_one(&*key);
+            let table = &mut tables[shard(hash)];
+            *size -= table.find_entry(hash, |old| old.key == key).map_or(0, |old| old.remove().0.size());
+            if let Some((value, expires)) = entry {
+                *size += table
+                    .insert_unique(hash, Entry { hash, key, value, expires }, |entry| entry.hash)
+                    .get()
+                    .size();
+            }
         }
         Ok(value)
     }
@@ -94,9 +103,9 @@ impl Engine for Memory {
         let tables = self.0.lock();
         let table: Option<&Table> = tables.scopes.get(scope).and_then(|tables| tables.get(shard));
         let wanted = |key: &str| key.strip_prefix(kind).is_some_and(|name| name.starts_with(':'));
-        let entries = table.into_iter().flatten().filter(|(key, entry)| now < entry.expires && wanted(key));
+        let entries = table.into_iter().flatten().filter(|entry| now < entry.expires && wanted(&entry.key));
         Ok(Page {
-            values: entries.map(|(_, entry)| entry.value.clone()).collect(),
+            values: entries.map(|entry| entry.value.clone()).collect(),
             next: table.map(|_| (shard + 1).to_string()),
         })
     }
@@ -110,6 +119,12 @@ impl Engine for Memory {
             tokio::task::coop::consume_budget().await;
         }
         Ok(self.0.lock().size as u64)
+    }
+}
+
+impl Entry {
+    fn size(&self) -> usize {
+        self.key.len() + self.value.len() + OVERHEAD
     }
 }
 
@@ -127,9 +142,7 @@ impl Tables {
             return self.unswept.pop().map(|_| 0);
         };
         let entries = table.len();
-        for (key, entry) in table.extract_if(|_, entry| entry.expires <= now) {
-            self.size -= key.len() + OVERHEAD + entry.value.len();
-        }
+        self.size -= table.extract_if(|entry| entry.expires <= now).map(|entry| entry.size()).sum::<usize>();
         Some(entries.max(1))
     }
 }

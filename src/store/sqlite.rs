@@ -1,5 +1,6 @@
 //! The default engine: one file, one connection, and one thread that commits in groups.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
@@ -48,6 +49,9 @@ struct Transaction {
     work: Work,
     reply: oneshot::Sender<Result<Value>>,
 }
+
+/// By key: the value and its expiry, or `None` to delete.
+type Writes = BTreeMap<String, Option<(Bytes, Time)>>;
 
 impl Sqlite {
     pub fn open(path: &Path) -> Result<Self> {
@@ -154,7 +158,7 @@ fn open(path: &Path) -> Result<Connection> {
     let format = format_of(&db)?;
     db.execute_batch(
         "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = ON;
-         PRAGMA wal_autocheckpoint = 8000;",
+         PRAGMA wal_autocheckpoint = 8000; PRAGMA cache_size = -8192;",
     )?;
     for (version, step) in (1..).zip(MIGRATIONS).skip(format.into()) {
         let migration = db.transaction()?;
@@ -204,18 +208,27 @@ fn commit(db: &Connection, group: &[Transaction], level: &mut Survives) -> Resul
     }
     let transaction = db.unchecked_transaction()?;
     let mut results = Vec::with_capacity(group.len());
+    // Only the last write to each key is made: a whole group spends from one budget. In key order,
+    // so that each page of the index is visited once.
+    let mut pending = BTreeMap::<&str, Writes>::new();
     for job in group {
-        let now = Time::now();
-        let result = Txn::run(&job.work, now, false, |key| read(db, &job.scope, key, now));
+        let (now, written) = (Time::now(), pending.entry(&job.scope).or_default());
+        let result = Txn::run(&job.work, now, false, |key| match written.get(key) {
+            Some(entry) => {
+                Ok(entry.as_ref().filter(|(_, expires)| now < *expires).map(|(value, _)| value.clone()))
+            }
+            None => read(db, &job.scope, key, now),
+        });
         if db.is_autocommit() {
             // SQLite rolled the whole group back over a failed read.
             return Err(result.err().unwrap_or_else(|| Error::new("the transaction was rolled back")));
         }
-        results.push(match result {
-            Ok((value, writes)) => Ok(write(db, &job.scope, writes).map(|()| value)?),
-            Err(error) => Err(error),
-        });
+        results.push(result.map(|(value, writes)| {
+            written.extend(writes.into_iter().map(|Write { key, entry }| (key, entry)));
+            value
+        }));
     }
+    pending.into_iter().try_for_each(|(scope, writes)| write(db, scope, writes))?;
     transaction.commit()?;
     Ok(results)
 }
@@ -227,8 +240,8 @@ fn read(db: &Connection, scope: &str, key: &str, now: Time) -> Result<Option<Byt
     Ok(value.optional()?.map(Bytes::from))
 }
 
-fn write(db: &Connection, scope: &str, writes: Vec<Write>) -> Result<()> {
-    for Write { key, entry } in writes {
+fn write(db: &Connection, scope: &str, writes: Writes) -> Result<()> {
+    for (key, entry) in writes {
         match entry {
             Some((value, expires)) => db
                 .prepare_cached(

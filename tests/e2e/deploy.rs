@@ -134,7 +134,7 @@ fn the_units_commands_notify_reload_and_fail_as_it_expects() {
 
     guard.cli(arguments("ExecReload=")).exits(0);
     guard.configure("[routes.r]\nrate = 'fast'");
-    guard.cli(arguments("ExecReload=")).exits(1).says("rate");
+    guard.cli(arguments("ExecReload=")).exits(78).says("rate");
 
     service.signal(Signal::TERM);
     assert_eq!(notification(), "STOPPING=1");
@@ -161,7 +161,7 @@ fn every_configuration_in_the_deployment_files_passes_check() {
 #[test]
 fn every_configuration_in_the_operators_pages_passes_check() {
     let hermes = Mock::stopped();
-    for page in ["deployment", "queue", "replicas", "senders"] {
+    for page in ["api", "configuration", "deployment", "queue", "replicas", "senders"] {
         let page = read(&format!("docs/{page}.md"));
         assert_has(&page, "```toml\n");
         for example in between(&page, "```toml\n", "```") {

@@ -123,3 +123,12 @@ fn a_redis_that_would_forget_is_found() {
     redis.kill();
     assert_only(&problems(&guard, json!({})), &["the store cannot be reached"]);
 }
+
+#[test]
+fn a_hermes_that_refuses_although_its_files_agree_is_told_to_restart() {
+    let hermes = Mock::start();
+    let guard = Guard::start(&hermes, ROUTE);
+    hermes.set_secret("the-one-that-it-started-with");
+    guard.send(&v2("r", event(1))).is(502, "hermes_refused");
+    guard.cli("doctor").says("Hermes has refused the guard for r").says("restart Hermes");
+}

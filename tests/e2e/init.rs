@@ -50,12 +50,9 @@ fn init_then_run_guards_a_real_hermes_however_its_files_were_saved() {
         for name in ["config.yaml", "webhook_subscriptions.json"] {
             guard.write(&format!("hermes/{name}"), format!("{mark}{}", saved(name).replace('\n', newline)));
         }
-        guard
-            .cli("init")
-            .exits(0)
-            .says("/webhooks/ci")
-            .says("inferred from the event \"push\"")
-            .says("self-signed");
+        let said = guard.cli("init").exits(0);
+        assert_eq!(said.text().contains("byte-order mark"), !mark.is_empty());
+        said.says("/webhooks/ci").says("inferred from the event \"push\"").says("self-signed");
         assert!(
             [SECRET, HERMES_SECRET, API_KEY].iter().all(|secret| !guard.read("guard.toml").contains(secret))
         );
@@ -81,6 +78,7 @@ fn init_then_run_guards_a_real_hermes_however_its_files_were_saved() {
 }
 
 const CONFIG: &str = "
+unrelated: {limit: .inf, ~: 1, 1.5: 2}
 gateway:
   platforms:
     webhook:
@@ -96,7 +94,7 @@ platforms:
       max_body_bytes: 5000
       secret: overridden-by-the-environment
       routes:
-        Caps.x: {events: [Merge Request Hook]}
+        Caps.x: {events: [push, merge_request]}
         team:
           secret: the-teams-own-long-secret
           filters: [{any: [{field: headers.X-Team, equals: a}, {not: {field: headers.X-Request-ID, exists: true}}]}]
@@ -104,6 +102,7 @@ platforms:
         templated: {secret: '${TOKEN}'}
         numeric: {secret: 12345678901234567}
         commanded: {prompt: '{comment.body} - triage this'}
+        slashed: {prompt: '/{command}'}
         disabled: {enabled: false}
 ";
 const ENV: &str = "WEBHOOK_ENABLED=true\nexport WEBHOOK_SECRET=\"from-the-$env-file-of-hermes\"\nAPI_SERVER_KEY=0123456789abcdef\nAPI_SERVER_PORT=18642\n";
@@ -117,7 +116,7 @@ fn init_follows_hermess_precedence_and_leaves_out_what_is_unsafe() {
     let report = guard.cli("init --json").exits(0).json();
     let left_out: Vec<_> =
         report["left_out"].as_array().unwrap().iter().map(|left| left["name"].as_str().unwrap()).collect();
-    assert_eq!(left_out, ["a b", "commanded", "disabled", "numeric", "open", "templated"]);
+    assert_eq!(left_out, ["a b", "commanded", "disabled", "numeric", "open", "slashed", "templated"]);
     assert_has(&report["notes"].to_string(), "every interface");
 
     let mut file = written(&guard);
@@ -126,7 +125,7 @@ fn init_follows_hermess_precedence_and_leaves_out_what_is_unsafe() {
         listen = { address = "0.0.0.0:8443", tls = "self-signed" }
         hermes = { webhook_url = "http://127.0.0.1:18644", api_url = "http://127.0.0.1:18642", api_key = { hermes = true } }
         defaults = { rate = "60/min", burst = 30, max_body = "5000B" }
-        routes."Caps.x" = { scheme = "gitlab-token", secret = { hermes = true }, delivery = "queued" }
+        routes."Caps.x" = { scheme = "gitlab-token", secret = { hermes = true }, event = { field = "object_kind" }, delivery = "queued" }
         routes.team = { scheme = "hermes-v2", secret = { hermes = true }, pass_headers = ["X-Team"] }
     };
     assert_eq!(file, expected);
@@ -163,7 +162,7 @@ fn a_domain_sets_up_acme_on_port_443() {
 #[test]
 fn a_broken_home_is_named_by_file_and_line_and_never_quoted() {
     let guard = bare(&[("config.yaml", "platforms:\n  webhook:\n    secret: \"do-not-show-me\n  x: [")]);
-    let said = guard.cli("init").exits(1).says("config.yaml is malformed at line").text();
+    let said = guard.cli("init").exits(1).says("config.yaml is not valid YAML at line").text();
     assert!(!said.contains("do-not-show-me") && !guard.path("guard.toml").exists());
 }
 
@@ -179,6 +178,38 @@ fn a_secret_of_hermess_is_held_to_the_same_rules_as_any() {
 }
 
 #[test]
+fn a_route_that_hermes_drops_is_left_out_and_holds_up_nothing_else() {
+    let hermes = Mock::start();
+    let guard = Guard::new(&hermes, "[routes.r]\n[routes.theirs]\nsecret = { hermes = true }");
+    guard.write("hermes/webhook_subscriptions.json", json!({"theirs": {"secret": SECRET}}).to_string());
+    guard.run();
+    guard.send(&v2("theirs", event(1))).is(202, "accepted");
+
+    guard.write("hermes/webhook_subscriptions.json", "{}");
+    guard.await_log(&["a route is not served", "Hermes has no route theirs"]);
+    guard.cli("reload").exits(0).says("reloaded: 1 route");
+    guard.cli("doctor").exits(1).says("Hermes has no route theirs");
+    guard.stop();
+    guard.run();
+    guard.send(&v2("theirs", event(2))).is(404, "unknown_route");
+    guard.send(&v2("r", event(2))).is(202, "accepted");
+}
+
+#[test]
+fn a_followed_route_is_warned_of_like_any_other() {
+    let guard = bare(&[(
+        "webhook_subscriptions.json",
+        &json!({"weak": {"secret": "x"}, "twin": {"secret": SECRET}}).to_string(),
+    )]);
+    guard.configure("hermes.follow = true\n[routes.r]");
+    guard
+        .cli("check")
+        .exits(0)
+        .says("\"weak\": the secret is short")
+        .says("\"twin\": shares a secret with the route r");
+}
+
+#[test]
 fn only_follow_serves_a_subscription_and_it_does_so_under_the_defaults() {
     let hermes = Mock::start();
     let guard = Guard::new(&hermes, "");
@@ -189,7 +220,7 @@ fn only_follow_serves_a_subscription_and_it_does_so_under_the_defaults() {
     guard.send(&hook("new", 1)).is(404, "unknown_route");
 
     guard.configure("hermes.follow = true\n[defaults]\nrate = '1/day'");
-    guard.cli("reload").exits(0).says("the subscription \"open\" is not served");
+    guard.cli("reload").exits(0).says("the subscription \"open\": is not served");
     guard.send(&hook("new", 1)).is(202, "accepted");
     guard.send(&hook("new", 2)).is(429, "rate_limited");
     guard.send(&hook("open", 3)).is(404, "unknown_route");

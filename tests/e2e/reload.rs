@@ -65,10 +65,14 @@ fn a_bad_file_changes_nothing_and_shows_until_it_is_mended() {
     guard.configure("[routes.r]\nrate = 'fast'\n[routes.new]");
     guard.await_metric("config_reload_success", 0);
     guard.await_log(&["reload failed", "routes.r.rate"]);
-    guard.cli("reload").exits(1).says("is not a rate");
+    guard.cli("reload").exits(78).says("is not a rate");
     guard.cli("status").exits(0).says("the last reload FAILED");
     guard.send(&v2("r", event(1))).is(202, "accepted");
     guard.send(&v2("new", event(2))).is(404, "unknown_route");
+
+    guard.write("guard.toml", guard.read("guard.toml") + "[unclosed");
+    guard.cli("reload").exits(78).says("this is not TOML");
+    guard.cli("health").exits(0);
 
     guard.configure("[routes.r]\n[routes.new]");
     guard.await_metric("config_reload_success", 1);
@@ -80,6 +84,8 @@ fn a_setting_that_needs_a_restart_is_named() {
     let guard = Guard::start(&Mock::start(), "[routes.r]");
     guard.configure("threads = 3\nstore.engine = 'memory'\n[routes.r]");
     guard.cli("reload").exits(1).says("changing threads, store needs a restart");
+    guard.configure("state_dir = 'elsewhere'\n[routes.r]");
+    guard.cli("reload").exits(1).says("state_dir needs a restart");
 }
 
 #[test]

@@ -92,3 +92,22 @@ fn status_shows_routes_outcomes_queues_the_certificate_and_hermes() {
     let status = guard.cli("status --json").exits(0).json();
     assert_eq!(status["recent_requests"], json!({"q": {"queued": 1}, "r": {"missing_signature": 1}}));
 }
+
+#[test]
+fn a_queued_route_passes_only_once_hermes_has_taken_its_event() {
+    let hermes = Mock::start();
+    let guard = Guard::start(&hermes, "[routes.q]\ndelivery = 'queued'");
+    guard.cli("selftest --run-agent").exits(0).says("Hermes took it");
+    hermes.set_secret("another");
+    guard.cli("selftest --run-agent").exits(1).says("waiting: Hermes said 401");
+}
+
+#[test]
+fn a_route_that_cannot_be_signed_for_does_not_end_the_report() {
+    let expired = format!("[routes.a]\nsecret = {{ value = '{SECRET}', until = 2020-01-01T00:00:00Z }}");
+    let hermes = Mock::start();
+    let guard = Guard::start(&hermes, &format!("{expired}\n[routes.tiny]\nmax_body = '8B'\n[routes.z]"));
+    let report = guard.cli("selftest --json").exits(1).json();
+    assert_eq!(with_result(&report, "fail"), ["a signed"]);
+    assert_eq!(with_result(&report, "skip"), ["tiny signed"]);
+}

@@ -134,7 +134,8 @@ fn unfinished_headers_count_against_buffer_memory_and_make_way() {
     let guard = besieged(&hermes, "buffer_memory = '512KiB'");
     let head = forged(0).with("X-Padding", "x".repeat(30 << 10)).head();
     let mut strangers = Vec::from_iter((0..40).map(|_| stall(guard.connect(), &head[..head.len() - 4])));
-    strangers[0].answer().is(503, "overloaded");
+    strangers[0].await_close();
+    assert!(guard.metric("shed_total resource=memory").unwrap() > 0.0);
     assert!(guard.metric("buffer_bytes").unwrap() <= f64::from(512 << 10));
     guard.send(&v2("r", event(0))).is(202, "accepted");
     drop(strangers);

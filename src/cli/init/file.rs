@@ -4,7 +4,7 @@ use toml::Value;
 
 use crate::config::MAX_BODY;
 use crate::hermes::adopt::Adoption;
-use crate::hermes::home::{Home, Route};
+use crate::hermes::home::{self, Home, Route};
 
 pub const STARTER_ROUTE: &str = "example";
 pub const STARTER_SECRET: &str = "secrets/example";
@@ -33,7 +33,7 @@ pub fn starter() -> String {
          [routes.{STARTER_ROUTE}]  # POST /webhooks/{STARTER_ROUTE}\n\
          scheme = \"hermes-v2\"  # or \"github\", \"stripe\", \"bearer\" and others\n\
          secret = {{ file = \"{STARTER_SECRET}\" }}  # Hermes must hold the same\n",
-        defaults(30, 1 << 20)
+        defaults(home::RATE_LIMIT, home::MAX_BODY)
     )
 }
 
@@ -71,7 +71,7 @@ fn defaults(rate_limit: u64, max_body: u64) -> String {
 }
 
 fn route(name: &str, theirs: &Route, adoption: &Adoption) -> String {
-    let Adoption { scheme, evidence, pass_headers, .. } = adoption;
+    let Adoption { scheme, evidence, event_field, pass_headers, .. } = adoption;
     let key = if name.contains('.') { format!("\"{name}\"") } else { name.into() };
     let mut text = format!(
         "\n[routes.{key}]\nscheme = \"{}\"  # {evidence}\nsecret = {{ hermes = true }}\n",
@@ -79,6 +79,9 @@ fn route(name: &str, theirs: &Route, adoption: &Adoption) -> String {
     );
     if let Some(profile) = &theirs.profile {
         text += &format!("profile = {}\n", Value::from(&**profile));
+    }
+    if let Some(field) = event_field {
+        text += &format!("event = {{ field = \"{field}\" }}  # where the names in Hermes's `events` are\n");
     }
     if !scheme.retries {
         text += "delivery = \"queued\"  # this sender does not retry\n";

@@ -15,6 +15,9 @@ use crate::config::{Config, units};
 use crate::doctor;
 use crate::hermes::home::Home;
 
+const NO_ROUTES: &str = "Hermes has no webhook routes, under platforms.webhook.extra.routes or from `hermes webhook subscribe`; \
+    add them there and here, or set follow = true";
+
 #[derive(clap::Args)]
 pub struct Args {
     /// Hermes's home. Default: $HERMES_HOME, then ~/.hermes
@@ -81,7 +84,10 @@ pub fn run(file: &Path, args: &Args) -> anyhow::Result<()> {
                     .left_out
                     .push(LeftOut { name: "the API server".into(), reason: format!("its key {fault}") });
             }
-            report.notes.extend(doctor::bindings(home).iter().map(ToString::to_string));
+            report.notes.extend(doctor::home_alone(home).iter().map(ToString::to_string));
+            if home.routes.is_empty() {
+                report.notes.push(NO_ROUTES.into());
+            }
             file::for_home(home, &adopted)
         }
         None => {

@@ -3,7 +3,7 @@
 use secrecy::ExposeSecret;
 use serde_json::json;
 
-use super::{Heard, Sheet};
+use super::{Heard, Sheet, new_id};
 use crate::cli::sender::Sender;
 use crate::config::Config;
 use crate::hermes::api::Group;
@@ -43,7 +43,7 @@ pub fn test(sender: &Sender, config: &Config, run_agent: bool, mut sheet: Sheet)
         sheet.skip("idempotent retry", "no client may run the agent");
         return Ok(());
     };
-    let (url, once) = (sender.url.join(path)?, format!("selftest-{:016x}", fastrand::u64(..)));
+    let (url, once) = (sender.url.join(path)?, new_id());
     let call = || {
         let request = sender.client.post(url.clone()).bearer_auth(key).header("Idempotency-Key", &once);
         send(request.json(body).timeout(config.hermes.api_timeout))

@@ -108,6 +108,10 @@ pub fn run(file: &Path, args: &Args) -> anyhow::Result<ExitCode> {
     Ok(if ok { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
+fn new_id() -> String {
+    format!("selftest-{:016x}", fastrand::u64(..))
+}
+
 fn describe(Report { url, at, version, checks, .. }: &Report) -> String {
     let row = |check: &Check| {
         [check.result.to_string(), check.subject.clone(), check.check.into(), check.detail.clone()]

@@ -1,16 +1,22 @@
 //! The checks of one route.
 
+use std::time::Duration;
+
 use anyhow::anyhow;
 use serde_json::json;
 
-use super::{Heard, Sheet};
+use super::{Heard, Sheet, Verdict, new_id};
 use crate::cli::sender::Sender;
-use crate::config::{Config, Route};
+use crate::config::{Config, Delivery, Route};
+use crate::control::{self, Command, StoreCommand};
 use crate::hermes::home::Home;
+use crate::queue::operate::{Row, Selection, Stage};
 use crate::scheme::{Algorithm, Draft, Place};
 use crate::time::Time;
 
 const NOTE: &str = "This is a hermes-guard selftest. No action is needed.";
+const IGNORED: &str = "it was authentic, but a filter ignored it; try `send` with a real payload";
+const QUEUE_PATIENCE: Duration = Duration::from_secs(15);
 
 pub fn test(
     sender: &Sender,
@@ -21,7 +27,7 @@ pub fn test(
 ) -> anyhow::Result<()> {
     let post = |draft: &Draft| sender.post(draft).map(Heard::from);
     let (scheme, unsigned) = (route.scheme(), event(sender, config, route)?);
-    let heard = post(&unsigned)?;
+    let heard = post(&Draft { body: Default::default(), ..unsigned.clone() })?;
     if heard.word == "forbidden" && !route.allow_from.is_empty() {
         sheet.skip("all", "this machine is not in the route's allow_from");
         return Ok(());
@@ -34,7 +40,17 @@ pub fn test(
         return Ok(());
     }
 
-    let signed = Sender::sign(route, unsigned.clone(), Time::now())?;
+    let signed = match Sender::sign(route, unsigned.clone(), Time::now()) {
+        Ok(signed) if signed.body.len() < route.max_body => signed,
+        Ok(_) => {
+            sheet.skip("signed", "the test's event is larger than max_body");
+            return Ok(());
+        }
+        Err(error) => {
+            sheet.add("signed", Verdict::Fail, error.to_string());
+            return Ok(());
+        }
+    };
     let altered = if scheme.is_token() {
         let wrong = scheme.credential("selftest:wrong".into(), Time::NEVER);
         wrong
@@ -45,21 +61,27 @@ pub fn test(
     };
     sheet.expect("altered", &post(&altered)?, &[(401, "bad_signature")]);
     if scheme.timestamp.is_some() {
-        let long_ago = Time::now() - route.verifier.tolerance * 2 - std::time::Duration::from_mins(1);
+        let long_ago = Time::now() - route.verifier.tolerance * 2 - Duration::from_mins(1);
         sheet.expect("stale", &post(&Sender::sign(route, unsigned, long_ago)?)?, &[(401, "stale_timestamp")]);
     } else {
         sheet.skip("stale", "this sender signs no timestamp");
     }
-    if run_agent { genuine(sender, route, &signed, sheet) } else { Ok(()) }
+    if run_agent { genuine(sender, config, route, &signed, sheet) } else { Ok(()) }
 }
 
 /// One run, which neither a copy nor a replay may repeat.
-fn genuine(sender: &Sender, route: &Route, signed: &Draft, mut sheet: Sheet) -> anyhow::Result<()> {
+fn genuine(
+    sender: &Sender,
+    config: &Config,
+    route: &Route,
+    signed: &Draft,
+    mut sheet: Sheet,
+) -> anyhow::Result<()> {
     let post = |draft: &Draft| sender.post(draft).map(Heard::from);
     let scheme = route.scheme();
-    let heard = post(signed)?;
+    let (sent, heard) = (Time::now(), post(signed)?);
     if heard.word == "ignored" {
-        sheet.skip("genuine", "it was authentic, but a filter ignored it; try `send` with a real payload");
+        sheet.skip("genuine", IGNORED);
         return Ok(());
     }
     // A 204 has no body to give the word.
@@ -68,6 +90,9 @@ fn genuine(sender: &Sender, route: &Route, signed: &Draft, mut sheet: Sheet) -> 
     sheet.judge("genuine", &heard, taken, "accepted, delivered or queued");
     if !taken {
         return Ok(());
+    }
+    if route.delivery == Delivery::Queued {
+        forwarded(config, route, sent, &mut sheet);
     }
     let duplicate =
         scheme.success.filter(|&status| status == 204).map_or((200, "duplicate"), |status| (status, ""));
@@ -109,6 +134,29 @@ fn event(sender: &Sender, config: &Config, route: &Route) -> anyhow::Result<Draf
     Ok(draft)
 }
 
-fn new_id() -> String {
-    format!("selftest-{:016x}", fastrand::u64(..))
+/// A queued event shows nothing of Hermes until it has been sent.
+fn forwarded(config: &Config, route: &Route, since: Time, sheet: &mut Sheet) {
+    let selection = Selection { route: Some(route.name.clone()), since: Some(since), ..Selection::default() };
+    let list = Command::Store(StoreCommand::List { selection, limit: 1000 });
+    let first = || {
+        control::ask::<Vec<Row>>(&config.origin.file, &list)
+            .ok()??
+            .into_iter()
+            .find(|row| row.state != Stage::Filtered)
+    };
+    let is_settled =
+        |row: &Row| !matches!(row.state, Stage::Waiting | Stage::Sending) || !row.detail.is_empty();
+    while Time::now() < since + QUEUE_PATIENCE && first().is_some_and(|row| !is_settled(&row)) {
+        std::thread::sleep(Duration::from_millis(100));
+    }
+    let (verdict, detail) = match first().map(|row| (row.state, row.detail)) {
+        None => (Verdict::Skip, "that guard's queue cannot be seen from here".into()),
+        Some((Stage::Delivered, _)) => (Verdict::Pass, "Hermes took it".into()),
+        Some((Stage::Ignored, _)) => (Verdict::Skip, IGNORED.into()),
+        Some((state, detail)) if detail.is_empty() => {
+            (Verdict::Fail, format!("still {state}; is the queue paused, or long?"))
+        }
+        Some((state, detail)) => (Verdict::Fail, format!("{state}: {detail}")),
+    };
+    sheet.add("forwarded", verdict, detail);
 }

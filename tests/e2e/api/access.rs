@@ -216,3 +216,13 @@ fn clients_need_hermess_key_and_keys_of_their_own() {
     guard.configure(&format!("{}allow = ['chats']", clients()));
     guard.cli("check").exits(78).says("\"chats\" is not known here");
 }
+
+#[test]
+fn a_run_can_be_stopped_when_the_rate_is_spent() {
+    let guard = Guard::start(RealHermes::shared(), &format!("{}rate = '1/hour'", clients()));
+    let a = Caller(&guard, "a");
+    let run = ok(a.post("/v1/runs", &json!({"input": prompt("[[drip:60]]")}), &[])).json();
+    let path = format!("/v1/runs/{}", run["run_id"].as_str().unwrap());
+    assert_error(&a.call("GET", &path), 429, "rate_limited");
+    ok(a.call("POST", &format!("{path}/stop")));
+}

@@ -138,3 +138,20 @@ fn a_stream_that_hermes_breaks_off_does_not_look_whole() {
         assert!(answer.join().unwrap().is_err());
     });
 }
+
+#[test]
+fn retries_that_wait_give_way_to_another_clients_call() {
+    let hermes = Stage::new();
+    let guard = Guard::start(&hermes, &format!("limits.buffer_memory = '2MiB'\n{}", clients()));
+    let body = json!({"input": "x".repeat(400_000)});
+    let call = Caller(&guard, "a").hook("/v1/responses", &body).with("Idempotency-Key", "k").bytes();
+    let mut copies = vec![guard.connect()];
+    copies[0].write(&call);
+    let _unanswered = hermes.request();
+    eventually("a retry to be shed", || {
+        copies.push_mut(guard.connect()).write(&call);
+        guard.metric("shed_total resource=memory") > Some(0.0)
+    });
+    guard.await_log(&["call", "overloaded"]);
+    ok(hermes.play(&response(200, "{}"), || Caller(&guard, "b").post("/v1/responses", &body, &[])).1);
+}

@@ -137,3 +137,11 @@ fn replicas_share_keys_ownership_and_rate() {
     assert_eq!(statuses, [404, 200, 429]);
     hermes.assert_runs([(prompt, 1)]);
 }
+
+#[test]
+fn a_key_holds_on_any_post() {
+    let guard = Guard::start(RealHermes::shared(), &clients());
+    let create = || ok(Caller(&guard, "admin").keyed("/api/sessions", &json!({}), "k"));
+    let first = create();
+    assert_replays(&create(), &first);
+}

@@ -57,7 +57,7 @@ fn a_session_name_is_its_clients_own() {
     let guard = Guard::start(RealHermes::shared(), &clients());
     let (name, prompts) = (prompt(""), [(); 4].map(|()| prompt("")));
     for (client, prompt) in ["a", "b", "admin", "a"].iter().zip(&prompts) {
-        let headers = [(SESSION, &*name), ("X-Hermes-Session-Key", "memory")];
+        let headers = [(SESSION, &*name), ("X-Hermes-Session-Key", "mémoire")];
         let answer = ok(Caller(&guard, client).post("/v1/chat/completions", &chat(prompt), &headers));
         headers.iter().for_each(|(header, value)| assert_eq!(answer.header(header), Some(*value)));
     }

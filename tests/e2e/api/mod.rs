@@ -61,7 +61,7 @@ impl Caller<'_> {
     #[track_caller]
     pub fn post(&self, path: &str, body: &Value, headers: &[(&str, &str)]) -> Answer {
         let request = self.request("POST", path).json(body);
-        Answer::to(headers.iter().fold(request, |request, (name, value)| request.header(*name, *value)))
+        Answer::to(headers.iter().fold(request, |request, (name, value)| request.header(*name, value.as_bytes())))
             .unwrap()
     }
 
