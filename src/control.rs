@@ -19,7 +19,8 @@ use tokio::net::UnixListener;
 
 use crate::config::{Config, Invalid, Problem, Whereabouts};
 use crate::guard::Guard;
-use crate::queue::operate::{Operator, Selection};
+use crate::queue::operate::Operator;
+use crate::queue::report::Selection;
 use crate::state_dir;
 use crate::store::{self, Store};
 use crate::telemetry::Metrics;

@@ -10,7 +10,7 @@ use clap::ArgGroup;
 use super::output::{self, Format, counted, table};
 use crate::config::units;
 use crate::control::{self, StoreCommand};
-use crate::queue::operate::{Retried, Row, Selection, Shown, Stage};
+use crate::queue::report::{Retried, Row, Selection, Shown, Stage};
 use crate::time::Time;
 
 #[derive(clap::Subcommand)]

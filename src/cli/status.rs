@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::output::{Format, table};
 use crate::control::{self, Command};
-use crate::queue::operate::Summary;
+use crate::queue::report::Summary;
 use crate::telemetry::UNKNOWN;
 use crate::telemetry::status::{Counts, Status};
 

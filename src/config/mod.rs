@@ -3,8 +3,10 @@
 mod client;
 mod filter;
 mod hermes;
+mod keys;
 mod reader;
 mod route;
+mod routes;
 mod secret;
 mod server;
 #[cfg(test)]
@@ -91,14 +93,14 @@ impl Config {
         let has_clients = root.value("clients").is_some_and(|clients| !clients.entries().is_empty());
         let (hermes, home) = Hermes::read(&root.section("hermes"), has_clients);
         let store = server::store(&root.section("store"));
-        let around = route::Surroundings {
+        let around = routes::Surroundings {
             listen: &listen,
             limits: &limits,
             store: &store,
             home: &home,
             follow: hermes.follow,
         };
-        let routes = route::read_all(root, &around);
+        let routes = routes::read_all(root, &around);
         let clients = client::read_all(root, &hermes);
         Some(Self {
             state_dir,

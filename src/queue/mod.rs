@@ -5,6 +5,7 @@
 //! however many replicas take part.
 
 pub mod operate;
+pub mod report;
 pub mod worker;
 
 use std::time::Duration;

@@ -15,7 +15,7 @@ use crate::delivery::Attempt;
 use crate::guard::Guard;
 use crate::hermes::webhook::{Reply, Verdict};
 use crate::outcome::Outcome;
-use crate::queue::operate::Summary;
+use crate::queue::report::Summary;
 
 /// The `route` of the API door's auth failures.
 const API: &str = "_api";

@@ -11,7 +11,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::edge::Addresses;
 use crate::guard::Guard;
-use crate::queue::operate::{Operator, Summary};
+use crate::queue::operate::Operator;
+use crate::queue::report::Summary;
 use crate::time::Time;
 
 /// "Recent" reaches back over this many tallies: an hour, and up to one interval more.

@@ -1,4 +1,4 @@
-//! The files in `conf/`, and the examples in the docs, against the real guard and their real tools.
+//! The files in `conf/`, against the real guard and their real tools.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -8,7 +8,6 @@ use std::process::{Command, Stdio};
 use tempfile::TempDir;
 use toml::Table;
 
-use crate::support::sign::{base64, sha1, sha256};
 use crate::support::*;
 
 const UNIT: &str = "conf/systemd/hermes-guard.service";
@@ -152,21 +151,10 @@ fn every_configuration_in_the_deployment_files_passes_check() {
     assert_eq!(configurations.len(), 4);
 
     let hermes = Mock::stopped();
+    assert_eq!(check(&hermes, &read("conf/guard.toml"))["errors"], json!([]));
     for configuration in configurations {
         let report = check(&hermes, &configuration);
         assert_eq!((&report["errors"], &report["warnings"]), (&json!([]), &json!([])), "{configuration}");
-    }
-}
-
-#[test]
-fn every_configuration_in_the_operators_pages_passes_check() {
-    let hermes = Mock::stopped();
-    for page in ["api", "configuration", "deployment", "queue", "replicas", "senders"] {
-        let page = read(&format!("docs/{page}.md"));
-        assert_has(&page, "```toml\n");
-        for example in between(&page, "```toml\n", "```") {
-            assert_eq!(check(&hermes, example)["errors"], json!([]), "{example}");
-        }
     }
 }
 
@@ -214,66 +202,6 @@ const N8N: &str = r#"
     }
     console.log(JSON.stringify(item));
 "#;
-
-#[test]
-fn every_recipe_admits_its_senders_request_once_and_no_altered_one() {
-    let page = read("docs/senders.md");
-    let examples = between(&page, "```toml\n", "```").map(|example| example.parse::<Table>().unwrap());
-    let recipes: Table =
-        examples.filter_map(|example| example.get("schemes")?.as_table().cloned()).flatten().collect();
-    assert_eq!(recipes.len(), 4);
-
-    for (name, recipe) in recipes {
-        let hermes = Mock::start();
-        let guard = Guard::start(&hermes, &format!("schemes.{name} = {recipe}\nroutes.r.scheme = '{name}'"));
-        let (hook, kind) = recipe_request(&name);
-        guard.send(&hook.with_body([&hook.body[..], b" "].concat())).is(401, "bad_signature");
-        guard.send(&hook).is(202, "accepted");
-        guard.send(&hook).is(200, "duplicate");
-        assert_eq!(hermes.run_count(), 1, "{name}");
-        assert_eq!(hermes.runs()[0].header("X-GitHub-Event"), Some(kind), "{name}");
-    }
-}
-
-/// A request signed as the recipe's sender describes it, and its event type.
-fn recipe_request(recipe: &str) -> (Hook, &'static str) {
-    let time = now();
-    match recipe {
-        "acme" => {
-            let (body, millis) = (r#"{"event":{"id":"e1"},"type":"order.paid"}"#, time * 1000);
-            let digest = hex::encode(sha256(SECRET, format!("{millis}.{body}")));
-            let hook = Hook::unsigned("r", body).with("X-Acme-Time", millis);
-            (hook.with("X-Acme-Signature", format!("sha256={digest}")), "order.paid")
-        }
-        "vercel" => {
-            let body = r#"{"id":"e1","type":"deployment.created"}"#;
-            let digest = hex::encode(sha1(SECRET, body));
-            (Hook::unsigned("r", body).with("x-vercel-signature", digest), "deployment.created")
-        }
-        "typeform" => {
-            let body = "{\"event_id\":\"e1\",\"event_type\":\"form_response\"}\n";
-            let digest = base64(sha256(SECRET, body));
-            (
-                Hook::unsigned("r", body).with("Typeform-Signature", format!("sha256={digest}")),
-                "form_response",
-            )
-        }
-        "grafana-timestamped" => {
-            let body = r#"{"status":"firing","alerts":[]}"#;
-            let digest = hex::encode(sha256(SECRET, format!("{time}:{body}")));
-            let hook = Hook::unsigned("r", body).with("X-Grafana-Alerting-Timestamp", time);
-            (hook.with("X-Grafana-Alerting-Signature", digest), "firing")
-        }
-        other => panic!("no signer for the recipe {other}"),
-    }
-}
-
-#[test]
-fn the_table_of_senders_has_every_preset_and_no_other() {
-    let presets: Table = read("src/scheme/presets.toml").parse().unwrap();
-    let page = read("docs/senders.md");
-    assert_eq!(first_column(&page, "Presets"), presets.keys().map(String::as_str).collect());
-}
 
 /// The real Prometheus, on the example's configuration with its clocks sped up.
 struct Prometheus {
@@ -340,7 +268,7 @@ fn selectors(query: &str) -> impl Iterator<Item = &str> {
 }
 
 /// The report of `check` on an example, given a stand-in for each secret and certificate it names.
-fn check(hermes: &Mock, example: &str) -> Value {
+pub fn check(hermes: &Mock, example: &str) -> Value {
     let guard = Guard::new(hermes, "");
     guard.write("guard.toml", example);
     let table = serde_json::to_value(example.parse::<Table>().unwrap()).unwrap();
@@ -357,7 +285,7 @@ fn check(hermes: &Mock, example: &str) -> Value {
     Output::of(guard.command().args(["check", "--json"]).envs(variables)).json()
 }
 
-fn read(path: &str) -> String {
+pub fn read(path: &str) -> String {
     fs::read_to_string(project(path)).unwrap()
 }
 
@@ -380,12 +308,12 @@ fn texts<'a>(value: &'a Value, key: &str) -> Vec<&'a str> {
     members(value, key).into_iter().filter_map(Value::as_str).collect()
 }
 
-fn between<'a>(text: &'a str, open: &'a str, close: &'a str) -> impl Iterator<Item = &'a str> {
+pub fn between<'a>(text: &'a str, open: &'a str, close: &'a str) -> impl Iterator<Item = &'a str> {
     text.split(open).skip(1).map(move |rest| rest.split_once(close).map_or(rest, |(inside, _)| inside))
 }
 
 /// The name that begins each table row under a heading of a page.
-fn first_column<'a>(page: &'a str, heading: &str) -> BTreeSet<&'a str> {
+pub fn first_column<'a>(page: &'a str, heading: &str) -> BTreeSet<&'a str> {
     let section = page.split("\n## ").find(|section| section.starts_with(heading)).unwrap();
     between(section, "\n| `", "`").collect()
 }

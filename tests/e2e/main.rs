@@ -8,6 +8,7 @@ mod bodies;
 mod cli;
 mod deliveries;
 mod deploy;
+mod docs;
 mod doctor;
 mod filters;
 mod forwarding;

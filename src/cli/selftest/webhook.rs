@@ -10,7 +10,7 @@ use crate::cli::sender::Sender;
 use crate::config::{Config, Delivery, Route};
 use crate::control::{self, Command, StoreCommand};
 use crate::hermes::home::Home;
-use crate::queue::operate::{Row, Selection, Stage};
+use crate::queue::report::{Row, Selection, Stage};
 use crate::scheme::{Algorithm, Draft, Place};
 use crate::time::Time;
 

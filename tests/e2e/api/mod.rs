@@ -61,8 +61,10 @@ impl Caller<'_> {
     #[track_caller]
     pub fn post(&self, path: &str, body: &Value, headers: &[(&str, &str)]) -> Answer {
         let request = self.request("POST", path).json(body);
-        Answer::to(headers.iter().fold(request, |request, (name, value)| request.header(*name, value.as_bytes())))
-            .unwrap()
+        Answer::to(
+            headers.iter().fold(request, |request, (name, value)| request.header(*name, value.as_bytes())),
+        )
+        .unwrap()
     }
 
     #[track_caller]

@@ -1,0 +1,68 @@
+//! A route's `scheme` and secrets, and the `[schemes.NAME]` that it may use.
+
+use std::collections::BTreeMap;
+
+use secrecy::SecretString;
+
+use super::reader::{Section, Value, suggest};
+use super::secret::{self, Held, Secret};
+use super::units;
+use crate::scheme::{Credential, Header, Scheme};
+
+/// How a route's sender, and then the guard, prove themselves.
+pub struct Keys {
+    pub scheme: Scheme,
+    pub credentials: Vec<Credential>,
+    pub hermes_secret: SecretString,
+}
+
+/// By normal name. `None` marks one whose errors have been reported.
+pub type Schemes = BTreeMap<String, Option<Scheme>>;
+
+impl Keys {
+    pub fn read(section: &Section, schemes: &Schemes, held: Held) -> Option<Self> {
+        let scheme = scheme(section, schemes);
+        let secrets = section.value("secret").and_then(|value| secret::rotating(&value, held));
+        let hermes_secret = section.value("hermes_secret").map(|value| secret::single(&value, held));
+        let (scheme, secrets) = (scheme?, secrets?);
+        let credential = |secret: &Secret| {
+            secret::warn_if_weak(&secret.text, &secret.at);
+            secret.at.check(scheme.credential(secret.text.clone(), secret.until))
+        };
+        let credentials: Vec<_> = secrets.iter().map(credential).collect();
+        let hermes_secret = hermes_secret.unwrap_or_else(|| Some(secrets.first()?.text.clone()))?;
+        Some(Self { credentials: credentials.into_iter().collect::<Option<_>>()?, scheme, hermes_secret })
+    }
+}
+
+pub fn scheme(section: &Section, custom: &Schemes) -> Option<Scheme> {
+    let token_header = section.parse("token_header", Header::parse);
+    let mut scheme = section.parse("scheme", |name| {
+        let found = custom
+            .get(&Scheme::normal_name(name))
+            .cloned()
+            .or_else(|| Scheme::preset(name).cloned().map(Some));
+        found.ok_or_else(|| {
+            let known: Vec<_> = Scheme::presets()
+                .map(|preset| &preset.name)
+                .chain(custom.keys())
+                .map(String::as_str)
+                .collect();
+            format!("{name:?} is neither a preset nor a [schemes] table; {}", suggest(name, &known))
+        })
+    })??;
+    if let Some(header) = token_header.filter(|_| scheme.name == "token") {
+        scheme.headers = vec![header];
+    }
+    Some(scheme)
+}
+
+/// One with a preset's name replaces that preset, so that a new preset never breaks a file.
+pub fn custom_scheme(name: &str, value: &Value) -> Option<Scheme> {
+    if Scheme::preset(name).is_some() {
+        value.at.warn("replaces the preset of the same name; rename it to use both");
+    }
+    let mut scheme: Scheme = value.get()?;
+    scheme.name = value.at.check(units::name(name))?;
+    value.at.check(scheme.validate()).map(|()| scheme)
+}

@@ -1,0 +1,121 @@
+//! Deliveries and queues, as an operator selects them and is shown them.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::delivery::{Delivery, State};
+use crate::time::Time;
+
+/// A delivery, as it is reported.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Row {
+    pub route: String,
+    /// The sender's.
+    pub id: Option<String>,
+    pub guard_id: String,
+    /// The one that Hermes sees.
+    pub upstream_id: String,
+    pub state: Stage,
+    pub event: Option<String>,
+    pub attempts: u32,
+    pub received: String,
+    pub updated: String,
+    pub detail: String,
+}
+
+/// A [`State`], without the workings.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum, strum::Display)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum Stage {
+    Waiting,
+    Sending,
+    Parked,
+    Delivered,
+    Ignored,
+    Filtered,
+    Refused,
+    Failed,
+    Unknown,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Shown {
+    #[serde(flatten)]
+    pub row: Row,
+    /// The size of the body, if it is kept.
+    pub body_bytes: Option<usize>,
+    /// Base64, when it was asked for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub body_base64: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Selection {
+    pub route: Option<String>,
+    /// Empty selects every state.
+    pub states: Vec<Stage>,
+    pub since: Option<Time>,
+    pub until: Option<Time>,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Retried {
+    pub retried: u64,
+    /// Why others were not, and how many for each reason.
+    pub skipped: BTreeMap<String, u64>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Summary {
+    pub route: String,
+    pub waiting: u64,
+    pub parked: u64,
+    pub bytes: u64,
+    pub paused: bool,
+    pub oldest_age_seconds: u64,
+    /// False once the route has left the configuration. Its events wait for it to return.
+    pub configured: bool,
+}
+
+impl Selection {
+    pub(super) fn has(&self, delivery: &Delivery, time: Time) -> bool {
+        (self.states.is_empty() || self.states.contains(&Stage::of(delivery)))
+            && self.since.is_none_or(|since| since <= time)
+            && self.until.is_none_or(|until| time < until)
+    }
+}
+
+impl Stage {
+    fn of(delivery: &Delivery) -> Self {
+        match delivery.state {
+            State::Forwarding(lease) | State::Sending(lease) if Time::now() < lease.until() => Self::Sending,
+            State::Waiting | State::Sending(_) => Self::Waiting,
+            State::Unknown | State::Forwarding(_) => Self::Unknown,
+            State::Parked => Self::Parked,
+            State::Delivered => Self::Delivered,
+            State::Ignored => Self::Ignored,
+            State::Filtered => Self::Filtered,
+            State::Refused => Self::Refused,
+            State::Failed => Self::Failed,
+        }
+    }
+}
+
+impl Row {
+    pub(super) fn new(route: &str, delivery: &Delivery) -> Self {
+        Self {
+            route: route.to_owned(),
+            id: delivery.shown_id.clone(),
+            guard_id: delivery.key.clone(),
+            upstream_id: delivery.upstream_id(),
+            state: Stage::of(delivery),
+            event: delivery.kind.clone(),
+            attempts: delivery.attempts,
+            received: delivery.received.to_string(),
+            updated: delivery.updated.to_string(),
+            detail: delivery.detail.clone(),
+        }
+    }
+}
