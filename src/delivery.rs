@@ -86,6 +86,15 @@ impl Record for Name {
     const KIND: &'static str = "name";
 }
 
+impl State {
+    pub fn lease(self) -> Option<Lease> {
+        match self {
+            Self::Forwarding(lease) | Self::Sending(lease) => Some(lease),
+            _ => None,
+        }
+    }
+}
+
 impl Name {
     pub fn of_id(id: Fingerprint) -> String {
         format!("id:{id}")
@@ -191,7 +200,7 @@ impl Delivery {
 impl Attempt {
     /// Whether no later attempt has begun. The lease need not be live for that.
     pub fn is_latest(&self, delivery: &Delivery) -> bool {
-        matches!(delivery.state, State::Forwarding(lease) | State::Sending(lease) if lease == self.lease)
+        delivery.state.lease() == Some(self.lease)
     }
 
     pub fn renew(&self, txn: &mut Txn) -> Result<()> {

@@ -192,12 +192,13 @@ impl Relay<'_> {
 
     /// Frees the key and the rate of a call that never left.
     async fn take_back(&self, refusal: Refusal) -> Refusal {
-        let (client, permit, limited) = (self.client.clone(), self.permit.clone(), self.call.is_limited());
-        let work = move |txn: &mut Txn| {
-            rate::refund(txn, client.rate.filter(|_| limited))?;
-            permit.settle(txn, &client, None)
-        };
-        self.guard.store.insist(&self.client.scope, Survives::Kill, work).await;
+        self.record(Vec::new(), None).await;
+        let rate = self.client.rate.filter(|_| self.call.is_limited());
+        let _ = self
+            .guard
+            .store
+            .transact(&self.client.scope, Survives::Kill, move |txn| rate::refund(txn, rate))
+            .await;
         refusal
     }
 }

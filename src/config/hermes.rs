@@ -15,6 +15,8 @@ use crate::hermes::home::Home;
 pub struct Hermes {
     pub webhook_url: Url,
     pub api_url: Url,
+    /// Hermes may be elsewhere, and so behind a proxy.
+    pub allow_remote: bool,
     pub timeout: Duration,
     /// The longest that an API call may be silent.
     pub api_timeout: Duration,
@@ -52,6 +54,7 @@ impl Hermes {
         let hermes = Self {
             webhook_url: url("webhook_url", "http://127.0.0.1:8644"),
             api_url: url("api_url", "http://127.0.0.1:8642"),
+            allow_remote,
             timeout: section.parse("timeout", units::duration).unwrap_or(Duration::from_secs(40)),
             api_timeout: section.parse("api_timeout", units::duration).unwrap_or(Duration::from_hours(1)),
             api_key: api_key.and_then(|value| secret::single(&value, &|at| home.api_key(at))),

@@ -54,7 +54,7 @@ async fn accept_streams(connection: Arc<Connection>, stream: Stream, deadline: I
         };
         let accepted = tokio::select! {
             biased;
-            () = guard.draining.cancelled(), if !leaving => None,
+            () = guard.draining.cancelled(), if !leaving && first_deadline.is_none() => None,
             accepted = HttpSession::from_h2_conn(&mut h2, digest.clone()) => Some(accepted),
             _ = idle => return,
         };

@@ -118,10 +118,18 @@ impl Client {
         let sent = async {
             let head = signed_head(route, id, parcel, Time::now());
             let response = self.send(&hermes.webhook_url, head, &parcel.body, deadline).await?;
-            Ok::<_, Failure>((response.status, response.whole(MAX_ANSWER, deadline).await?))
+            let reply = Reply::new(response.status, response.whole(MAX_ANSWER, deadline).await?);
+            // Hermes never gives these bare. Taken for its own, they would have the event run again.
+            match reply.status.filter(|_| hermes.allow_remote && reply.verdict == Verdict::Crashed) {
+                Some(StatusCode::SERVICE_UNAVAILABLE) => Err(Failure::Unreachable("a proxy said 503".into())),
+                Some(StatusCode::BAD_GATEWAY | StatusCode::GATEWAY_TIMEOUT) => {
+                    Err(Failure::Lost("a proxy gave up"))
+                }
+                _ => Ok(reply),
+            }
         };
         match sent.await {
-            Ok((status, body)) => Reply::new(status, body),
+            Ok(reply) => reply,
             Err(failure) => Reply {
                 verdict: if matches!(failure, Failure::Lost(_)) {
                     Verdict::Unknown

@@ -6,6 +6,7 @@
 
 pub mod operate;
 pub mod report;
+mod roll;
 pub mod worker;
 
 use std::time::Duration;
@@ -126,9 +127,7 @@ pub fn step(txn: &mut Txn, route: &Route) -> Result<Step> {
     let late =
         delivery.ticket.as_ref().is_some_and(|ticket| txn.now.since(ticket.queued) > route.queue.max_age);
     if late {
-        queue.park(txn, &mut delivery, "older than queue.max_age");
-        queue.save(txn);
-        return Ok(Step::Parked(Box::new(delivery)));
+        return Ok(queue.give_up(txn, delivery, "older than queue.max_age"));
     }
     if txn.now < queue.not_before {
         return Ok(Step::Wait(queue.not_before.since(txn.now)));
@@ -137,9 +136,7 @@ pub fn step(txn: &mut Txn, route: &Route) -> Result<Step> {
         return Ok(Step::Wait(wait));
     }
     let Some(parcel) = txn.get(&delivery.key)? else {
-        queue.park(txn, &mut delivery, "its body is missing from the store");
-        queue.save(txn);
-        return Ok(Step::Parked(Box::new(delivery)));
+        return Ok(queue.give_up(txn, delivery, "its body is missing from the store"));
     };
     let attempt = delivery.begin(txn, State::Sending);
     Ok(Step::Send(Box::new(delivery), attempt, parcel))
@@ -154,11 +151,13 @@ pub fn settle(txn: &mut Txn, route: &Route, attempt: &Attempt, reply: &Reply) ->
         return Ok(None);
     };
     let mut queue = Queue::load(txn)?;
-    if reply.verdict.is_free() {
+    let blame = Blame::of(reply);
+    // Else an outage would leave no budget for the backlog.
+    if reply.verdict.is_free() || matches!(blame, Blame::Hermes) {
         rate::refund(txn, route.rate)?;
     }
     delivery.conclude(attempt, reply);
-    match Blame::of(reply) {
+    match blame {
         Blame::Nobody => {
             queue.advance(txn);
             queue.release(txn, &mut delivery)?;
@@ -241,6 +240,12 @@ impl Queue {
         self.advance(txn);
         (self.waiting, self.parked) = (self.waiting.saturating_sub(1), self.parked + 1);
         delivery.enter(txn, State::Parked, why);
+    }
+
+    fn give_up(mut self, txn: &mut Txn, mut delivery: Delivery, why: &str) -> Step {
+        self.park(txn, &mut delivery, why);
+        self.save(txn);
+        Step::Parked(Box::new(delivery))
     }
 
     /// Stops counting a delivery, and lets its names expire again. Returns those names.

@@ -3,16 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, anyhow, bail, ensure};
-use serde::{Deserialize, Serialize};
 
-use super::Queue;
 use super::report::{Retried, Row, Selection, Shown, Summary};
-use crate::config::{self, Config};
+use super::{Queue, roll};
+use crate::config::{self, Config, Route};
 use crate::delivery::{Delivery, Name, State};
 use crate::fingerprint::Fingerprint;
 use crate::hermes::webhook::Parcel;
-use crate::store::{self, Record, Store, Survives, Txn};
-use crate::time::Time;
+use crate::store::{self, Store, Survives, Txn};
 
 pub struct Operator<'a> {
     pub store: &'a Store,
@@ -51,10 +49,14 @@ impl Operator<'_> {
 
     /// Puts a parked, delivered or ignored event at the back of the queue.
     pub async fn retry(&self, route: &str, id: &str) -> anyhow::Result<Row> {
-        Ok(self.on_delivery(route, id, requeue).await?.0)
+        let bounds = self.config.routes.get(route).cloned();
+        Ok(self
+            .on_delivery(route, id, move |txn, delivery| requeue(txn, bounds.as_deref(), delivery))
+            .await?
+            .0)
     }
 
-    /// The same for many, in their order of arrival. Their time is when they were last sent.
+    /// The same for many, by time of arrival. Their time is when they were last sent.
     pub async fn retry_all(&self, selection: &Selection, dry_run: bool) -> anyhow::Result<Retried> {
         let mut report = Retried::default();
         let queues = self.queues().await?;
@@ -65,10 +67,14 @@ impl Operator<'_> {
             };
             self.store.scan(route, visit).await?;
             for key in keys {
-                let work = move |txn: &mut Txn| match txn.get(&key)? {
+                let (selection, bounds) = (selection.clone(), self.config.routes.get(route).cloned());
+                let work = move |txn: &mut Txn| match txn.get::<Delivery>(&key)? {
                     None => Ok(Err("it has expired")),
+                    Some(delivery) if !selection.has(&delivery, delivery.updated) => {
+                        Ok(Err("it has moved on meanwhile"))
+                    }
                     Some(delivery) if dry_run => Ok(body_to_retry(txn, &delivery)?.map(drop)),
-                    Some(delivery) => requeue(txn, delivery),
+                    Some(delivery) => requeue(txn, bounds.as_deref(), delivery),
                 };
                 match self.store.transact(route, Survives::PowerLoss, work).await? {
                     Ok(()) => report.retried += 1,
@@ -82,15 +88,18 @@ impl Operator<'_> {
     /// Erases a delivery and its body, so that the sender's next copy is a new event.
     pub async fn forget(&self, route: &str, id: &str) -> anyhow::Result<Row> {
         let erase = |txn: &mut Txn, mut delivery: Delivery| {
-            if matches!(delivery.state, State::Forwarding(lease) | State::Sending(lease) if lease.is_live(txn))
-            {
+            if delivery.state.lease().is_some_and(|lease| lease.is_live(txn)) {
                 return Ok(Err("it is being sent right now; try again in a moment"));
             }
             let mut queue = Queue::load(txn)?;
             queue.release(txn, &mut delivery)?;
-            queue.save(txn);
             txn.delete::<Parcel>(&delivery.key);
             txn.delete::<Delivery>(&delivery.key);
+            // A paused queue has no worker to step over it.
+            while queue.head < queue.tail && queue.first(txn)?.is_none() {
+                queue.advance(txn);
+            }
+            queue.save(txn);
             Ok(Ok(()))
         };
         Ok(self.on_delivery(route, id, erase).await?.0)
@@ -98,7 +107,12 @@ impl Operator<'_> {
 
     /// Returns the routes whose queues are now paused, or running.
     pub async fn pause(&self, route: Option<&str>, paused: bool) -> anyhow::Result<Vec<String>> {
-        let routes: Vec<_> = self.routes(route).await?.intersection(&self.queues().await?).cloned().collect();
+        // A route that has become direct has only its backlog to pause, but may still have a pause to lift.
+        let queues = match paused {
+            true => self.summaries().await?.into_iter().map(|queue| queue.route).collect(),
+            false => self.queues().await?,
+        };
+        let routes: Vec<_> = self.routes(route).await?.intersection(&queues).cloned().collect();
         if routes.is_empty() && paused {
             let which =
                 route.map_or("no route has".into(), |route| format!("the route {route} does not have"));
@@ -144,7 +158,7 @@ impl Operator<'_> {
         &self,
         route: &str,
         id: &str,
-        act: fn(&mut Txn, Delivery) -> store::Result<Result<T, &'static str>>,
+        act: impl Fn(&mut Txn, Delivery) -> store::Result<Result<T, &'static str>> + Send + Sync + 'static,
     ) -> anyhow::Result<(Row, T)> {
         self.routes(Some(route)).await?;
         let wanted = id.trim().to_owned();
@@ -178,7 +192,7 @@ impl Operator<'_> {
 
     /// The routes that are queued, or ever were.
     async fn queues(&self) -> store::Result<BTreeSet<String>> {
-        let Roll(mut routes) = self.store.transact(Roll::SCOPE, Survives::Kill, Roll::load).await?;
+        let mut routes = roll::read(self.store).await?;
         let queued = self.config.routes.values().filter(|route| route.delivery == config::Delivery::Queued);
         routes.extend(queued.map(|route| route.name.clone()));
         Ok(routes)
@@ -197,11 +211,22 @@ fn body_to_retry(txn: &mut Txn, delivery: &Delivery) -> store::Result<Result<Par
     })
 }
 
-fn requeue(txn: &mut Txn, mut delivery: Delivery) -> store::Result<Result<(), &'static str>> {
+/// `route` gives the bounds, unless it has left the configuration.
+fn requeue(
+    txn: &mut Txn,
+    route: Option<&Route>,
+    mut delivery: Delivery,
+) -> store::Result<Result<(), &'static str>> {
     let parcel = match body_to_retry(txn, &delivery)? {
         Ok(parcel) => parcel,
         Err(why) => return Ok(Err(why)),
     };
+    // A parked event is counted already.
+    if let Some(route) = route.filter(|_| delivery.ticket.is_none())
+        && super::refusal(txn, route, parcel.size())?.is_some()
+    {
+        return Ok(Err("the queue is full"));
+    }
     let mut queue = Queue::load(txn)?;
     let mut names = queue.release(txn, &mut delivery)?;
     queue.save(txn);
@@ -213,32 +238,4 @@ fn requeue(txn: &mut Txn, mut delivery: Delivery) -> store::Result<Result<(), &'
         delivery.start_afresh();
     }
     super::enqueue(txn, delivery, &parcel, names).map(Ok)
-}
-
-/// The routes that have had a queue, so that one which leaves the configuration is not lost sight of.
-#[derive(Default, Serialize, Deserialize)]
-struct Roll(BTreeSet<String>);
-
-impl Record for Roll {
-    const KIND: &'static str = "queue";
-}
-
-impl Roll {
-    const SCOPE: &str = "_queues";
-
-    fn load(txn: &mut Txn) -> store::Result<Self> {
-        Ok(txn.get("")?.unwrap_or_default())
-    }
-}
-
-pub(super) async fn enrol(store: &Store, route: &str) -> store::Result<()> {
-    let route = route.to_owned();
-    let work = move |txn: &mut Txn| {
-        let mut roll = Roll::load(txn)?;
-        if roll.0.insert(route.clone()) {
-            txn.put("", &roll, Time::NEVER);
-        }
-        Ok(())
-    };
-    store.transact(Roll::SCOPE, Survives::Kill, work).await
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use super::{Step, operate};
+use super::{Step, roll};
 use crate::config::{self, Config, Route};
 use crate::delivery::Delivery;
 use crate::guard::Guard;
@@ -16,6 +16,9 @@ use crate::telemetry::log;
 
 /// The longest sleep while there is work, or while another replica may make some.
 const POLL: Duration = Duration::from_millis(500);
+
+/// For a direct route, which another replica may still have as queued.
+const SLOW_POLL: Duration = Duration::from_secs(5);
 
 /// A worker outlives its route, asleep, in case the route comes back.
 #[derive(Default)]
@@ -60,7 +63,7 @@ async fn work(guard: Arc<Guard>, name: String, alarm: Arc<Notify>) {
 async fn turn(guard: &Guard, config: &Config, route: &Arc<Route>, enrolled: &mut bool) -> Result<Duration> {
     let (store, queued) = (&guard.store, route.delivery == config::Delivery::Queued);
     if queued && !*enrolled {
-        operate::enrol(store, &route.name).await?;
+        roll::enrol(store, &route.name).await?;
         *enrolled = true;
     }
     let step = {
@@ -68,7 +71,8 @@ async fn turn(guard: &Guard, config: &Config, route: &Arc<Route>, enrolled: &mut
         move |txn: &mut Txn| super::step(txn, &route)
     };
     let (delivery, attempt, parcel) = match store.transact(&route.name, Survives::Kill, step).await? {
-        Step::Idle => return Ok(if queued && store.is_shared() { POLL } else { Duration::MAX }),
+        Step::Idle if store.is_shared() => return Ok(if queued { POLL } else { SLOW_POLL }),
+        Step::Idle => return Ok(Duration::MAX),
         Step::Wait(pause) => return Ok(pause.min(POLL)),
         Step::Parked(delivery) => {
             log_parked(route, &delivery);

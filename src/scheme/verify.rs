@@ -13,7 +13,7 @@ use crate::payload::Payload;
 use crate::time::Time;
 
 /// Senders offer two or three while a secret is rotated.
-pub const MAX_SIGNATURES: usize = 16;
+const MAX_SIGNATURES: usize = 16;
 
 /// All that one route asks of a request.
 #[derive(Clone, Debug)]

@@ -67,7 +67,7 @@ pub struct Redis {
     connection: Mutex<Option<MultiplexedConnection>>,
     last_success: Mutex<Instant>,
     /// A replica takes a scope's transactions in turn, so that it only ever races other replicas.
-    /// Scopes come from the configuration, which bounds this map.
+    /// It has an entry for each route and client that has been configured since the start.
     turns: Mutex<HashMap<String, Arc<tokio::sync::Mutex<()>>>>,
 }
 

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 use std::path::Path;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
@@ -29,6 +31,8 @@ const MIGRATIONS: [&str; FORMAT as usize] = ["
 /// How many handovers one commit takes in.
 const MAX_GROUP: usize = 16;
 const PRUNE_SLICE: u16 = 200;
+/// In upkeeps. Truncating the log erases the last copy of each deleted body, but it must then grow again.
+const TRUNCATE_EVERY: u64 = 10;
 /// How long a request waits for a disk that has stalled.
 const PATIENCE: Duration = Duration::from_secs(10);
 
@@ -36,6 +40,9 @@ pub struct Sqlite {
     groups: mpsc::Sender<Vec<Job>>,
     /// The jobs that have yet to be handed to the thread.
     gathered: Arc<Mutex<Vec<Job>>>,
+    /// From when a job has waited in vain until the thread moves again. No more pile up meanwhile.
+    stalled: Arc<AtomicBool>,
+    upkeeps: AtomicU64,
 }
 
 enum Job {
@@ -61,14 +68,22 @@ impl Sqlite {
             .name("sqlite".into())
             .spawn(move || serve(db, &inbox))
             .map_err(Error::new)?;
-        Ok(Self { groups, gathered: Arc::default() })
+        Ok(Self { groups, gathered: Arc::default(), stalled: Arc::default(), upkeeps: AtomicU64::new(0) })
     }
 
     async fn submit<T>(&self, job: impl FnOnce(oneshot::Sender<Result<T>>) -> Job) -> Result<T> {
         let (reply, result) = oneshot::channel();
-        self.gather(job(reply));
-        let result = tokio::time::timeout(PATIENCE, result).await;
-        result.map_err(|_| Error::new("the disk has stalled"))?.map_err(Error::new)?
+        if !self.stalled.load(Relaxed) {
+            self.gather(job(reply));
+            if let Ok(result) = tokio::time::timeout(PATIENCE, result).await {
+                return result.map_err(Error::new)?;
+            }
+            let stalled = self.stalled.clone();
+            if !stalled.swap(true, Relaxed) {
+                self.gather(Job::Other(Box::new(move |_| stalled.store(false, Relaxed))));
+            }
+        }
+        Err(Error::new("the disk has stalled"))
     }
 
     /// Hands jobs over only once every request that is ready has had its turn. Woken for each, the
@@ -129,9 +144,13 @@ impl Engine for Sqlite {
         while pruned.as_ref().is_ok_and(|&rows| rows == usize::from(PRUNE_SLICE)) {
             pruned = self.call(prune).await;
         }
-        let size = self.call(|db| {
-            // Truncating the log erases the last copy of each deleted body.
-            db.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)")?;
+        let truncate = pruned.is_err() || self.upkeeps.fetch_add(1, Relaxed).is_multiple_of(TRUNCATE_EVERY);
+        let size = self.call(move |db| {
+            db.execute_batch(if truncate {
+                "PRAGMA wal_checkpoint(TRUNCATE)"
+            } else {
+                "PRAGMA wal_checkpoint"
+            })?;
             db.query_one(
                 "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size",
                 [],

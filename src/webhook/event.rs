@@ -1,6 +1,7 @@
 //! An authentic request, described once for the steps that follow.
 
 use std::net::IpAddr;
+use std::sync::Arc;
 
 use http::header::{CONTENT_TYPE, USER_AGENT};
 use http::{HeaderMap, HeaderValue};
@@ -16,7 +17,7 @@ use crate::scheme::{Header, Place, Verified};
 pub struct Event {
     /// The sender's own ID, whole.
     pub id: Option<String>,
-    pub identity: Identity,
+    pub identity: Arc<Identity>,
     /// Why the route's filter drops it, if it does.
     pub objection: Option<String>,
     pub parcel: Parcel,
@@ -65,7 +66,7 @@ impl Event {
             let sendable = HeaderValue::from_bytes(kind.as_bytes()).is_ok();
             parcel.set(EVENT_HEADER, if sendable { kind.as_bytes() } else { b"unknown" });
         }
-        Self { id, identity, objection, parcel }
+        Self { id, identity: identity.into(), objection, parcel }
     }
 }
 

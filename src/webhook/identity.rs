@@ -54,9 +54,8 @@ impl Identity {
         let known_content = label.is_some();
 
         let Some((_, mut delivery)) = found else {
-            let (id, shown_id) = (self.id, self.shown_id.clone());
             let mut delivery = Delivery::new(txn.now);
-            (delivery.id, delivery.shown_id) = (id, shown_id);
+            (delivery.id, delivery.shown_id) = (self.id, self.shown_id.clone());
             return Ok(self.open(txn, route, delivery, true));
         };
         let standing = match delivery.state {

@@ -46,7 +46,7 @@ pub async fn serve(
         Ok(Received::Event(event)) => {
             id.clone_from(&event.id);
             // Boxed, so that a forged request pays for no room that it will not use.
-            Box::pin(deliver(guard, config, route, event)).await
+            Box::pin(deliver(guard, config, route, event, exchange)).await
         }
         Err(refusal) => Err(refusal),
     };
@@ -108,16 +108,17 @@ async fn receive(
     ))))
 }
 
-/// Nothing here watches the client, so one that hangs up does not cancel the forward.
+/// A client that hangs up does not cancel the forward.
 async fn deliver(
     guard: &Arc<Guard>,
     config: &Config,
     route: &Arc<Route>,
     event: Arc<Event>,
+    exchange: &mut Exchange,
 ) -> Result<Answer, Refusal> {
     // 4 and 5. Identity, filter and rate.
     let id = event.id.as_deref();
-    let (attempt, doubtful_body) = match admit(guard, config, route, &event).await? {
+    let (attempt, doubtful_body) = match admit(guard, config, route, &event, exchange).await? {
         Admission::Forward { attempt, doubtful_body } => (attempt, doubtful_body),
         Admission::Queued => {
             guard.wake_queue(&route.name);
@@ -134,8 +135,8 @@ async fn deliver(
     // 6. Hermes.
     let reply = guard.forward(config, route, &attempt, &event.parcel).await;
     let settle = {
-        let (route, event, reply) = (route.clone(), event.clone(), reply.clone());
-        move |txn: &mut Txn| admission::settle(txn, &route, &event.identity, &attempt, &reply)
+        let (route, identity, reply) = (route.clone(), event.identity.clone(), reply.clone());
+        move |txn: &mut Txn| admission::settle(txn, &route, &identity, &attempt, &reply)
     };
     guard.store.insist(&route.name, Survives::Kill, settle).await;
     if doubtful_body && reply.verdict == Verdict::Duplicate {
@@ -150,6 +151,7 @@ async fn admit(
     config: &Config,
     route: &Arc<Route>,
     event: &Arc<Event>,
+    exchange: &mut Exchange,
 ) -> Result<Admission, Refusal> {
     let survives =
         if route.delivery == config::Delivery::Queued { Survives::PowerLoss } else { Survives::Kill };
@@ -157,7 +159,7 @@ async fn admit(
     loop {
         let (scope, route, event) = (&route.name, route.clone(), event.clone());
         match guard.store.transact(scope, survives, move |txn| admission::admit(txn, &route, &event)).await? {
-            Admission::InFlight if patience.wait().await => {}
+            Admission::InFlight if exchange.on_sufferance(patience.wait()).await? => {}
             admission => return Ok(admission),
         }
     }

@@ -206,3 +206,28 @@ fn pause_without_a_route_holds_every_queue_and_no_direct_route() {
     guard.cli("resume").exits(0);
     assert_eq!(hermes.await_runs(2), [100, 0]);
 }
+
+#[test]
+fn retry_keeps_within_the_queues_bounds() {
+    let hermes = Mock::start();
+    let guard = Guard::start(&hermes, &format!("{QUEUED}queue.max_events = 1"));
+    for n in 0..2 {
+        enqueue(&guard, [n]);
+        guard.await_state(&format!("e{n}"), "delivered");
+    }
+    guard.cli("pause").exits(0);
+    guard
+        .cli("deliveries retry --since 1h")
+        .exits(0)
+        .says("queued 1 event")
+        .says("skipped 1: the queue is full");
+}
+
+#[test]
+fn forgetting_the_first_in_a_paused_queue_does_not_hide_the_age_of_the_rest() {
+    let guard = Guard::start(&Mock::stopped(), QUEUED);
+    guard.cli("pause").exits(0);
+    enqueue(&guard, 0..2);
+    guard.cli("deliveries forget q e0").exits(0);
+    eventually("the age to rise", || guard.metric("queue_oldest_age_seconds route=q") > Some(0.0));
+}

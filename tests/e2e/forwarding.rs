@@ -186,3 +186,17 @@ fn a_client_that_hangs_up_does_not_cancel_the_forward() {
     guard.send(&hook).is(200, "duplicate");
     assert_eq!(hermes.requests().len(), 1);
 }
+
+#[test]
+fn what_a_proxy_before_a_remote_hermes_says_does_not_change_the_id() {
+    let hermes = Mock::start();
+    let guard = Guard::start(&hermes, "hermes.allow_remote = true\n[routes.r]");
+    let hook = v2("r", event(1)).id("e1");
+    hermes.script([503, 504, 502].map(Act::Status));
+    guard.send(&hook).is(503, "hermes_unavailable");
+    guard.send(&hook).is(504, "hermes_timeout");
+    guard.send(&hook).is(504, "hermes_timeout");
+    guard.send(&hook).is(202, "accepted");
+    let requests = hermes.requests();
+    assert!(requests.iter().all(|request| request.id() == requests[0].id()));
+}

@@ -263,3 +263,12 @@ fn no_event_is_lost_or_run_twice_while_the_guard_is_killed_at_random() {
         guards[0].run();
     });
 }
+
+#[test]
+fn an_outage_leaves_the_rate_for_the_backlog() {
+    let hermes = Mock::start();
+    let guard = Guard::start(&hermes, &format!("{QUEUED}rate = '2/day'"));
+    hermes.script([Act::Drop, Act::Status(503), Act::Drop]);
+    enqueue(&guard, 0..2);
+    assert_eq!(hermes.await_runs(2), [0, 1]);
+}

@@ -326,3 +326,13 @@ fn a_redis_that_has_become_a_replica_makes_the_guard_unready() {
     redis.query::<()>("REPLICAOF NO ONE");
     await_readiness(&guard, 200);
 }
+
+#[test]
+fn a_replica_on_which_the_route_is_direct_sends_what_another_left_queued() {
+    let (hermes, down, redis) = (Mock::start(), Mock::stopped(), Redis::start());
+    let _direct = replica(&hermes, &format!("[routes.q]\n{}", redis.store()));
+    let queued = replica(&down, &format!("{QUEUED}{}", redis.store()));
+    enqueue(&queued, [0]);
+    queued.stop();
+    assert_eq!(hermes.await_runs(1), [0]);
+}

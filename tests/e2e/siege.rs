@@ -302,3 +302,19 @@ impl Http2 {
         self.runtime.block_on(async { tokio::time::timeout(DEADLINE, answer).await.unwrap().ok() })
     }
 }
+
+#[test]
+fn copies_of_an_event_in_flight_make_way_at_max_connections() {
+    let hermes = Mock::start();
+    let guard = besieged(&hermes, "max_connections = 4");
+    hermes.script([Act::Stall]);
+    let (hook, mut copies) = (v2("r", event(0)), Vec::new());
+    for count in 1..=4 {
+        copies.push(stall(guard.connect(), &hook.bytes()));
+        guard.await_metric("secret_uses_total", count);
+    }
+    eventually("a new event to get through", || {
+        guard.try_send(&v2("r", event(1))).is_ok_and(|answer| answer.is_success())
+    });
+    copies[1].await_close();
+}

@@ -58,6 +58,9 @@ impl Exchange {
             if length > limit {
                 return Err(Outcome::TooLarge.because("over max_body"));
             }
+            if body.is_empty() && declared == Some(length) && !self.session.is_http2() {
+                return memory.grow(length).map(|()| piece);
+            }
             if piece.len() > longest {
                 // Pingora's own buffer has held this much.
                 memory.grow(piece.len() - std::mem::replace(&mut longest, piece.len()))?;
@@ -66,7 +69,7 @@ impl Exchange {
                 self.connection_claims.iter().chain(&self.memory).for_each(|claim| claim.advance());
             }
             if length > body.capacity() {
-                let capacity = (body.capacity() * 4).min(most).max(length);
+                let capacity = (length * 8).min(most).max(length);
                 memory.grow(capacity - body.capacity())?;
                 body.reserve_exact(capacity - body.len());
             }

@@ -46,7 +46,7 @@ const STORE: [(&str, &str, &str); 7] = [
     (SCOPE, "queue:", QUEUE),
     (SCOPE, "slot:5", SLOT),
     (SCOPE, "budget:", BUDGET),
-    ("_queues", "queue:", ROLL),
+    ("_queues", "roll:", ROLL),
 ];
 
 fn bytes(hex: &str) -> Vec<u8> {

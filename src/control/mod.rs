@@ -1,0 +1,84 @@
+//! Commands to a running guard, over a Unix socket in `state_dir`: one JSON request, one JSON reply.
+
+mod client;
+mod server;
+
+use std::fs::File;
+use std::io;
+use std::os::fd::AsRawFd;
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, to_value};
+
+pub use self::client::{ask, demand, operate};
+pub use self::server::listen;
+use crate::config::Problem;
+use crate::queue::operate::Operator;
+use crate::queue::report::Selection;
+
+const SOCKET: &str = "control.sock";
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Command {
+    Addresses,
+    Reload,
+    Status,
+    Store(StoreCommand),
+}
+
+/// What needs only the store, and so also works while the guard is stopped.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum StoreCommand {
+    List { selection: Selection, limit: usize },
+    Show { route: String, id: String, with_body: bool },
+    Retry { route: String, id: String },
+    RetryAll { selection: Selection, dry_run: bool },
+    Forget { route: String, id: String },
+    Pause { route: Option<String>, paused: bool },
+}
+
+/// The reply to [`Command::Reload`], unless that is the file's errors.
+#[derive(Serialize, Deserialize)]
+pub struct Reloaded {
+    pub routes: usize,
+    pub warnings: Vec<Problem>,
+}
+
+impl StoreCommand {
+    /// Logs a command that changes something, and returns whether this is one.
+    fn log(&self) -> bool {
+        let (command, route, id, since) = match self {
+            Self::List { .. } | Self::Show { .. } | Self::RetryAll { dry_run: true, .. } => return false,
+            Self::Retry { route, id } => ("retry", Some(route), Some(id), None),
+            Self::RetryAll { selection, .. } => ("retry", selection.route.as_ref(), None, selection.since),
+            Self::Forget { route, id } => ("forget", Some(route), Some(id), None),
+            Self::Pause { route, paused } => {
+                (if *paused { "pause" } else { "resume" }, route.as_ref(), None, None)
+            }
+        };
+        tracing::info!(%command, route, delivery_id = id, since = since.map(tracing::field::display), "operator");
+        true
+    }
+
+    async fn execute(self, operator: &Operator<'_>) -> anyhow::Result<Value> {
+        Ok(match self {
+            Self::List { selection, limit } => to_value(operator.list(&selection, limit).await?),
+            Self::Show { route, id, with_body } => to_value(operator.show(&route, &id, with_body).await?),
+            Self::Retry { route, id } => to_value(operator.retry(&route, &id).await?),
+            Self::RetryAll { selection, dry_run } => to_value(operator.retry_all(&selection, dry_run).await?),
+            Self::Forget { route, id } => to_value(operator.forget(&route, &id).await?),
+            Self::Pause { route, paused } => to_value(operator.pause(route.as_deref(), paused).await?),
+        }?)
+    }
+}
+
+/// A socket's path may be only about 100 bytes long. A deeper one is reached through its open folder.
+fn at_socket<T>(state_dir: &Path, open: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
+    let path = state_dir.join(SOCKET);
+    if path.as_os_str().len() < 100 {
+        return open(&path);
+    }
+    let folder = File::open(state_dir)?;
+    open(format!("/proc/self/fd/{}/{SOCKET}", folder.as_raw_fd()).as_ref())
+}

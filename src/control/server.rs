@@ -1,0 +1,86 @@
+//! The side of the running guard.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context;
+use serde_json::{Value, to_value};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::UnixListener;
+
+use super::{Command, Reloaded, SOCKET, at_socket};
+use crate::config::Invalid;
+use crate::guard::Guard;
+use crate::queue::operate::Operator;
+
+const MAX_REQUEST: u64 = 1 << 20;
+
+/// Removes the socket's file when dropped.
+pub struct Socket(PathBuf);
+
+impl Drop for Socket {
+    fn drop(&mut self) {
+        let _ = fs::remove_file(&self.0);
+    }
+}
+
+pub fn listen(guard: &Arc<Guard>) -> anyhow::Result<Socket> {
+    let state_dir = &guard.config().state_dir;
+    let path = state_dir.join(SOCKET);
+    // The guard holds the folder's lock, so a socket that is there already was left by a crash.
+    let _ = fs::remove_file(&path);
+    let listener = at_socket(state_dir, |path| UnixListener::bind(path))
+        .with_context(|| format!("cannot make {}", path.display()))?;
+    fs::set_permissions(&path, fs::Permissions::from_mode(0o600))?;
+    let guard = guard.clone();
+    tokio::spawn(async move {
+        loop {
+            match listener.accept().await {
+                Ok((socket, _)) => drop(tokio::spawn(converse(guard.clone(), socket))),
+                Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
+            }
+        }
+    });
+    Ok(Socket(path))
+}
+
+async fn converse(guard: Arc<Guard>, mut socket: tokio::net::UnixStream) -> anyhow::Result<()> {
+    let mut request = Vec::new();
+    tokio::time::timeout(Duration::from_secs(10), (&mut socket).take(MAX_REQUEST).read_to_end(&mut request))
+        .await??;
+    let reply = match serde_json::from_slice::<Command>(&request) {
+        Ok(command) => command.execute(&guard).await.map_err(|error| format!("{error:#}")),
+        Err(_) => Err("the running guard does not know this command; it may be another version".into()),
+    };
+    Ok(socket.write_all(&serde_json::to_vec(&reply)?).await?)
+}
+
+impl Command {
+    async fn execute(self, guard: &Arc<Guard>) -> anyhow::Result<Value> {
+        match self {
+            Self::Addresses => Ok(to_value(&guard.addresses)?),
+            Self::Status => Ok(to_value(guard.status().await)?),
+            Self::Reload => {
+                let reloaded = match guard.reload().await {
+                    Ok(config) => Ok(Reloaded {
+                        routes: config.routes.len(),
+                        warnings: [&*config.origin.unserved, &config.origin.warnings].concat(),
+                    }),
+                    Err(error) => Err(error.downcast::<Invalid>()?.errors),
+                };
+                Ok(to_value(reloaded)?)
+            }
+            Self::Store(command) => {
+                let changes = command.log();
+                let reply = command.execute(&Operator { store: &guard.store, config: &guard.config() }).await;
+                if changes {
+                    guard.wake_queues();
+                }
+                reply
+            }
+        }
+    }
+}
