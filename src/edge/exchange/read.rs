@@ -11,6 +11,8 @@ use crate::outcome::{Outcome, Refusal};
 
 /// Each time that this much more of a body has come, its sender is the last to be shed.
 const HEADWAY: usize = 8 << 10;
+/// Up to this size a body gets all its room with its first byte.
+const SMALL_BODY: usize = 16 << 10;
 /// Chunks or frames in one body. Each has a cost, however little it carries.
 const MAX_PIECES: usize = 100_000;
 
@@ -69,7 +71,7 @@ impl Exchange {
                 self.connection_claims.iter().chain(&self.memory).for_each(|claim| claim.advance());
             }
             if length > body.capacity() {
-                let capacity = (length * 8).min(most).max(length);
+                let capacity = if most <= SMALL_BODY { most } else { (length * 2).min(most) }.max(length);
                 memory.grow(capacity - body.capacity())?;
                 body.reserve_exact(capacity - body.len());
             }
