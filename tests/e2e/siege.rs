@@ -316,5 +316,5 @@ fn copies_of_an_event_in_flight_make_way_at_max_connections() {
     eventually("a new event to get through", || {
         guard.try_send(&v2("r", event(1))).is_ok_and(|answer| answer.is_success())
     });
-    copies[1].await_close();
+    assert!(guard.metric("shed_total resource=connections") > Some(0.0));
 }

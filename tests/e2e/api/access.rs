@@ -189,11 +189,11 @@ fn stalled_uploads_hold_nothing_at_hermes() {
     let guard = Guard::start(RealHermes::shared(), &clients());
     let (a, body) = (Caller(&guard, "a"), json!({"input": prompt("")}));
     let head = a.hook("/v1/responses", &body).sized().head();
-    let mut stalled: Vec<_> = (0..12).map(|_| guard.connect()).collect();
+    let mut stalled: Vec<_> = (0..40).map(|_| guard.connect()).collect();
     for wire in &mut stalled {
         wire.write(&head).write("{");
     }
-    guard.await_metric("api_key_uses_total client=a", 12);
+    guard.await_metric("api_key_uses_total client=a", 40);
     ok(a.post("/v1/responses", &body, &[]));
 }
 
