@@ -3,8 +3,8 @@
 use std::borrow::Cow;
 
 use bytes::Bytes;
-use http::header::{CONTENT_TYPE, RETRY_AFTER};
-use http::{HeaderName, HeaderValue, StatusCode};
+use http::header::{ALLOW, CONTENT_TYPE, RETRY_AFTER};
+use http::{HeaderName, HeaderValue, Method, StatusCode};
 use serde::Serialize;
 
 use crate::outcome::{Outcome, Refusal};
@@ -39,6 +39,12 @@ impl Answer {
         let mut answer = Self::json(refusal.outcome, body).because(refusal.detail.clone());
         answer.headers.extend(refusal.retry_after().map(|seconds| (RETRY_AFTER, seconds.into())));
         answer
+    }
+
+    /// The 405 of a path that can only be read, unless `method` only reads.
+    pub fn unless_reading(method: &Method) -> Option<Self> {
+        let refusal = || Self::from(Refusal::from(Outcome::MethodNotAllowed)).with_header(ALLOW, "GET, HEAD");
+        (!matches!(*method, Method::GET | Method::HEAD)).then(refusal)
     }
 
     pub fn because(self, detail: impl Into<Cow<'static, str>>) -> Self {

@@ -12,8 +12,7 @@ use strum::IntoEnumIterator;
 
 use super::reader::Section;
 use super::route::{max_body, quota};
-use super::secret::{self, Secret};
-use super::{Hermes, units};
+use super::{Hermes, secret, units};
 use crate::hermes::api::Group;
 use crate::scheme::{Scheme, Verifier};
 
@@ -68,11 +67,7 @@ impl Client {
         // The hash keeps one client's prefix from being the start of another's.
         let prefix = || format!("{name}-{}-", hex::encode(&Sha256::digest(name)[..4]));
         let scheme = Scheme::preset("bearer")?.clone();
-        let credential = |key: &Secret| {
-            secret::warn_if_weak(&key.text, &key.at);
-            key.at.check(scheme.credential(key.text.clone(), key.until))
-        };
-        let credentials = keys.and_then(|keys| keys.iter().map(credential).collect());
+        let credentials = keys.and_then(|keys| secret::credentials(&scheme, &keys));
         Some(Self {
             name: name.to_owned(),
             scope: format!("_client.{name}"),

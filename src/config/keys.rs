@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use secrecy::SecretString;
 
 use super::reader::{Section, Value, suggest};
-use super::secret::{self, Held, Secret};
+use super::secret::{self, Held};
 use super::units;
 use crate::scheme::{Credential, Header, Scheme};
 
@@ -25,13 +25,9 @@ impl Keys {
         let secrets = section.value("secret").and_then(|value| secret::rotating(&value, held));
         let hermes_secret = section.value("hermes_secret").map(|value| secret::single(&value, held));
         let (scheme, secrets) = (scheme?, secrets?);
-        let credential = |secret: &Secret| {
-            secret::warn_if_weak(&secret.text, &secret.at);
-            secret.at.check(scheme.credential(secret.text.clone(), secret.until))
-        };
-        let credentials: Vec<_> = secrets.iter().map(credential).collect();
+        let credentials = secret::credentials(&scheme, &secrets)?;
         let hermes_secret = hermes_secret.unwrap_or_else(|| Some(secrets.first()?.text.clone()))?;
-        Some(Self { credentials: credentials.into_iter().collect::<Option<_>>()?, scheme, hermes_secret })
+        Some(Self { scheme, credentials, hermes_secret })
     }
 }
 

@@ -3,6 +3,7 @@
 use secrecy::{ExposeSecret, SecretString};
 
 use super::reader::{At, Section, Value};
+use crate::scheme::{Credential, Scheme};
 use crate::time::Time;
 
 const SHAPES: &str = "write { env = \"NAME\" }, { file = \"PATH\" }, { value = \"…\" } or { hermes = true }";
@@ -18,6 +19,16 @@ pub struct Secret<'a> {
     pub text: SecretString,
     pub until: Time,
     pub at: At<'a>,
+}
+
+/// Reports on every secret before giving up on any.
+pub fn credentials(scheme: &Scheme, secrets: &[Secret]) -> Option<Vec<Credential>> {
+    let credential = |secret: &Secret| {
+        warn_if_weak(&secret.text, &secret.at);
+        secret.at.check(scheme.credential(secret.text.clone(), secret.until))
+    };
+    let credentials: Vec<_> = secrets.iter().map(credential).collect();
+    credentials.into_iter().collect()
 }
 
 pub fn warn_if_weak(secret: &SecretString, at: &At) {

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use http::Method;
-use http::header::ALLOW;
 use serde_json::json;
 
 use super::Exchange;
@@ -43,8 +42,8 @@ pub async fn serve(guard: &Arc<Guard>, exchange: &mut Exchange, refusal: Option<
 
 /// As Hermes answers it, but from the guard's last probe.
 fn health(guard: &Guard, method: &Method) -> Answer {
-    if !matches!(*method, Method::GET | Method::HEAD) {
-        Answer::from(Refusal::from(Outcome::MethodNotAllowed)).with_header(ALLOW, "GET, HEAD")
+    if let Some(refusal) = Answer::unless_reading(method) {
+        refusal
     } else if guard.is_hermes_up() {
         Answer::json(Outcome::Ok, &json!({ "status": "ok", "platform": "webhook" }))
     } else {

@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use http::header::ALLOW;
 use http::{Method, StatusCode};
 
 use crate::answer::Answer;
@@ -20,11 +19,11 @@ pub async fn serve(guard: &Guard, exchange: &mut Exchange, refusal: Option<Refus
 }
 
 async fn answer(guard: &Guard, method: &Method, path: &str) -> Answer {
+    if let Some(refusal) = Answer::unless_reading(method) {
+        return refusal;
+    }
     let text = |status, text| Answer::text(Outcome::Ok, text).with_status(status);
     match path {
-        _ if !matches!(*method, Method::GET | Method::HEAD) => {
-            Answer::from(Refusal::from(Outcome::MethodNotAllowed)).with_header(ALLOW, "GET, HEAD")
-        }
         "/metrics" => Answer::new(Outcome::Ok, prometheus::TEXT_FORMAT, metrics(guard).await.into()),
         "/readyz" if guard.draining.is_cancelled() => text(StatusCode::SERVICE_UNAVAILABLE, "draining\n"),
         "/readyz" if !guard.store.is_up() => {
