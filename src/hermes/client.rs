@@ -129,15 +129,6 @@ impl Client {
         timeout_at(deadline, exchange).await.map_err(late)?
     }
 
-    /// Whether `GET /health` answers 200 in time.
-    pub async fn is_healthy(&self, base: &Url, patience: Duration) -> bool {
-        let deadline = Instant::now() + patience;
-        let Ok(response) = self.send(base, Head::new(&Method::GET, "/health"), b"", deadline).await else {
-            return false;
-        };
-        response.status == StatusCode::OK && response.whole(64 << 10, deadline).await.is_ok()
-    }
-
     /// The newest idle connection to `base` that Hermes has not closed.
     fn reuse(&self, base: &Url) -> Option<Stream> {
         let mut idle = self.idle.lock();

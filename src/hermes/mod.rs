@@ -4,5 +4,6 @@ pub mod adopt;
 pub mod api;
 pub mod client;
 mod dotenv;
+pub mod health;
 pub mod home;
 pub mod webhook;

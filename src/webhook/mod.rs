@@ -5,28 +5,26 @@ mod answers;
 pub mod event;
 pub mod filter;
 pub mod identity;
+mod receive;
 #[cfg(test)]
 mod tests;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::Method;
-use http::header::HOST;
 use tokio::time::Instant;
 
 use self::admission::Admission;
 use self::event::Event;
+use self::receive::{Received, receive};
 use crate::answer::Answer;
 use crate::config::{self, Config, Route};
-use crate::edge::{Encoding, Exchange};
+use crate::edge::Exchange;
 use crate::guard::Guard;
 use crate::hermes::webhook::Verdict;
 use crate::outcome::{Outcome, Refusal};
-use crate::payload::Payload;
-use crate::scheme::{Handshake, Place, Request};
+use crate::scheme::Place;
 use crate::store::{Patience, Survives, Txn};
-use crate::time::Time;
 
 /// The route served at exactly this path. No other spelling finds it.
 pub fn route<'a>(config: &'a Config, path: &str) -> Option<&'a Arc<Route>> {
@@ -52,60 +50,6 @@ pub async fn serve(
     };
     let claimed = || Place::first(&route.id, exchange.headers(), None).map(|(_, id)| id);
     (answers::for_sender(route, answer), id.or_else(claimed))
-}
-
-enum Received {
-    Handshake(Answer),
-    Event(Arc<Event>),
-}
-
-/// Cheapest check first. Nothing here touches the store or Hermes.
-async fn receive(
-    guard: &Guard,
-    config: &Config,
-    route: &Route,
-    exchange: &mut Exchange,
-) -> Result<Received, Refusal> {
-    let (verifier, scheme, now) = (&route.verifier, route.scheme(), Time::now());
-
-    // 1. The header.
-    let verify_token = route.verify_token.as_ref().filter(|_| scheme.handshake == Some(Handshake::Meta));
-    let subscribing = verify_token.filter(|_| exchange.head().method == Method::GET);
-    if exchange.head().method != Method::POST && subscribing.is_none() {
-        return Err(Outcome::MethodNotAllowed.into());
-    }
-    exchange.require_source(&route.allow_from)?;
-    if let Some(token) = subscribing {
-        return Handshake::subscribe(exchange.head().uri.query().unwrap_or_default(), token)
-            .map(Received::Handshake);
-    }
-    exchange.require_length(route.max_body)?;
-    let encoding = Encoding::of(exchange.headers(), route.gzip)?;
-    let offer = verifier.offer(exchange.headers(), now)?;
-
-    // 2. The body, whole, and its signature.
-    let body = encoding.read(exchange, route.max_body).await?;
-    let url = if scheme.signs_url() { public_url(config, exchange) } else { String::new() };
-    let verified =
-        verifier.verify(&offer, &Request { headers: exchange.headers(), url: &url }, &body, now)?;
-    exchange.vouch()?;
-    guard.metrics.secret_used(&route.name, verified.credential);
-
-    // 3. The payload.
-    let payload = Payload::read(verified.body.clone(), exchange.headers(), scheme.payload_form)?;
-    let key = verifier.credentials.get(verified.credential).map(|credential| &credential.key);
-    if let Some(answer) =
-        scheme.handshake.zip(key).and_then(|(handshake, key)| handshake.answer(&payload, key))
-    {
-        return Ok(Received::Handshake(answer));
-    }
-    Ok(Received::Event(Arc::new(Event::new(
-        route,
-        exchange.headers(),
-        exchange.source(),
-        &verified,
-        payload,
-    ))))
 }
 
 /// A client that hangs up does not cancel the forward.
@@ -163,18 +107,4 @@ async fn admit(
             admission => return Ok(admission),
         }
     }
-}
-
-/// The URL that the sender called. Its signature covers this, so the `Host` need not be trusted.
-fn public_url(config: &Config, exchange: &Exchange) -> String {
-    let head = exchange.head();
-    let target = head.uri.path_and_query().map_or("", |target| target.as_str());
-    if let Some(base) = &config.listen.public_url {
-        return format!("{base}{target}");
-    }
-    let host = head.headers.get(HOST).and_then(|host| host.to_str().ok());
-    format!(
-        "https://{}{target}",
-        host.or(head.uri.authority().map(|authority| authority.as_str())).unwrap_or_default()
-    )
 }
