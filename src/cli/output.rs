@@ -5,6 +5,8 @@ use std::io::Write;
 
 use serde::Serialize;
 
+use crate::telemetry::escape;
+
 #[derive(Clone, Copy, clap::Args)]
 pub struct Format {
     /// Report as JSON
@@ -15,11 +17,8 @@ pub struct Format {
 impl Format {
     pub fn report<T: Serialize>(self, value: &T, text: impl FnOnce(&T) -> String) {
         if self.json {
-            // JSON leaves DEL, the C1 controls and the like unescaped, but allows escaping them.
             let json = serde_json::to_string_pretty(value).expect("reports have string keys");
-            print(escape(&json, '\n', |c| {
-                c.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}")).collect()
-            }));
+            print(Vec::from_iter(json.split('\n').map(escape::json)).join("\n"));
         } else {
             print(printable_lines(&text(value)));
         }
@@ -37,21 +36,11 @@ pub fn print_bytes(bytes: &[u8]) {
 
 /// On one line.
 pub fn printable(text: &str) -> String {
-    escape(text, ' ', |c| c.escape_default().collect())
+    escape::text(text).into()
 }
 
 pub fn printable_lines(text: &str) -> String {
-    escape(text, '\n', |c| c.escape_default().collect())
-}
-
-fn escape(text: &str, spared: char, how: impl Fn(char) -> String) -> String {
-    let reorders =
-        |c| matches!(c, '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    let mut escaped = String::with_capacity(text.len());
-    for c in text.chars() {
-        if c != spared && (c.is_control() || reorders(c)) { escaped += &how(c) } else { escaped.push(c) }
-    }
-    escaped
+    Vec::from_iter(text.split('\n').map(escape::text)).join("\n")
 }
 
 /// Rows in aligned columns.

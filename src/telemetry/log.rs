@@ -14,6 +14,7 @@ use tracing::Level;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
+use super::escape;
 use crate::answer::Answer;
 use crate::config::LogFormat;
 use crate::fingerprint::excerpt;
@@ -50,7 +51,7 @@ pub fn start(format: LogFormat) -> Log {
     // Libraries log what peers send, and as often as peers like.
     let ours = tracing_subscriber::registry()
         .with(Targets::new().with_target(env!("CARGO_CRATE_NAME"), Level::INFO));
-    let lines = tracing_subscriber::fmt::layer().with_target(false).with_writer(|| Line);
+    let lines = tracing_subscriber::fmt::layer().with_target(false).with_writer(move || Line(format));
     match format {
         LogFormat::Text => ours.with(lines).init(),
         LogFormat::Json => ours.with(lines.json().flatten_event(true)).init(),
@@ -68,7 +69,7 @@ impl Drop for Log {
     }
 }
 
-/// A webhook request's one line. Text from the sender is quoted and escaped by the formatter.
+/// A webhook request's one line. Text from the sender is quoted by the formatter.
 pub fn request(route: &str, answer: &Answer, source: IpAddr, id: Option<&str>, elapsed: Duration) {
     if has_room(answer.outcome) {
         tracing::info!(
@@ -114,16 +115,22 @@ fn milliseconds(elapsed: Duration) -> f64 {
     elapsed.as_micros() as f64 / 1000.0
 }
 
-/// The formatter writes each line in one call.
-struct Line;
+/// The formatter writes each line in one call. Every line is escaped here, whoever wrote its fields.
+struct Line(LogFormat);
 
 impl Write for Line {
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
+        let text = String::from_utf8_lossy(line.strip_suffix(b"\n").unwrap_or(line));
+        let escaped = match self.0 {
+            LogFormat::Text => escape::text(&text),
+            LogFormat::Json => escape::json(&text),
+        };
         let mut backlog = BACKLOG.lock();
         if backlog.lines.len() > MAX_BACKLOG {
             DROPPED.inc();
         } else {
-            backlog.lines.extend_from_slice(line);
+            backlog.lines.extend_from_slice(escaped.as_bytes());
+            backlog.lines.push(b'\n');
             CHANGED.notify_all();
         }
         Ok(line.len())

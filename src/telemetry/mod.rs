@@ -1,6 +1,7 @@
 //! Metrics, the log, and the admin port.
 
 pub mod admin;
+pub mod escape;
 pub mod log;
 mod metrics;
 pub mod status;
