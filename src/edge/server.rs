@@ -9,7 +9,6 @@ use pingora_core::server::configuration::ServerConf;
 use pingora_core::server::{ListenFds, RunArgs, Server, ShutdownSignal, ShutdownSignalWatch, ShutdownWatch};
 use pingora_core::services::Service;
 use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
-use sd_notify::NotifyState;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::{CancellationToken, DropGuard};
@@ -18,6 +17,7 @@ use super::accept::Listeners;
 use crate::config::Config;
 use crate::control;
 use crate::guard::Guard;
+use crate::telemetry::systemd;
 
 /// Serves until TERM or INT.
 pub fn run(config: Config) -> anyhow::Result<()> {
@@ -61,7 +61,7 @@ async fn serve(guard: &Arc<Guard>, listeners: Listeners) -> anyhow::Result<()> {
     tokio::spawn(guard.clone().keep_tallies());
     guard.wake_queues();
     tracing::info!(version = env!("CARGO_PKG_VERSION"), routes = guard.config().routes.len(), "ready");
-    let _ = sd_notify::notify(&[NotifyState::Ready]);
+    systemd::notify("READY=1");
 
     loop {
         tokio::select! {
@@ -81,7 +81,7 @@ async fn serve(guard: &Arc<Guard>, listeners: Listeners) -> anyhow::Result<()> {
 async fn drain(guard: &Guard) {
     let limits = guard.config().limits;
     tracing::info!("draining");
-    let _ = sd_notify::notify(&[NotifyState::Stopping]);
+    systemd::notify("STOPPING=1");
     guard.draining.cancel();
     sleep(limits.drain_delay).await;
     guard.closing.cancel();

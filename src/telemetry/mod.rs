@@ -5,6 +5,7 @@ pub mod escape;
 pub mod log;
 mod metrics;
 pub mod status;
+pub mod systemd;
 
 pub use self::metrics::Metrics;
 

@@ -1,7 +1,9 @@
 //! Starting and stopping.
 
 use std::fs;
+use std::os::linux::net::SocketAddrExt;
 use std::os::unix::fs::PermissionsExt;
+use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::thread;
 
 use crate::support::*;
@@ -120,4 +122,20 @@ fn during_the_drain_delay_the_guard_is_unready_but_serves() {
     eventually("/readyz to fail", || guard.admin_get("/readyz").status == 503);
     assert_eq!(guard.admin_get("/healthz").status, 200);
     guard.send(&v2("r", event(1))).is(202, "accepted");
+}
+
+#[test]
+fn an_abstract_notify_socket_is_notified_and_a_missing_one_is_logged() {
+    let name = format!("hermes-guard-test-{}", fastrand::u64(..));
+    let manager = UnixDatagram::bind_addr(&SocketAddr::from_abstract_name(&name).unwrap()).unwrap();
+    manager.set_read_timeout(Some(DEADLINE)).unwrap();
+    let guard = Guard::new(&Mock::stopped(), "[routes.r]").env("NOTIFY_SOCKET", &format!("@{name}"));
+    guard.run();
+    let mut message = [0; 64];
+    let length = manager.recv(&mut message).unwrap();
+    assert_eq!(&message[..length], b"READY=1\n");
+
+    drop(manager);
+    guard.stop();
+    guard.await_log(&["cannot notify the service manager", "STOPPING=1", &name]);
 }
