@@ -179,7 +179,13 @@ fn moment(text: &str) -> Result<Time, String> {
     let text = text.trim();
     let absolute = text.parse::<jiff::Timestamp>().ok().map(Time::from);
     let unix = || text.parse().ok().filter(|&secs| secs > 1_000_000_000).map(Time::from_secs);
-    let ago = || units::delay(text).ok().map(|age| Time::now() - age);
+    let ago = || {
+        let age = units::delay(text).ok()?;
+        if let Some(warning) = units::ambiguity(text) {
+            eprintln!("warning: {warning}");
+        }
+        Some(Time::now() - age)
+    };
     absolute
         .or_else(unix)
         .or_else(ago)

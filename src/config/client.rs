@@ -81,7 +81,7 @@ impl Client {
                 .map_or(4, |most| most.get() as usize),
             max_body: section.parse("max_body", max_body).unwrap_or(10_000_000),
             idempotency_window: section
-                .parse("idempotency_window", units::duration)
+                .parse_time("idempotency_window", units::duration)
                 .unwrap_or(units::days(1)),
             verifier: Verifier { credentials: credentials?, scheme, tolerance: Duration::ZERO },
         })

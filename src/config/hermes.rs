@@ -55,8 +55,10 @@ impl Hermes {
             webhook_url: url("webhook_url", "http://127.0.0.1:8644"),
             api_url: url("api_url", "http://127.0.0.1:8642"),
             allow_remote,
-            timeout: section.parse("timeout", units::duration).unwrap_or(Duration::from_secs(40)),
-            api_timeout: section.parse("api_timeout", units::duration).unwrap_or(Duration::from_hours(1)),
+            timeout: section.parse_time("timeout", units::duration).unwrap_or(Duration::from_secs(40)),
+            api_timeout: section
+                .parse_time("api_timeout", units::duration)
+                .unwrap_or(Duration::from_hours(1)),
             api_key: api_key.and_then(|value| secret::single(&value, &|at| home.api_key(at))),
             home: home.dir.clone(),
             follow: section.get("follow").unwrap_or(false),

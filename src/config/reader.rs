@@ -10,6 +10,8 @@ use serde::{Deserialize, Serialize};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue, ValueDeserializer};
 
+use super::units;
+
 /// Something wrong with the configuration, and how to put it right.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Problem {
@@ -178,6 +180,20 @@ impl<'a> Section<'a> {
 
     pub fn parse<T>(&self, key: &'static str, parse: impl FnOnce(&str) -> Result<T, String>) -> Option<T> {
         self.value(key)?.parse(parse)
+    }
+
+    /// Parses a duration or a rate, and warns if its unit can be misread.
+    pub fn parse_time<T>(
+        &self,
+        key: &'static str,
+        parse: impl FnOnce(&str) -> Result<T, String>,
+    ) -> Option<T> {
+        let value = self.value(key)?;
+        let parsed = value.parse(parse)?;
+        if let Some(warning) = value.raw().as_str().and_then(units::ambiguity) {
+            value.at.warn(warning);
+        }
+        Some(parsed)
     }
 
     pub fn list<T>(&self, key: &'static str, parse: impl Fn(&str) -> Result<T, String>) -> Vec<T> {

@@ -61,10 +61,10 @@ impl Route {
         let profile = section.parse("profile", units::name).map(|profile| format!("/p/{profile}"));
         let rate = quota(section, 30);
         let max_body = section.parse("max_body", max_body).unwrap_or(1 << 20);
-        let tolerance = section.parse("tolerance", units::duration).unwrap_or(Duration::from_mins(5));
-        let dedupe_window = section.parse("dedupe_window", units::duration).unwrap_or(days(4));
+        let tolerance = section.parse_time("tolerance", units::duration).unwrap_or(Duration::from_mins(5));
+        let dedupe_window = section.parse_time("dedupe_window", units::duration).unwrap_or(days(4));
         let replay_window =
-            section.parse("replay_window", units::or_off(units::duration)).unwrap_or(Some(days(30)));
+            section.parse_time("replay_window", units::or_off(units::duration)).unwrap_or(Some(days(30)));
         let allow_from = section.list("allow_from", units::network);
         let pass_headers = section.list("pass_headers", Header::parse);
         let (id, event) = (places(section, "id"), places(section, "event"));
@@ -108,9 +108,9 @@ impl QueueLimits {
         Self {
             max_events: section.parse("max_events", units::count).map_or(10_000, |count| count.get().into()),
             max_size: section.parse("max_size", units::size).map_or(1 << 30, |size| size as u64),
-            max_age: section.parse("max_age", units::duration).unwrap_or(days(1)),
+            max_age: section.parse_time("max_age", units::duration).unwrap_or(days(1)),
             keep_delivered: section
-                .parse("keep_delivered", units::or_off(units::delay))
+                .parse_time("keep_delivered", units::or_off(units::delay))
                 .map_or(days(1), Option::unwrap_or_default),
         }
     }
@@ -120,7 +120,7 @@ impl QueueLimits {
 pub fn quota(section: &Section, default_per_minute: u32) -> Option<Quota> {
     let burst = section.parse("burst", units::count);
     let default = || Some((default_per_minute.try_into().ok()?, Duration::from_mins(1)));
-    let (count, period) = section.parse("rate", units::or_off(units::rate)).unwrap_or_else(default)?;
+    let (count, period) = section.parse_time("rate", units::or_off(units::rate)).unwrap_or_else(default)?;
     let interval = (period / count.get()).max(Duration::from_nanos(1));
     let burst = burst.unwrap_or(count);
     if interval.saturating_mul(burst.get()) > days(3653) {

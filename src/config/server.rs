@@ -160,12 +160,12 @@ pub struct Limits {
 impl Limits {
     pub(super) fn read(section: &Section) -> Self {
         let seconds =
-            |key, default| section.parse(key, units::duration).unwrap_or(Duration::from_secs(default));
+            |key, default| section.parse_time(key, units::duration).unwrap_or(Duration::from_secs(default));
         Self {
             header_timeout: seconds("header_timeout", 10),
             body_timeout: seconds("body_timeout", 30),
             idle_timeout: seconds("idle_timeout", 75),
-            drain_delay: section.parse("drain_delay", units::delay).unwrap_or_default(),
+            drain_delay: section.parse_time("drain_delay", units::delay).unwrap_or_default(),
             drain_timeout: seconds("drain_timeout", 60),
             max_connections: section
                 .parse("max_connections", units::count)

@@ -199,3 +199,29 @@ fn a_filters_path_may_be_written_with_or_without_quotes() {
     let conditions = conditions.map(|condition| format!("{} {:?}", condition.path, condition.any_of));
     assert_eq!(Vec::from_iter(conditions), [r#"a.b ["16"]"#, r#"c.d ["true", "x"]"#]);
 }
+
+#[test]
+fn a_capital_m_is_minutes_with_a_warning_wherever_a_duration_or_rate_is_read() {
+    let tables = [
+        ("routes.r", "tolerance dedupe_window replay_window queue.max_age queue.keep_delivered rate"),
+        ("hermes", "timeout api_timeout"),
+        ("limits", "header_timeout body_timeout idle_timeout drain_delay drain_timeout"),
+        ("clients.c", "idempotency_window rate"),
+    ];
+    let rest = format!(
+        "routes.r.scheme = 'hermes-v2'\nroutes.r.secret.value = '{SECRET}'\nroutes.r.profile = '3M'\n\
+         routes.r.max_body = '3M'\nhermes.api_key.value = 'k'\nclients.c.key.value = '{SECRET}'"
+    );
+    for (table, key) in tables.iter().flat_map(|(table, keys)| keys.split(' ').map(move |key| (table, key))) {
+        let spellings = match key {
+            "rate" => [("3/M", 1), ("3 per M", 1), ("3 / M", 1), ("3/m", 0), ("3/MIN", 0)],
+            _ => [("3M", 1), ("1d 3 M", 1), ("3Ms", 1), ("3m", 0), ("3 Minutes", 0)],
+        };
+        for (text, expected) in spellings {
+            let config = Config::from_text(&format!("{table}.{key} = '{text}'\n{rest}")).unwrap();
+            let warnings = config.origin.warnings.iter().filter(|found| found.message.contains("not months"));
+            assert_eq!(warnings.count(), expected, "{table}.{key} = {text}");
+        }
+    }
+    assert_eq!(units::duration("3M"), Ok(Duration::from_mins(3)));
+}

@@ -30,6 +30,19 @@ pub fn duration(text: &str) -> Result<Duration, String> {
     Some(delay(text)?).filter(|duration| !duration.is_zero()).ok_or_else(|| "must be more than zero".into())
 }
 
+/// A warning for a duration or rate with a unit that means months elsewhere, as in systemd and
+/// nginx. Here letter case does not count.
+pub fn ambiguity(text: &str) -> Option<String> {
+    let (read_as, spelling) = text.split(|c: char| !c.is_alphabetic()).find_map(|unit| match unit {
+        "M" => Some(("minutes", "min")),
+        "Ms" => Some(("milliseconds", "ms")),
+        _ => None,
+    })?;
+    Some(format!(
+        "{text:?} is read as {read_as}, not months; write the unit as \"{spelling}\", or count in days"
+    ))
+}
+
 /// `None` for "off".
 pub fn or_off<T>(parse: impl Fn(&str) -> Result<T, String>) -> impl Fn(&str) -> Result<Option<T>, String> {
     move |text| if text.eq_ignore_ascii_case("off") { Ok(None) } else { parse(text).map(Some) }

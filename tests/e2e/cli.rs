@@ -140,3 +140,15 @@ fn health_tells_whether_the_guard_is_up_whatever_hermes_is() {
     guard.run();
     guard.cli("health").exits(0);
 }
+
+#[test]
+fn a_capital_m_is_warned_of_in_the_file_and_in_an_argument() {
+    let guard = Guard::new(&Mock::stopped(), "[routes.r]\nreplay_window = '3M'");
+    guard.cli("check").exits(0).says("replay_window: \"3M\" is read as minutes, not months");
+    for command in ["list --since", "list --until", "retry --dry-run --since"] {
+        let output = guard.cli(&format!("deliveries {command} 2M --json")).exits(0);
+        assert_eq!(output.stderr.matches("\"2M\" is read as minutes").count(), 1, "{output:?}");
+        output.json();
+    }
+    assert_eq!(guard.cli("deliveries list --since 2m").exits(0).stderr, "");
+}
