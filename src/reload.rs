@@ -51,6 +51,7 @@ impl Guard {
             );
         }
         self.adopt(next.clone())?;
+        self.tallies.forget_removed(&next);
         self.wake_queues();
         Ok(next)
     }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use prometheus::core::Collector;
 use prometheus::{
     HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry,
@@ -9,7 +10,8 @@ use prometheus::{
 };
 use strum::IntoEnumIterator;
 
-use super::{UNKNOWN, log};
+use super::labels::Labels;
+use super::{API, UNKNOWN, log};
 use crate::config::{Config, Delivery};
 use crate::delivery::Attempt;
 use crate::guard::Guard;
@@ -17,13 +19,12 @@ use crate::hermes::webhook::{Reply, Verdict};
 use crate::outcome::Outcome;
 use crate::queue::report::Summary;
 
-/// The `route` of the API door's auth failures.
-const API: &str = "_api";
 const SECONDS: [f64; 14] =
     [0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0, 40.0, 120.0, 600.0];
 
 pub struct Metrics {
     registry: Registry,
+    labels: Mutex<Labels>,
     pub requests: IntCounterVec,
     auth_failures: IntCounterVec,
     secret_uses: IntCounterVec,
@@ -138,6 +139,7 @@ impl Metrics {
                 "config_reload_success",
                 "Whether the last attempt to load the configuration succeeded.",
             )?,
+            labels: Mutex::default(),
             registry,
         };
         metrics.reload_success.set(1);
@@ -146,8 +148,11 @@ impl Metrics {
         Ok(metrics)
     }
 
-    /// Starts every series that `config` can give rise to at zero, so that its first rise is seen.
+    /// Starts every series that `config` can give rise to at zero, so that its first rise is seen,
+    /// and removes the others.
     pub fn declare(&self, config: &Config) {
+        *self.labels.lock() = Labels::of(config);
+        self.remove_stale_series();
         for outcome in Outcome::WITHOUT_ROUTE {
             self.requests.with_label_values(&[UNKNOWN, outcome.word()]);
         }
@@ -182,6 +187,24 @@ impl Metrics {
             self.request_duration.with_label_values(&["api"]);
             self.hermes_duration.with_label_values(&["api"]);
         }
+    }
+
+    /// A request keeps the configuration that it began with, and so may bring a removed series back.
+    /// Hence this also runs before the series are read.
+    pub(super) fn remove_stale_series(&self) {
+        let labels = self.labels.lock();
+        let counters = [
+            &self.requests,
+            &self.auth_failures,
+            &self.secret_uses,
+            &self.api_requests,
+            &self.key_uses,
+            &self.after_unknown,
+            &self.queue_attempts,
+        ];
+        counters.into_iter().for_each(|counters| labels.prune(counters));
+        labels.prune(&self.request_duration);
+        labels.prune(&self.hermes_duration);
     }
 
     pub fn api_answered(&self, client: &str, outcome: Outcome, elapsed: Duration) {
@@ -234,6 +257,7 @@ impl Metrics {
     }
 
     pub fn render(&self, guard: &Guard) -> String {
+        self.remove_stale_series();
         self.connections.set(guard.room.connections.used() as i64);
         self.buffer_bytes.set(guard.room.memory.used() as i64);
         self.store_up.set(guard.store.is_up().into());

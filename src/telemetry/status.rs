@@ -9,6 +9,8 @@ use prometheus::IntCounterVec;
 use prometheus::core::Collector;
 use serde::{Deserialize, Serialize};
 
+use super::UNKNOWN;
+use crate::config::Config;
 use crate::edge::Addresses;
 use crate::guard::Guard;
 use crate::queue::operate::Operator;
@@ -58,6 +60,19 @@ struct Tally {
     calls: Counts,
 }
 
+impl Tallies {
+    /// A route or client that comes back counts from zero, so its old counts must not be subtracted.
+    pub fn forget_removed(&self, config: &Config) {
+        for Tally { requests, calls, .. } in self.0.lock().iter_mut() {
+            requests.retain(|route, _| route == UNKNOWN || config.routes.contains_key(route));
+            calls.retain(|client, _| match client.as_str() {
+                UNKNOWN => !config.clients.is_empty(),
+                client => config.clients.contains_key(client),
+            });
+        }
+    }
+}
+
 impl Guard {
     pub async fn keep_tallies(self: Arc<Self>) {
         let mut tally = Tally { at: Time::now(), ..Tally::default() };
@@ -103,6 +118,7 @@ impl Guard {
     }
 
     fn tally_since(&self, earlier: &Tally) -> Tally {
+        self.metrics.remove_stale_series();
         Tally {
             at: Time::now(),
             requests: counts(&self.metrics.requests, &earlier.requests),
