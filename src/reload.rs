@@ -9,6 +9,7 @@ use tokio::time::sleep;
 
 use crate::config::{Config, Watched};
 use crate::guard::Guard;
+use crate::hermes::home::Home;
 
 const POLL: Duration = Duration::from_millis(500);
 
@@ -37,8 +38,8 @@ impl Guard {
 
     async fn try_reload(self: &Arc<Self>, watched: &mut Vec<Watched>) -> anyhow::Result<Arc<Config>> {
         let current = self.config();
-        let file = current.origin.file.clone();
-        let loaded = tokio::task::spawn_blocking(move || Config::load(&file)).await?;
+        let previous = current.clone();
+        let loaded = tokio::task::spawn_blocking(move || previous.reload()).await?;
         watched.clone_from(
             &loaded.as_ref().map_or_else(|invalid| &*invalid.origin, |config| &config.origin).files,
         );
@@ -51,6 +52,7 @@ impl Guard {
             );
         }
         self.adopt(next.clone())?;
+        log_home_errors(&next);
         self.tallies.forget_removed(&next);
         self.wake_queues();
         Ok(next)
@@ -63,11 +65,22 @@ impl Guard {
             sleep(POLL).await;
             let loaded = self.reloader.0.lock().await.clone();
             let now: Vec<_> = loaded.iter().map(|file| Watched::new(&file.path)).collect();
-            // A file that is still changing may be half written.
-            if now != loaded && now == before {
+            let changed = now.iter().zip(&loaded).filter(|(now, loaded)| now != loaded);
+            let (settled, changing): (Vec<_>, Vec<_>) =
+                changed.map(|(now, _)| now).partition(|file| before.contains(*file));
+            // A file that is still changing may be half written. But the agent could keep one of
+            // Hermes's changing for ever, so those hold up no other.
+            let hermess = Home::files(&self.config().hermes.home);
+            if !settled.is_empty() && changing.iter().all(|file| hermess.contains(&file.path)) {
                 let _ = self.reload().await;
             }
             before = now;
         }
+    }
+}
+
+pub fn log_home_errors(config: &Config) {
+    for cause in &config.origin.home_errors {
+        tracing::error!(%cause, "cannot use Hermes's home");
     }
 }

@@ -167,6 +167,24 @@ tests:
           - exp_labels: { severity: warning }
             exp_annotations: { summary: The configuration on disk is not the one in force. }
 
+  - name: a file or a secret of Hermes's that stays unusable
+    interval: 1m
+    input_series:
+      - { series: 'hermes_guard_hermes_home_errors{instance="file"}', values: 1x10 }
+      - { series: 'hermes_guard_hermes_secrets_missing{instance="file"}', values: 0x10 }
+      - { series: 'hermes_guard_hermes_home_errors{instance="secret"}', values: 0x10 }
+      - { series: 'hermes_guard_hermes_secrets_missing{instance="secret"}', values: 1x10 }
+      - { series: 'hermes_guard_hermes_home_errors{instance="mended"}', values: 1x2 0x7 }
+      - { series: 'hermes_guard_hermes_secrets_missing{instance="mended"}', values: 0x10 }
+    alert_rule_test:
+      - alertname: HermesGuardHomeUnusable
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: file }
+            exp_annotations: { summary: A file or secret in Hermes's home cannot be used. }
+          - exp_labels: { severity: warning, instance: secret }
+            exp_annotations: { summary: A file or secret in Hermes's home cannot be used. }
+
   - name: a certificate with 13 days left, but not one with 15
     interval: 1m
     input_series:

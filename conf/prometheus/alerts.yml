@@ -99,6 +99,14 @@ groups:
         annotations:
           summary: The configuration on disk is not the one in force.
 
+      - alert: HermesGuardHomeUnusable
+        expr: hermes_guard_hermes_home_errors + hermes_guard_hermes_secrets_missing > 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: A file or secret in Hermes's home cannot be used.
+
       - alert: HermesGuardCertificateExpiring
         expr: hermes_guard_certificate_expiry_timestamp_seconds - time() < 14 * 86400
         for: 15m

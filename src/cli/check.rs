@@ -30,7 +30,7 @@ pub fn run(file: &Path, format: Format) -> ExitCode {
     let report = match Config::load(file) {
         Ok(config) => inspect(config),
         Err(invalid) => Report {
-            errors: [invalid.errors, invalid.origin.unserved].concat(),
+            errors: invalid.errors.iter().chain(invalid.origin.faults()).cloned().collect(),
             warnings: invalid.origin.warnings,
             ..Report::default()
         },
@@ -68,8 +68,7 @@ fn inspect(config: Config) -> Report {
         ));
     }
     let problem = |message| Problem { file: config.origin.file.clone(), line: None, message };
-    let errors: Vec<_> =
-        config.origin.unserved.iter().cloned().chain(failures.into_iter().map(problem)).collect();
+    let errors: Vec<_> = config.origin.faults().cloned().chain(failures.into_iter().map(problem)).collect();
     let routes = config.routes.values().map(|route| RouteLine {
         name: route.name.clone(),
         path: route.path.clone(),

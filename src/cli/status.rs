@@ -40,7 +40,8 @@ fn overview(status: &Status) -> String {
         ("certificate", certificate),
         ("configuration", reload.into()),
     ];
-    table(lines.map(|(name, value)| [name.into(), value]))
+    let errors = status.hermes_home_errors.iter().map(|error| ("Hermes's home", format!("ERROR {error}")));
+    table(lines.into_iter().chain(errors).map(|(name, value)| [name.into(), value]))
 }
 
 fn routes(status: &Status) -> String {

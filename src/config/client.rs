@@ -35,22 +35,28 @@ pub struct Client {
 
 pub fn read_all(root: &Section, hermes: &Hermes) -> BTreeMap<String, Arc<Client>> {
     let tables = root.value("clients").map(|value| value.entries()).unwrap_or_default();
-    let mut holders: HashMap<_, _> =
-        hermes.api_key.iter().map(|key| (key.expose_secret().to_owned(), "Hermes".to_owned())).collect();
+    let is_hermess = |key: &str| hermes.api_key.as_ref().is_some_and(|theirs| theirs.expose_secret() == key);
+    let same_key =
+        |holder: &str| format!("has the same key as {holder}; make its own with `hermes-guard key`");
+    let mut holders = HashMap::new();
     let mut clients = BTreeMap::new();
     for (name, value) in tables {
         value.at.check(units::name(name));
         let Some(client) = value.section().and_then(|section| Client::read(name, &section)) else { continue };
-        let this = format!("the client {name}");
-        for credential in &client.verifier.credentials {
-            let holder = holders.entry(credential.secret.expose_secret().to_owned()).or_insert(this.clone());
-            if *holder != this {
-                value
-                    .at
-                    .reject(format!("has the same key as {holder}; make its own with `hermes-guard key`"));
+        let mut keys = client.verifier.credentials.iter().map(|credential| credential.secret.expose_secret());
+        for key in keys.clone() {
+            let holder = *holders.entry(key.to_owned()).or_insert(name);
+            if holder != name {
+                value.at.reject(same_key(&format!("the client {holder}")));
             }
         }
-        clients.insert(name.to_owned(), Arc::new(client));
+        if !keys.any(is_hermess) {
+            clients.insert(name.to_owned(), Arc::new(client));
+        } else if hermes.api_key_from_home {
+            value.at.home_error(same_key("Hermes, and is not served"));
+        } else {
+            value.at.reject(same_key("Hermes"));
+        }
     }
     clients
 }

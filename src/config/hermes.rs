@@ -9,7 +9,7 @@ use url::Url;
 
 use super::reader::{At, Section};
 use super::{secret, units};
-use crate::hermes::home::Home;
+use crate::hermes::home::{Home, LastGood};
 
 #[derive(Debug)]
 pub struct Hermes {
@@ -21,20 +21,30 @@ pub struct Hermes {
     /// The longest that an API call may be silent.
     pub api_timeout: Duration,
     pub api_key: Option<SecretString>,
+    /// That key is `{ hermes = true }`.
+    pub(super) api_key_from_home: bool,
     pub home: PathBuf,
     pub follow: bool,
+    /// For the next reload to fall back on.
+    pub(super) last_good: LastGood,
 }
 
 /// Hermes's home, read once and only if the configuration refers to it.
 pub struct LazyHome<'a> {
     dir: PathBuf,
     pub at: At<'a>,
-    home: OnceCell<Option<Home>>,
+    home: OnceCell<Home>,
+    /// The settings in force, if this is a reload.
+    previous: Option<&'a Hermes>,
 }
 
 impl Hermes {
     /// `needs_key` says that there are API clients.
-    pub(super) fn read<'a>(section: &Section<'a>, needs_key: bool) -> (Self, LazyHome<'a>) {
+    pub(super) fn read<'a>(
+        section: &Section<'a>,
+        needs_key: bool,
+        previous: Option<&'a Self>,
+    ) -> (Self, LazyHome<'a>) {
         let allow_remote = section.get("allow_remote").unwrap_or(false);
         let url = |key, default| {
             let url = section.parse(key, |text| base_url(text, allow_remote));
@@ -45,12 +55,14 @@ impl Hermes {
             dir: dir.as_ref().and_then(|dir| dir.path()).unwrap_or_else(Home::default_dir),
             at: dir.map_or_else(|| section.at.clone(), |dir| dir.at),
             home: OnceCell::new(),
+            previous,
         };
         let api_key = if needs_key {
             section.required("api_key", "{ env = \"API_SERVER_KEY\" }")
         } else {
             section.value("api_key")
         };
+        let api_key_from_home = api_key.as_ref().is_some_and(secret::is_from_hermes);
         let hermes = Self {
             webhook_url: url("webhook_url", "http://127.0.0.1:8644"),
             api_url: url("api_url", "http://127.0.0.1:8642"),
@@ -60,37 +72,59 @@ impl Hermes {
                 .parse_time("api_timeout", units::duration)
                 .unwrap_or(Duration::from_hours(1)),
             api_key: api_key.and_then(|value| secret::single(&value, &|at| home.api_key(at))),
+            api_key_from_home,
             home: home.dir.clone(),
             follow: section.get("follow").unwrap_or(false),
+            last_good: LastGood::default(),
         };
         (hermes, home)
     }
 }
 
 impl LazyHome<'_> {
-    /// `None` once the failure has been reported.
-    pub fn get(&self) -> Option<&Home> {
-        let read = || {
+    pub fn get(&self) -> &Home {
+        self.home.get_or_init(|| {
             Home::files(&self.dir).iter().for_each(|file| self.at.watch(file));
-            self.at.check(Home::read(&self.dir))?.or_else(|| {
-                self.at
-                    .error(format!("{} is not a Hermes home; set `home` to HERMES_HOME", self.dir.display()))
-            })
-        };
-        self.home.get_or_init(read).as_ref()
+            let nothing = LastGood::default();
+            let home = Home::load(&self.dir, self.previous.map_or(&nothing, |previous| &previous.last_good));
+            home.report.errors.iter().for_each(|error| self.at.home_error(error));
+            if !home.report.found {
+                let error = format!("{} is not a Hermes home; set `home` to HERMES_HOME", self.dir.display());
+                match self.previous {
+                    // The operator's mistake, which must not cost the routes that are being served.
+                    Some(previous) if previous.home != self.dir => self.at.reject(error),
+                    _ => self.at.home_error(error),
+                }
+            }
+            home
+        })
+    }
+
+    pub fn into_last_good(self) -> LastGood {
+        self.home.into_inner().map(|home| home.report.last_good).unwrap_or_default()
     }
 
     pub fn route_secret(&self, route: &str, at: &At) -> Option<String> {
-        match self.get()?.routes.get(route).map(|theirs| &theirs.secret) {
+        let home = self.get();
+        match home.routes.get(route).map(|theirs| &theirs.secret) {
             Some(Ok(secret)) => Some(secret.expose_secret().to_owned()),
             Some(Err(fault)) => at.leave_out(format!("Hermes's secret for this route {fault}")),
-            None => at.leave_out(format!("Hermes has no route {route}; add it there, or remove it here")),
+            None if home.report.found && home.report.errors.is_empty() => {
+                at.leave_out(format!("Hermes has no route {route}; add it there, or remove it here"))
+            }
+            None => at.leave_out(format!("no usable file of Hermes's has the route {route}; mend its home")),
         }
     }
 
+    /// The key is only ever shown to Hermes, so the last good one is always safe to fall back on.
     fn api_key(&self, at: &At) -> Option<String> {
-        let key = self.get()?.api_key.as_ref().map_err(|fault| format!("Hermes's API key {fault}"));
-        at.check(key).map(|key| key.expose_secret().to_owned())
+        let key = self
+            .get()
+            .api_key
+            .as_ref()
+            .inspect_err(|fault| at.home_error(format!("Hermes's API key {fault}")));
+        let key = key.ok().or_else(|| self.previous?.api_key.as_ref())?;
+        Some(key.expose_secret().to_owned())
     }
 }
 

@@ -57,6 +57,15 @@ pub struct Origin {
     pub warnings: Vec<Problem>,
     /// Why routes that the file names are left out.
     pub unserved: Vec<Problem>,
+    /// What cannot be used in Hermes's home: a file, the API key, or the whole folder.
+    pub home_errors: Vec<Problem>,
+}
+
+impl Origin {
+    /// The errors that a guard runs on with, causes first. `check` and `doctor` fail on them.
+    pub fn faults(&self) -> impl Iterator<Item = &Problem> {
+        self.home_errors.iter().chain(&self.unserved)
+    }
 }
 
 #[derive(Debug)]
@@ -74,7 +83,16 @@ pub struct Whereabouts {
 
 impl Config {
     pub fn load(file: &Path) -> Result<Self, Invalid> {
-        match read(file, Self::read) {
+        Self::load_after(file, None)
+    }
+
+    /// The same file, as it now is. What cannot be used in Hermes's home keeps its last good value.
+    pub fn reload(&self) -> Result<Self, Invalid> {
+        Self::load_after(&self.origin.file, Some(self))
+    }
+
+    fn load_after(file: &Path, previous: Option<&Self>) -> Result<Self, Invalid> {
+        match read(file, |root| Self::read(root, previous)) {
             (Some(config), Invalid { errors, origin }) if errors.is_empty() => {
                 Ok(Self { origin: *origin, ..config })
             }
@@ -82,7 +100,7 @@ impl Config {
         }
     }
 
-    fn read(root: &Section) -> Option<Self> {
+    fn read(root: &Section, previous: Option<&Self>) -> Option<Self> {
         let Whereabouts { state_dir, admin } = Whereabouts::read(root);
         let cores = || std::thread::available_parallelism().ok();
         let threads =
@@ -91,7 +109,8 @@ impl Config {
         let log = LogFormat::read(&root.section("log"));
         let limits = Limits::read(&root.section("limits"));
         let has_clients = root.value("clients").is_some_and(|clients| !clients.entries().is_empty());
-        let (hermes, home) = Hermes::read(&root.section("hermes"), has_clients);
+        let previous = previous.map(|config| &config.hermes);
+        let (mut hermes, home) = Hermes::read(&root.section("hermes"), has_clients, previous);
         let store = server::store(&root.section("store"));
         let around = routes::Surroundings {
             listen: &listen,
@@ -102,6 +121,7 @@ impl Config {
         };
         let routes = routes::read_all(root, &around);
         let clients = client::read_all(root, &hermes);
+        hermes.last_good = home.into_last_good();
         Some(Self {
             state_dir,
             threads,
@@ -167,7 +187,7 @@ fn read<T>(file: &Path, build: impl FnOnce(&Section) -> Option<T>) -> (Option<T>
             if let Some(slip) = slips.first() {
                 let message = format!("this is not TOML: {}", slip.message());
                 findings.errors = vec![reader.problem(slip.span().map_or(0, |span| span.start), message)];
-                (findings.warnings, findings.unserved) = Default::default();
+                (findings.warnings, findings.unserved, findings.home_errors) = Default::default();
             }
         }
         Err(error) => {
@@ -184,13 +204,14 @@ fn read<T>(file: &Path, build: impl FnOnce(&Section) -> Option<T>) -> (Option<T>
         }
     }
     // What [defaults] gets wrong is found once for each route.
-    let Findings { errors, warnings, unserved, files, secret_files } = findings;
+    let Findings { errors, warnings, unserved, home_errors, files, secret_files } = findings;
     let origin = Origin {
         file: file.to_owned(),
         files: distinct(files),
         secret_files: distinct(secret_files),
         warnings: distinct(warnings),
         unserved: distinct(unserved),
+        home_errors: distinct(home_errors),
     };
     (built, Invalid { errors: distinct(errors), origin: origin.into() })
 }

@@ -33,6 +33,7 @@ pub struct Findings {
     pub errors: Vec<Problem>,
     pub warnings: Vec<Problem>,
     pub unserved: Vec<Problem>,
+    pub home_errors: Vec<Problem>,
     /// Every file that was read or looked for.
     pub files: Vec<Watched>,
     /// Those of them that hold a secret.
@@ -101,6 +102,11 @@ impl At<'_> {
     pub fn leave_out<T>(&self, message: impl fmt::Display) -> Option<T> {
         self.reader.findings.borrow_mut().unserved.push(self.problem(message));
         None
+    }
+
+    /// An error in Hermes's home that is not one route's. It fails neither a start nor a reload.
+    pub fn home_error(&self, message: impl fmt::Display) {
+        self.reader.findings.borrow_mut().home_errors.push(self.problem(message));
     }
 
     pub fn warn(&self, message: impl fmt::Display) {

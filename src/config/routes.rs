@@ -58,8 +58,7 @@ pub fn read_all(root: &Section, around: &Surroundings) -> BTreeMap<String, Arc<R
         route.check_fit(&section, around);
         add(route, &value.at);
     }
-    let followed =
-        around.follow.then(|| around.home.get()).flatten().into_iter().flat_map(|home| &home.routes);
+    let followed = around.follow.then(|| around.home.get()).into_iter().flat_map(|home| &home.routes);
     let is_configured = |name: &str| configured.iter().any(|&(known, _)| known == name);
     for (name, theirs) in followed.filter(|(name, theirs)| theirs.subscribed && !is_configured(name)) {
         let at = around.home.at.about(format!("the subscription {name:?}"));

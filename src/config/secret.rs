@@ -18,6 +18,7 @@ pub fn not_held(at: &At) -> Option<String> {
 pub struct Secret<'a> {
     pub text: SecretString,
     pub until: Time,
+    pub from_hermes: bool,
     pub at: At<'a>,
 }
 
@@ -25,7 +26,10 @@ pub struct Secret<'a> {
 pub fn credentials(scheme: &Scheme, secrets: &[Secret]) -> Option<Vec<Credential>> {
     let credential = |secret: &Secret| {
         warn_if_weak(&secret.text, &secret.at);
-        secret.at.check(scheme.credential(secret.text.clone(), secret.until))
+        match scheme.credential(secret.text.clone(), secret.until) {
+            Err(misfit) if secret.from_hermes => secret.at.leave_out(misfit),
+            credential => secret.at.check(credential),
+        }
     };
     let credentials: Vec<_> = secrets.iter().map(credential).collect();
     credentials.into_iter().collect()
@@ -54,6 +58,10 @@ pub fn single(value: &Value, held: Held) -> Option<SecretString> {
     source(value, held, false).map(|secret| secret.text)
 }
 
+pub fn is_from_hermes(source: &Value) -> bool {
+    source.raw().as_table().is_some_and(|table| table.contains_key("hermes"))
+}
+
 fn source<'a>(value: &Value<'a>, held: Held, may_expire: bool) -> Option<Secret<'a>> {
     if !value.raw().is_table() {
         return value.at.error(format!("say where the secret comes from: {SHAPES}"));
@@ -65,7 +73,7 @@ fn source<'a>(value: &Value<'a>, held: Held, may_expire: bool) -> Option<Secret<
     }
     let text = text(&section, held)?;
     value.at.check(usable(&text))?;
-    Some(Secret { text: text.into(), until, at: value.at.clone() })
+    Some(Secret { text: text.into(), until, from_hermes: is_from_hermes(value), at: value.at.clone() })
 }
 
 fn text(section: &Section, held: Held) -> Option<String> {

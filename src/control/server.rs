@@ -67,7 +67,7 @@ impl Command {
                 let reloaded = match guard.reload().await {
                     Ok(config) => Ok(Reloaded {
                         routes: config.routes.len(),
-                        warnings: [&*config.origin.unserved, &config.origin.warnings].concat(),
+                        warnings: config.origin.faults().chain(&config.origin.warnings).cloned().collect(),
                     }),
                     Err(error) => Err(error.downcast::<Invalid>()?.errors),
                 };

@@ -45,6 +45,8 @@ pub fn examine(config: &Config, home_dir: &Path, running: Option<&Status>) -> an
             findings.extend(ports::agreement(config, home));
             findings.extend(routes::examine(config, home));
         }
+        // The configuration reads that home too, and its errors say the same.
+        Err(_) if home_dir == config.hermes.home && !config.origin.home_errors.is_empty() => {}
         Err(cause) => findings.push(warning(
             "home",
             format!("Hermes's own settings were not checked: {cause}"),
@@ -58,7 +60,7 @@ pub fn examine(config: &Config, home_dir: &Path, running: Option<&Status>) -> an
         findings.extend(redis::examine(settings));
     }
     findings.extend(running.into_iter().flat_map(refusals));
-    findings.extend(config.origin.unserved.iter().map(|found| restate(found, Severity::Problem)));
+    findings.extend(config.origin.faults().map(|found| restate(found, Severity::Problem)));
     findings.extend(config.origin.warnings.iter().map(|found| restate(found, Severity::Warning)));
     findings.sort_by_key(|finding| finding.severity);
     Ok(findings)
@@ -66,7 +68,7 @@ pub fn examine(config: &Config, home_dir: &Path, running: Option<&Status>) -> an
 
 /// What is wrong with Hermes's files, whatever the guard's configuration.
 pub fn home_alone(home: &Home) -> Vec<Finding> {
-    let marked = home.marked.iter().map(|file| {
+    let marked = home.report.marked.iter().map(|file| {
         let what = format!("{} begins with a byte-order mark, so Hermes misreads it", file.display());
         problem("home", what, "save it as UTF-8 without one")
     });

@@ -15,9 +15,9 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::accept::Listeners;
 use crate::config::Config;
-use crate::control;
 use crate::guard::Guard;
 use crate::telemetry::systemd;
+use crate::{control, reload};
 
 /// Serves until TERM or INT.
 pub fn run(config: Config) -> anyhow::Result<()> {
@@ -25,6 +25,7 @@ pub fn run(config: Config) -> anyhow::Result<()> {
     let maximum = getrlimit(Resource::Nofile).maximum;
     let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
 
+    reload::log_home_errors(&config);
     let (listeners, addresses) = Listeners::bind(&config)?;
     let settings =
         ServerConf { threads: config.threads, work_stealing: config.threads > 1, ..ServerConf::default() };

@@ -3,34 +3,42 @@
 
 use std::collections::BTreeMap;
 
-type Variables<'a> = BTreeMap<&'a str, String>;
+pub type Variables = BTreeMap<String, String>;
 
-pub fn parse(mut text: &str) -> Variables<'_> {
-    let mut variables = Variables::new();
+/// `None` if the values come to more than `max_size` bytes, which a few lines that double can.
+pub fn parse(mut text: &str, max_size: usize) -> Option<Variables> {
+    let (mut variables, mut room) = (Variables::new(), max_size);
     while let Some(line) = text.trim_start().lines().next() {
         text = text.trim_start();
-        if let Some((name, _)) = line.split_once('=').filter(|_| !line.starts_with('#')) {
-            let value;
-            (value, text) = read_value(text[name.len() + 1..].trim_start_matches([' ', '\t']));
+        if let Some((name, _)) = line.split_once('=').filter(|_| !line.starts_with('#'))
+            && let Some((value, rest)) = read_value(text.split_once('=')?.1.trim_start_matches([' ', '\t']))
+        {
+            let value = expand(&value, &variables, room)?;
+            room = room.checked_sub(value.len())?;
             // The name may follow `export`.
-            let value = expand(&value, &variables);
-            variables.extend(name.split_whitespace().last().map(|name| (name, value)));
+            variables.extend(name.split_whitespace().last().map(|name| (name.to_owned(), value)));
+            text = rest;
         }
         text = text.split_once('\n').map_or("", |(_, rest)| rest);
     }
-    variables
+    Some(variables)
 }
 
-/// Returns the value that `text` begins with, and the rest. One in quotes may span lines.
-fn read_value(text: &str) -> (String, &str) {
+/// Returns the value that `text` begins with, and the rest. One in quotes may span lines, and is
+/// `None` if they are never closed.
+fn read_value(text: &str) -> Option<(String, &str)> {
     let mut chars = text.chars();
     let Some(quote @ ('"' | '\'')) = chars.next() else {
-        let end = ["\n", " #", "\t#"].iter().filter_map(|end| text.find(end)).min().unwrap_or(text.len());
-        return (text[..end].trim_end().to_owned(), &text[end..]);
+        let line = text.split('\n').next()?;
+        let end = [" #", "\t#"].iter().filter_map(|comment| line.find(comment)).min().unwrap_or(line.len());
+        let (value, rest) = text.split_at_checked(end)?;
+        return Some((value.trim_end().to_owned(), rest));
     };
     let mut value = String::new();
-    while let Some(c) = chars.next().filter(|&c| c != quote) {
+    loop {
+        let c = chars.next()?;
         let escaped = match (c, chars.clone().next(), quote) {
+            _ if c == quote => return Some((value, chars.as_str())),
             ('\\', Some(next), _) if next == quote || next == '\\' => Some(next),
             ('\\', Some('n'), '"') => Some('\n'),
             ('\\', Some('t'), '"') => Some('\t'),
@@ -38,23 +46,25 @@ fn read_value(text: &str) -> (String, &str) {
         };
         value.push(escaped.inspect(|_| _ = chars.next()).unwrap_or(c));
     }
-    (value, chars.as_str())
 }
 
 /// `${NAME}` is an earlier line's value, and `${NAME:-x}` has a default. One that only Hermes's
-/// environment could fill is left as it is.
-fn expand(mut value: &str, variables: &Variables) -> String {
+/// environment could fill is left as it is. `None` once the result outgrows `room`.
+fn expand(mut value: &str, variables: &Variables, room: usize) -> Option<String> {
     let mut expanded = String::new();
     while let Some((before, (inner, after))) =
         value.split_once("${").and_then(|(before, rest)| Some((before, rest.split_once('}')?)))
     {
         let (name, default) =
             inner.split_once(":-").map_or((inner, None), |(name, default)| (name, Some(default)));
-        let written = &value[before.len()..value.len() - after.len()];
+        let written = value.strip_prefix(before)?.strip_suffix(after)?;
         expanded.extend([before, variables.get(name).map(String::as_str).or(default).unwrap_or(written)]);
+        if expanded.len() > room {
+            return None;
+        }
         value = after;
     }
-    expanded + value
+    Some(expanded + value)
 }
 
 #[cfg(test)]
@@ -62,15 +72,16 @@ mod tests {
     #[test]
     fn values_are_read_as_pythons_dotenv_reads_them() {
         let text = "# A=no\r\nexport\tA = a$b#c # note\r\nB='x \\' # y\\n' # note\nC=\"${A}\\\\${UNSET}\\t${X:-x}\"\n\
-                    D=\r\nE\nF=\"one\nG=two\"";
-        let variables = super::parse(text);
-        let pairs: Vec<_> = variables.iter().map(|(name, value)| (*name, &**value)).collect();
+                    D=\r\nE\nF=\"one\nG=two\"\nH='unclosed\nI=after";
+        let variables = super::parse(text, 100).unwrap();
+        let pairs: Vec<_> = variables.iter().map(|(name, value)| (&**name, &**value)).collect();
         let expected = [
             ("A", "a$b#c"),
             ("B", "x ' # y\\n"),
             ("C", "a$b#c\\${UNSET}\tx"),
             ("D", ""),
             ("F", "one\nG=two"),
+            ("I", "after"),
         ];
         assert_eq!(pairs, expected);
     }

@@ -46,6 +46,8 @@ pub struct Metrics {
     /// Without labels, but a vector, so that it can be absent when TLS is off.
     certificate_expiry: IntGaugeVec,
     pub reload_success: IntGauge,
+    home_errors: IntGauge,
+    secrets_missing: IntGauge,
 }
 
 impl Metrics {
@@ -139,6 +141,11 @@ impl Metrics {
                 "config_reload_success",
                 "Whether the last attempt to load the configuration succeeded.",
             )?,
+            home_errors: gauge("hermes_home_errors", "Files and keys in Hermes's home that cannot be used.")?,
+            secrets_missing: gauge(
+                "hermes_secrets_missing",
+                "Secrets that configured routes want from Hermes and cannot have.",
+            )?,
             labels: Mutex::default(),
             registry,
         };
@@ -153,6 +160,8 @@ impl Metrics {
     pub fn declare(&self, config: &Config) {
         *self.labels.lock() = Labels::of(config);
         self.remove_stale_series();
+        self.home_errors.set(config.origin.home_errors.len() as i64);
+        self.secrets_missing.set(config.origin.unserved.len() as i64);
         for outcome in Outcome::WITHOUT_ROUTE {
             self.requests.with_label_values(&[UNKNOWN, outcome.word()]);
         }

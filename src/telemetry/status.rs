@@ -28,6 +28,9 @@ pub struct Status {
     pub hermes_up: bool,
     pub store_up: bool,
     pub last_reload_ok: bool,
+    /// What cannot be used in Hermes's home, and the routes that are left out for it.
+    #[serde(default)]
+    pub hermes_home_errors: Vec<String>,
     pub tls: String,
     /// Absent without TLS, and until ACME has issued one.
     pub certificate_expires: Option<String>,
@@ -106,6 +109,7 @@ impl Guard {
             hermes_up: self.is_hermes_up(),
             store_up: queues.is_ok(),
             last_reload_ok: self.metrics.reload_success.get() == 1,
+            hermes_home_errors: config.origin.faults().map(ToString::to_string).collect(),
             tls: config.listen.tls.to_string(),
             certificate_expires: expiry.map(|expiry| expiry.to_string()),
             routes: routes.collect(),

@@ -14,6 +14,7 @@ mod filters;
 mod forwarding;
 mod framing;
 mod handshakes;
+mod hermes_home;
 mod identity;
 mod init;
 mod lifecycle;

@@ -55,6 +55,30 @@ fn the_log_holds_no_secret_signature_or_payload_and_no_forged_line() {
     }
 }
 
+#[test]
+fn control_and_bidi_characters_are_escaped_once_in_either_format() {
+    let controls = "\u{7f}\u{85}\u{9b}\u{61c}\u{200f}\u{2028}\u{2029}\u{202e}\u{2066}";
+    let id = format!("é{controls}\\u009b");
+    for format in ["json", "text"] {
+        let hermes = Mock::start();
+        let config = format!("log.format = '{format}'\nhermes.follow = true\n[routes.r]\nid.field = 'id'");
+        // The path of Hermes's home is logged as it stands, where a sender's ID is quoted.
+        let home = format!("home\n{controls}");
+        let guard = Guard::new(&hermes, &config).env("HERMES_HOME", &home);
+        guard.write(&format!("{home}/webhook_subscriptions.json"), "{");
+        guard.run();
+        guard.send(&v2("r", json!({"id": id}).to_string())).is(202, "accepted");
+
+        let line = guard.await_log(&["delivery_id"]);
+        assert!(!guard.log().contains(|c| controls.contains(c)), "{:?}", guard.log());
+        guard.await_log(&["home\\n", "webhook_subscriptions.json"]);
+        match format {
+            "json" => assert_eq!(serde_json::from_str::<Value>(&line).unwrap()["delivery_id"], id),
+            _ => assert_has(&line, r"é\u{7f}\u{85}\u{9b}"),
+        }
+    }
+}
+
 const FLOOD: u32 = 4000;
 
 fn flood(guard: &Guard) {
@@ -160,6 +184,40 @@ fn requests_are_counted_by_outcome_and_add_no_series() {
     guard.await_metric("requests_total route=_unknown outcome=unknown_route", 3);
     guard.await_metric("hermes_duration_seconds_count", 1);
     assert_eq!(series(&guard), before);
+}
+
+#[test]
+fn what_leaves_the_configuration_leaves_no_series_even_with_a_request_in_flight() {
+    let hermes = Mock::start();
+    let guard = Guard::start(&hermes, "[routes.r]");
+    let reload = |config: &str| {
+        guard.configure(config);
+        guard.cli("reload").exits(0);
+        series(&guard)
+    };
+    let client = "hermes.api_key.value = 'hermes'\nclients.stays.key";
+    let before = series(&guard);
+    let with_a_client = reload(&format!("{client} = {{ value = 'a' }}\n[routes.r]"));
+    let with_more = reload(&format!(
+        "{client} = [{{ value = 'a' }}, {{ value = 'b' }}]
+         clients.goes.key.value = 'c'
+         routes.r.secret = [{{ value = '{SECRET}' }}, {{ value = 'd' }}]
+         routes.direct = {{}}
+         routes.queued.delivery = 'queued'"
+    ));
+    assert!(with_more.is_superset(&with_a_client) && with_more.len() > with_a_client.len());
+    guard.send(&v2("r", event(1))).is(202, "accepted");
+    hermes.script([Act::Stall]);
+    let mut in_flight = guard.connect();
+    in_flight.write(v2("direct", event(2)).bytes());
+    hermes.await_requests(2);
+
+    assert_eq!(reload(&format!("{client} = {{ value = 'a' }}\n[routes.r]")), with_a_client);
+    hermes.release();
+    in_flight.answer().is(202, "accepted");
+    assert_eq!(series(&guard), with_a_client);
+    assert_eq!(reload("[routes.r]"), before);
+    assert_eq!(guard.metric("requests_total route=r outcome=accepted"), Some(1.0));
 }
 
 #[test]

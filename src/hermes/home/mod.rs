@@ -1,25 +1,24 @@
 //! Hermes's home folder, read as Hermes reads it. Nothing here writes to it, and no error quotes it.
 
+mod files;
+
 use std::collections::{BTreeMap, BTreeSet};
-use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use secrecy::SecretString;
-use serde::Deserialize;
 use serde_json::{Map, Value};
-use serde_saphyr::{DuplicateKeyPolicy, NonFiniteFloatPolicy};
 
-use super::dotenv;
+use self::files::Files;
+pub use self::files::{LastGood, Report};
 
 /// Hermes's own limits, unless its configuration has others.
 pub const RATE_LIMIT: u64 = 30;
 pub const MAX_BODY: u64 = 1 << 20;
 pub const DASHBOARD_PORT: u16 = 9119;
 
-const LEGACY: &str = "gateway.json";
-const CONFIG: &str = "config.yaml";
-const ENV: &str = ".env";
-const SUBSCRIPTIONS: &str = "webhook_subscriptions.json";
+/// In bytes. Every route that inherits a secret holds a copy.
+const MAX_SECRET: usize = 4096;
+const OVERRIDABLE: Fault = Fault { what: "may be set in .env, which cannot be used", fix: "mend that file" };
 
 #[derive(Debug)]
 pub struct Home {
@@ -32,8 +31,7 @@ pub struct Home {
     pub max_body: u64,
     pub routes: BTreeMap<String, Route>,
     pub api_key: Held,
-    /// The files that begin with a byte-order mark, on which Hermes stumbles.
-    pub marked: Vec<PathBuf>,
+    pub report: Report,
 }
 
 #[derive(Debug)]
@@ -69,14 +67,6 @@ pub struct Route {
     pub filtered_headers: BTreeSet<String>,
 }
 
-/// Of a file's settings, those that bear on the guard. The others are not so much as parsed.
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Settings {
-    platforms: Value,
-    gateway: Option<Box<Settings>>,
-}
-
 impl Home {
     /// Where Hermes itself looks.
     pub fn default_dir() -> PathBuf {
@@ -85,64 +75,42 @@ impl Home {
     }
 
     pub fn files(dir: &Path) -> [PathBuf; 4] {
-        [LEGACY, CONFIG, ENV, SUBSCRIPTIONS].map(|name| dir.join(name))
+        files::NAMES.map(|name| dir.join(name))
     }
 
-    /// `None` if the folder has none of Hermes's files.
+    /// The whole home, or its first error. `None` if the folder has none of Hermes's files.
     pub fn read(dir: &Path) -> Result<Option<Self>, String> {
-        let [legacy, config, env, subscriptions] = Self::files(dir).map(|path| bytes(&path));
-        let files = [legacy?, config?, env?, subscriptions?];
-        if files.iter().all(Option::is_none) {
-            return Ok(None);
+        let home = Self::load(dir, &LastGood::default());
+        match home.report.errors.first() {
+            Some(error) => Err(error.clone()),
+            None => Ok(home.report.found.then_some(home)),
         }
-        let files = files.map(Option::unwrap_or_default);
-        let marked = Self::files(dir).into_iter().zip(&files);
-        let marked = marked
-            .filter(|(path, bytes)| bytes.starts_with("\u{feff}".as_bytes()) && !path.ends_with(CONFIG));
-        let [legacy, config, env, subscriptions] =
-            files.each_ref().map(|bytes| encoding_rs::UTF_8.decode(bytes).0);
-
-        let fault = |name, kind, line| {
-            format!("{} is not valid {kind} at line {line}; mend it", dir.join(name).display())
-        };
-        let json = |name, text: &str| match text.trim() {
-            "" => Ok(Value::Null),
-            _ => serde_json::from_str(text).map_err(|error| fault(name, "JSON", error.line() as u64)),
-        };
-        let options = serde_saphyr::options! {
-            duplicate_keys: DuplicateKeyPolicy::LastWins,
-            leading_zero_numbers_as_strings: true,
-            non_finite_float_policy: NonFiniteFloatPolicy::AsString,
-            budget: serde_saphyr::budget! { enforce_alias_anchor_ratio: false },
-        };
-        let config: Option<Settings> = serde_saphyr::from_str_with_options(&config, options)
-            .map_err(|error| fault(CONFIG, "YAML", error.location().map_or(1, |at| at.line())))?;
-        let Settings { platforms, gateway } = config.unwrap_or_default();
-        let layers =
-            [&json(LEGACY, &legacy)?["platforms"], &gateway.unwrap_or_default().platforms, &platforms];
-        let home = Self::assemble(dir, layers, &dotenv::parse(&env), &json(SUBSCRIPTIONS, &subscriptions)?);
-        Ok(Some(Self { marked: marked.map(|(path, _)| path).collect(), ..home }))
     }
 
-    /// Each of `layers` overrides those before it, and `env` overrides them all.
-    fn assemble(
-        dir: &Path,
-        layers: [&Value; 3],
-        env: &BTreeMap<&str, String>,
-        subscriptions: &Value,
-    ) -> Self {
-        let variable =
-            |name| env.get(name).filter(|value| !value.is_empty()).map(|value| Value::from(&**value));
+    /// As much of the home as can be used, with `previous` standing in for the rest.
+    ///
+    /// Each layer overrides those before it, and `.env` overrides them all. A secret that an unknown
+    /// file could override is not used, since it may be one that was retired.
+    pub fn load(dir: &Path, previous: &LastGood) -> Self {
+        let Files { legacy, config, env, subscriptions, report } = Files::load(dir, previous);
+        let layers = match config {
+            Some([gateway, platforms]) => vec![legacy.unwrap_or_default(), gateway, platforms],
+            None => Vec::new(),
+        };
+        let overridable = |value: &Value| if env.is_some() { held(value) } else { Err(OVERRIDABLE) };
+        let variable = |name| {
+            env.as_ref()?.get(name).filter(|value| !value.is_empty()).map(|value| Value::from(&**value))
+        };
         let is_set = |name| variable(name).as_ref().is_some_and(is_true);
 
-        let mut webhook = platform(layers, "webhook");
+        let mut webhook = platform(&layers, "webhook");
         if is_set("WEBHOOK_ENABLED") {
             webhook.insert("enabled".into(), true.into());
             for (key, name) in [("port", "WEBHOOK_PORT"), ("secret", "WEBHOOK_SECRET")] {
                 webhook.extend(variable(name).map(|value| (key.into(), value)));
             }
         }
-        let mut api = platform(layers, "api_server");
+        let mut api = platform(&layers, "api_server");
         let api_by_env = is_set("API_SERVER_ENABLED") || variable("API_SERVER_KEY").is_some();
         if api_by_env {
             api.insert("enabled".into(), true.into());
@@ -161,9 +129,10 @@ impl Home {
         let dashboard = dashboard.iter().filter_map(|&(key, name)| Some((key, variable(name)?))).collect();
         let (webhook, api) = (Value::Object(webhook), Value::Object(api));
 
+        let inherited = overridable(&webhook["secret"]);
         let routes = |table: &Value, subscribed| -> Vec<_> {
             let entries = table.as_object().into_iter().flatten();
-            entries.map(|(name, route)| (name.clone(), Route::new(route, &webhook, subscribed))).collect()
+            entries.map(|(name, route)| (name.clone(), Route::new(route, &inherited, subscribed))).collect()
         };
         Self {
             dir: dir.to_owned(),
@@ -173,12 +142,12 @@ impl Home {
             rate_limit: number(&webhook["rate_limit"]).unwrap_or(RATE_LIMIT),
             max_body: number(&webhook["max_body_bytes"]).unwrap_or(MAX_BODY),
             // A route in the configuration wins over a subscription of the same name.
-            routes: routes(subscriptions, true)
+            routes: routes(&subscriptions.unwrap_or_default(), true)
                 .into_iter()
                 .chain(routes(&webhook["routes"], false))
                 .collect(),
-            api_key: held(&api["key"]),
-            marked: Vec::new(),
+            api_key: overridable(&api["key"]),
+            report,
         }
     }
 }
@@ -207,12 +176,12 @@ impl Listener {
 }
 
 impl Route {
-    fn new(route: &Value, platform: &Value, subscribed: bool) -> Self {
+    fn new(route: &Value, inherited: &Held, subscribed: bool) -> Self {
         let events = route["events"].as_array().map_or(std::slice::from_ref(&route["events"]), Vec::as_slice);
         let mut filtered_headers = BTreeSet::new();
         find_headers(&route["filters"], &mut filtered_headers);
         Self {
-            secret: held(route.get("secret").unwrap_or(&platform["secret"])),
+            secret: route.get("secret").map_or_else(|| inherited.clone(), held),
             enabled: route["enabled"] != false,
             subscribed,
             events: events.iter().filter_map(Value::as_str).map(str::to_owned).collect(),
@@ -239,9 +208,9 @@ impl Route {
 }
 
 /// A platform's `enabled` and the keys of its `extra`, in one map.
-fn platform(layers: [&Value; 3], name: &str) -> Map<String, Value> {
+fn platform(layers: &[Value], name: &str) -> Map<String, Value> {
     let mut merged = Map::new();
-    for block in layers.map(|layer| &layer[name]) {
+    for block in layers.iter().map(|layer| &layer[name]) {
         merged.extend(block["extra"].as_object().cloned().unwrap_or_default());
         merged.extend(block.get("enabled").map(|enabled| ("enabled".into(), enabled.clone())));
     }
@@ -263,6 +232,9 @@ fn held(value: &Value) -> Held {
         Some((_, text)) if text.starts_with("${") && text.ends_with('}') => {
             ("is a ${…} placeholder, which Hermes takes for the secret itself", "put the real value there")
         }
+        Some((text, _)) if text.len() > MAX_SECRET => {
+            ("is longer than 4096 bytes", "make one with `hermes-guard key`")
+        }
         Some((text, _)) => return Ok(text.into()),
     };
     Err(Fault { what, fix })
@@ -275,12 +247,4 @@ fn number(value: &Value) -> Option<u64> {
 fn is_true(value: &Value) -> bool {
     let word = value.as_str().map_or_else(|| value.to_string(), |word| word.trim().to_lowercase());
     matches!(&*word, "1" | "true" | "yes" | "on")
-}
-
-fn bytes(path: &Path) -> Result<Option<Vec<u8>>, String> {
-    match std::fs::read(path) {
-        Ok(bytes) => Ok(Some(bytes)),
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-        Err(error) => Err(format!("cannot read {}: {error}", path.display())),
-    }
 }

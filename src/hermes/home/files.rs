@@ -1,0 +1,206 @@
+//! Reads and parses Hermes's files. The agent can write them, so each is bounded, and fails alone.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{self, ErrorKind, Read};
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{Mode, OFlags};
+use secrecy::{ExposeSecret, SecretString};
+use serde::Deserialize;
+use serde_json::Value;
+use serde_saphyr::{DuplicateKeyPolicy, NonFiniteFloatPolicy};
+
+use crate::hermes::dotenv::{self, Variables};
+
+const LEGACY: &str = "gateway.json";
+const CONFIG: &str = "config.yaml";
+const ENV: &str = ".env";
+const SUBSCRIPTIONS: &str = "webhook_subscriptions.json";
+pub const NAMES: [&str; 4] = [LEGACY, CONFIG, ENV, SUBSCRIPTIONS];
+
+const MAX_FILE: usize = 1 << 20;
+/// For the text that YAML's aliases, or `.env`'s variables, expand to.
+const MAX_EXPANDED: usize = 4 * MAX_FILE;
+/// In one file. Each route that is followed costs a task and some thirty series.
+const MAX_ROUTES: usize = 2000;
+
+/// What each file holds. One that is absent is empty; one that cannot be used, and has no last good
+/// text, is `None`.
+pub struct Files {
+    /// The `platforms` of `gateway.json`.
+    pub legacy: Option<Value>,
+    /// The `gateway.platforms` of `config.yaml`, and its `platforms`.
+    pub config: Option<[Value; 2]>,
+    pub env: Option<Variables>,
+    pub subscriptions: Option<Value>,
+    pub report: Report,
+}
+
+/// How the reading went.
+#[derive(Debug, Default)]
+pub struct Report {
+    /// Whether the folder has any of the files.
+    pub found: bool,
+    /// For each file that cannot be used, why, and the fix.
+    pub errors: Vec<String>,
+    /// The files that begin with a byte-order mark, on which Hermes stumbles.
+    pub marked: Vec<PathBuf>,
+    pub last_good: LastGood,
+}
+
+/// The text of each file when it was last usable, by its path.
+#[derive(Clone, Debug, Default)]
+pub struct LastGood(BTreeMap<PathBuf, SecretString>);
+
+/// The error follows the file's name.
+type Parser<T> = fn(&str) -> Result<T, String>;
+
+impl Files {
+    pub fn load(dir: &Path, previous: &LastGood) -> Self {
+        let is_absent =
+            |name| dir.join(name).symlink_metadata().is_err_and(|error| error.kind() == ErrorKind::NotFound);
+        let mut report = Report { found: !NAMES.into_iter().all(is_absent), ..Report::default() };
+        Self {
+            legacy: report.load(&dir.join(LEGACY), previous, parse_legacy),
+            config: report.load(&dir.join(CONFIG), previous, parse_config),
+            env: report.load(&dir.join(ENV), previous, parse_env),
+            subscriptions: report.load(&dir.join(SUBSCRIPTIONS), previous, parse_subscriptions),
+            report,
+        }
+    }
+}
+
+impl Report {
+    /// The file's content, or else its last good one. A single file that is gone was deleted, and so
+    /// is empty; if all are gone, the folder is away.
+    fn load<T>(&mut self, path: &Path, previous: &LastGood, parse: Parser<T>) -> Option<T> {
+        let last_good = previous.0.get(path).map(ExposeSecret::expose_secret);
+        if self.found {
+            match self.read(path, last_good).and_then(|text| Ok((parse(&text)?, text))) {
+                Ok((content, text)) => {
+                    self.last_good.0.insert(path.to_owned(), text.into());
+                    return Some(content);
+                }
+                Err(cause) => self.errors.push(format!("{} {cause}; mend it", path.display())),
+            }
+        }
+        self.last_good.0.insert(path.to_owned(), last_good?.into());
+        parse(last_good?).ok()
+    }
+
+    fn read(&mut self, path: &Path, last_good: Option<&str>) -> Result<String, String> {
+        let bytes = match read_bounded(path) {
+            Ok(bytes) => bytes,
+            Err(error) if error.kind() == ErrorKind::NotFound && !path.is_symlink() => {
+                return Ok(String::new());
+            }
+            Err(error) => return Err(format!("cannot be read: {error}")),
+        };
+        if bytes.starts_with("\u{feff}".as_bytes()) && !path.ends_with(CONFIG) {
+            self.marked.push(path.to_owned());
+        }
+        let text = encoding_rs::UTF_8.decode(&bytes).0;
+        // This is what a write that failed leaves. Hermes, too, then serves the routes that it had.
+        if path.ends_with(SUBSCRIPTIONS) && is_blank(&text) && !last_good.is_none_or(is_blank) {
+            return Err("has been truncated".into());
+        }
+        Ok(text.into())
+    }
+}
+
+fn read_bounded(path: &Path) -> io::Result<Vec<u8>> {
+    if !path.metadata()?.is_file() {
+        return Err(io::Error::other("it is not a regular file"));
+    }
+    // It may have become a FIFO or a terminal since.
+    let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
+    let file = File::from(rustix::fs::open(path, flags, Mode::empty())?);
+    let mut bytes = Vec::new();
+    if file.take(MAX_FILE as u64 + 1).read_to_end(&mut bytes)? > MAX_FILE {
+        return Err(io::Error::other("it is larger than 1 MiB"));
+    }
+    Ok(bytes)
+}
+
+fn parse_legacy(text: &str) -> Result<Value, String> {
+    let platforms = parse_json(text)?.get_mut("platforms").map(Value::take).unwrap_or_default();
+    check_platforms(&platforms).map(|()| platforms)
+}
+
+fn parse_config(text: &str) -> Result<[Value; 2], String> {
+    /// Of the file's settings, those that bear on the guard. The others are not so much as parsed.
+    #[derive(Default, Deserialize)]
+    #[serde(default)]
+    struct Settings {
+        platforms: Value,
+        gateway: Option<Box<Settings>>,
+    }
+
+    let options = serde_saphyr::options! {
+        duplicate_keys: DuplicateKeyPolicy::LastWins,
+        leading_zero_numbers_as_strings: true,
+        non_finite_float_policy: NonFiniteFloatPolicy::AsString,
+        budget: serde_saphyr::budget! {
+            enforce_alias_anchor_ratio: false,
+            max_depth: 32,
+            max_nodes: 100_000,
+            max_total_scalar_bytes: MAX_EXPANDED,
+        },
+    };
+    let settings: Option<Settings> = serde_saphyr::from_str_with_options(text, options).map_err(|error| {
+        let line = error.location().map_or(1, |at| at.line());
+        format!("is not valid YAML at line {line}, or is too deep or large there")
+    })?;
+    let Settings { platforms, gateway } = settings.unwrap_or_default();
+    let layers = [gateway.unwrap_or_default().platforms, platforms];
+    layers.iter().try_for_each(check_platforms).map(|()| layers)
+}
+
+fn parse_env(text: &str) -> Result<Variables, String> {
+    dotenv::parse(text, MAX_EXPANDED).ok_or_else(|| "expands to more than 4 MiB".into())
+}
+
+fn parse_subscriptions(text: &str) -> Result<Value, String> {
+    let routes = parse_json(text)?;
+    if routes.as_object().is_some_and(|routes| !routes.values().all(Value::is_object)) {
+        return Err("has a route that is not a JSON object".into());
+    }
+    check_count(&routes).map(|()| routes)
+}
+
+fn parse_json(text: &str) -> Result<Value, String> {
+    if is_blank(text) {
+        return Ok(Value::Null);
+    }
+    match serde_json::from_str(text) {
+        Ok(object @ Value::Object(_)) => Ok(object),
+        Ok(_) => Err("is not a JSON object".into()),
+        Err(error) => Err(format!("is not valid JSON at line {}", error.line())),
+    }
+}
+
+/// A table of the wrong type would otherwise read as one with no routes.
+fn check_platforms(platforms: &Value) -> Result<(), String> {
+    for path in
+        ["", "/webhook", "/webhook/extra", "/webhook/extra/routes", "/api_server", "/api_server/extra"]
+    {
+        match platforms.pointer(path) {
+            None | Some(Value::Null | Value::Object(_)) => {}
+            Some(Value::Array(items)) if items.is_empty() => {}
+            Some(_) => return Err(format!("has no table at platforms{}", path.replace('/', "."))),
+        }
+    }
+    check_count(&platforms["webhook"]["extra"]["routes"])
+}
+
+fn check_count(routes: &Value) -> Result<(), String> {
+    match routes.as_object() {
+        Some(routes) if routes.len() > MAX_ROUTES => Err(format!("has more than {MAX_ROUTES} routes")),
+        _ => Ok(()),
+    }
+}
+
+fn is_blank(text: &str) -> bool {
+    text.trim().is_empty()
+}
