@@ -50,8 +50,7 @@ pub struct Guard {
 }
 
 impl Guard {
-    pub fn open(config: Config, addresses: Addresses) -> anyhow::Result<Arc<Self>> {
-        let lock = state_dir::lock(&config.state_dir)?;
+    pub fn open(config: Config, addresses: Addresses, lock: state_dir::Lock) -> anyhow::Result<Arc<Self>> {
         let metrics = Metrics::new()?;
         let config = Arc::new(config);
         let guard = Self {

@@ -7,6 +7,7 @@ use serde::Serialize;
 
 use super::output::{Format, counted, printable, table};
 use crate::config::{Config, Problem};
+use crate::state_dir::{self, Owner};
 use crate::store::Store;
 
 #[derive(Default, Serialize)]
@@ -59,16 +60,10 @@ pub fn run(file: &Path, format: Format) -> ExitCode {
 
 /// Looks at what `run` would open, and changes none of it.
 fn inspect(config: Config) -> Report {
-    let mut failures =
-        Vec::from_iter(Store::check(&config.store, &config.state_dir).err().map(|error| error.to_string()));
-    if config.state_dir.ancestors().find(|path| path.exists()).is_some_and(|path| !path.is_dir()) {
-        failures.push(format!(
-            "state_dir: {} cannot be a folder, as a file is in its way",
-            config.state_dir.display()
-        ));
-    }
+    let failures = inspect_state(&config).unwrap_or_else(|error| vec![format!("state_dir: {error:#}")]);
     let problem = |message| Problem { file: config.origin.file.clone(), line: None, message };
     let errors: Vec<_> = config.origin.faults().cloned().chain(failures.into_iter().map(problem)).collect();
+    let leftovers = state_dir::root_leftovers(&config.state_dir).map(problem);
     let routes = config.routes.values().map(|route| RouteLine {
         name: route.name.clone(),
         path: route.path.clone(),
@@ -80,6 +75,23 @@ fn inspect(config: Config) -> Report {
         errors,
         routes: routes.collect(),
         clients: config.clients.keys().cloned().collect(),
-        warnings: config.origin.warnings,
+        warnings: config.origin.warnings.iter().cloned().chain(leftovers).collect(),
     }
+}
+
+/// Root looks as the folder's owner, since root itself can write anywhere.
+fn inspect_state(config: &Config) -> anyhow::Result<Vec<String>> {
+    let dir = &config.state_dir;
+    let faults = || Vec::from_iter(state_dir::check(dir).iter().map(|fault| format!("state_dir: {fault}")));
+    let owner = Owner::of(dir)?;
+    if !owner.is_within_reach() {
+        // Merely opening an SQLite store makes files beside it, which would be this user's.
+        return Ok(faults());
+    }
+    owner.run(|| match faults() {
+        faults if faults.is_empty() => {
+            Ok(Vec::from_iter(Store::check(&config.store, dir).err().map(|error| error.to_string())))
+        }
+        faults => Ok(faults),
+    })
 }

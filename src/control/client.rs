@@ -4,31 +4,20 @@ use std::io::{self, Write};
 use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use anyhow::{Context, anyhow, bail};
+use anyhow::{Context, anyhow, ensure};
 use serde::de::DeserializeOwned;
 
-use super::{Command, SOCKET, StoreCommand, at_socket};
-use crate::config::{Config, Whereabouts};
-use crate::queue::operate::Operator;
-use crate::state_dir;
-use crate::store::{self, Store};
-use crate::telemetry::Metrics;
+use super::{Command, SOCKET, StoreCommand, at_socket, offline};
+use crate::config::Whereabouts;
+use crate::state_dir::{self, LOCK_TIMEOUT};
+
+const POLL: Duration = Duration::from_millis(20);
 
 /// Sends a command to the guard that `config_file` describes. `None` means that it is not running.
 pub fn ask<T: DeserializeOwned>(config_file: &Path, command: &Command) -> anyhow::Result<Option<T>> {
-    let state_dir = Whereabouts::load(config_file)?.state_dir;
-    let mut socket = match at_socket(&state_dir, |path| UnixStream::connect(path)) {
-        Ok(socket) => socket,
-        Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::ConnectionRefused) => {
-            return Ok(None);
-        }
-        Err(error) => {
-            return Err(error)
-                .context(format!("cannot open {}; run this as the guard's user", state_dir.display()));
-        }
-    };
+    let Some(mut socket) = connect(&Whereabouts::load(config_file)?.state_dir)? else { return Ok(None) };
     socket.set_read_timeout(Some(Duration::from_mins(10)))?;
     socket.write_all(&serde_json::to_vec(command)?)?;
     socket.shutdown(Shutdown::Write)?;
@@ -50,17 +39,47 @@ pub fn demand<T: DeserializeOwned>(config_file: &Path, command: &Command) -> any
 
 /// Through the guard if it is running, and otherwise on its store.
 pub fn operate<T: DeserializeOwned>(config_file: &Path, command: StoreCommand) -> anyhow::Result<T> {
-    if let Some(reply) = ask(config_file, &Command::Store(command.clone()))? {
-        return Ok(reply);
+    // It goes round again only if another process took the lock in between, and `ask` waits for that.
+    let started = Instant::now();
+    loop {
+        if let Some(reply) = ask(config_file, &Command::Store(command.clone()))? {
+            return Ok(reply);
+        }
+        if let Some(reply) = offline::execute(config_file, command.clone())? {
+            return Ok(serde_json::from_value(reply)?);
+        }
+        ensure!(started.elapsed() < LOCK_TIMEOUT, "other commands keep the state_dir busy; try again");
+        std::thread::sleep(POLL);
     }
-    let config = Config::load(config_file)?;
-    if matches!(config.store, store::Settings::Memory { .. }) {
-        bail!("the guard is not running, and its memory store went with it");
+}
+
+/// Whether a guard answers at the socket right now.
+pub fn is_serving(state_dir: &Path) -> bool {
+    at_socket(state_dir, |path| UnixStream::connect(path)).is_ok()
+}
+
+/// A lock with no socket is a guard that is starting or stopping, or another command. This waits
+/// for either the socket to open or the lock to go.
+fn connect(dir: &Path) -> anyhow::Result<Option<UnixStream>> {
+    let started = Instant::now();
+    loop {
+        match at_socket(dir, |path| UnixStream::connect(path)) {
+            Ok(socket) => return Ok(Some(socket)),
+            Err(error)
+                if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::ConnectionRefused) => {}
+            Err(error) => {
+                return Err(error)
+                    .context(format!("cannot open {}; run this as the guard's user", dir.display()));
+            }
+        }
+        if !state_dir::is_locked(dir) {
+            return Ok(None);
+        }
+        ensure!(
+            started.elapsed() < LOCK_TIMEOUT,
+            "another hermes-guard is using {}, and does not answer at {SOCKET}",
+            dir.display()
+        );
+        std::thread::sleep(POLL);
     }
-    let _lock = state_dir::lock(&config.state_dir)?;
-    let store = Store::open(&config.store, &config.state_dir, Metrics::new()?.store_errors)?;
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    Ok(serde_json::from_value(
-        runtime.block_on(command.execute(&Operator { store: &store, config: &config }))?,
-    )?)
 }

@@ -1,6 +1,7 @@
 //! Commands to a running guard, over a Unix socket in `state_dir`: one JSON request, one JSON reply.
 
 mod client;
+mod offline;
 mod server;
 
 use std::fs::File;
@@ -11,7 +12,7 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, to_value};
 
-pub use self::client::{ask, demand, operate};
+pub use self::client::{ask, demand, is_serving, operate};
 pub use self::server::listen;
 use crate::config::Problem;
 use crate::queue::operate::Operator;

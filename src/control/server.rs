@@ -1,13 +1,15 @@
 //! The side of the running guard.
 
 use std::fs;
+use std::io;
 use std::os::unix::fs::PermissionsExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
 use serde_json::{Value, to_value};
+use socket2::{Domain, SockAddr, Type};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixListener;
 
@@ -16,6 +18,7 @@ use crate::config::Invalid;
 use crate::guard::Guard;
 use crate::queue::operate::Operator;
 
+const BACKLOG: i32 = 1024;
 const MAX_REQUEST: u64 = 1 << 20;
 
 /// Removes the socket's file when dropped.
@@ -32,9 +35,8 @@ pub fn listen(guard: &Arc<Guard>) -> anyhow::Result<Socket> {
     let path = state_dir.join(SOCKET);
     // The guard holds the folder's lock, so a socket that is there already was left by a crash.
     let _ = fs::remove_file(&path);
-    let listener = at_socket(state_dir, |path| UnixListener::bind(path))
-        .with_context(|| format!("cannot make {}", path.display()))?;
-    fs::set_permissions(&path, fs::Permissions::from_mode(0o600))?;
+    let listener =
+        at_socket(state_dir, bind_private).with_context(|| format!("cannot make {}", path.display()))?;
     let guard = guard.clone();
     tokio::spawn(async move {
         loop {
@@ -45,6 +47,16 @@ pub fn listen(guard: &Arc<Guard>) -> anyhow::Result<Socket> {
         }
     });
     Ok(Socket(path))
+}
+
+/// The mode is set before the socket listens, so that nobody else can connect meanwhile.
+fn bind_private(path: &Path) -> io::Result<UnixListener> {
+    let socket = socket2::Socket::new(Domain::UNIX, Type::STREAM, None)?;
+    socket.bind(&SockAddr::unix(path)?)?;
+    fs::set_permissions(path, fs::Permissions::from_mode(0o600))?;
+    socket.listen(BACKLOG)?;
+    socket.set_nonblocking(true)?;
+    UnixListener::from_std(socket.into())
 }
 
 async fn converse(guard: Arc<Guard>, mut socket: tokio::net::UnixStream) -> anyhow::Result<()> {

@@ -3,7 +3,7 @@
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
-use super::{Finding, problem};
+use super::{Finding, problem, warning};
 use crate::config::units::days;
 use crate::config::{Config, Tls};
 use crate::hermes::home::Home;
@@ -13,8 +13,7 @@ use crate::tls;
 /// A group may read, since that is how a file is shared with the guard's user.
 pub fn permissions(config: &Config, home: Option<&Home>) -> Vec<Finding> {
     let hermes_files = home.map(|home| Home::files(&home.dir));
-    let secret =
-        config.origin.secret_files.iter().chain(hermes_files.iter().flatten()).chain([&config.state_dir]);
+    let secret = config.origin.secret_files.iter().chain(hermes_files.iter().flatten());
     let readable = secret.filter(|path| mode(path) & 0o006 != 0).map(|path| {
         problem(
             "permissions",
@@ -30,7 +29,21 @@ pub fn permissions(config: &Config, home: Option<&Home>) -> Vec<Finding> {
             format!("chmod o-w {}", file.display()),
         )
     });
-    readable.chain(writable).collect()
+    readable.chain(writable).chain(state_dir(&config.state_dir)).collect()
+}
+
+/// The guard's files are private by themselves, but whoever can write to the folder can replace them.
+fn state_dir(dir: &Path) -> Option<Finding> {
+    let fix = format!("chmod o-rwx {}", dir.display());
+    match mode(dir) {
+        mode if mode & 0o002 != 0 => {
+            Some(problem("permissions", format!("every user can change {}", dir.display()), fix))
+        }
+        mode if mode & 0o004 != 0 => {
+            Some(warning("permissions", format!("every user can list {}", dir.display()), fix))
+        }
+        _ => None,
+    }
 }
 
 pub fn certificate(config: &Config) -> Option<Finding> {

@@ -17,7 +17,7 @@ use super::accept::Listeners;
 use crate::config::Config;
 use crate::guard::Guard;
 use crate::telemetry::systemd;
-use crate::{control, reload};
+use crate::{control, reload, state_dir};
 
 /// Serves until TERM or INT.
 pub fn run(config: Config) -> anyhow::Result<()> {
@@ -26,10 +26,12 @@ pub fn run(config: Config) -> anyhow::Result<()> {
     let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
 
     reload::log_home_errors(&config);
+    // Before the ports open, so that a command which has seen them open waits for this guard.
+    let lock = state_dir::lock(&config.state_dir, || control::is_serving(&config.state_dir))?;
     let (listeners, addresses) = Listeners::bind(&config)?;
     let settings =
         ServerConf { threads: config.threads, work_stealing: config.threads > 1, ..ServerConf::default() };
-    let guard = Guard::open(config, addresses)?;
+    let guard = Guard::open(config, addresses, lock)?;
 
     let (finished, result) = (CancellationToken::new(), Arc::new(Mutex::new(None)));
     let mut server = Server::new_with_opt_and_conf(None, settings);

@@ -267,10 +267,11 @@ fn selectors(query: &str) -> impl Iterator<Item = &str> {
     })
 }
 
-/// The report of `check` on an example, given a stand-in for each secret and certificate it names.
+/// The report of `check` on an example, given a stand-in for each secret, certificate and folder
+/// it names.
 pub fn check(hermes: &Mock, example: &str) -> Value {
     let guard = Guard::new(hermes, "");
-    guard.write("guard.toml", example);
+    guard.write("guard.toml", example.replace("/var/lib/hermes-guard", "state"));
     let table = serde_json::to_value(example.parse::<Table>().unwrap()).unwrap();
     let stand_in = |name: &str| match name.to_lowercase().contains("redis") {
         true => "rediss://:password@redis.example.com:6379".into(),

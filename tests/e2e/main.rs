@@ -30,6 +30,7 @@ mod selftest;
 mod senders;
 mod siege;
 mod signatures;
+mod state_dir;
 mod telemetry;
 mod tls;
 mod verify;

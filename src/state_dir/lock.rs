@@ -1,0 +1,70 @@
+//! One process at a time uses the folder: a guard, or a command while the guard is stopped.
+
+use std::fs::{File, OpenOptions, Permissions, TryLockError};
+use std::io;
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, bail};
+
+use super::LOCK;
+
+/// How long a guard waits for a command to finish, and a command for a guard to start.
+pub const LOCK_TIMEOUT: Duration = Duration::from_mins(1);
+/// Long enough for a guard that was killed to let go.
+const EXIT_GRACE: Duration = Duration::from_secs(1);
+const POLL: Duration = Duration::from_millis(20);
+
+/// The right to use the folder, which ends with the process, however that ends.
+#[derive(Debug)]
+pub struct Lock {
+    _file: File,
+}
+
+/// Takes the folder for a guard. It waits for any holder but another guard that `is_serving`.
+pub fn lock(dir: &Path, is_serving: impl Fn() -> bool) -> anyhow::Result<Lock> {
+    let (started, mut logged) = (Instant::now(), false);
+    loop {
+        if let Some(lock) = try_lock(dir)? {
+            return Ok(lock);
+        }
+        if started.elapsed() > EXIT_GRACE {
+            if is_serving() || started.elapsed() > LOCK_TIMEOUT {
+                bail!(
+                    "another hermes-guard is using {}; stop it, or give this one its own state_dir",
+                    dir.display()
+                );
+            }
+            if !std::mem::replace(&mut logged, true) {
+                tracing::info!(state_dir = %dir.display(), "waiting for another process to release the lock");
+            }
+        }
+        std::thread::sleep(POLL);
+    }
+}
+
+/// Makes the folder if need be, and takes it. `None` if another process has it.
+pub fn try_lock(dir: &Path) -> anyhow::Result<Option<Lock>> {
+    let file = open(dir).with_context(|| format!("cannot use the state_dir {}", dir.display()))?;
+    match file.try_lock() {
+        Ok(()) => Ok(Some(Lock { _file: file })),
+        Err(TryLockError::WouldBlock) => Ok(None),
+        Err(TryLockError::Error(error)) => Err(error).context("cannot lock the state_dir"),
+    }
+}
+
+/// Whether some process has the folder. Creates nothing.
+pub fn is_locked(dir: &Path) -> bool {
+    File::open(dir.join(LOCK))
+        .is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
+}
+
+fn open(dir: &Path) -> io::Result<File> {
+    super::create(dir)?;
+    let file = OpenOptions::new().append(true).create(true).mode(0o600).open(dir.join(LOCK))?;
+    // Whoever can read the file can hold the lock. One that a volume shares through its group is
+    // not ours to change.
+    let _ = file.set_permissions(Permissions::from_mode(0o600));
+    Ok(file)
+}

@@ -1,0 +1,69 @@
+//! Whose the folder is. A file that a command left there as any other user would stop the guard.
+
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use anyhow::{Context, bail};
+use rustix::process::{Gid, Uid, geteuid};
+
+use super::{DATABASE, LOCK, nearest_existing};
+
+/// The guard's user, as far as the folder tells.
+pub struct Owner {
+    uid: Uid,
+    gid: Gid,
+    /// False for an unused folder that others may write to, any of whom may be the guard's user.
+    is_certain: bool,
+}
+
+impl Owner {
+    /// The owner of the guard's files; failing those, of the folder or the place for it.
+    pub fn of(dir: &Path) -> anyhow::Result<Self> {
+        let file = [DATABASE, LOCK].iter().find_map(|name| dir.join(name).symlink_metadata().ok());
+        let nearest = nearest_existing(dir);
+        let folder = nearest.metadata().with_context(|| format!("cannot open {}", nearest.display()))?;
+        // An ordinary user's group is commonly that user alone. Root's folder is lent through its group.
+        let others = if folder.uid() == 0 { 0o022 } else { 0o002 };
+        let is_certain = file.is_some() || folder.mode() & others == 0;
+        let owned = file.unwrap_or(folder);
+        Ok(Self { uid: Uid::from_raw(owned.uid()), gid: Gid::from_raw(owned.gid()), is_certain })
+    }
+
+    /// Whether [`Owner::run`] can work.
+    pub fn is_within_reach(&self) -> bool {
+        geteuid() == self.uid || geteuid().is_root()
+    }
+
+    pub fn is_certain(&self) -> bool {
+        self.is_certain
+    }
+
+    /// Runs `work` as the owner. Root does so on a thread that has given up its privileges.
+    pub fn run<T: Send>(&self, work: impl FnOnce() -> anyhow::Result<T> + Send) -> anyhow::Result<T> {
+        if geteuid() == self.uid {
+            return work();
+        }
+        let advice = || format!("the state_dir belongs to user {}; run this as the guard's user", self.uid);
+        if !self.is_within_reach() {
+            bail!(advice());
+        }
+        std::thread::scope(|scope| {
+            let thread = scope.spawn(|| self.switch_thread().with_context(advice).and_then(|()| work()));
+            thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        })
+    }
+
+    /// On Linux each thread has its own user, and passes it on to the threads that it starts.
+    #[cfg(target_os = "linux")]
+    fn switch_thread(&self) -> io::Result<()> {
+        rustix::thread::set_thread_groups(&[])?;
+        rustix::thread::set_thread_gid(self.gid)?;
+        Ok(rustix::thread::set_thread_uid(self.uid)?)
+    }
+
+    #[cfg(not(target_os = "linux"))]
+    fn switch_thread(&self) -> io::Result<()> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+}
