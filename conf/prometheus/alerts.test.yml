@@ -185,14 +185,44 @@ tests:
           - exp_labels: { severity: warning, instance: secret }
             exp_annotations: { summary: A file or secret in Hermes's home cannot be used. }
 
-  - name: a certificate with 13 days left, but not one with 15
+  - name: a certificate with under 14 days and under a quarter of its life left, or none yet
     interval: 1m
     input_series:
-      - { series: 'hermes_guard_certificate_expiry_timestamp_seconds{instance="13d"}', values: 1123200x20 }
-      - { series: 'hermes_guard_certificate_expiry_timestamp_seconds{instance="15d"}', values: 1296000x20 }
+      - { series: 'hermes_guard_certificate_start_timestamp_seconds{instance="13d-of-90"}', values: -6652800x20 }
+      - { series: 'hermes_guard_certificate_expiry_timestamp_seconds{instance="13d-of-90"}', values: 1123200x20 }
+      - { series: 'hermes_guard_certificate_start_timestamp_seconds{instance="15d-of-90"}', values: -6480000x20 }
+      - { series: 'hermes_guard_certificate_expiry_timestamp_seconds{instance="15d-of-90"}', values: 1296000x20 }
+      - { series: 'hermes_guard_certificate_start_timestamp_seconds{instance="1d-of-6"}', values: -432000x20 }
+      - { series: 'hermes_guard_certificate_expiry_timestamp_seconds{instance="1d-of-6"}', values: 86400x20 }
+      - { series: 'hermes_guard_certificate_start_timestamp_seconds{instance="2d-of-6"}', values: -345600x20 }
+      - { series: 'hermes_guard_certificate_expiry_timestamp_seconds{instance="2d-of-6"}', values: 172800x20 }
+      - { series: 'hermes_guard_certificate_start_timestamp_seconds{instance="unissued"}', values: 0x20 }
+      - { series: 'hermes_guard_certificate_expiry_timestamp_seconds{instance="unissued"}', values: 0x20 }
     alert_rule_test:
       - alertname: HermesGuardCertificateExpiring
         eval_time: 20m
         exp_alerts:
-          - exp_labels: { severity: warning, instance: 13d }
-            exp_annotations: { summary: The certificate has less than 14 days left. }
+          - exp_labels: { severity: warning, instance: 13d-of-90 }
+            exp_annotations: { summary: "The certificate is near its end, and has not been renewed." }
+          - exp_labels: { severity: warning, instance: 1d-of-6 }
+            exp_annotations: { summary: "The certificate is near its end, and has not been renewed." }
+          - exp_labels: { severity: warning, instance: unissued }
+            exp_annotations: { summary: "The certificate is near its end, and has not been renewed." }
+
+  - name: an order or a write that keeps failing, but not one that fails once
+    interval: 1m
+    input_series:
+      - { series: 'hermes_guard_acme_order_failing{instance="order"}', values: 1x40 }
+      - { series: 'hermes_guard_acme_unsaved_files{instance="order"}', values: 0x40 }
+      - { series: 'hermes_guard_acme_order_failing{instance="write"}', values: 0x40 }
+      - { series: 'hermes_guard_acme_unsaved_files{instance="write"}', values: 1x40 }
+      - { series: 'hermes_guard_acme_order_failing{instance="once"}', values: 1x2 0x37 }
+      - { series: 'hermes_guard_acme_unsaved_files{instance="once"}', values: 0x40 }
+    alert_rule_test:
+      - alertname: HermesGuardAcmeFailing
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: order }
+            exp_annotations: { summary: "A certificate cannot be ordered, or cannot be saved." }
+          - exp_labels: { severity: warning, instance: write }
+            exp_annotations: { summary: "A certificate cannot be ordered, or cannot be saved." }

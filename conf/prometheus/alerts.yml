@@ -107,10 +107,23 @@ groups:
         annotations:
           summary: A file or secret in Hermes's home cannot be used.
 
+      # Under 14 days, and under a quarter of its life: a short-lived certificate never has 14 days.
       - alert: HermesGuardCertificateExpiring
-        expr: hermes_guard_certificate_expiry_timestamp_seconds - time() < 14 * 86400
+        expr: |
+          hermes_guard_certificate_expiry_timestamp_seconds - time() < 14 * 86400
+          unless
+          hermes_guard_certificate_expiry_timestamp_seconds - time()
+            >= (hermes_guard_certificate_expiry_timestamp_seconds - hermes_guard_certificate_start_timestamp_seconds) / 4
         for: 15m
         labels:
           severity: warning
         annotations:
-          summary: The certificate has less than 14 days left.
+          summary: The certificate is near its end, and has not been renewed.
+
+      - alert: HermesGuardAcmeFailing
+        expr: hermes_guard_acme_order_failing + hermes_guard_acme_unsaved_files > 0
+        for: 30m
+        labels:
+          severity: warning
+        annotations:
+          summary: A certificate cannot be ordered, or cannot be saved.

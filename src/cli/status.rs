@@ -23,7 +23,7 @@ fn overview(status: &Status) -> String {
     let certificate = match (&*status.tls, &status.certificate_expires) {
         ("off", _) => "none: TLS is off".into(),
         (source, Some(expiry)) => format!("{source}, expires {expiry}"),
-        (source, None) => format!("{source}, NOT ISSUED yet; see the log"),
+        (source, None) => format!("{source}, NOT ISSUED yet"),
     };
     let reload = if status.last_reload_ok {
         "loaded"
@@ -40,7 +40,14 @@ fn overview(status: &Status) -> String {
         ("certificate", certificate),
         ("configuration", reload.into()),
     ];
-    let errors = status.hermes_home_errors.iter().map(|error| ("Hermes's home", format!("ERROR {error}")));
+    let home = status.hermes_home_errors.iter().map(|error| ("Hermes's home", format!("ERROR {error}")));
+    let order =
+        status.acme_order_error.iter().map(|error| ("ACME", format!("the last order FAILED: {error}")));
+    let unsaved = status
+        .acme_unsaved_files
+        .iter()
+        .map(|file| ("ACME", format!("NOT SAVED, and lost at a restart: {file}")));
+    let errors = home.chain(order).chain(unsaved);
     table(lines.into_iter().chain(errors).map(|(name, value)| [name.into(), value]))
 }
 

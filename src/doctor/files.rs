@@ -7,6 +7,7 @@ use super::{Finding, problem, warning};
 use crate::config::units::days;
 use crate::config::{Config, Tls};
 use crate::hermes::home::Home;
+use crate::telemetry::status::Status;
 use crate::time::Time;
 use crate::tls;
 
@@ -61,14 +62,29 @@ pub fn certificate(config: &Config) -> Option<Finding> {
         return matches!(config.listen.tls, Tls::Acme(_))
             .then(|| problem("certificate", "ACME has issued no certificate yet", fix));
     };
-    // ACME renews with a third of the life left, which for a short one is under two weeks.
-    let margin = match config.listen.tls {
-        Tls::Acme(_) => days(14).min(life.end.since(life.start) / 4),
-        _ => days(14),
-    };
+    // A short-lived certificate is renewed with less than two weeks left.
+    let margin = days(14).min(life.end.since(life.start) / 4);
     let tense = if life.end <= Time::now() { "expired" } else { "expires" };
     (life.end - margin <= Time::now())
         .then(|| problem("certificate", format!("the certificate {tense} at {}", life.end), fix))
+}
+
+/// What ACME has yet to issue, or to save.
+pub fn acme(config: &Config, running: Option<&Status>) -> Vec<Finding> {
+    let Tls::Acme(acme) = &config.listen.tls else { return Vec::new() };
+    let missing = tls::stored(acme, config).map(|issued| issued.missing(acme)).unwrap_or_default();
+    let missing = missing.iter().map(|domain| {
+        let fix = "have its port 443 reach the guard, or remove it from `domains`; `status` says why an order fails";
+        problem("certificate", format!("the certificate is not good for {domain}"), fix)
+    });
+    let unsaved = running.into_iter().flat_map(|status| &status.acme_unsaved_files).map(|file| {
+        problem(
+            "certificate",
+            format!("the guard cannot write {file}"),
+            "mend state_dir before the guard restarts",
+        )
+    });
+    missing.chain(unsaved).collect()
 }
 
 fn mode(path: &Path) -> u32 {

@@ -56,6 +56,7 @@ pub fn examine(config: &Config, home_dir: &Path, running: Option<&Status>) -> an
     findings.extend(ports::sockets(config, home.as_ref().ok()));
     findings.extend(files::permissions(config, home.as_ref().ok()));
     findings.extend(files::certificate(config));
+    findings.extend(files::acme(config, running));
     if let store::Settings::Redis(settings) = &config.store {
         findings.extend(redis::examine(settings));
     }

@@ -43,8 +43,11 @@ pub struct Metrics {
     pub queue_attempts: IntCounterVec,
     /// In the order of [`Metrics::show_queues`].
     queues: [IntGaugeVec; 5],
-    /// Without labels, but a vector, so that it can be absent when TLS is off.
+    /// Without labels, but vectors, so that they can be absent when TLS is off.
+    certificate_start: IntGaugeVec,
     certificate_expiry: IntGaugeVec,
+    acme_order_failing: IntGauge,
+    acme_unsaved_files: IntGauge,
     pub reload_success: IntGauge,
     home_errors: IntGauge,
     secrets_missing: IntGauge,
@@ -132,10 +135,23 @@ impl Metrics {
                     "How long the first event in line has waited.",
                 )?,
             ],
+            certificate_start: gauges(
+                "certificate_start_timestamp_seconds",
+                &[],
+                "When the served certificate became valid.",
+            )?,
             certificate_expiry: gauges(
                 "certificate_expiry_timestamp_seconds",
                 &[],
                 "When the served certificate expires.",
+            )?,
+            acme_order_failing: gauge(
+                "acme_order_failing",
+                "Whether a certificate is needed, and the last order for it failed.",
+            )?,
+            acme_unsaved_files: gauge(
+                "acme_unsaved_files",
+                "Certificates and accounts that could not be written, and are only in memory.",
             )?,
             reload_success: gauge(
                 "config_reload_success",
@@ -270,10 +286,18 @@ impl Metrics {
         self.connections.set(guard.room.connections.used() as i64);
         self.buffer_bytes.set(guard.room.memory.used() as i64);
         self.store_up.set(guard.store.is_up().into());
-        match guard.certificates.expiry() {
-            Some(expiry) => self.certificate_expiry.with_label_values::<&str>(&[]).set(expiry.secs()),
-            None => self.certificate_expiry.reset(),
+        match guard.certificates.validity() {
+            Some(life) => {
+                self.certificate_start.with_label_values::<&str>(&[]).set(life.start.secs());
+                self.certificate_expiry.with_label_values::<&str>(&[]).set(life.end.secs());
+            }
+            None => {
+                self.certificate_start.reset();
+                self.certificate_expiry.reset();
+            }
         }
+        self.acme_order_failing.set(guard.certificates.order_error().is_some().into());
+        self.acme_unsaved_files.set(guard.certificates.unsaved().len() as i64);
         TextEncoder::new().encode_to_string(&self.registry.gather()).unwrap_or_default()
     }
 }

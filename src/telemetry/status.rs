@@ -34,6 +34,12 @@ pub struct Status {
     pub tls: String,
     /// Absent without TLS, and until ACME has issued one.
     pub certificate_expires: Option<String>,
+    /// Why the last order failed, while one is still needed.
+    #[serde(default)]
+    pub acme_order_error: Option<String>,
+    /// Certificates and accounts that are only in memory.
+    #[serde(default)]
+    pub acme_unsaved_files: Vec<String>,
     pub routes: Vec<RouteStatus>,
     pub clients: Vec<String>,
     pub queues: Vec<Summary>,
@@ -102,7 +108,8 @@ impl Guard {
             delivery: route.delivery.to_string(),
         });
         let queues = Operator { store: &self.store, config: &config }.summaries().await;
-        let expiry = self.certificates.expiry().filter(|&expiry| expiry > Time::default());
+        let expiry =
+            self.certificates.validity().map(|life| life.end).filter(|&expiry| expiry > Time::default());
         Status {
             version: env!("CARGO_PKG_VERSION").into(),
             addresses: self.addresses.clone(),
@@ -112,6 +119,13 @@ impl Guard {
             hermes_home_errors: config.origin.faults().map(ToString::to_string).collect(),
             tls: config.listen.tls.to_string(),
             certificate_expires: expiry.map(|expiry| expiry.to_string()),
+            acme_order_error: self.certificates.order_error(),
+            acme_unsaved_files: self
+                .certificates
+                .unsaved()
+                .iter()
+                .map(|file| file.display().to_string())
+                .collect(),
             routes: routes.collect(),
             clients: config.clients.keys().cloned().collect(),
             queues: queues.unwrap_or_default(),

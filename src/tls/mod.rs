@@ -4,7 +4,7 @@ pub mod acme;
 
 use std::collections::HashMap;
 use std::ops::Range;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::Context;
@@ -17,6 +17,7 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::{ClientHello, NoServerSessionStorage, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
 
+use self::acme::{Issued, Storage};
 use crate::config::{Config, Tls};
 use crate::state_dir;
 use crate::time::Time;
@@ -32,32 +33,51 @@ pub struct Certificates {
     stand_in: ArcSwapOption<CertifiedKey>,
     /// By domain, while an ACME order is open.
     challenges: Mutex<HashMap<String, Arc<CertifiedKey>>>,
+    /// `current`, if that came from ACME.
+    issued: ArcSwapOption<Issued>,
+    storage: Storage,
+    /// Why the last order failed, while one is still needed.
+    order_error: Mutex<Option<String>>,
 }
 
 impl Certificates {
     pub fn adopt(&self, config: &Config) -> anyhow::Result<()> {
         let self_signed =
             || self_signed(config).context("cannot set up the self-signed certificate").map(Some);
+        let mut issued = None;
         let (current, stand_in) = match &config.listen.tls {
             Tls::Off => (None, None),
             Tls::SelfSigned => (self_signed()?, None),
             Tls::Files(certificate) => (Some(certificate.clone()), None),
-            Tls::Acme(acme) => match acme.kept(&config.state_dir) {
-                None => (None, self_signed()?),
-                kept => (kept, None),
-            },
+            Tls::Acme(acme) => {
+                issued = acme.best_issued(&self.storage, &config.state_dir, self.issued.load_full());
+                match &issued {
+                    Some(issued) => (Some(issued.certificate.clone()), None),
+                    None => (None, self_signed()?),
+                }
+            }
         };
         self.stand_in.store(stand_in);
         self.current.store(current);
+        self.issued.store(issued);
         Ok(())
     }
 
     /// A stand-in counts as long expired, so that alerts on expiry cover a first order that fails.
-    pub fn expiry(&self) -> Option<Time> {
+    pub fn validity(&self) -> Option<Range<Time>> {
         match self.current.load().as_deref() {
-            Some(current) => validity(current).map(|validity| validity.end),
-            None => self.stand_in.load().is_some().then(Time::default),
+            Some(current) => validity(current),
+            None => self.stand_in.load().is_some().then(Range::default),
         }
+    }
+
+    pub fn order_error(&self) -> Option<String> {
+        self.order_error.lock().clone()
+    }
+
+    /// ACME's files that are only in memory so far.
+    pub fn unsaved(&self) -> Vec<PathBuf> {
+        self.storage.unsaved()
     }
 
     pub fn server_config(self: &Arc<Self>) -> Result<Arc<ServerConfig>, rustls::Error> {
@@ -117,8 +137,13 @@ pub fn configured(config: &Config) -> Option<Arc<CertifiedKey>> {
         Tls::Off => None,
         Tls::SelfSigned => config.state_dir.join(SELF_SIGNED).exists().then(|| self_signed(config).ok())?,
         Tls::Files(certificate) => Some(certificate.clone()),
-        Tls::Acme(acme) => acme.kept(&config.state_dir),
+        Tls::Acme(acme) => stored(acme, config).map(|issued| issued.certificate.clone()),
     }
+}
+
+/// The certificate from ACME that a guard would start with.
+pub fn stored(acme: &acme::Acme, config: &Config) -> Option<Arc<Issued>> {
+    acme.best_issued(&Storage::default(), &config.state_dir, None)
 }
 
 /// Made once and kept, so that a sender can pin it.

@@ -1,0 +1,130 @@
+//! The task that decides when to order a certificate, and for which domains.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context;
+use tokio::time::{Instant, sleep, timeout};
+
+use super::order::ORDER_PATIENCE;
+use super::schedule::Schedule;
+use super::{Acme, Issued};
+use crate::config::Tls;
+use crate::guard::Guard;
+
+const POLL: Duration = Duration::from_secs(1);
+/// The pause after an order grows fourfold between these. Let's Encrypt allows five failures an hour.
+const FIRST_BACKOFF: Duration = Duration::from_secs(15);
+const MAX_BACKOFF: Duration = Duration::from_hours(1);
+
+impl Guard {
+    /// Orders a certificate whenever the served one is due, or is not the one that is configured.
+    pub async fn keep_certificate(self: Arc<Self>) {
+        let mut renewer: Option<Renewer> = None;
+        loop {
+            let acme = match &self.config().listen.tls {
+                Tls::Acme(acme) => Some(acme.clone()),
+                _ => None,
+            };
+            if renewer.as_ref().map(|renewer| &renewer.acme) != acme.as_ref() {
+                *self.certificates.order_error.lock() = None;
+                renewer = acme.map(Renewer::new);
+            }
+            if let Some(renewer) = &mut renewer {
+                renewer.step(&self).await;
+            }
+            self.certificates.storage.flush();
+            sleep(POLL).await;
+        }
+    }
+}
+
+/// Lasts as long as its settings do.
+struct Renewer {
+    acme: Acme,
+    /// Of the served certificate.
+    schedule: Option<Schedule>,
+    /// Between orders for every configured domain.
+    full: Backoff,
+    /// Between orders for those that the served certificate has.
+    partial: Backoff,
+}
+
+impl Renewer {
+    fn new(acme: Acme) -> Self {
+        Self { acme, schedule: None, full: Backoff::default(), partial: Backoff::default() }
+    }
+
+    async fn step(&mut self, guard: &Guard) {
+        let served = guard.certificates.issued.load_full();
+        let is_due = self.is_due(guard, served.as_ref()).await;
+        let covered = served.as_ref().map(|served| served.covered(&self.acme)).unwrap_or_default();
+        let is_complete = covered == self.acme.domains;
+
+        if !is_due && is_complete && served.is_some_and(|served| served.is_from(&self.acme)) {
+            self.full = Backoff::default();
+            *guard.certificates.order_error.lock() = None;
+        } else if self.full.has_passed() {
+            let result = self.renew(guard, &self.acme.domains).await;
+            *guard.certificates.order_error.lock() = self.full.record(result);
+        } else if !is_due {
+            self.partial = Backoff::default();
+        } else if !is_complete && !covered.is_empty() && self.partial.has_passed() {
+            // A new domain that cannot be issued must not let the others expire.
+            let result = self.renew(guard, &covered).await;
+            self.partial.record(result);
+        }
+    }
+
+    async fn is_due(&mut self, guard: &Guard, served: Option<&Arc<Issued>>) -> bool {
+        let Some(served) = served else { return true };
+        self.schedule.take_if(|schedule| !schedule.is_for(served));
+        let schedule = self.schedule.get_or_insert_with(|| Schedule::new(served.clone()));
+        let state_dir = guard.config().state_dir.clone();
+        schedule.update(&self.acme, self.acme.account(&guard.certificates.storage, &state_dir)).await;
+        schedule.is_due()
+    }
+
+    async fn renew(&self, guard: &Guard, domains: &[String]) -> anyhow::Result<()> {
+        let (certificates, state_dir) = (&guard.certificates, guard.config().state_dir.clone());
+        let replaces = self.schedule.as_ref().and_then(Schedule::replaces);
+        let issued =
+            timeout(ORDER_PATIENCE, self.acme.order(certificates, &state_dir, domains, replaces)).await;
+        certificates.challenges.lock().clear();
+        let pem = issued.context("the authority took too long")??;
+        Issued::parse(&pem).context("the authority sent a certificate that cannot be used")?;
+        self.acme.store(&certificates.storage, &state_dir, domains, &pem);
+        // The configuration may have changed meanwhile, and has the last word.
+        certificates.adopt(&guard.config())?;
+        tracing::info!(domains = domains.join(" "), "certificate issued");
+        Ok(())
+    }
+}
+
+/// Follows a success too, until its certificate is seen not to be due. So neither a wrong clock nor an
+/// authority that always says "now" can use up the rate limit in seconds.
+struct Backoff {
+    until: Instant,
+    next: Duration,
+}
+
+impl Backoff {
+    fn has_passed(&self) -> bool {
+        self.until <= Instant::now()
+    }
+
+    /// Starts the pause after an order. Logs a failure, and returns its cause.
+    fn record(&mut self, result: anyhow::Result<()>) -> Option<String> {
+        let pause = self.next;
+        *self = Self { until: Instant::now() + pause, next: MAX_BACKOFF.min(pause * 4) };
+        let cause = format!("{:#}", result.err()?);
+        tracing::error!(cause, retry_in_s = pause.as_secs(), "cannot get a certificate");
+        Some(cause)
+    }
+}
+
+impl Default for Backoff {
+    fn default() -> Self {
+        Self { until: Instant::now(), next: FIRST_BACKOFF }
+    }
+}
