@@ -109,10 +109,11 @@ fn nothing_in_a_files_place_stalls_a_reload() {
     let hermes = Mock::start();
     let guard = guard_with_home(&hermes);
     guard.run();
+    symlink("loop", guard.path("loop")).unwrap();
     let replacements: [fn(&Path); 5] = [
         |path| mkfifoat(CWD, path, Mode::RWXU).unwrap(),
         |path| symlink("/dev/zero", path).unwrap(),
-        |path| symlink(path, path).unwrap(),
+        |path| symlink("../loop", path).unwrap(),
         |path| symlink("nowhere", path).unwrap(),
         |path| fs::File::create(path).unwrap().set_len(1 << 36).unwrap(),
     ];
@@ -120,8 +121,8 @@ fn nothing_in_a_files_place_stalls_a_reload() {
         let (path, draft) = (guard.path(&format!("hermes/{file}")), guard.path("draft"));
         let good = fs::read(&path).unwrap();
         for replace in replacements {
-            fs::remove_file(&path).unwrap();
-            replace(&path);
+            replace(&draft);
+            fs::rename(&draft, &path).unwrap();
             assert_only_reported(&guard, &format!("{file} cannot be read"));
         }
         fs::write(&draft, good).unwrap();
@@ -142,9 +143,11 @@ fn wrong_shapes_deep_nesting_and_bombs_are_errors_of_their_file() {
         (SUBSCRIPTIONS, "null".into()),
         (SUBSCRIPTIONS, "[]".into()),
         (SUBSCRIPTIONS, r#"{"followed": 5}"#.into()),
-        (SUBSCRIPTIONS, r#"{"a":"#.repeat(100_000)),
+        (SUBSCRIPTIONS, r#"{"a":"#.repeat(20_000)),
+        (SUBSCRIPTIONS, json!({"a": {"filters": vec![json!({"": 0}); 100_000]}}).to_string()),
         (SUBSCRIPTIONS, many.to_string()),
         ("gateway.json", r#"{"platforms": 5}"#.into()),
+        ("config.yaml", "".into()),
         ("config.yaml", "- a list".into()),
         ("config.yaml", "platforms: {webhook: {extra: {routes: [a]}}}".into()),
         ("config.yaml", format!("platforms: {}", "[".repeat(100_000))),

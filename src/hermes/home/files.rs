@@ -22,6 +22,8 @@ pub const NAMES: [&str; 4] = [LEGACY, CONFIG, ENV, SUBSCRIPTIONS];
 const MAX_FILE: usize = 1 << 20;
 /// For the text that YAML's aliases, or `.env`'s variables, expand to.
 const MAX_EXPANDED: usize = 4 * MAX_FILE;
+/// In one JSON file. Parsed, a small object takes a hundred times the room of its text.
+const MAX_BRACKETS: usize = 30_000;
 /// In one file. Each route that is followed costs a task and some thirty series.
 const MAX_ROUTES: usize = 2000;
 
@@ -102,8 +104,8 @@ impl Report {
         }
         let text = encoding_rs::UTF_8.decode(&bytes).0;
         // This is what a write that failed leaves. Hermes, too, then serves the routes that it had.
-        if path.ends_with(SUBSCRIPTIONS) && is_blank(&text) && !last_good.is_none_or(is_blank) {
-            return Err("has been truncated".into());
+        if is_blank(&text) && !last_good.is_none_or(is_blank) {
+            return Err("has been emptied".into());
         }
         Ok(text.into())
     }
@@ -172,6 +174,9 @@ fn parse_subscriptions(text: &str) -> Result<Value, String> {
 fn parse_json(text: &str) -> Result<Value, String> {
     if is_blank(text) {
         return Ok(Value::Null);
+    }
+    if text.matches(['{', '[']).count() > MAX_BRACKETS {
+        return Err(format!("has more than {MAX_BRACKETS} opening brackets"));
     }
     match serde_json::from_str(text) {
         Ok(object @ Value::Object(_)) => Ok(object),
