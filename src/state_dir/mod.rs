@@ -10,7 +10,7 @@ use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::Path;
 
-use rustix::fs::{Access, AtFlags, CWD, accessat};
+use rustix::fs::Access;
 
 pub use self::lock::{LOCK_TIMEOUT, Lock, is_locked, lock, try_lock};
 pub use self::owner::Owner;
@@ -46,7 +46,7 @@ pub fn write(path: &Path, content: &[u8]) -> io::Result<()> {
 /// What would keep a guard from using the folder, if it ran as this thread's user. Changes nothing.
 pub fn check(dir: &Path) -> Vec<String> {
     let denial = |path: &Path, access| {
-        let error = io::Error::from(accessat(CWD, path, access, AtFlags::EACCESS).err()?);
+        let error = io::Error::from(rustix::fs::access(path, access).err()?);
         Some(format!("cannot write to {}: {error}; make it writable for the guard's user", path.display()))
     };
     let nearest = nearest_existing(dir);
