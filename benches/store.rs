@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use criterion::{BatchSize, BenchmarkId, Criterion, Throughput, criterion_group, criterion_main};
 use hermes_guard::config::{Config, Route};
+use hermes_guard::forward::settle::settle;
 use hermes_guard::hermes::webhook::{Reply, Verdict};
 use hermes_guard::payload::Payload;
 use hermes_guard::scheme::Draft;
@@ -73,8 +74,8 @@ async fn pass(store: Store, route: Arc<Route>, event: Arc<Event>) {
         panic!("every event is new, and so is forwarded");
     };
     let reply = Reply { verdict: Verdict::Accepted, status: None, body: "".into(), detail: String::new() };
-    let settle = move |txn: &mut Txn| admission::settle(txn, &route, &event.identity, &attempt, &reply);
-    store.transact("bench", Survives::Kill, settle).await.unwrap();
+    let record = move |txn: &mut Txn| settle(txn, &route, &attempt, &reply);
+    store.transact("bench", Survives::Kill, record).await.unwrap();
 }
 
 criterion_group!(benches, store);

@@ -1,9 +1,11 @@
 //! The record of one event on one route, from its first arrival until it is forgotten.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 
 use crate::fingerprint::Fingerprint;
-use crate::hermes::webhook::{Reply, Verdict};
+use crate::hermes::webhook::Verdict;
 use crate::store::{Lease, Record, Result, Txn};
 use crate::time::Time;
 
@@ -74,8 +76,25 @@ pub struct Name {
 pub struct Attempt {
     pub key: String,
     pub upstream_id: String,
+    /// Which of the delivery's attempts this is, from 1.
+    pub number: u32,
     pub follows_unknown: bool,
-    lease: Lease,
+    /// The size of the event, if it comes from the queue.
+    pub queued_size: Option<u64>,
+    /// Whether Hermes had answered its last probe, so that a lost answer may be the event's fault.
+    pub found_hermes_up: bool,
+    /// The fingerprint of the body that it carries, where the ID is not signed.
+    pub body: Option<Fingerprint>,
+    /// `None` if it was an earlier process's.
+    lease: Option<Lease>,
+}
+
+/// Says that Hermes has lately answered on this route as it does on a `deliver_only` one.
+#[derive(Serialize, Deserialize)]
+pub struct DeliverOnly;
+
+impl Record for DeliverOnly {
+    const KIND: &'static str = "deliveronly";
 }
 
 impl Record for Delivery {
@@ -84,6 +103,16 @@ impl Record for Delivery {
 
 impl Record for Name {
     const KIND: &'static str = "name";
+}
+
+impl DeliverOnly {
+    pub fn note(txn: &mut Txn) {
+        txn.put("", &Self, txn.latest + Duration::from_hours(30 * 24));
+    }
+
+    pub fn is_noted(txn: &mut Txn) -> Result<bool> {
+        Ok(txn.get_unless_damaged::<Self>("")?.is_some())
+    }
 }
 
 impl State {
@@ -131,6 +160,30 @@ impl Delivery {
         }
     }
 
+    /// In the place of a queued delivery whose record cannot be read.
+    pub fn stand_in(key: String, txn: &Txn) -> Self {
+        let ticket = Ticket { queued: txn.now, size: 0, failures: 0, pinned: Vec::new() };
+        Self { key, state: State::Waiting, doubt: true, ticket: Some(ticket), ..Self::new(txn.wall) }
+    }
+
+    /// Whether it is in its route's queue, and not parked.
+    pub fn is_in_line(&self) -> bool {
+        matches!(self.state, State::Waiting | State::Sending(_))
+    }
+
+    /// How long it has been queued.
+    pub fn age(&self, now: Time) -> Duration {
+        self.ticket.as_ref().map_or(Duration::ZERO, |ticket| now.since(ticket.queued))
+    }
+
+    /// Returns how many there now are.
+    pub fn count_failure(&mut self) -> u32 {
+        self.ticket.as_mut().map_or(u32::MAX, |ticket| {
+            ticket.failures = ticket.failures.saturating_add(1);
+            ticket.failures
+        })
+    }
+
     pub fn save(&self, txn: &mut Txn) {
         let held_until = match self.state {
             State::Waiting | State::Sending(_) | State::Parked => Time::NEVER,
@@ -141,7 +194,7 @@ impl Delivery {
     }
 
     pub fn enter(&mut self, txn: &mut Txn, state: State, detail: &str) {
-        (self.state, self.updated) = (state, txn.now);
+        (self.state, self.updated) = (state, txn.wall);
         detail.clone_into(&mut self.detail);
         self.save(txn);
     }
@@ -155,14 +208,21 @@ impl Delivery {
     /// Until the attempt is concluded its outcome is unknown, which is what a crash leaves behind.
     pub fn begin(&mut self, txn: &mut Txn, state: fn(Lease) -> State) -> Attempt {
         let lease = Lease::new(txn);
+        self.attempts = self.attempts.saturating_add(1);
         let attempt = Attempt {
             key: self.key.clone(),
             upstream_id: self.upstream_id(),
+            number: self.attempts,
             follows_unknown: self.doubt,
-            lease,
+            queued_size: self.ticket.as_ref().map(|ticket| ticket.size),
+            found_hermes_up: false,
+            body: None,
+            lease: Some(lease),
         };
-        (self.doubt, self.attempts) = (true, self.attempts.saturating_add(1));
-        self.enter(txn, state(lease), "");
+        // A queued event shows its last failure until it gets through.
+        let detail = if self.ticket.is_some() { std::mem::take(&mut self.detail) } else { String::new() };
+        self.doubt = true;
+        self.enter(txn, state(lease), &detail);
         attempt
     }
 
@@ -170,12 +230,15 @@ impl Delivery {
     ///
     /// Hermes remembers an ID that it failed on, so a 5xx calls for a new one. But if an earlier
     /// attempt may have run, only Hermes's own word that the ID was new makes that safe.
-    pub fn conclude(&mut self, attempt: &Attempt, reply: &Reply) {
-        match reply.verdict {
-            Verdict::Unknown => self.doubt = true,
+    pub fn conclude(&mut self, attempt: &Attempt, verdict: Verdict) {
+        match verdict {
+            Verdict::Accepted | Verdict::Delivered => {
+                (self.body, self.doubt) = (attempt.body.or(self.body), false)
+            }
+            _ if !attempt.has_id_of(self) => {}
             Verdict::Undelivered => self.start_afresh(),
             Verdict::Crashed if !attempt.follows_unknown => self.start_afresh(),
-            verdict => self.doubt = attempt.follows_unknown && !verdict.is_done(),
+            verdict => self.doubt = attempt.follows_unknown || verdict.leaves_doubt(),
         }
     }
 
@@ -198,9 +261,31 @@ impl Delivery {
 }
 
 impl Attempt {
+    /// One that an earlier process made.
+    pub fn recalled(upstream_id: &str, number: u32, follows_unknown: bool) -> Self {
+        Self {
+            key: upstream_id.split('-').next().unwrap_or_default().to_owned(),
+            upstream_id: upstream_id.to_owned(),
+            number,
+            follows_unknown,
+            queued_size: None,
+            found_hermes_up: false,
+            body: None,
+            lease: None,
+        }
+    }
+
     /// Whether no later attempt has begun. The lease need not be live for that.
     pub fn is_latest(&self, delivery: &Delivery) -> bool {
-        delivery.state.lease() == Some(self.lease)
+        match self.lease {
+            Some(lease) => delivery.state.lease() == Some(lease),
+            None => delivery.state.lease().is_some() && delivery.attempts == self.number,
+        }
+    }
+
+    /// Whether the delivery would still be sent under this attempt's ID.
+    pub fn has_id_of(&self, delivery: &Delivery) -> bool {
+        self.upstream_id == delivery.upstream_id()
     }
 
     pub fn renew(&self, txn: &mut Txn) -> Result<()> {

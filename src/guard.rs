@@ -4,20 +4,22 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
-use tokio::time::{Instant, sleep};
+use parking_lot::Mutex;
+use tokio::task::spawn_blocking;
+use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::api::Slots;
-use crate::config::{Config, Route};
-use crate::delivery::Attempt;
+use crate::config::{Config, Delivery};
 use crate::edge::{Addresses, Room};
 use crate::hermes::client::Client;
-use crate::hermes::webhook::{Parcel, Reply};
+use crate::hermes::gateway_state::Gateway;
+use crate::hermes::health::{Monitor, Probe};
 use crate::queue::worker::Workers;
 use crate::reload::Reloader;
 use crate::state_dir;
-use crate::store::{Store, Txn};
+use crate::store::{ErrorKind, Store, Upkeep, Witness};
 use crate::telemetry::Metrics;
 use crate::telemetry::status::Tallies;
 use crate::tls::Certificates;
@@ -31,7 +33,9 @@ pub struct Guard {
     config: ArcSwap<Config>,
     pub addresses: Addresses,
     pub store: Store,
+    pub witness: Mutex<Witness>,
     pub hermes: Client,
+    pub hermes_monitor: Monitor,
     pub certificates: Arc<Certificates>,
     pub metrics: Metrics,
     /// For the public listeners. The admin port has its own, so that a siege can be watched.
@@ -55,7 +59,9 @@ impl Guard {
         let config = Arc::new(config);
         let guard = Self {
             store: Store::open(&config.store, &config.state_dir, metrics.store_errors.clone())?,
+            witness: Witness::open(&config.store, &config.state_dir).into(),
             hermes: Client::default(),
+            hermes_monitor: Monitor::default(),
             certificates: Arc::default(),
             room: Room::new(Some(&metrics)),
             workers: Workers::default(),
@@ -94,28 +100,23 @@ impl Guard {
         Ok(())
     }
 
-    /// Makes one attempt at a delivery, and keeps its lease alive meanwhile.
-    pub async fn forward(&self, config: &Config, route: &Route, attempt: &Attempt, parcel: &Parcel) -> Reply {
-        let started = Instant::now();
-        let renew = {
-            let attempt = attempt.clone();
-            move |txn: &mut Txn| attempt.renew(txn)
-        };
-        let sending = self.hermes.deliver(&config.hermes, route, &attempt.upstream_id, parcel);
-        let reply = self.store.renewing(&route.name, renew, sending).await;
-        self.metrics.forwarded(&route.name, attempt, &reply, started.elapsed());
-        reply
-    }
-
     pub fn is_hermes_up(&self) -> bool {
-        self.metrics.hermes_up.get() == 1
+        self.hermes_monitor.readiness().probe == Probe::Hermes
     }
 
     /// The guard's own probe, so that nothing a stranger asks is ever passed on.
     pub async fn probe_hermes(&self, patience: Duration) -> bool {
-        let up = self.hermes.is_healthy(self.config().health_url(), patience).await;
-        self.metrics.hermes_up.set(up.into());
-        up
+        let config = self.config();
+        let probe = self.hermes.probe(config.health_url(), patience).await;
+        let has_queue = config.routes.values().any(|route| route.delivery == Delivery::Queued);
+        let mut gateway = None;
+        if has_queue && !config.hermes.allow_remote {
+            let home = config.hermes.home.clone();
+            gateway = spawn_blocking(move || Gateway::read(&home)).await.unwrap_or_default();
+        }
+        self.hermes_monitor.observe(probe, gateway, config.hermes.startup_wait);
+        self.metrics.hermes_up.set((probe == Probe::Hermes).into());
+        probe == Probe::Hermes
     }
 
     pub async fn watch_hermes(self: Arc<Self>) {
@@ -123,25 +124,53 @@ impl Guard {
         loop {
             sleep(PROBE_EVERY).await;
             let up = self.probe_hermes(PROBE_PATIENCE).await;
+            let hermes = self.hermes_monitor.readiness();
             match (std::mem::replace(&mut was_up, up), up) {
+                (true, false) if hermes.probe == Probe::Other => {
+                    tracing::warn!(cause = "something else answers in its place", "Hermes is down");
+                }
                 (true, false) => tracing::warn!("Hermes is down"),
-                (false, true) => tracing::info!("Hermes is up"),
+                (false, true) => tracing::info!(starting = hermes.is_starting(), "Hermes is up"),
                 _ => {}
             }
         }
     }
 
     pub async fn keep_store(self: Arc<Self>) {
-        let mut failing = false;
+        tokio::join!(self.watch_store(), self.keep_roll());
+    }
+
+    async fn watch_store(self: &Arc<Self>) {
+        let (mut was_failing, mut was_full) = (false, false);
         loop {
-            let size = self.store.upkeep().await;
-            match (std::mem::replace(&mut failing, size.is_err()), size) {
+            let upkeep = self.store.upkeep().await;
+            match (std::mem::replace(&mut was_failing, upkeep.is_err()), &upkeep) {
                 (false, Err(error)) => tracing::error!(%error, "the store is failing"),
                 (true, Ok(_)) => tracing::info!("the store works again"),
-                (false, Ok(size)) => self.metrics.store_size.set(size.cast_signed()),
-                (true, Err(_)) => {}
+                _ => {}
+            }
+            let full = self.store.recent_error().filter(|error| error.kind == ErrorKind::Full);
+            if let (false, Some(error)) = (std::mem::replace(&mut was_full, full.is_some()), full) {
+                tracing::error!(%error, "the store is full");
+            }
+            if let Ok(upkeep) = upkeep {
+                self.note_upkeep(upkeep);
             }
             sleep(UPKEEP_EVERY).await;
+        }
+    }
+
+    fn note_upkeep(self: &Arc<Self>, Upkeep { size, id, evicted }: Upkeep) {
+        self.metrics.store_size.set(size.cast_signed());
+        if evicted > 0 {
+            tracing::warn!(bodies = evicted, "gave up delivered bodies to make room");
+        }
+        if id.is_some_and(|id| self.witness.lock().observe(id)) {
+            tracing::error!(
+                effect = "events that were waiting may be gone, and old requests can run again",
+                "the store has lost its records"
+            );
+            tokio::spawn(self.clone().repair_queues());
         }
     }
 }

@@ -13,6 +13,7 @@ pub mod delivery;
 pub mod doctor;
 pub mod edge;
 pub mod fingerprint;
+pub mod forward;
 pub mod guard;
 pub mod hermes;
 pub mod outcome;

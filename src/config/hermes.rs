@@ -18,6 +18,8 @@ pub struct Hermes {
     /// Hermes may be elsewhere, and so behind a proxy.
     pub allow_remote: bool,
     pub timeout: Duration,
+    /// How long the queues wait once Hermes has opened its port.
+    pub startup_wait: Duration,
     /// The longest that an API call may be silent.
     pub api_timeout: Duration,
     pub api_key: Option<SecretString>,
@@ -68,6 +70,7 @@ impl Hermes {
             api_url: url("api_url", "http://127.0.0.1:8642"),
             allow_remote,
             timeout: section.parse_time("timeout", units::duration).unwrap_or(Duration::from_secs(40)),
+            startup_wait: section.parse_time("startup_wait", units::delay).unwrap_or(Duration::from_secs(12)),
             api_timeout: section
                 .parse_time("api_timeout", units::duration)
                 .unwrap_or(Duration::from_hours(1)),

@@ -55,6 +55,7 @@ async fn serve(guard: &Arc<Guard>, listeners: Listeners) -> anyhow::Result<()> {
     if !hermes_up {
         tracing::warn!(url = %guard.config().health_url(), "Hermes is down");
     }
+    guard.record_leftovers().await;
     let _socket = control::listen(guard)?;
     listeners.serve(guard)?;
     tokio::spawn(guard.clone().watch_hermes());

@@ -1,20 +1,148 @@
-//! Whether Hermes is up.
+//! Whether Hermes is up, and whether it has finished starting.
+//!
+//! Hermes answers `/health`, and 202, for up to ten seconds before its start-up ends, and can drop
+//! an event that comes just then. Nothing that it serves marks the end, so the queues wait it out.
 
 use std::time::Duration;
 
 use http::{Method, StatusCode};
+use parking_lot::Mutex;
+use serde::Deserialize;
 use tokio::time::Instant;
 use url::Url;
 
 use super::client::{Client, Head};
+use super::gateway_state::Gateway;
+
+/// How long Hermes's start-up goes on after it has written that it is running, and a probe's interval.
+const AFTER_RUNNING: Duration = Duration::from_secs(5);
+
+/// What `GET /health` met.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Probe {
+    Hermes,
+    /// Another server, or a proxy. That may be one which passes on nothing but webhooks.
+    Other,
+    /// No answer in time, as while Hermes is busy with a target.
+    Silence,
+    Nothing,
+}
+
+/// The probes so far.
+#[derive(Default)]
+pub struct Monitor(Mutex<History>);
+
+#[derive(Default)]
+struct History {
+    last: Option<Probe>,
+    /// The last that was not silence.
+    last_definite: Option<Probe>,
+    startup: Option<(Instant, Startup)>,
+}
+
+/// How Hermes stands, for a queue.
+#[derive(Clone, Copy, Debug)]
+pub struct Readiness {
+    pub probe: Probe,
+    /// The last wait for a start-up, and how long ago it began.
+    startup: Option<(Duration, Startup)>,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Startup {
+    wait: Duration,
+    /// Hermes was up before the guard, for nobody knows how long. Only a backlog waits for that.
+    is_guess: bool,
+}
 
 impl Client {
-    /// Whether `GET /health` answers 200 in time.
-    pub async fn is_healthy(&self, base: &Url, patience: Duration) -> bool {
-        let deadline = Instant::now() + patience;
-        let Ok(response) = self.send(base, Head::new(&Method::GET, "/health"), b"", deadline).await else {
-            return false;
+    pub async fn is_healthy(&self, base: &Url, timeout: Duration) -> bool {
+        self.probe(base, timeout).await == Probe::Hermes
+    }
+
+    pub async fn probe(&self, base: &Url, timeout: Duration) -> Probe {
+        #[derive(Deserialize)]
+        struct Words<'a> {
+            status: &'a str,
+        }
+        let deadline = Instant::now() + timeout;
+        let response = match self.send(base, Head::new(&Method::GET, "/health"), b"", deadline).await {
+            Ok(response) => response,
+            Err(_) if Instant::now() >= deadline => return Probe::Silence,
+            Err(_) => return Probe::Nothing,
         };
-        response.status == StatusCode::OK && response.whole(64 << 10, deadline).await.is_ok()
+        let (status, body) = (response.status, response.whole(64 << 10, deadline).await.unwrap_or_default());
+        let is_ok = serde_json::from_slice::<Words>(&body).is_ok_and(|words| words.status == "ok");
+        if status == StatusCode::OK && is_ok { Probe::Hermes } else { Probe::Other }
+    }
+}
+
+impl Monitor {
+    /// `gateway` is what Hermes has written of itself, if that can be read. `wait` is how long a
+    /// start-up may take from the opening of the port.
+    pub fn observe(&self, probe: Probe, gateway: Option<Gateway>, wait: Duration) {
+        let (mut history, now) = (self.0.lock(), Instant::now());
+        history.last = Some(probe);
+        if probe == Probe::Silence {
+            return;
+        }
+        let has_come_up = match (history.last_definite.replace(probe), probe) {
+            (_, Probe::Nothing) => return,
+            (None, _) => {
+                let startup = match gateway {
+                    Some(Gateway::Running(so_far)) => {
+                        Startup { wait: wait.saturating_sub(so_far), is_guess: false }
+                    }
+                    _ => Startup { wait, is_guess: gateway.is_none() },
+                };
+                history.startup = Some((now, startup));
+                false
+            }
+            (Some(before), probe) => {
+                before == Probe::Nothing || (before, probe) == (Probe::Other, Probe::Hermes)
+            }
+        };
+        let is_starting = gateway == Some(Gateway::Starting) && !wait.is_zero();
+        let waiting = history.startup.as_mut().filter(|(began, startup)| now < *began + startup.wait);
+        match waiting {
+            Some((began, startup)) if is_starting && !has_come_up => {
+                *startup = Startup { wait: startup.wait.max(now - *began + AFTER_RUNNING), is_guess: false };
+            }
+            _ if is_starting || has_come_up => {
+                history.startup = Some((now, Startup { wait, is_guess: false }))
+            }
+            _ => {}
+        }
+    }
+
+    pub fn readiness(&self) -> Readiness {
+        let history = self.0.lock();
+        let startup = history.startup.map(|(began, startup)| (began.elapsed(), startup));
+        Readiness { probe: history.last.unwrap_or(Probe::Silence), startup }
+    }
+}
+
+impl Readiness {
+    pub const READY: Self = Self { probe: Probe::Hermes, startup: None };
+    pub const DOWN: &str = "Hermes is down";
+    pub const STARTING: &str = "waiting for Hermes to finish starting";
+
+    pub fn is_starting(&self) -> bool {
+        self.hold(Duration::ZERO) == Some(Self::STARTING)
+    }
+
+    /// Why an event of this age must not be sent now, if it must not.
+    pub fn hold(&self, age: Duration) -> Option<&'static str> {
+        if matches!(self.probe, Probe::Nothing | Probe::Silence) {
+            return Some(Self::DOWN);
+        }
+        let (ago, startup) = self.startup?;
+        (ago < startup.wait && (!startup.is_guess || age > ago)).then_some(Self::STARTING)
+    }
+
+    /// How much of its age an event has spent waiting for the last start-up.
+    pub fn waited(&self, age: Duration) -> Duration {
+        let Some((ago, startup)) = self.startup else { return Duration::ZERO };
+        age.min(ago).saturating_sub(ago.saturating_sub(startup.wait))
     }
 }

@@ -5,12 +5,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Context, anyhow, bail, ensure};
 
 use super::report::{Retried, Row, Selection, Shown, Summary};
-use super::{Queue, roll};
+use super::{Head, Queue, roll};
 use crate::config::{self, Config, Route};
-use crate::delivery::{Delivery, Name, State};
+use crate::delivery::{DeliverOnly, Delivery, Name, State};
 use crate::fingerprint::Fingerprint;
 use crate::hermes::webhook::Parcel;
-use crate::store::{self, Store, Survives, Txn};
+use crate::store::{self, ErrorKind, Store, Survives, Txn};
 
 pub struct Operator<'a> {
     pub store: &'a Store,
@@ -36,8 +36,8 @@ impl Operator<'_> {
     }
 
     pub async fn show(&self, route: &str, id: &str, with_body: bool) -> anyhow::Result<Shown> {
-        let (row, parcel) =
-            self.on_delivery(route, id, |txn, delivery| Ok(Ok(txn.get::<Parcel>(&delivery.key)?))).await?;
+        let (row, ()) = self.on_delivery(route, id, |_, _| Ok(Ok(()))).await?;
+        let parcel = self.body(route, &row.guard_id).await?;
         let body = parcel.map(|parcel| parcel.body);
         let encode = |body| base64::Engine::encode(&base64::prelude::BASE64_STANDARD, body);
         Ok(Shown {
@@ -49,11 +49,11 @@ impl Operator<'_> {
 
     /// Puts a parked, delivered or ignored event at the back of the queue.
     pub async fn retry(&self, route: &str, id: &str) -> anyhow::Result<Row> {
+        let (row, ()) = self.on_delivery(route, id, |_, _| Ok(Ok(()))).await?;
+        let size = self.body(route, &row.guard_id).await?.map(|parcel| parcel.size());
         let bounds = self.config.routes.get(route).cloned();
-        Ok(self
-            .on_delivery(route, id, move |txn, delivery| requeue(txn, bounds.as_deref(), delivery))
-            .await?
-            .0)
+        let retry = move |txn: &mut Txn, delivery| requeue(txn, bounds.as_deref(), delivery, size);
+        Ok(self.on_delivery(route, id, retry).await?.0)
     }
 
     /// The same for many, by time of arrival. Their time is when they were last sent.
@@ -68,13 +68,14 @@ impl Operator<'_> {
             self.store.scan(route, visit).await?;
             for key in keys {
                 let (selection, bounds) = (selection.clone(), self.config.routes.get(route).cloned());
+                let size = self.body(route, &key).await?.map(|parcel| parcel.size());
                 let work = move |txn: &mut Txn| match txn.get::<Delivery>(&key)? {
                     None => Ok(Err("it has expired")),
                     Some(delivery) if !selection.has(&delivery, delivery.updated) => {
                         Ok(Err("it has moved on meanwhile"))
                     }
-                    Some(delivery) if dry_run => Ok(body_to_retry(txn, &delivery)?.map(drop)),
-                    Some(delivery) => requeue(txn, bounds.as_deref(), delivery),
+                    Some(delivery) if dry_run => Ok(size_to_retry(&delivery, size).map(drop)),
+                    Some(delivery) => requeue(txn, bounds.as_deref(), delivery, size),
                 };
                 match self.store.transact(route, Survives::PowerLoss, work).await? {
                     Ok(()) => report.retried += 1,
@@ -96,7 +97,7 @@ impl Operator<'_> {
             txn.delete::<Parcel>(&delivery.key);
             txn.delete::<Delivery>(&delivery.key);
             // A paused queue has no worker to step over it.
-            while queue.head < queue.tail && queue.first(txn)?.is_none() {
+            while matches!(queue.first(txn)?, Head::Gone) {
                 queue.advance(txn);
             }
             queue.save(txn);
@@ -129,27 +130,32 @@ impl Operator<'_> {
     pub async fn summaries(&self) -> store::Result<Vec<Summary>> {
         let mut summaries = Vec::new();
         for route in self.queues().await? {
-            let look = |txn: &mut Txn| {
-                let queue = Queue::load(txn)?;
-                let ticket = queue.first(txn)?.and_then(|delivery| delivery.ticket);
-                Ok((queue, ticket.map_or(0, |ticket| txn.now.since(ticket.queued).as_secs())))
-            };
-            let (Queue { waiting, parked, bytes, paused, .. }, oldest_age_seconds) =
-                self.store.transact(&route, Survives::Kill, look).await?;
             let delivery = self.config.routes.get(&route).map(|route| route.delivery);
-            if waiting + parked > 0 || delivery == Some(config::Delivery::Queued) {
-                summaries.push(Summary {
-                    route,
-                    waiting,
-                    parked,
-                    bytes,
-                    paused,
-                    oldest_age_seconds,
-                    configured: delivery.is_some(),
-                });
+            let blank = Summary { route, configured: delivery.is_some(), ..Summary::default() };
+            let look = {
+                let blank = blank.clone();
+                move |txn: &mut Txn| summarise(txn, blank.clone())
+            };
+            let summary = match self.store.transact(&blank.route, Survives::Kill, look).await {
+                Err(error) if matches!(error.kind, ErrorKind::Damaged | ErrorKind::Newer) => {
+                    Summary { blocked: Some(error.to_string()), ..blank }
+                }
+                summary => summary?,
+            };
+            let holds_events = summary.waiting + summary.parked > 0 || summary.blocked.is_some();
+            if holds_events || delivery == Some(config::Delivery::Queued) {
+                summaries.push(summary);
             }
         }
         Ok(summaries)
+    }
+
+    /// A damaged one counts as not kept.
+    async fn body(&self, route: &str, key: &str) -> store::Result<Option<Parcel>> {
+        match self.store.load::<Parcel>(route, key).await {
+            Err(error) if matches!(error.kind, ErrorKind::Damaged | ErrorKind::Corrupt) => Ok(None),
+            loaded => loaded,
+        }
     }
 
     /// Runs `act` on the delivery with this ID, the sender's or the guard's, and reports the
@@ -199,16 +205,26 @@ impl Operator<'_> {
     }
 }
 
-fn body_to_retry(txn: &mut Txn, delivery: &Delivery) -> store::Result<Result<Parcel, &'static str>> {
-    Ok(match delivery.state {
+fn summarise(txn: &mut Txn, blank: Summary) -> store::Result<Summary> {
+    let queue = Queue::load(txn)?;
+    let Queue { waiting, parked, bytes, paused, .. } = queue;
+    let mut summary = Summary { waiting, parked, bytes, paused, ..blank };
+    if let Head::Waiting(first) = queue.first(txn)? {
+        summary.oldest_age_seconds = first.age(txn.now).as_secs();
+        summary.blocked = Some(first.detail).filter(|detail| !detail.is_empty() && !paused);
+    }
+    Ok(summary)
+}
+
+/// `size` is that of the body, if it is kept.
+fn size_to_retry(delivery: &Delivery, size: Option<u64>) -> Result<u64, &'static str> {
+    match delivery.state {
         State::Waiting | State::Sending(_) | State::Forwarding(_) => Err("it is on its way already"),
         State::Filtered | State::Refused => {
             Err("it was never queued, so its body is not kept; have the sender redeliver it")
         }
-        _ => txn
-            .get(&delivery.key)?
-            .ok_or("its body is not kept (only a queued route keeps one, for keep_delivered)"),
-    })
+        _ => size.ok_or("its body is not kept (only a queued route keeps one, for keep_delivered)"),
+    }
 }
 
 /// `route` gives the bounds, unless it has left the configuration.
@@ -216,26 +232,22 @@ fn requeue(
     txn: &mut Txn,
     route: Option<&Route>,
     mut delivery: Delivery,
+    size: Option<u64>,
 ) -> store::Result<Result<(), &'static str>> {
-    let parcel = match body_to_retry(txn, &delivery)? {
-        Ok(parcel) => parcel,
+    let size = match size_to_retry(&delivery, size) {
+        Ok(size) => size,
         Err(why) => return Ok(Err(why)),
     };
     // A parked event is counted already.
     if let Some(route) = route.filter(|_| delivery.ticket.is_none())
-        && super::refusal(txn, route, parcel.size())?.is_some()
+        && super::refusal(txn, route, size)?.is_some()
     {
         return Ok(Err("the queue is full"));
     }
-    let mut queue = Queue::load(txn)?;
-    let mut names = queue.release(txn, &mut delivery)?;
-    queue.save(txn);
-    if names.is_empty() {
-        names.extend(delivery.id.map(Name::of_id));
-    }
-    // A parked event whose answer was lost keeps its ID, so that Hermes can say if it has run.
-    if !delivery.is_in_doubt() {
+    // A parked event whose answer was lost keeps its ID, so that Hermes can say if it has run. Of a
+    // `deliver_only` one, Hermes cannot say.
+    if delivery.state == State::Delivered || !delivery.is_in_doubt() || DeliverOnly::is_noted(txn)? {
         delivery.start_afresh();
     }
-    super::enqueue(txn, delivery, &parcel, names).map(Ok)
+    super::send_again(txn, delivery, size).map(Ok)
 }

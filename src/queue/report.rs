@@ -67,7 +67,7 @@ pub struct Retried {
     pub skipped: BTreeMap<String, u64>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Summary {
     pub route: String,
     pub waiting: u64,
@@ -77,6 +77,8 @@ pub struct Summary {
     pub oldest_age_seconds: u64,
     /// False once the route has left the configuration. Its events wait for it to return.
     pub configured: bool,
+    /// Why the first event has not got through, if it has been tried or is held.
+    pub blocked: Option<String>,
 }
 
 impl Selection {

@@ -4,13 +4,16 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
+use super::Queue;
+use crate::config::{self, Config};
+use crate::delivery::Delivery;
 use crate::store::{Record, Result, Store, Survives, Txn};
 use crate::time::Time;
 
 /// No route can have this name.
 const SCOPE: &str = "_queues";
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 struct Roll(BTreeSet<String>);
 
 impl Record for Roll {
@@ -21,11 +24,30 @@ pub async fn read(store: &Store) -> Result<BTreeSet<String>> {
     store.transact(SCOPE, Survives::Kill, load).await.map(|roll| roll.0)
 }
 
-pub async fn enrol(store: &Store, route: &str) -> Result<()> {
-    let route = route.to_owned();
+/// Adds the queued routes of `config`, and drops the absent ones of which the store has nothing left.
+pub async fn update(store: &Store, config: &Config) -> Result<()> {
+    let queued = config.routes.values().filter(|route| route.delivery == config::Delivery::Queued);
+    let queued: Vec<_> = queued.map(|route| route.name.clone()).collect();
+    change(store, move |roll| roll.extend(queued.iter().cloned())).await?;
+    for route in read(store).await? {
+        if !config.routes.contains_key(&route) && is_empty(store, &route).await.unwrap_or(false) {
+            change(store, move |roll| _ = roll.remove(&route)).await?;
+        }
+    }
+    Ok(())
+}
+
+async fn is_empty(store: &Store, route: &str) -> Result<bool> {
+    let has_queue = store.transact(route, Survives::Kill, |txn| txn.get::<Queue>("")).await?.is_some();
+    Ok(!has_queue && !store.has_any::<Delivery>(route).await?)
+}
+
+async fn change(store: &Store, edit: impl Fn(&mut BTreeSet<String>) + Send + Sync + 'static) -> Result<()> {
     let work = move |txn: &mut Txn| {
-        let mut roll = load(txn)?;
-        if roll.0.insert(route.clone()) {
+        let before = load(txn)?;
+        let mut roll = before.clone();
+        edit(&mut roll.0);
+        if roll != before {
             txn.put("", &roll, Time::NEVER);
         }
         Ok(())
@@ -34,5 +56,5 @@ pub async fn enrol(store: &Store, route: &str) -> Result<()> {
 }
 
 fn load(txn: &mut Txn) -> Result<Roll> {
-    Ok(txn.get("")?.unwrap_or_default())
+    Ok(txn.get_unless_damaged("")?.unwrap_or_default())
 }

@@ -6,24 +6,34 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
+use tokio::time::{sleep, timeout};
 
-use super::{Step, roll};
+use super::step::park_unsent;
+use super::{Step, repair, roll};
 use crate::config::{self, Config, Route};
-use crate::delivery::Delivery;
+use crate::delivery::{Attempt, Delivery};
 use crate::guard::Guard;
-use crate::store::{Result, Survives, Txn};
+use crate::hermes::health::Probe;
+use crate::hermes::webhook::{Parcel, Reply, Verdict};
+use crate::store::{ErrorKind, Result, Survives, Txn};
 use crate::telemetry::log;
 
 /// The longest sleep while there is work, or while another replica may make some.
 const POLL: Duration = Duration::from_millis(500);
-
 /// For a direct route, which another replica may still have as queued.
 const SLOW_POLL: Duration = Duration::from_secs(5);
+const UPDATE_ROLL_EVERY: Duration = Duration::from_mins(30);
 
-/// A worker outlives its route, asleep, in case the route comes back.
 #[derive(Default)]
 pub struct Workers {
     alarms: Mutex<HashMap<String, Arc<Notify>>>,
+    roll_alarm: Notify,
+}
+
+/// Why a claimed event did not leave.
+enum Unsent {
+    ForNow(String),
+    ForGood(&'static str),
 }
 
 impl Guard {
@@ -37,76 +47,148 @@ impl Guard {
         self.tasks.spawn(work(self.clone(), route.to_owned(), alarm));
     }
 
-    /// Direct routes too: one that used to be queued still sends what it has waiting.
+    /// Direct routes too: one that used to be queued still sends what it has waiting. The worker of
+    /// a route that has gone wakes to end.
     pub fn wake_queues(self: &Arc<Self>) {
+        self.workers.alarms.lock().values().for_each(|alarm| alarm.notify_one());
         self.config().routes.keys().for_each(|route| self.wake_queue(route));
+        self.workers.roll_alarm.notify_one();
+    }
+
+    pub async fn keep_roll(&self) {
+        loop {
+            while roll::update(&self.store, &self.config()).await.is_err() {
+                sleep(POLL).await;
+            }
+            let _ = timeout(UPDATE_ROLL_EVERY, self.workers.roll_alarm.notified()).await;
+        }
+    }
+
+    /// For when the store has lost some of its records.
+    pub async fn repair_queues(self: Arc<Self>) {
+        for route in self.config().routes.keys() {
+            let _ = self.repair_queue(route).await;
+        }
+        self.wake_queues();
+    }
+
+    async fn repair_queue(&self, route: &str) -> Result<()> {
+        let events = repair::requeue_strays(&self.store, route).await?;
+        if events > 0 {
+            tracing::warn!(%route, events, "put back in the queue");
+        }
+        Ok(())
     }
 }
 
 async fn work(guard: Arc<Guard>, name: String, alarm: Arc<Notify>) {
-    let mut enrolled = false;
+    let mut is_failing = false;
     while !guard.closing.is_cancelled() {
-        let config = guard.config();
-        let pause = match config.routes.get(&name) {
-            // Boxed, because a thousand sleeping workers should not each hold room for a forward.
-            Some(route) => Box::pin(turn(&guard, &config, route, &mut enrolled)).await.unwrap_or(POLL),
-            None => Duration::MAX,
+        let config = {
+            // Under the lock, so that a route which comes back finds this worker or starts another.
+            let mut alarms = guard.workers.alarms.lock();
+            let config = guard.config();
+            if !config.routes.contains_key(&name) {
+                alarms.remove(&name);
+            }
+            config
         };
+        let Some(route) = config.routes.get(&name) else { return };
+        // Boxed, because a thousand sleeping workers should not each hold room for a forward.
+        let result = Box::pin(turn(&guard, &config, route)).await;
+        let was_failing = std::mem::replace(&mut is_failing, result.is_err());
+        if let Err(error) = &result
+            && !was_failing
+            && route.delivery == config::Delivery::Queued
+        {
+            tracing::error!(route = %name, %error, "the queue cannot move");
+        }
         drop(config);
+        let pause = result.unwrap_or(POLL);
         if !pause.is_zero() {
-            let _ = guard.closing.run_until_cancelled(tokio::time::timeout(pause, alarm.notified())).await;
+            let _ = guard.closing.run_until_cancelled(timeout(pause, alarm.notified())).await;
         }
     }
 }
 
 /// Takes one step, and returns how long to sleep before the next.
-async fn turn(guard: &Guard, config: &Config, route: &Arc<Route>, enrolled: &mut bool) -> Result<Duration> {
-    let (store, queued) = (&guard.store, route.delivery == config::Delivery::Queued);
-    if queued && !*enrolled {
-        roll::enrol(store, &route.name).await?;
-        *enrolled = true;
-    }
+async fn turn(guard: &Arc<Guard>, config: &Config, route: &Arc<Route>) -> Result<Duration> {
     let step = {
-        let route = route.clone();
-        move |txn: &mut Txn| super::step(txn, &route)
+        let (route, hermes) = (route.clone(), guard.hermes_monitor.readiness());
+        move |txn: &mut Txn| super::step(txn, &route, &hermes)
     };
-    let (delivery, attempt, parcel) = match store.transact(&route.name, Survives::Kill, step).await? {
-        Step::Idle if store.is_shared() => return Ok(if queued { POLL } else { SLOW_POLL }),
-        Step::Idle => return Ok(Duration::MAX),
+    match guard.store.transact(&route.name, Survives::Kill, step).await? {
+        Step::Idle if !guard.store.is_shared() => return Ok(Duration::MAX),
+        Step::Idle => return Ok(if route.delivery == config::Delivery::Queued { POLL } else { SLOW_POLL }),
         Step::Wait(pause) => return Ok(pause.min(POLL)),
-        Step::Parked(delivery) => {
-            log_parked(route, &delivery);
-            return Ok(Duration::ZERO);
-        }
-        Step::Send(delivery, attempt, parcel) => (delivery, attempt, parcel),
-    };
+        Step::Parked(delivery) => log_parked(route, &delivery),
+        Step::Gap => guard.repair_queue(&route.name).await?,
+        Step::Send(delivery, attempt) => send(guard, config, route, &delivery, attempt).await?,
+    }
+    Ok(Duration::ZERO)
+}
 
-    let reply = guard.forward(config, route, &attempt, &parcel).await;
+async fn send(
+    guard: &Arc<Guard>,
+    config: &Config,
+    route: &Arc<Route>,
+    delivery: &Delivery,
+    attempt: Attempt,
+) -> Result<()> {
+    let sending = async {
+        let parcel = load(guard, route, &attempt).await?;
+        Ok(guard.send(config, route, &attempt, &parcel).await)
+    };
+    let reply = match guard.leased(route, &attempt, sending).await {
+        Ok(reply) => {
+            account(guard, config, route, delivery, &reply);
+            reply
+        }
+        Err(Unsent::ForNow(why)) => Reply::without_answer(Verdict::Unreachable, why),
+        Err(Unsent::ForGood(why)) => {
+            let park = {
+                let route = route.clone();
+                move |txn: &mut Txn| park_unsent(txn, &route, &attempt, why)
+            };
+            if let Step::Parked(delivery) =
+                guard.store.transact(&route.name, Survives::PowerLoss, park).await?
+            {
+                log_parked(route, &delivery);
+            }
+            return Ok(());
+        }
+    };
+    guard.record(route, attempt, reply).await.map(drop)
+}
+
+async fn load(guard: &Guard, route: &Route, attempt: &Attempt) -> std::result::Result<Parcel, Unsent> {
+    const DAMAGED: &str = "its body is damaged in the store; `forget` it, and have the sender redeliver";
+    const MISSING: &str = "its body is missing from the store; `forget` it, and have the sender redeliver";
+    match guard.store.load::<Parcel>(&route.name, &attempt.key).await {
+        Ok(Some(parcel)) if parcel.has_hole() => Err(Unsent::ForGood(DAMAGED)),
+        Ok(Some(parcel)) => Ok(parcel),
+        Ok(None) => Err(Unsent::ForGood(MISSING)),
+        Err(error) if matches!(error.kind, ErrorKind::Damaged | ErrorKind::Corrupt | ErrorKind::Newer) => {
+            Err(Unsent::ForGood(DAMAGED))
+        }
+        Err(error) => Err(Unsent::ForNow(format!("cannot read its body: {error}"))),
+    }
+}
+
+fn account(guard: &Guard, config: &Config, route: &Route, delivery: &Delivery, reply: &Reply) {
+    if reply.verdict == Verdict::Unreachable {
+        // Whatever answers next has only just started, though no probe may have missed it.
+        guard.hermes_monitor.observe(Probe::Nothing, None, config.hermes.startup_wait);
+    }
     let outcome = reply.verdict.outcome();
     guard.metrics.queue_attempts.with_label_values(&[&route.name, outcome.word()]).inc();
     if log::has_room(outcome) {
         let detail = Some(&*reply.detail).filter(|detail| !detail.is_empty());
-        tracing::info!(route = %route.name, outcome = %outcome.word(), delivery_id = shown(&delivery), detail, "attempt");
-    }
-
-    let settle = {
-        let route = route.clone();
-        move |txn: &mut Txn| super::settle(txn, &route, &attempt, &reply)
-    };
-    // Nothing else can be sent until this is recorded. At shutdown it is left as an unknown outcome.
-    loop {
-        match store.transact(&route.name, Survives::PowerLoss, settle.clone()).await {
-            Ok(parked) => {
-                parked.inspect(|delivery| log_parked(route, delivery));
-                return Ok(Duration::ZERO);
-            }
-            Err(error) if guard.closing.is_cancelled() => return Err(error),
-            Err(_) => tokio::time::sleep(POLL).await,
-        }
+        tracing::info!(route = %route.name, outcome = %outcome.word(), delivery_id = shown(delivery), detail, "attempt");
     }
 }
 
-fn log_parked(route: &Route, delivery: &Delivery) {
+pub fn log_parked(route: &Route, delivery: &Delivery) {
     tracing::warn!(route = %route.name, delivery_id = shown(delivery), detail = delivery.detail, "parked");
 }
 

@@ -27,9 +27,13 @@ impl Lease {
         Self { process: *THIS_PROCESS, token: fastrand::u64(..), until: txn.now + TERM }
     }
 
-    /// A store that is not shared has one process at a time, so any other holder is dead.
+    /// No lease lapses just after an outage, in which its holder could neither renew it nor record
+    /// a result.
     pub fn is_live(&self, txn: &Txn) -> bool {
-        txn.now < self.until && (txn.shared || self.process == *THIS_PROCESS)
+        // One that ends too far ahead was written before the clock stepped back.
+        let in_term = txn.now < self.until && self.until <= txn.now + 2 * TERM;
+        // A store that is not shared has one process at a time, so any other holder is dead.
+        txn.recovering || (in_term && (txn.shared || self.process == *THIS_PROCESS))
     }
 
     pub fn renew(&mut self, txn: &Txn) {

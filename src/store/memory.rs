@@ -8,8 +8,9 @@ use bytes::Bytes;
 use hashbrown::{DefaultHashBuilder, HashTable};
 use parking_lot::Mutex;
 
-use super::txn::Write;
-use super::{Engine, Error, Page, Result, Survives, Txn, Value, Work};
+use super::clock::{Clock, Reading};
+use super::txn::{Change, Write};
+use super::{Engine, Error, ErrorKind, Page, Result, Survives, Txn, Upkeep, Value, Work};
 use crate::time::Time;
 
 /// What an entry costs beside its key and value: its share of a table, and the allocator's rounding.
@@ -19,7 +20,10 @@ const SHARDS: usize = 256;
 /// One upkeep stops after the table in which it has looked at this many entries.
 const SWEEP: usize = 20_000;
 
-pub struct Memory(Mutex<Tables>);
+pub struct Memory {
+    tables: Mutex<Tables>,
+    clock: Clock,
+}
 
 struct Tables {
     scopes: HashMap<String, Vec<Table>>,
@@ -42,31 +46,31 @@ struct Entry {
 
 impl Memory {
     pub fn new(max_size: usize) -> Self {
-        Self(Mutex::new(Tables {
+        let tables = Tables {
             scopes: HashMap::new(),
             hasher: DefaultHashBuilder::default(),
             size: 0,
             max_size,
             unswept: Vec::new(),
-        }))
+        };
+        Self { tables: tables.into(), clock: Clock::default() }
     }
 
     /// A transaction at a time of the caller's choosing.
-    pub fn transact_at(&self, now: Time, scope: &str, work: &Work) -> Result<Value> {
-        let Tables { scopes, hasher, size, max_size, .. } = &mut *self.0.lock();
-        // A table goes by the lowest and the highest bits.
-        let shard = |hash: u64| (hash >> 32) as usize % SHARDS;
+    pub fn transact_at(&self, time: Reading, scope: &str, work: &Work) -> Result<Value> {
+        let now = time.now;
+        let Tables { scopes, hasher, size, max_size, .. } = &mut *self.tables.lock();
         let tables = scopes.get_mut(scope);
         let find = |key: &str| {
             let hash = hasher.hash_one(key);
             tables.as_ref()?.get(shard(hash))?.find(hash, |entry| entry.key == key)
         };
-        let (value, writes) = Txn::run(work, now, false, |key| {
+        let (value, writes) = Txn::run(work, time, false, |key| {
             Ok(find(key).filter(|entry| now < entry.expires).map(|entry| entry.value.clone()))
         })?;
         // A full store still lets what it holds be updated, so that outcomes are recorded.
         if size >= max_size && writes.iter().any(|write| write.adds(|key| find(key).is_some())) {
-            return Err(Error::new("the memory store is full; raise [store] max_size"));
+            return Err(Error::of(ErrorKind::Full, "the memory store is full; raise [store] max_size"));
         }
         let tables = match tables {
             Some(tables) => tables,
@@ -75,10 +79,18 @@ impl Memory {
                 scopes.entry(scope.to_owned()).or_insert_with(|| (0..SHARDS).map(|_| Table::new()).collect())
             }
         };
-        for Write { key, entry } in writes {
+        for Write { key, change } in writes {
             let hash = hasher.hash_one(&*key);
             let table = &mut tables[shard(hash)];
-            *size -= table.find_entry(hash, |old| old.key == key).map_or(0, |old| old.remove().0.size());
+            let old = table.find_entry(hash, |old| old.key == key).ok().map(|old| old.remove().0);
+            *size -= old.as_ref().map_or(0, Entry::size);
+            let entry = match change {
+                Change::Put(value, expires) => Some((value, expires)),
+                Change::Expire(expires) => {
+                    old.filter(|old| now < old.expires).map(|old| (old.value, expires))
+                }
+                Change::Delete => None,
+            };
             if let Some((value, expires)) = entry {
                 *size += table
                     .insert_unique(hash, Entry { hash, key, value, expires }, |entry| entry.hash)
@@ -88,19 +100,35 @@ impl Memory {
         }
         Ok(value)
     }
+
+    pub fn load_at(&self, now: Time, scope: &str, key: &str) -> Option<Bytes> {
+        let tables = self.tables.lock();
+        let hash = tables.hasher.hash_one(key);
+        let entry = tables.scopes.get(scope)?.get(shard(hash))?.find(hash, |entry| entry.key == key)?;
+        (now < entry.expires).then(|| entry.value.clone())
+    }
+}
+
+/// A table goes by the lowest and the highest bits.
+fn shard(hash: u64) -> usize {
+    (hash >> 32) as usize % SHARDS
 }
 
 #[async_trait]
 impl Engine for Memory {
     async fn transact(&self, scope: &str, _: Survives, work: Work) -> Result<Value> {
-        self.transact_at(Time::now(), scope, &work)
+        self.transact_at(self.clock.read(), scope, &work)
+    }
+
+    async fn load(&self, scope: &str, key: String) -> Result<Option<Bytes>> {
+        Ok(self.load_at(self.clock.read().now, scope, &key))
     }
 
     /// A page is one table.
     async fn scan(&self, scope: &str, kind: &'static str, cursor: String) -> Result<Page> {
         tokio::task::yield_now().await;
-        let (shard, now) = (cursor.parse().unwrap_or(0), Time::now());
-        let tables = self.0.lock();
+        let (shard, now) = (cursor.parse().unwrap_or(0), self.clock.read().now);
+        let tables = self.tables.lock();
         let table: Option<&Table> = tables.scopes.get(scope).and_then(|tables| tables.get(shard));
         let wanted = |key: &str| key.strip_prefix(kind).is_some_and(|name| name.starts_with(':'));
         let entries = table.into_iter().flatten().filter(|entry| now < entry.expires && wanted(&entry.key));
@@ -110,15 +138,15 @@ impl Engine for Memory {
         })
     }
 
-    async fn upkeep(&self) -> Result<u64> {
-        self.0.lock().begin_sweep();
+    async fn upkeep(&self) -> Result<Upkeep> {
+        self.tables.lock().begin_sweep();
         let mut seen = 0;
         while seen < SWEEP {
-            let Some(entries) = self.0.lock().sweep_table(Time::now()) else { break };
+            let Some(entries) = self.tables.lock().sweep_table(self.clock.read().now) else { break };
             seen += entries;
             tokio::task::coop::consume_budget().await;
         }
-        Ok(self.0.lock().size as u64)
+        Ok(Upkeep { size: self.tables.lock().size as u64, ..Upkeep::default() })
     }
 }
 
@@ -131,6 +159,7 @@ impl Entry {
 impl Tables {
     fn begin_sweep(&mut self) {
         if self.unswept.is_empty() {
+            self.scopes.retain(|_, tables| tables.iter().any(|table| !table.is_empty()));
             self.unswept = self.scopes.keys().map(|scope| (scope.clone(), 0..SHARDS)).collect();
         }
     }
@@ -143,6 +172,9 @@ impl Tables {
         };
         let entries = table.len();
         self.size -= table.extract_if(|entry| entry.expires <= now).map(|entry| entry.size()).sum::<usize>();
+        if table.len() < table.capacity() / 4 {
+            table.shrink_to_fit(|entry| entry.hash);
+        }
         Some(entries.max(1))
     }
 }

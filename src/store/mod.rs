@@ -3,32 +3,44 @@
 //! An engine only keeps bytes. The rules for identity, rates, the queue and idempotency are
 //! written once, as plain functions of a [`Txn`], and so are the same on every engine.
 
+mod clock;
+mod error;
+mod health;
 mod lease;
 mod memory;
 pub mod rate;
 mod redis;
 mod sqlite;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 mod txn;
+mod witness;
 
 use std::any::Any;
+use std::fmt::Display;
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
 use prometheus::IntCounter;
 
+pub use self::error::{Error, ErrorKind, Result};
+use self::health::Health;
 pub use self::lease::{Lease, Patience};
 pub use self::redis::RedisSettings;
 pub use self::txn::{Record, Txn};
-use crate::outcome::{Outcome, Refusal};
+pub use self::witness::Witness;
 
 /// The version of everything stored: SQLite's schema, and the encoding of each [`Record`].
 const FORMAT: u8 = 1;
+
+/// The kind of the records that hold events' bodies. One that has an expiry has been delivered, and
+/// a full store gives it up before it refuses anything new.
+pub const BODY: &str = "parcel";
+/// Past this size a value is moved in pieces, so that it is neither copied whole nor waited for.
+const LARGE: usize = (1 << 20) + (64 << 10);
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Settings {
@@ -38,7 +50,7 @@ pub enum Settings {
 }
 
 /// What a transaction has survived by the time it returns.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Survives {
     /// The death of the process.
     Kill,
@@ -46,18 +58,22 @@ pub enum Survives {
     PowerLoss,
 }
 
-#[derive(Clone, Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct Error(Arc<str>);
-
-pub type Result<T> = std::result::Result<T, Error>;
+/// What an engine says of itself.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Upkeep {
+    /// In bytes. Zero where Redis will not tell.
+    pub size: u64,
+    /// Chosen at random, and lost along with the records. The memory engine has none.
+    pub id: Option<u32>,
+    /// How many delivered bodies it has given up for room since it last said.
+    pub evicted: u64,
+}
 
 #[derive(Clone)]
 pub struct Store {
     engine: Arc<dyn Engine>,
     shared: bool,
-    up: Arc<AtomicBool>,
-    errors: IntCounter,
+    health: Arc<Health>,
 }
 
 impl Store {
@@ -69,7 +85,7 @@ impl Store {
             Settings::Redis(settings) => Arc::new(redis::Redis::new(settings)?),
         };
         let shared = matches!(settings, Settings::Redis(_));
-        Ok(Self { engine, shared, up: Arc::new(AtomicBool::new(!shared)), errors })
+        Ok(Self { engine, shared, health: Arc::new(Health::new(!shared, errors)) })
     }
 
     /// Says whether `open` would succeed, without creating or changing anything.
@@ -88,7 +104,12 @@ impl Store {
 
     /// Whether the last upkeep succeeded.
     pub fn is_up(&self) -> bool {
-        self.up.load(Ordering::Relaxed)
+        self.health.is_up()
+    }
+
+    /// The last failure, if it was within a minute.
+    pub fn recent_error(&self) -> Option<Error> {
+        self.health.recent_error()
     }
 
     /// Runs `work` atomically on one scope. It may run more than once, so it must do nothing but
@@ -99,9 +120,19 @@ impl Store {
         survives: Survives,
         work: impl Fn(&mut Txn) -> Result<T> + Send + Sync + 'static,
     ) -> Result<T> {
-        let work: Work = Box::new(move |txn| Ok(Box::new(work(txn)?)));
-        let value = self.engine.transact(scope, survives, work).await.inspect_err(|_| self.errors.inc())?;
+        let health = self.health.clone();
+        let work: Work = Box::new(move |txn| {
+            txn.recovering = health.is_recovering(txn.now);
+            Ok(Box::new(work(txn)?))
+        });
+        let value = self.noting(self.engine.transact(scope, survives, work).await)?;
         Ok(*value.downcast().expect("an engine returns what the work returned"))
+    }
+
+    /// Reads one record that may be large, outside any transaction.
+    pub async fn load<R: Record>(&self, scope: &str, name: impl Display) -> Result<Option<R>> {
+        let value = self.engine.load(scope, txn::key::<R>(name)).await;
+        self.noting(value.and_then(|value| value.as_deref().map(txn::decode).transpose()))
     }
 
     /// Records something that has already happened. If the store fails, goes on trying in the
@@ -128,7 +159,7 @@ impl Store {
     pub async fn scan<R: Record>(&self, scope: &str, mut visit: impl FnMut(R)) -> Result<()> {
         let mut cursor = String::new();
         loop {
-            let page = self.engine.scan(scope, R::KIND, cursor).await.inspect_err(|_| self.errors.inc())?;
+            let page = self.noting(self.engine.scan(scope, R::KIND, cursor).await)?;
             for value in page.values {
                 visit(txn::decode(&value)?);
             }
@@ -137,11 +168,28 @@ impl Store {
         }
     }
 
-    /// Prunes what has expired, notes whether the store is up, and returns its size in bytes.
-    pub async fn upkeep(&self) -> Result<u64> {
-        let size = self.engine.upkeep().await.inspect_err(|_| self.errors.inc());
-        self.up.store(size.is_ok(), Ordering::Relaxed);
-        size
+    /// Whether a scope has a live `R`.
+    pub async fn has_any<R: Record>(&self, scope: &str) -> Result<bool> {
+        let mut next = Some(String::new());
+        while let Some(cursor) = next {
+            let page = self.noting(self.engine.scan(scope, R::KIND, cursor).await)?;
+            if !page.values.is_empty() {
+                return Ok(true);
+            }
+            next = page.next;
+        }
+        Ok(false)
+    }
+
+    /// Prunes what has expired, and notes whether the store is up.
+    pub async fn upkeep(&self) -> Result<Upkeep> {
+        let upkeep = self.noting(self.engine.upkeep().await);
+        self.health.set_up(upkeep.is_ok());
+        upkeep
+    }
+
+    fn noting<T>(&self, result: Result<T>) -> Result<T> {
+        result.inspect_err(|error| self.health.note(error))
     }
 }
 
@@ -149,10 +197,12 @@ impl Store {
 trait Engine: Send + Sync {
     async fn transact(&self, scope: &str, survives: Survives, work: Work) -> Result<Value>;
 
+    async fn load(&self, scope: &str, key: String) -> Result<Option<Bytes>>;
+
     /// The next page of one kind of record. The first page's cursor is empty.
     async fn scan(&self, scope: &str, kind: &'static str, cursor: String) -> Result<Page>;
 
-    async fn upkeep(&self) -> Result<u64>;
+    async fn upkeep(&self) -> Result<Upkeep>;
 }
 
 type Value = Box<dyn Any + Send>;
@@ -165,16 +215,4 @@ struct Page {
 
 impl Page {
     const SIZE: usize = 500;
-}
-
-impl Error {
-    pub fn new(cause: impl ToString) -> Self {
-        Self(cause.to_string().into())
-    }
-}
-
-impl From<Error> for Refusal {
-    fn from(error: Error) -> Self {
-        Outcome::StoreUnavailable.because(error.to_string())
-    }
 }

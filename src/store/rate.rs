@@ -2,6 +2,7 @@
 //! the event, outlasts reloads and restarts, and is shared by replicas.
 
 use std::cell::Cell;
+use std::num::NonZeroU32;
 use std::time::Duration;
 
 use governor::clock::{Clock, FakeRelativeClock};
@@ -14,27 +15,56 @@ use serde::{Deserialize, Serialize};
 use super::{Record, Result, Txn};
 use crate::time::Time;
 
+/// A budget for records that the route's rate does not pay for. It is what bounds them.
+#[derive(Clone, Copy, Debug)]
+pub enum Allowance {
+    /// Events turned away for now: by the rate, a full queue or an absent Hermes.
+    Refused,
+    Filtered,
+    /// New signatures on events that are known already.
+    Repeated,
+}
+
 /// Spends one unit, or returns how long it is until there is one. No quota means no limit.
 pub fn spend(txn: &mut Txn, quota: Option<Quota>) -> Result<Option<Duration>> {
-    let Some(quota) = quota else { return Ok(None) };
-    // The limiter's clock stands at zero, so its "theoretical arrival time" is the debt.
-    let clock = FakeRelativeClock::default();
-    let debt = Debt(Cell::new(owed(txn, quota)?));
-    let limiter = RateLimiter::<_, _, _, NoOpMiddleware<Nanos>>::new(quota, debt, clock.clone());
-    if let Err(refusal) = limiter.check() {
-        return Ok(Some(refusal.wait_time_from(clock.now())));
-    }
-    save(txn, quota, limiter.into_state_store().0.get());
-    Ok(None)
+    quota.map_or(Ok(None), |quota| spend_from(txn, "", quota))
 }
 
 /// Gives back a unit that was spent on an event which Hermes never took in.
 pub fn refund(txn: &mut Txn, quota: Option<Quota>) -> Result<()> {
     if let Some(quota) = quota {
-        let debt = owed(txn, quota)?.saturating_sub(quota.replenish_interval());
-        save(txn, quota, debt);
+        let debt = owed(txn, "", quota)?.saturating_sub(quota.replenish_interval());
+        save(txn, "", quota, debt);
     }
     Ok(())
+}
+
+impl Allowance {
+    /// Returns whether there was a unit to spend.
+    pub fn spend(self, txn: &mut Txn) -> Result<bool> {
+        const fn quota(burst: u32, per_minute: u32) -> Quota {
+            Quota::per_minute(NonZeroU32::new(per_minute).unwrap())
+                .allow_burst(NonZeroU32::new(burst).unwrap())
+        }
+        let (name, quota) = match self {
+            Self::Refused => ("refused:", const { quota(200, 2) }),
+            Self::Filtered => ("filtered:", const { quota(1000, 30) }),
+            Self::Repeated => ("repeated:", const { quota(1000, 30) }),
+        };
+        Ok(spend_from(txn, name, quota)?.is_none())
+    }
+}
+
+fn spend_from(txn: &mut Txn, name: &str, quota: Quota) -> Result<Option<Duration>> {
+    // The limiter's clock stands at zero, so its "theoretical arrival time" is the debt.
+    let clock = FakeRelativeClock::default();
+    let debt = Debt(Cell::new(owed(txn, name, quota)?));
+    let limiter = RateLimiter::<_, _, _, NoOpMiddleware<Nanos>>::new(quota, debt, clock.clone());
+    if let Err(refusal) = limiter.check() {
+        return Ok(Some(refusal.wait_time_from(clock.now())));
+    }
+    save(txn, name, quota, limiter.into_state_store().0.get());
+    Ok(None)
 }
 
 #[derive(Serialize, Deserialize)]
@@ -51,16 +81,21 @@ impl Record for Budget {
 }
 
 /// Under a changed quota the units that are spent stay spent, and come back at the new pace.
-fn owed(txn: &mut Txn, quota: Quota) -> Result<Duration> {
-    let Some(budget) = txn.get::<Budget>("")? else { return Ok(Duration::ZERO) };
+fn owed(txn: &mut Txn, name: &str, quota: Quota) -> Result<Duration> {
+    let Some(budget) = txn.get_unless_damaged::<Budget>(name)? else { return Ok(Duration::ZERO) };
     let debt = budget.debt.saturating_sub(txn.now.since(budget.at));
-    let paced = debt.mul_f64(quota.replenish_interval().div_duration_f64(budget.interval));
-    Ok(paced.min(quota.burst_size_replenished_in()))
+    let paced = debt.as_secs_f64() * quota.replenish_interval().div_duration_f64(budget.interval);
+    let debt = Duration::try_from_secs_f64(paced).unwrap_or_default().min(quota.burst_size_replenished_in());
+    if txn.now < budget.at {
+        // The clock has stepped back. Nothing would come back until it had caught up.
+        save(txn, name, quota, debt);
+    }
+    Ok(debt)
 }
 
-fn save(txn: &mut Txn, quota: Quota, debt: Duration) {
+fn save(txn: &mut Txn, name: &str, quota: Quota, debt: Duration) {
     let budget = Budget { at: txn.now, debt, interval: quota.replenish_interval() };
-    txn.put("", &budget, txn.now + debt + Duration::from_secs(1));
+    txn.put(name, &budget, txn.now + debt + Duration::from_secs(1));
 }
 
 struct Debt(Cell<Duration>);

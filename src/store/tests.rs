@@ -3,6 +3,7 @@
 mod format;
 mod queue;
 mod rig;
+pub mod simulated;
 
 use std::collections::BTreeSet;
 use std::num::NonZeroU32;
@@ -13,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use tokio::task::JoinSet;
 
 use self::rig::{Rig, SCOPE};
-use super::{Error, Lease, Page, Record, Result, Settings, Store, Survives, Txn, rate};
+use super::{Error, LARGE, Lease, Page, Record, Result, Settings, Store, Survives, Txn, rate};
 use crate::time::Time;
 
 /// Makes each `async fn(Rig)` a test of each engine.
@@ -121,7 +122,7 @@ on_every_engine! {
         let (_, failed, _) = tokio::join!(rig.run(put("before", 2)), failing, rig.run(put("after", 3)));
         assert_eq!(failed.unwrap_err().to_string(), "no");
         assert_eq!(scanned(&rig).await, [2, 3].into());
-        assert_eq!(rig.store.errors.get(), 1);
+        assert_eq!(rig.store.health.errors.get(), 1);
     }
 
     async fn a_transaction_is_judged_on_what_is_really_stored(rig: Rig) {
@@ -151,6 +152,45 @@ on_every_engine! {
         }
         let seen = BTreeSet::from_iter(tasks.join_all().await.concat());
         assert_eq!(seen, (1..=90).map(|n| (n, true)).collect());
+    }
+
+    async fn a_large_value_is_stored_whole_and_keeps_its_bytes_under_a_new_expiry(rig: Rig) {
+        let large = || Notes((0..=250).cycle().take(2 * LARGE + 1).collect());
+        let (empty, value) = (rig.occupied().await, large());
+        rig.run(move |txn| {
+            txn.put("n", &value, txn.now + Duration::from_mins(1));
+            Ok(())
+        })
+        .await;
+        rig.run(|txn| {
+            txn.expire::<Notes>("n", Time::NEVER);
+            Ok(())
+        })
+        .await;
+        rig.run(|txn| {
+            txn.expire::<Notes>("absent", Time::NEVER);
+            Ok(())
+        })
+        .await;
+        assert!(rig.store.load(SCOPE, "n").await.unwrap() == Some(large()));
+        assert_eq!(rig.store.load::<Notes>(SCOPE, "absent").await.unwrap(), None);
+
+        let soon = |txn: &mut Txn| {
+            let expires = txn.now + Duration::from_millis(20);
+            txn.expire::<Notes>("n", expires);
+            Ok(expires)
+        };
+        rig.outlast(rig.run(soon).await).await;
+        assert_eq!(rig.store.load::<Notes>(SCOPE, "n").await.unwrap(), None);
+        rig.store.upkeep().await.unwrap();
+        assert_eq!(rig.occupied().await, empty);
+    }
+
+    async fn a_spent_budget_goes_on_refilling_after_the_clock_steps_back(rig: Rig) {
+        let (start, minutes) = (Time::now(), Duration::from_mins);
+        assert_eq!(exhaust(&rig, start + minutes(600), per_hour(6)).await.0, 6);
+        assert_eq!(exhaust(&rig, start, per_hour(6)).await, (0, minutes(10)));
+        assert_eq!(exhaust(&rig, start + minutes(10), per_hour(6)).await, (1, minutes(10)));
     }
 
     async fn scopes_and_kinds_do_not_mix(rig: Rig) {
@@ -201,7 +241,7 @@ on_every_engine! {
         let before = rig.occupied().await;
         rig.outlast(fill(&rig, 1201, Duration::from_millis(20)).await).await;
 
-        assert!(rig.store.upkeep().await.unwrap() > 0 && rig.store.is_up());
+        assert!(rig.store.upkeep().await.unwrap().size > 0 && rig.store.is_up());
         assert_eq!(rig.occupied().await, before);
         assert_eq!(scanned(&rig).await, [usize::MAX].into());
     }
@@ -248,7 +288,7 @@ on_every_engine! {
     }
 
     async fn another_processs_lease_is_live_only_in_a_shared_store(rig: Rig) {
-        let foreign = postcard::to_stdvec(&(0_u64, 0_u64, Time::NEVER)).unwrap();
+        let foreign = postcard::to_stdvec(&(0_u64, 0_u64, Time::now() + Duration::from_secs(15))).unwrap();
         let foreign: Lease = postcard::from_bytes(&foreign).unwrap();
         assert_eq!(rig.run(move |txn| Ok(foreign.is_live(txn))).await, rig.store.is_shared());
     }

@@ -6,7 +6,8 @@ use bytes::Bytes;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::{Error, FORMAT, Result, Value, Work};
+use super::clock::Reading;
+use super::{Error, ErrorKind, FORMAT, Result, Value, Work};
 use crate::time::Time;
 
 /// Something stored, under the key `KIND:name`.
@@ -19,64 +20,128 @@ pub trait Record: Serialize + DeserializeOwned {
 }
 
 pub struct Txn<'a> {
-    /// The store's clock, which all replicas share.
+    /// The store's clock, which all replicas share. It may step back.
     pub now: Time,
+    /// The time to show to people. It differs from `now` only after the clock has jumped ahead.
+    pub wall: Time,
+    /// Later than `now` only while a jump of the clock is in doubt. What is to be remembered for a
+    /// while counts from here, and so has its full term whichever clock proves right.
+    pub latest: Time,
     pub(super) shared: bool,
+    /// Whether the store has only just come back from an outage.
+    pub(super) recovering: bool,
     read: &'a mut dyn FnMut(&str) -> Result<Option<Bytes>>,
     writes: Vec<Write>,
 }
 
 pub(super) struct Write {
     pub key: String,
-    /// The value and its expiry; `None` deletes.
-    pub entry: Option<(Bytes, Time)>,
+    pub change: Change,
+}
+
+pub(super) enum Change {
+    Put(Bytes, Time),
+    /// A new expiry for the value that is there, if one is.
+    Expire(Time),
+    Delete,
 }
 
 impl Write {
-    /// Whether a full store must refuse it. A scope has one nameless record of each kind, such as
-    /// its budget, so those cannot fill anything.
+    /// Whether a full store must refuse it.
     pub fn adds(&self, exists: impl Fn(&str) -> bool) -> bool {
-        self.entry.is_some() && !self.key.ends_with(':') && !exists(&self.key)
+        matches!(self.change, Change::Put(..)) && !self.is_fixed() && !exists(&self.key)
+    }
+
+    /// A scope has a fixed few records whose keys end in a colon. They cannot fill anything.
+    fn is_fixed(&self) -> bool {
+        self.key.ends_with(':')
+    }
+}
+
+impl Change {
+    /// Takes in a later change to the same key.
+    pub fn then(&mut self, later: Self) {
+        match (self, later) {
+            (Self::Put(_, expires), Self::Expire(at)) => *expires = at,
+            (Self::Delete, Self::Expire(_)) => {}
+            (this, later) => *this = later,
+        }
+    }
+
+    pub fn size(&self) -> usize {
+        if let Self::Put(value, _) = self { value.len() } else { 0 }
     }
 }
 
 impl Txn<'_> {
+    /// Not for a [body](super::BODY), which [`Store::load`](super::Store::load) reads.
     pub fn get<R: Record>(&mut self, name: impl Display) -> Result<Option<R>> {
         let key = key::<R>(name);
-        let value = match self.writes.iter().find(|write| write.key == key) {
-            Some(write) => write.entry.as_ref().map(|(value, _)| value.clone()),
-            None => (self.read)(&key)?,
+        let value = match self.writes.iter().find(|write| write.key == key).map(|write| &write.change) {
+            Some(Change::Put(value, _)) => Some(value.clone()),
+            Some(Change::Delete) => None,
+            Some(Change::Expire(_)) | None => (self.read)(&key)?,
         };
         value.as_deref().map(decode).transpose()
     }
 
+    /// For a record that is better forgotten than let hold up a route.
+    pub fn get_unless_damaged<R: Record>(&mut self, name: impl Display) -> Result<Option<R>> {
+        match self.get(name) {
+            Err(error) if error.kind == ErrorKind::Damaged => Ok(None),
+            record => record,
+        }
+    }
+
     /// The record can be read until `expires`, exclusive.
     pub fn put<R: Record>(&mut self, name: impl Display, record: &R, expires: Time) {
-        self.write(key::<R>(name), (expires > self.now).then(|| (encode(record), expires)));
+        self.write_until(key::<R>(name), expires, |expires| Change::Put(encode(record), expires));
+    }
+
+    /// Changes a record's expiry without reading it.
+    pub fn expire<R: Record>(&mut self, name: impl Display, expires: Time) {
+        self.write_until(key::<R>(name), expires, Change::Expire);
     }
 
     pub fn delete<R: Record>(&mut self, name: impl Display) {
-        self.write(key::<R>(name), None);
+        self.write(key::<R>(name), Change::Delete);
     }
 
-    fn write(&mut self, key: String, entry: Option<(Bytes, Time)>) {
-        self.writes.retain(|write| write.key != key);
-        self.writes.push(Write { key, entry });
+    /// Whether anything has been written but the scope's budgets and its queue.
+    pub fn writes_records(&self) -> bool {
+        !self.writes.iter().all(Write::is_fixed)
+    }
+
+    /// Takes those writes back.
+    pub fn discard_records(&mut self) {
+        self.writes.retain(Write::is_fixed);
+    }
+
+    fn write_until(&mut self, key: String, expires: Time, change: impl FnOnce(Time) -> Change) {
+        self.write(key, if expires > self.now { change(expires) } else { Change::Delete });
+    }
+
+    fn write(&mut self, key: String, change: Change) {
+        match self.writes.iter_mut().find(|write| write.key == key) {
+            Some(write) => write.change.then(change),
+            None => self.writes.push(Write { key, change }),
+        }
     }
 
     /// Runs `work` over an engine's `read`, and returns the writes for the engine to make.
     pub(super) fn run(
         work: &Work,
-        now: Time,
+        Reading { now, latest, wall }: Reading,
         shared: bool,
         mut read: impl FnMut(&str) -> Result<Option<Bytes>>,
     ) -> Result<(Value, Vec<Write>)> {
-        let mut txn = Txn { now, shared, read: &mut read, writes: Vec::with_capacity(8) };
+        let writes = Vec::with_capacity(8);
+        let mut txn = Txn { now, wall, latest, shared, recovering: false, read: &mut read, writes };
         Ok((work(&mut txn)?, txn.writes))
     }
 }
 
-fn key<R: Record>(name: impl Display) -> String {
+pub(super) fn key<R: Record>(name: impl Display) -> String {
     let mut key = String::with_capacity(48);
     let _ = write!(key, "{}:{name}", R::KIND);
     key
@@ -89,9 +154,15 @@ fn encode<R: Record>(record: &R) -> Bytes {
 }
 
 pub(super) fn decode<R: Record>(value: &[u8]) -> Result<R> {
+    let damaged = |cause: &dyn Display| {
+        Error::of(ErrorKind::Damaged, format!("a stored {} record is damaged: {cause}", R::KIND))
+    };
     match value {
-        [FORMAT, record @ ..] => postcard::from_bytes(record)
-            .map_err(|error| Error::new(format!("a stored {} record is damaged: {error}", R::KIND))),
-        _ => Err(Error::new(format!("a stored {} record is from a newer hermes-guard", R::KIND))),
+        [FORMAT, record @ ..] => postcard::from_bytes(record).map_err(|error| damaged(&error)),
+        [] | [0, ..] => Err(damaged(&"it is blank")),
+        _ => Err(Error::of(
+            ErrorKind::Newer,
+            format!("a stored {} record is from a newer hermes-guard", R::KIND),
+        )),
     }
 }

@@ -1,13 +1,13 @@
-//! What an authentic event does to the store: one transaction before Hermes, and one after.
+//! What an authentic event does to the store before it goes to Hermes.
 
 use super::event::Event;
-use super::identity::{Identity, Standing, id_conflict};
+use super::identity::{Standing, id_conflict};
 use crate::config::{self, Route};
 use crate::delivery::{Attempt, Delivery, Name, State};
-use crate::hermes::webhook::{Reply, Verdict};
 use crate::outcome::{Outcome, Refusal};
 use crate::queue;
-use crate::store::{Result, Txn, rate};
+use crate::store::rate::{self, Allowance};
+use crate::store::{Result, Txn};
 
 #[derive(Debug)]
 pub enum Admission {
@@ -24,11 +24,29 @@ pub enum Admission {
     Refused(Refusal),
 }
 
-/// Identity, then filter, then rate: only an event that will be forwarded spends the budget.
+/// The rate bounds the records of events that go on. The others are recorded only within an
+/// allowance, and past it get the same answer, so that a sender cannot fill the store with them.
 pub fn admit(txn: &mut Txn, route: &Route, event: &Event) -> Result<Admission> {
+    let admission = decide(txn, route, event)?;
+    let allowance = match &admission {
+        Admission::Forward { .. } | Admission::Queued => return Ok(admission),
+        Admission::Refused(Refusal { outcome: Outcome::RateLimited | Outcome::QueueFull, .. }) => {
+            Allowance::Refused
+        }
+        Admission::Ignored(_) if event.objection.is_some() => Allowance::Filtered,
+        _ => Allowance::Repeated,
+    };
+    if txn.writes_records() && !allowance.spend(txn)? {
+        txn.discard_records();
+    }
+    Ok(admission)
+}
+
+/// Identity, then filter, then rate: only an event that will be forwarded spends the budget.
+fn decide(txn: &mut Txn, route: &Route, event: &Event) -> Result<Admission> {
     let identity = &event.identity;
-    let mut delivery = match identity.standing(txn, route)? {
-        Standing::Open(delivery) => *delivery,
+    let (mut delivery, is_copy) = match identity.standing(txn, route)? {
+        Standing::Open { delivery, is_copy } => (*delivery, is_copy),
         Standing::InFlight => return Ok(Admission::InFlight),
         Standing::Ignored => {
             return Ok(Admission::Ignored("Hermes ignored it less than a minute ago".into()));
@@ -36,8 +54,16 @@ pub fn admit(txn: &mut Txn, route: &Route, event: &Event) -> Result<Admission> {
         Standing::Duplicate => return Ok(Admission::Duplicate),
         Standing::Refused(refusal) => return Ok(Admission::Refused(refusal)),
     };
+    // A copy that fares as the first did writes nothing, so that replays use up no allowance.
+    let turn_away = |txn: &mut Txn, mut delivery: Delivery, state, why: &str| {
+        if is_copy && delivery.state == state {
+            txn.discard_records()
+        } else {
+            delivery.enter(txn, state, why)
+        }
+    };
     if let Some(objection) = &event.objection {
-        delivery.enter(txn, State::Filtered, objection);
+        turn_away(txn, delivery, State::Filtered, objection);
         return Ok(Admission::Ignored(objection.clone()));
     }
     let refusal = match route.delivery {
@@ -51,7 +77,7 @@ pub fn admit(txn: &mut Txn, route: &Route, event: &Event) -> Result<Admission> {
         }
     };
     if let Some(refusal) = refusal {
-        delivery.enter(txn, State::Refused, refusal.outcome.word());
+        turn_away(txn, delivery, State::Refused, refusal.outcome.word());
         return Ok(Admission::Refused(refusal));
     }
     delivery.carry(identity.body);
@@ -61,37 +87,7 @@ pub fn admit(txn: &mut Txn, route: &Route, event: &Event) -> Result<Admission> {
         queue::enqueue(txn, delivery, &event.parcel, content.into_iter().chain(id))?;
         return Ok(Admission::Queued);
     }
-    let attempt = delivery.begin(txn, State::Forwarding);
+    let mut attempt = delivery.begin(txn, State::Forwarding);
+    attempt.body = identity.body;
     Ok(Admission::Forward { attempt, doubtful_body: identity.clashes_with(&delivery) })
-}
-
-/// Records what became of a direct forward. Harmless to apply twice.
-pub fn settle(
-    txn: &mut Txn,
-    route: &Route,
-    identity: &Identity,
-    attempt: &Attempt,
-    reply: &Reply,
-) -> Result<()> {
-    let Some(mut delivery) = txn.get::<Delivery>(&attempt.key)? else { return Ok(()) };
-    // An attempt that has been overtaken has one thing left to say: that Hermes has the event.
-    let still_news = reply.verdict.is_done() && delivery.ticket.is_none();
-    if !attempt.is_latest(&delivery) && !still_news {
-        return Ok(());
-    }
-    if reply.verdict.is_free() {
-        rate::refund(txn, route.rate)?;
-    }
-    if matches!(reply.verdict, Verdict::Accepted | Verdict::Delivered) {
-        delivery.body = identity.body;
-    }
-    delivery.conclude(attempt, reply);
-    let state = match reply.verdict {
-        verdict if verdict.is_done() => State::Delivered,
-        Verdict::Ignored => State::Ignored,
-        Verdict::Unknown => State::Unknown,
-        _ => State::Failed,
-    };
-    delivery.enter(txn, state, &reply.detail);
-    Ok(())
 }

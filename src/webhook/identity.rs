@@ -32,7 +32,11 @@ pub struct Identity {
 
 pub enum Standing {
     /// New, or not done yet. The caller gives it a state, which saves it.
-    Open(Box<Delivery>),
+    Open {
+        delivery: Box<Delivery>,
+        /// This very content has come before.
+        is_copy: bool,
+    },
     InFlight,
     Ignored,
     Duplicate,
@@ -54,7 +58,7 @@ impl Identity {
         let known_content = label.is_some();
 
         let Some((_, mut delivery)) = found else {
-            let mut delivery = Delivery::new(txn.now);
+            let mut delivery = Delivery::new(txn.wall);
             (delivery.id, delivery.shown_id) = (self.id, self.shown_id.clone());
             return Ok(self.open(txn, route, delivery, true));
         };
@@ -63,7 +67,7 @@ impl Identity {
                 Standing::Refused(Replay.saying("This signed content already came as another event type"))
             }
             State::Forwarding(lease) if lease.is_live(txn) => Standing::InFlight,
-            State::Ignored if txn.now < delivery.updated + IGNORED_FOR && !self.clashes_with(&delivery) => {
+            State::Ignored if txn.wall.distance(delivery.updated) < IGNORED_FOR && !self.clashes_with(&delivery) => {
                 Standing::Ignored
             }
             State::Filtered | State::Refused | State::Forwarding(_) | State::Failed | State::Unknown | State::Ignored => {
@@ -101,18 +105,18 @@ impl Identity {
     fn open(&self, txn: &mut Txn, route: &Route, mut delivery: Delivery, with_id: bool) -> Standing {
         delivery.kind.clone_from(&self.kind);
         // Long enough to be listed, even if nothing will ever find it by name.
-        delivery.expires = delivery.expires.max(txn.now + route.dedupe_window);
+        delivery.expires = delivery.expires.max(txn.latest + route.dedupe_window);
         self.record(txn, route, &mut delivery, with_id);
-        Standing::Open(Box::new(delivery))
+        Standing::Open { delivery: delivery.into(), is_copy: !with_id }
     }
 
     fn record(&self, txn: &mut Txn, route: &Route, delivery: &mut Delivery, with_id: bool) {
         let [content_name, id_name] = self.names(route);
-        let id_expires = txn.now + route.dedupe_window;
+        let id_expires = txn.latest + route.dedupe_window;
         let content_expires = match self.stale_at {
             // Past its timestamp too, or raising `tolerance` would let old requests in again.
             Some(stale_at) => id_expires.max(stale_at + MARGIN),
-            None => txn.now + route.replay_window.unwrap_or_default(),
+            None => txn.latest + route.replay_window.unwrap_or_default(),
         };
         for (name, expires) in [(content_name, content_expires), (id_name.filter(|_| with_id), id_expires)] {
             let Some(name) = name else { continue };

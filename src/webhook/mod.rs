@@ -21,10 +21,10 @@ use crate::answer::Answer;
 use crate::config::{self, Config, Route};
 use crate::edge::Exchange;
 use crate::guard::Guard;
-use crate::hermes::webhook::Verdict;
+use crate::hermes::webhook::{Reply, Verdict};
 use crate::outcome::{Outcome, Refusal};
 use crate::scheme::Place;
-use crate::store::{Patience, Survives, Txn};
+use crate::store::{Patience, Survives};
 
 /// The route served at exactly this path. No other spelling finds it.
 pub fn route<'a>(config: &'a Config, path: &str) -> Option<&'a Arc<Route>> {
@@ -62,7 +62,12 @@ async fn deliver(
 ) -> Result<Answer, Refusal> {
     // 4 and 5. Identity, filter and rate.
     let id = event.id.as_deref();
-    let (attempt, doubtful_body) = match admit(guard, config, route, &event, exchange).await? {
+    let admission = admit(guard, config, route, &event, exchange).await;
+    if admission.is_err() && route.delivery == config::Delivery::Queued {
+        // A commit that was given up on may still land.
+        guard.wake_queue(&route.name);
+    }
+    let (attempt, doubtful_body) = match admission? {
         Admission::Forward { attempt, doubtful_body } => (attempt, doubtful_body),
         Admission::Queued => {
             guard.wake_queue(&route.name);
@@ -77,12 +82,13 @@ async fn deliver(
     };
 
     // 6. Hermes.
-    let reply = guard.forward(config, route, &attempt, &event.parcel).await;
-    let settle = {
-        let (route, identity, reply) = (route.clone(), event.identity.clone(), reply.clone());
-        move |txn: &mut Txn| admission::settle(txn, &route, &identity, &attempt, &reply)
-    };
-    guard.store.insist(&route.name, Survives::Kill, settle).await;
+    let mut reply = guard.leased(route, &attempt, guard.send(config, route, &attempt, &event.parcel)).await;
+    match guard.record(route, attempt, reply.clone()).await {
+        Ok(settled) if settled.is_unconfirmed => reply = Reply::unconfirmed(),
+        // Only the store can say what it is a duplicate of.
+        Err(error) if reply.verdict == Verdict::Duplicate => return Err(error.into()),
+        _ => {}
+    }
     if doubtful_body && reply.verdict == Verdict::Duplicate {
         return Err(identity::id_conflict());
     }

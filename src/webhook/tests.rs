@@ -1,7 +1,8 @@
 //! The identity rules, from a signed request to Hermes's answer, on a simulated clock.
 
 mod hermes;
-mod promises;
+mod simulation;
+mod world;
 
 use std::net::Ipv4Addr;
 use std::pin::pin;
@@ -15,11 +16,14 @@ use super::admission::{self, Admission};
 use super::event::Event;
 use crate::config::{Config, Route};
 use crate::delivery::Attempt;
+use crate::forward::settle::{Settled, settle};
+use crate::hermes::health::Readiness;
 use crate::hermes::webhook::{Reply, Verdict};
 use crate::outcome::Outcome;
 use crate::payload::Payload;
 use crate::queue::{self, Step};
 use crate::scheme::Draft;
+use crate::store::tests::simulated::Machine;
 use crate::store::{Result, Store, Survives, Txn};
 use crate::time::Time;
 
@@ -27,13 +31,13 @@ use crate::time::Time;
 struct Door {
     route: Arc<Route>,
     store: Store,
-    clock: Arc<Mutex<Time>>,
+    machine: Arc<Mutex<Machine>>,
 }
 
 impl Door {
     fn new(route: Arc<Route>) -> Self {
-        let clock = Arc::new(Mutex::new(Time::from_secs(1_800_000_000)));
-        Self { route, store: Store::simulated(clock.clone()), clock }
+        let machine = Arc::<Mutex<Machine>>::default();
+        Self { route, store: Store::simulated(machine.clone()), machine }
     }
 
     fn with(keys: &str) -> Self {
@@ -41,11 +45,11 @@ impl Door {
     }
 
     fn now(&self) -> Time {
-        *self.clock.lock()
+        self.machine.lock().now()
     }
 
     fn wait(&self, seconds: u64) {
-        *self.clock.lock() = self.now() + Duration::from_secs(seconds);
+        self.machine.lock().wait(Duration::from_secs(seconds));
     }
 
     /// As the route's sender would, now.
@@ -60,7 +64,8 @@ impl Door {
     }
 
     fn receive(&self, draft: &Draft) -> Option<Arc<Event>> {
-        let verified = self.route.verifier.check(&draft.request(), &draft.body, self.now()).ok()?;
+        let verified =
+            self.route.verifier.check(&draft.request(), &draft.body, self.machine.lock().wall()).ok()?;
         let payload = Payload::read(verified.body.clone(), &draft.headers, false).unwrap();
         Some(Event::new(&self.route, &draft.headers, Ipv4Addr::LOCALHOST.into(), &verified, payload).into())
     }
@@ -74,28 +79,27 @@ impl Door {
         self.transact(move |txn, route| admission::admit(txn, route, &event))
     }
 
-    fn settle(&self, event: &Arc<Event>, attempt: &Attempt, verdict: Verdict) {
-        let (event, attempt, reply) = (event.clone(), attempt.clone(), Reply::of(verdict));
-        self.transact(move |txn, route| admission::settle(txn, route, &event.identity, &attempt, &reply));
+    fn step(&self) -> Result<Step> {
+        self.try_transact(|txn, route| queue::step(txn, route, &Readiness::READY))
     }
 
-    fn settle_queued(&self, attempt: &Attempt, verdict: Verdict) {
+    fn try_settle(&self, attempt: &Attempt, verdict: Verdict) -> Result<Settled> {
         let (attempt, reply) = (attempt.clone(), Reply::of(verdict));
-        self.transact(move |txn, route| queue::settle(txn, route, &attempt, &reply));
+        self.try_transact(move |txn, route| settle(txn, route, &attempt, &reply))
     }
 
     /// Returns the ID that Hermes saw.
     #[track_caller]
     fn forward(&self, event: &Arc<Event>, verdict: Verdict) -> String {
         let Admission::Forward { attempt, .. } = self.admit(event) else { panic!("it was not forwarded") };
-        self.settle(event, &attempt, verdict);
+        self.try_settle(&attempt, verdict).unwrap();
         attempt.upstream_id
     }
 
     #[track_caller]
     fn send_queued(&self, verdict: Verdict) {
-        let Step::Send(_, attempt, _) = self.transact(queue::step) else { panic!("nothing is due") };
-        self.settle_queued(&attempt, verdict);
+        let Ok(Step::Send(_, attempt)) = self.step() else { panic!("nothing is due") };
+        self.try_settle(&attempt, verdict).unwrap();
     }
 
     fn refusal(&self, event: &Arc<Event>) -> Option<Outcome> {
@@ -106,19 +110,23 @@ impl Door {
         &self,
         work: impl Fn(&mut Txn, &Route) -> Result<T> + Send + Sync + 'static,
     ) -> T {
+        self.try_transact(work).unwrap()
+    }
+
+    fn try_transact<T: Send + 'static>(
+        &self,
+        work: impl Fn(&mut Txn, &Route) -> Result<T> + Send + Sync + 'static,
+    ) -> Result<T> {
         let route = self.route.clone();
-        let transaction = pin!(self.store.transact("r", Survives::Kill, move |txn| work(txn, &route)));
-        let Poll::Ready(result) = transaction.poll(&mut Context::from_waker(Waker::noop())) else {
-            panic!("a simulated store does not wait")
-        };
-        result.unwrap()
+        finish(self.store.transact("r", Survives::Kill, move |txn| work(txn, &route)))
     }
 }
 
-impl Reply {
-    pub(crate) fn of(verdict: Verdict) -> Self {
-        Self { verdict, status: None, body: "".into(), detail: String::new() }
-    }
+fn finish<T>(call: impl Future<Output = T>) -> T {
+    let Poll::Ready(result) = pin!(call).poll(&mut Context::from_waker(Waker::noop())) else {
+        panic!("a simulated store does not wait")
+    };
+    result
 }
 
 const A: &str = r#"{"n":1}"#;

@@ -13,6 +13,7 @@ use crate::api::admission::{Keyed, Owned};
 use crate::config::Config;
 use crate::delivery::{Delivery, Name, State};
 use crate::fingerprint::Fingerprint;
+use crate::hermes::health::Readiness;
 use crate::hermes::webhook::Parcel;
 use crate::queue::operate::Operator;
 use crate::queue::{self, Queue, Step};
@@ -58,8 +59,9 @@ fn written(work: impl Fn(&mut Txn) + Send + Sync + 'static) -> BTreeMap<String, 
         work(txn);
         Ok(Box::new(()))
     });
-    let (_, writes) = Txn::run(&work, Time::from_secs(1), false, |_| Ok(None)).unwrap();
-    writes.into_iter().filter_map(|write| Some((write.key, write.entry?.0))).collect()
+    let (_, writes) = Txn::run(&work, Time::from_secs(1).into(), false, |_| Ok(None)).unwrap();
+    let value = |change| if let txn::Change::Put(value, _) = change { Some(value) } else { None };
+    writes.into_iter().filter_map(|write| Some((write.key, value(write.change)?))).collect()
 }
 
 #[track_caller]
@@ -142,11 +144,11 @@ async fn assert_carries_on(rig: &Rig) {
     assert_eq!(operator.show(SCOPE, "evt_1", false).await.unwrap().body_bytes, Some(2));
 
     let route = Config::with_route("scheme = 'github'\nrate = '1/min'").routes[SCOPE].clone();
-    let step = move |txn: &mut Txn| queue::step(txn, &route);
+    let step = move |txn: &mut Txn| queue::step(txn, &route, &Readiness::READY);
     let early = rig.run_at(Time::from_secs(21), step.clone()).await;
     assert!(matches!(early, Step::Wait(wait) if wait == Duration::from_secs(40)));
     let due = rig.run_at(Time::from_secs(61), step).await;
-    assert!(matches!(due, Step::Send(_, attempt, _) if attempt.upstream_id == "k-2"));
+    assert!(matches!(due, Step::Send(_, attempt) if attempt.upstream_id == "k-2"));
 }
 
 #[tokio::test]

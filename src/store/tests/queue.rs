@@ -7,6 +7,8 @@ use super::on_every_engine;
 use super::rig::{Rig, SCOPE};
 use crate::config::{Config, Route};
 use crate::delivery::{Attempt, Delivery, Name, State};
+use crate::forward::settle::settle;
+use crate::hermes::health::Readiness;
 use crate::hermes::webhook::{Parcel, Reply, Verdict};
 use crate::queue::operate::Operator;
 use crate::queue::{self, Queue, Step};
@@ -41,7 +43,7 @@ impl Worker {
 
     async fn step(&self) -> Step {
         let route = self.route.clone();
-        self.rig.run_at(self.now, move |txn| queue::step(txn, &route)).await
+        self.rig.run_at(self.now, move |txn| queue::step(txn, &route, &Readiness::READY)).await
     }
 
     /// Waits out any delay, and claims the next event, which must be this one.
@@ -49,7 +51,11 @@ impl Worker {
         loop {
             match self.step().await {
                 Step::Wait(pause) if pause < Duration::MAX => self.now = self.now + pause,
-                Step::Send(_, attempt, parcel) if parcel.body == body => return attempt,
+                Step::Send(_, attempt) => {
+                    let parcel: Option<Parcel> = self.rig.store.load(SCOPE, &attempt.key).await.unwrap();
+                    assert_eq!(parcel.unwrap().body, body);
+                    return attempt;
+                }
                 step => panic!("expected to send {body}, not {step:?}"),
             }
         }
@@ -58,7 +64,7 @@ impl Worker {
     /// Returns whether that parked the event.
     async fn settle(&self, attempt: &Attempt, verdict: Verdict) -> bool {
         let (route, attempt, reply) = (self.route.clone(), attempt.clone(), Reply::of(verdict));
-        self.rig.run_at(self.now, move |txn| queue::settle(txn, &route, &attempt, &reply)).await.is_some()
+        self.rig.run_at(self.now, move |txn| settle(txn, &route, &attempt, &reply)).await.parked.is_some()
     }
 
     async fn send(&mut self, body: &str, verdict: Verdict) -> bool {
@@ -102,7 +108,7 @@ on_every_engine! {
         assert_eq!((worker.counts().await, worker.now.since(start)), ((0, 0, 0), Duration::from_hours(2)));
     }
 
-    async fn a_dead_workers_event_goes_again_under_its_id_and_its_late_word_is_not_heard(rig: Rig) {
+    async fn a_dead_workers_event_goes_again_under_its_id_and_its_late_word_changes_nothing(rig: Rig) {
         let mut worker = Worker::new(rig, "");
         worker.push("a").await;
         worker.push("b").await;
@@ -139,6 +145,53 @@ on_every_engine! {
         worker.now = worker.now + Duration::from_hours(1);
         assert!(matches!(worker.step().await, Step::Parked(old) if old.state == State::Parked));
         assert_eq!(worker.counts().await, (0, 3, 15));
+    }
+
+    async fn an_event_that_a_healthy_hermes_never_answers_is_parked(rig: Rig) {
+        let mut worker = Worker::new(rig, "");
+        worker.push("a").await;
+        for lost in 1..=10 {
+            assert!(!worker.send("a", Verdict::Foreign).await);
+            assert_eq!(worker.send("a", Verdict::Unknown).await, lost == 10);
+        }
+    }
+
+    async fn an_event_whose_worker_dies_each_time_is_parked(rig: Rig) {
+        let mut worker = Worker::new(rig, "");
+        worker.push("a").await;
+        for _ in 0..10 {
+            worker.claim("a").await;
+            worker.now = worker.now + Duration::from_secs(10);
+        }
+        assert!(matches!(worker.step().await, Step::Parked(_)));
+    }
+
+    async fn a_502_that_is_recorded_late_sends_again_what_a_duplicate_had_ended(rig: Rig) {
+        let mut worker = Worker::new(rig, "");
+        // The first duplicate is believed. By the second, the route is known to be deliver_only.
+        for (body, is_parked) in [("a", false), ("b", true)] {
+            worker.push(body).await;
+            let cut_off = worker.claim(body).await;
+            worker.now = worker.now + Duration::from_secs(10);
+            assert_eq!(worker.send(body, Verdict::Duplicate).await, is_parked);
+            worker.settle(&cut_off, Verdict::Undelivered).await;
+            worker.settle(&cut_off, Verdict::Undelivered).await;
+            let again = worker.claim(body).await;
+            assert_ne!(again.upstream_id, cut_off.upstream_id);
+            worker.settle(&again, Verdict::Delivered).await;
+            assert_eq!(worker.counts().await, (0, 0, 0));
+        }
+    }
+
+    async fn neither_a_backoff_nor_a_dead_lease_outlasts_a_step_back_of_the_clock(rig: Rig) {
+        let mut worker = Worker::new(rig, "rate = 'off'");
+        worker.now = worker.now + Duration::from_hours(3);
+        worker.push("a").await;
+        worker.send("a", Verdict::Limited).await;
+        for _ in 0..2 {
+            worker.now = worker.now - Duration::from_hours(1);
+            assert!(matches!(worker.step().await, Step::Send(..)));
+        }
     }
 
     async fn the_bounds_are_inclusive_and_count_what_is_parked(rig: Rig) {

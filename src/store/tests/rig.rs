@@ -1,19 +1,13 @@
 //! A store of each engine, with all that it needs to run.
 
 use std::process::{Child, Command, Stdio};
-use std::sync::Arc;
 use std::time::Duration;
 
-use async_trait::async_trait;
-use parking_lot::Mutex;
 use prometheus::IntCounter;
 use tempfile::TempDir;
 use tokio::time::sleep;
 
-use crate::store::memory::Memory;
-use crate::store::{
-    Engine, Page, RedisSettings, Result, Settings, Store, Survives, Txn, Value, Work, sqlite,
-};
+use crate::store::{RedisSettings, Result, Settings, Store, Survives, Txn, sqlite};
 use crate::time::Time;
 
 pub const SCOPE: &str = "r";
@@ -55,8 +49,7 @@ impl Rig {
         let rig = Self::open(Settings::Redis(settings), Some(server), dir);
         for _ in 0..3000 {
             if rig.store.upkeep().await.is_ok() {
-                rig.store.errors.reset();
-                return rig;
+                return Self { store: rig.store.restarted(), ..rig };
             }
             sleep(Duration::from_millis(10)).await;
         }
@@ -94,7 +87,7 @@ impl Rig {
         work: impl Fn(&mut Txn) -> Result<T> + Send + Sync + 'static,
     ) -> T {
         self.run(move |txn| {
-            txn.now = now;
+            (txn.now, txn.latest, txn.wall) = (now, now, now);
             work(txn)
         })
         .await
@@ -110,7 +103,7 @@ impl Rig {
     /// How much the engine holds, in a measure of its own.
     pub async fn occupied(&self) -> i64 {
         match &self.settings {
-            Settings::Memory { .. } => self.store.upkeep().await.unwrap().try_into().unwrap(),
+            Settings::Memory { .. } => self.store.upkeep().await.unwrap().size.try_into().unwrap(),
             Settings::Sqlite => {
                 self.db().query_one("SELECT count(*) FROM entries", [], |row| row.get(0)).unwrap()
             }
@@ -137,29 +130,4 @@ impl Drop for Server {
 
 pub fn errors() -> IntCounter {
     IntCounter::new("errors", "errors").unwrap()
-}
-
-impl Store {
-    /// The memory engine, at whatever time `clock` says. Its transactions never wait.
-    pub(crate) fn simulated(clock: Arc<Mutex<Time>>) -> Self {
-        let engine = Arc::new(Simulated(Memory::new(usize::MAX), clock));
-        Self { engine, shared: false, up: Arc::default(), errors: errors() }
-    }
-}
-
-struct Simulated(Memory, Arc<Mutex<Time>>);
-
-#[async_trait]
-impl Engine for Simulated {
-    async fn transact(&self, scope: &str, _: Survives, work: Work) -> Result<Value> {
-        self.0.transact_at(*self.1.lock(), scope, &work)
-    }
-
-    async fn scan(&self, scope: &str, kind: &'static str, cursor: String) -> Result<Page> {
-        self.0.scan(scope, kind, cursor).await
-    }
-
-    async fn upkeep(&self) -> Result<u64> {
-        self.0.upkeep().await
-    }
 }

@@ -2,14 +2,16 @@
 
 use std::time::Duration;
 
-use crate::hermes::webhook::Verdict;
+use http::StatusCode;
+
+use crate::hermes::webhook::{Reply, Verdict};
 use crate::time::Time;
 
 /// How Hermes is when a request arrives.
 #[derive(Clone, Copy, Debug)]
 pub enum Mood {
     Well,
-    /// It answers before it looks at the ID.
+    /// It answers before it looks at the ID, or something else answers for it.
     TurnsAway(Verdict),
     /// It remembers the ID, and then fails.
     Fails(Verdict),
@@ -17,7 +19,10 @@ pub enum Mood {
 
 #[derive(Default)]
 pub struct Hermes {
+    pub is_deliver_only: bool,
     pub calls: Vec<Call>,
+    /// Whether the guard has recorded an answer which shows that the route is `deliver_only`.
+    pub has_shown_itself: bool,
 }
 
 #[derive(Debug)]
@@ -29,28 +34,39 @@ pub struct Call {
     remembered: Time,
     /// If the guard learnt the verdict in time to act on it, how many calls it had begun by then.
     pub heard: Option<usize>,
+    /// The operator has since asked for the event to run again.
+    pub is_excused: bool,
+    /// When it was made, the guard had no way to know that a `duplicate` proves nothing here.
+    was_blind: bool,
 }
 
 impl Hermes {
     /// Notes an attempt that has not arrived, and may never.
     pub fn expect(&mut self, event: usize, id: &str) -> usize {
-        let (id, remembered) = (id.to_owned(), Time::default());
-        self.calls.push(Call { event, id, verdict: Verdict::Unknown, remembered, heard: None });
+        self.calls.push(Call {
+            event,
+            id: id.to_owned(),
+            verdict: Verdict::Unknown,
+            remembered: Time::default(),
+            heard: None,
+            is_excused: false,
+            was_blind: !self.has_shown_itself,
+        });
         self.calls.len() - 1
     }
 
     /// This is where a second run would happen, and so where it is caught.
     pub fn receive(&mut self, index: usize, mood: Mood, now: Time) {
-        let Call { event, id, .. } = &self.calls[index];
+        let Call { event, id, is_excused, .. } = &self.calls[index];
         let known = self.calls.iter().any(|call| call.id == *id && now < call.remembered);
         let (verdict, remembers) = match mood {
             Mood::TurnsAway(verdict) => (verdict, false),
             _ if known => (Verdict::Duplicate, false),
-            Mood::Fails(verdict) => (verdict, true),
-            Mood::Well => (Verdict::Accepted, true),
+            Mood::Fails(verdict) => (if self.is_deliver_only { verdict } else { Verdict::Crashed }, true),
+            Mood::Well => (self.success(), true),
         };
-        if verdict == Verdict::Accepted {
-            for run in self.said(*event, Verdict::Accepted) {
+        if verdict == self.success() && !is_excused {
+            for run in self.said(*event, verdict).filter(|run| !run.is_excused) {
                 // The first exception: the answer was lost, and then Hermes forgot the ID.
                 let lost = run.heard.is_none_or(|begun| index < begun);
                 assert!(lost && run.remembered <= now, "event {event} ran twice: {:#?}", self.calls);
@@ -66,6 +82,10 @@ impl Hermes {
         self.calls.iter_mut().for_each(|call| call.remembered = call.remembered.min(now));
     }
 
+    pub fn success(&self) -> Verdict {
+        if self.is_deliver_only { Verdict::Delivered } else { Verdict::Accepted }
+    }
+
     pub fn said(&self, event: usize, verdict: Verdict) -> impl Iterator<Item = &Call> {
         self.calls.iter().filter(move |call| call.event == event && call.verdict == verdict)
     }
@@ -73,15 +93,44 @@ impl Hermes {
     /// Whether the event has run, or is lost in the one way that cannot be seen from outside.
     pub fn has_taken(&self, event: usize) -> bool {
         let unheard = |id: &str| self.calls.iter().any(|call| call.id == id && call.heard.is_none());
-        // The second exception: Hermes failed on an ID, and calls the retry a duplicate. Either
-        // its 502 was lost, or its 5xx did not rule out a run by an attempt whose answer was.
+        // The second exception: Hermes failed on an ID, and calls the retry a duplicate. Either its
+        // 502 never reached the guard, or its 500 did not rule out a run by an attempt whose answer
+        // was lost.
         let hidden = |failure: &Call| match failure.verdict {
             Verdict::Undelivered => failure.heard.is_none(),
             Verdict::Crashed => failure.remembered != Time::default() && unheard(&failure.id),
             _ => false,
         };
-        let masked = |repeat: &Call| self.calls.iter().any(|call| call.id == repeat.id && hidden(call));
-        self.said(event, Verdict::Accepted).next().is_some()
-            || self.said(event, Verdict::Duplicate).any(masked)
+        let masked = |repeat: &Call| {
+            repeat.was_blind && self.calls.iter().any(|call| call.id == repeat.id && hidden(call))
+        };
+        self.said(event, self.success()).next().is_some() || self.said(event, Verdict::Duplicate).any(masked)
+    }
+}
+
+impl Reply {
+    /// As it is read from what Hermes, or whatever answers for it, puts on the wire.
+    pub(crate) fn of(verdict: Verdict) -> Self {
+        let (status, body) = match verdict {
+            Verdict::Accepted => (202, r#"{"status": "accepted", "event": NaN, "delivery_id": "1"}"#),
+            Verdict::Delivered => (200, r#"{"status": "delivered", "delivery_id": "1"}"#),
+            Verdict::Duplicate => (200, r#"{"status": "duplicate", "delivery_id": "1"}"#),
+            Verdict::Ignored => (200, r#"{"status": "ignored", "event": "push"}"#),
+            Verdict::Limited => (429, r#"{"error": "Rate limit exceeded"}"#),
+            Verdict::Refused => (401, r#"{"error": "Invalid signature"}"#),
+            Verdict::TooLarge => (413, r#"{"error": "Payload too large"}"#),
+            Verdict::Unparsable => (400, r#"{"error": "Cannot parse body"}"#),
+            Verdict::Undelivered => {
+                (502, r#"{"status": "error", "error": "Delivery failed", "delivery_id": "1"}"#)
+            }
+            Verdict::Crashed => (500, "500 Internal Server Error"),
+            Verdict::ProxyUnavailable => (503, "upstream reset"),
+            Verdict::Foreign => (200, "<html>It works!</html>"),
+            Verdict::Unknown => (502, r#"{"status": "error"}"#),
+            Verdict::Unreachable | Verdict::Unconfirmed => return Self::without_answer(verdict, ""),
+        };
+        let reply = Self::new(StatusCode::from_u16(status).unwrap(), body.into());
+        assert_eq!(reply.verdict, verdict);
+        reply
     }
 }

@@ -23,6 +23,11 @@ const BINARY: &str = env!("CARGO_BIN_EXE_hermes-guard");
 pub trait Upstream {
     fn webhook_url(&self) -> String;
     fn api_url(&self) -> String;
+
+    /// A stand-in has started as soon as it listens.
+    fn startup_wait(&self) -> &str {
+        "0s"
+    }
 }
 
 /// One guard. Its addresses and its state last over restarts.
@@ -55,11 +60,12 @@ impl Guard {
             "threads = 2
              listen = {{ address = '{}', tls = 'off' }}
              admin = {{ address = '{}' }}
-             hermes = {{ webhook_url = '{}', api_url = '{}' }}",
+             hermes = {{ webhook_url = '{}', api_url = '{}', startup_wait = '{}' }}",
             public.address,
             admin.address,
             hermes.webhook_url(),
             hermes.api_url(),
+            hermes.startup_wait(),
         );
         let guard = Self {
             process: Mutex::default(),

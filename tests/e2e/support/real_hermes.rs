@@ -141,6 +141,11 @@ impl Upstream for RealHermes {
     fn api_url(&self) -> String {
         self.api.url()
     }
+
+    /// The default.
+    fn startup_wait(&self) -> &str {
+        "12s"
+    }
 }
 
 impl Drop for Running {

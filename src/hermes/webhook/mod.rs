@@ -1,0 +1,139 @@
+//! What Hermes's webhook port is sent.
+
+mod reply;
+
+use bytes::Bytes;
+use http::{HeaderName, Method};
+use serde::{Deserialize, Serialize};
+use serde_bytes::ByteBuf;
+use tokio::time::{Instant, timeout_at};
+
+pub use self::reply::{Reply, Verdict};
+use super::client::{Client, Failure, Head, Response};
+use crate::config::{Hermes, Route};
+use crate::scheme::{Header, Place, Scheme};
+use crate::time::Time;
+
+/// Hermes reads this before any other ID header, whatever the signature's scheme.
+const ID_HEADER: &str = "X-GitHub-Delivery";
+/// And this before any other event header, or the body.
+pub const EVENT_HEADER: &str = "X-GitHub-Event";
+/// Where Hermes looks for the event type when no header has it.
+pub const EVENT_FIELDS: [&str; 2] = ["event_type", "type"];
+
+const MAX_ANSWER: usize = 32 << 10;
+
+/// Whether a sender's header may go on. `event` is where its route reads the event type.
+pub fn may_pass(header: &Header, scheme: &Scheme, event: &[Place]) -> bool {
+    event.contains(&Place::Header(header.clone()))
+        || !(is_reserved(&header.name) || scheme.headers.contains(header))
+}
+
+/// Hermes would obey it, or it frames the request.
+fn is_reserved(name: &HeaderName) -> bool {
+    const NAMES: [&str; 22] = [
+        "x-hub-signature-256",
+        "x-gitlab-token",
+        "linear-signature",
+        "x-hindsight-signature",
+        "x-webhook-signature",
+        "x-webhook-signature-v2",
+        "x-webhook-timestamp",
+        "x-github-delivery",
+        "x-request-id",
+        "x-github-event",
+        "x-gitlab-event",
+        "x-forwarded-for",
+        "host",
+        "content-length",
+        "content-encoding",
+        "transfer-encoding",
+        "connection",
+        "keep-alive",
+        "expect",
+        "upgrade",
+        "te",
+        "trailer",
+    ];
+    let name = name.as_str();
+    NAMES.contains(&name) || name.starts_with("svix-") || name.starts_with("webhook-")
+}
+
+/// An event as Hermes will get it, less the ID and signature that each attempt adds.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Parcel {
+    /// Each name as it is to be spelled, since Hermes's filters are case-sensitive.
+    pub headers: Vec<(String, ByteBuf)>,
+    #[serde(serialize_with = "bytes_out", deserialize_with = "bytes_in")]
+    pub body: Bytes,
+}
+
+impl Parcel {
+    /// A header that is there already keeps its spelling.
+    pub fn set(&mut self, name: &str, value: &[u8]) {
+        match self.headers.iter_mut().find(|(known, _)| known.eq_ignore_ascii_case(name)) {
+            Some((_, known)) => *known = value.to_vec().into(),
+            None => self.headers.push((name.to_owned(), value.to_vec().into())),
+        }
+    }
+
+    pub fn size(&self) -> u64 {
+        (self.body.len() + self.headers.iter().map(|(name, value)| name.len() + value.len()).sum::<usize>())
+            as u64
+    }
+
+    /// Whether part of the body has been zeroed. No payload holds a NUL, and one in UTF-16 has at
+    /// most two zero bytes together.
+    pub fn has_hole(&self) -> bool {
+        let is_utf16 = matches!(*self.body, [0xff, 0xfe, ..] | [0xfe, 0xff, ..]);
+        memchr::memmem::find(&self.body, if is_utf16 { &[0; 3] } else { &[0] }).is_some()
+    }
+}
+
+impl Client {
+    /// Signs `parcel` as of now and sends it under `id`.
+    pub async fn deliver(&self, hermes: &Hermes, route: &Route, id: &str, parcel: &Parcel) -> Reply {
+        let deadline = Instant::now() + hermes.timeout;
+        let sent = async {
+            let head = signed_head(route, id, parcel, Time::now());
+            let response = self.send(&hermes.webhook_url, head, &parcel.body, deadline).await?;
+            let status = response.status;
+            let body = timeout_at(deadline, read_answer(response)).await;
+            Ok(Reply::new(status, body.map_err(|_| Failure::Lost("timed out"))??))
+        };
+        sent.await.unwrap_or_else(|failure: Failure| failure.into())
+    }
+}
+
+/// Hermes echoes the event's type, however long. Of such an answer only the status is kept.
+async fn read_answer(mut response: Response<'_>) -> Result<Bytes, Failure> {
+    let mut body = Vec::new();
+    while let Some(chunk) = response.chunk().await? {
+        body.extend_from_slice(&chunk);
+        if body.len() > MAX_ANSWER {
+            body.truncate(1 << 10);
+            return Ok(reply::first_member(&body).into());
+        }
+    }
+    response.release().await;
+    Ok(body.into())
+}
+
+fn signed_head(route: &Route, id: &str, parcel: &Parcel, now: Time) -> Head {
+    let timestamp = now.secs().to_string();
+    let signature = route.hermes_key.mac(&[timestamp.as_bytes(), b".", &parcel.body]).unwrap_or_default();
+    let mut head = Head::new(&Method::POST, &route.path);
+    parcel.headers.iter().for_each(|(name, value)| head.add(name, value));
+    head.add(ID_HEADER, id);
+    head.add("X-Webhook-Timestamp", timestamp);
+    head.add("X-Webhook-Signature-V2", hex::encode(signature));
+    head
+}
+
+fn bytes_out<S: serde::Serializer>(bytes: &Bytes, to: S) -> Result<S::Ok, S::Error> {
+    to.serialize_bytes(bytes)
+}
+
+fn bytes_in<'de, D: serde::Deserializer<'de>>(from: D) -> Result<Bytes, D::Error> {
+    ByteBuf::deserialize(from).map(|bytes| bytes.into_vec().into())
+}

@@ -1,0 +1,158 @@
+//! What an answer on Hermes's webhook port means. Only Hermes's own words prove anything.
+
+use bytes::Bytes;
+use http::StatusCode;
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+
+use crate::hermes::client::Failure;
+use crate::outcome::Outcome;
+
+/// What became of one attempt.
+#[derive(Clone, Debug)]
+pub struct Reply {
+    pub verdict: Verdict,
+    /// Hermes's status, where it gave one.
+    pub status: Option<StatusCode>,
+    pub body: Bytes,
+    /// For the log and the record. Empty when all went well.
+    pub detail: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::EnumIter, strum::EnumString, strum::Display)]
+#[strum(serialize_all = "snake_case")]
+pub enum Verdict {
+    Accepted,
+    Delivered,
+    Duplicate,
+    Ignored,
+    Limited,
+    /// The secret or the route is not what Hermes has.
+    Refused,
+    TooLarge,
+    Unparsable,
+    /// A `deliver_only` target failed. Hermes remembers the ID, and had not seen it before.
+    Undelivered,
+    /// A 500. Hermes may or may not remember the ID.
+    Crashed,
+    /// Nothing was sent.
+    Unreachable,
+    /// A proxy's 503, which some give after they have passed the request on.
+    ProxyUnavailable,
+    /// A 2xx from something that is not Hermes.
+    Foreign,
+    /// The answer was lost.
+    Unknown,
+    /// A `duplicate` of an attempt that may have failed.
+    Unconfirmed,
+}
+
+#[derive(Default, Deserialize)]
+struct Words<'a> {
+    status: &'a str,
+    delivery_id: Option<IgnoredAny>,
+}
+
+impl Reply {
+    pub fn new(status: StatusCode, body: Bytes) -> Self {
+        // Hermes echoes the event's type, which may be a NaN.
+        let first;
+        let words: Words = match serde_json::from_slice(&body) {
+            Ok(words) => words,
+            Err(_) => {
+                first = first_member(&body);
+                serde_json::from_slice(&first).unwrap_or_default()
+            }
+        };
+        let code = status.as_u16();
+        let not_hermes = |verdict, hint| Self::without_answer(verdict, format!("got a {code} {hint}"));
+        let (verdict, hint) = match (code, words.status) {
+            (200..300, "accepted" | "coalesced") => (Verdict::Accepted, ""),
+            (200..300, "delivered") => (Verdict::Delivered, ""),
+            (200..300, "duplicate") => (Verdict::Duplicate, ""),
+            (200..300, "ignored") => (Verdict::Ignored, ""),
+            (200..300, _) => {
+                return not_hermes(
+                    Verdict::Foreign,
+                    "that is not Hermes's; is webhook_url its webhook port?",
+                );
+            }
+            (400 | 415 | 422 | 431, _) => (Verdict::Unparsable, "it cannot read the request"),
+            (401, _) => (Verdict::Refused, "its secret for this route is not the guard's hermes_secret"),
+            (403, _) => (Verdict::Refused, "the route is disabled there, or has no secret"),
+            (404, _) => (Verdict::Refused, "it has no such route or profile"),
+            (413, _) => (Verdict::TooLarge, "its max_body_bytes is below the route's max_body"),
+            (429, _) => (Verdict::Limited, "its rate_limit is below the route's rate plus burst"),
+            (500.., "error") if words.delivery_id.is_some() => {
+                (Verdict::Undelivered, "the route's target failed")
+            }
+            (500, _) if !body.trim_ascii_start().starts_with(b"<") => (Verdict::Crashed, "see its log"),
+            // Taken for Hermes's own, these would have the event run again under a new ID.
+            (503, _) => return not_hermes(Verdict::ProxyUnavailable, "from a proxy"),
+            (500.., _) => return not_hermes(Verdict::Unknown, "from a proxy"),
+            _ => (Verdict::Refused, "is webhook_url its webhook port?"),
+        };
+        let detail = if hint.is_empty() { String::new() } else { format!("Hermes said {code}: {hint}") };
+        Self { verdict, status: Some(status), body, detail }
+    }
+
+    pub fn without_answer(verdict: Verdict, detail: impl Into<String>) -> Self {
+        Self { verdict, status: None, body: Bytes::new(), detail: detail.into() }
+    }
+
+    pub fn unconfirmed() -> Self {
+        Self::without_answer(
+            Verdict::Unconfirmed,
+            "Hermes has tried its deliver_only target, but its answer was lost; see whether the event arrived",
+        )
+    }
+}
+
+impl From<Failure> for Reply {
+    fn from(failure: Failure) -> Self {
+        let verdict =
+            if matches!(failure, Failure::Unreachable(_)) { Verdict::Unreachable } else { Verdict::Unknown };
+        Self::without_answer(verdict, failure.to_string())
+    }
+}
+
+/// A JSON object cut down to its first member, which in Hermes's answers is the `status`.
+pub fn first_member(json: &[u8]) -> Vec<u8> {
+    [json.split(|&byte| byte == b',').next().unwrap_or_default(), b"}"].concat()
+}
+
+impl Verdict {
+    pub fn outcome(self) -> Outcome {
+        match self {
+            Self::Accepted => Outcome::Accepted,
+            Self::Delivered => Outcome::Delivered,
+            Self::Duplicate => Outcome::Duplicate,
+            Self::Ignored => Outcome::Ignored,
+            Self::Limited => Outcome::HermesRateLimited,
+            Self::Refused | Self::TooLarge => Outcome::HermesRefused,
+            Self::Unparsable | Self::Undelivered | Self::Crashed => Outcome::HermesFailed,
+            Self::Unreachable | Self::ProxyUnavailable => Outcome::HermesUnavailable,
+            Self::Foreign | Self::Unknown | Self::Unconfirmed => Outcome::HermesTimeout,
+        }
+    }
+
+    pub fn is_done(self) -> bool {
+        matches!(self, Self::Accepted | Self::Delivered | Self::Duplicate)
+    }
+
+    /// Whether Hermes may have the event under this ID, without having said what it did with it.
+    pub fn leaves_doubt(self) -> bool {
+        matches!(
+            self,
+            Self::Duplicate | Self::ProxyUnavailable | Self::Foreign | Self::Unknown | Self::Unconfirmed
+        )
+    }
+
+    /// Whether Hermes turned the request away before its own rate limit counted it.
+    pub fn is_free(self) -> bool {
+        matches!(
+            self,
+            Self::Unreachable | Self::ProxyUnavailable | Self::Limited | Self::Refused | Self::TooLarge
+        )
+    }
+}

@@ -1,0 +1,63 @@
+//! How the store has fared lately.
+
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use prometheus::IntCounter;
+
+use super::{Error, ErrorKind};
+use crate::time::Time;
+
+/// After an outage, how long the holders of leases have to renew them, or to record their results.
+const RECOVERY: Duration = Duration::from_secs(5);
+/// How long a failure is worth showing.
+const RECENT: Duration = Duration::from_mins(1);
+
+pub struct Health {
+    pub errors: IntCounter,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    up: bool,
+    /// Whether an outage has been seen since the last transaction ran.
+    was_away: bool,
+    came_back: Option<Time>,
+    last_error: Option<(Error, Instant)>,
+}
+
+impl Health {
+    pub fn new(up: bool, errors: IntCounter) -> Self {
+        Self { errors, state: Mutex::new(State { up, ..State::default() }) }
+    }
+
+    pub fn is_up(&self) -> bool {
+        self.state.lock().up
+    }
+
+    pub fn set_up(&self, up: bool) {
+        self.state.lock().up = up;
+    }
+
+    pub fn note(&self, error: &Error) {
+        self.errors.inc();
+        let mut state = self.state.lock();
+        state.was_away |= error.kind == ErrorKind::Unavailable;
+        state.last_error = Some((error.clone(), Instant::now()));
+    }
+
+    pub fn recent_error(&self) -> Option<Error> {
+        let state = self.state.lock();
+        state.last_error.as_ref().filter(|(_, at)| at.elapsed() < RECENT).map(|(error, _)| error.clone())
+    }
+
+    /// Called by each transaction, with its time.
+    pub fn is_recovering(&self, now: Time) -> bool {
+        let mut state = self.state.lock();
+        if std::mem::take(&mut state.was_away) {
+            state.came_back = Some(now);
+        }
+        state.came_back.is_some_and(|came_back| now.distance(came_back) < RECOVERY)
+    }
+}

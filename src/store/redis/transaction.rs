@@ -1,0 +1,196 @@
+//! Optimistic transactions.
+//!
+//! A transaction first runs on the guess that no key exists, to learn what it reads. Those keys are
+//! fetched, and it runs again, until it has seen all that it reads. One that writes nothing, such
+//! as a replay's, is then over, and has held up no other. One that writes takes its turn, and a
+//! script commits it if nothing that it read has changed.
+
+use std::collections::HashMap;
+use std::sync::{Arc, LazyLock, Weak};
+use std::time::Duration;
+
+use bytes::Bytes;
+use parking_lot::Mutex;
+use redis::Script;
+use redis::aio::MultiplexedConnection;
+use sha1::{Digest, Sha1};
+
+use super::Redis;
+use super::large::Staged;
+use crate::store::txn::{Change, Write};
+use crate::store::{Error, LARGE, Result, Txn, Value, Work};
+use crate::time::Time;
+
+static COMMIT: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("commit.lua")));
+
+/// Redis's `TIME`, in seconds and microseconds, and the values of the keys read.
+type Fetched = ((i64, i64), Vec<Option<Vec<u8>>>);
+
+/// What a transaction has read, as it all stood at one instant.
+struct Snapshot {
+    now: Time,
+    values: Vec<(String, Option<Bytes>)>,
+    /// How many of `values` are Redis's. The rest are guesses.
+    fetched: Option<usize>,
+}
+
+enum Progress {
+    Done(Value),
+    /// This value must be uploaded first.
+    Stage(Bytes),
+}
+
+/// A replica takes a scope's commits in turn, so that it only ever races other replicas.
+#[derive(Default)]
+pub struct Turns(Mutex<HashMap<String, Weak<tokio::sync::Mutex<()>>>>);
+
+impl Redis {
+    pub(super) async fn run(&self, scope: &str, work: &Work) -> Result<Value> {
+        let attempt = |staged| self.connection.call(move |redis| self.try_run(redis, scope, work, staged));
+        if let Progress::Done(value) = attempt(None).await? {
+            return Ok(value);
+        }
+        // The large value has been dropped, and is made again only when its turn has come.
+        let _uploading = self.uploading.lock().await;
+        let staged = match attempt(None).await? {
+            Progress::Done(value) => return Ok(value),
+            Progress::Stage(value) => self.stage(scope, value).await?,
+        };
+        let result = attempt(Some(&staged)).await;
+        self.unstage(&staged.key).await;
+        match result? {
+            Progress::Done(value) => Ok(value),
+            Progress::Stage(_) => Err(Error::new("a transaction may write only one large value")),
+        }
+    }
+
+    async fn try_run(
+        &self,
+        mut connection: MultiplexedConnection,
+        scope: &str,
+        work: &Work,
+        staged: Option<&Staged>,
+    ) -> Result<Progress> {
+        let mut snapshot = Snapshot { now: Time::now(), values: Vec::new(), fetched: None };
+        let mut turn = None;
+        loop {
+            let result = snapshot.run(work);
+            // Even a failure counts only once the reads that led to it are true.
+            if snapshot.fetched != Some(snapshot.values.len()) {
+                drop(result);
+                snapshot.update(self.fetch(&mut connection, scope, &snapshot).await?);
+                continue;
+            }
+            let (value, writes) = result?;
+            if writes.is_empty() {
+                return Ok(Progress::Done(value));
+            }
+            if let Some(value) = writes.iter().find_map(|write| unstaged(&write.change, staged)) {
+                return Ok(Progress::Stage(value.clone()));
+            }
+            if turn.is_none() {
+                let line = self.turns.of(scope);
+                turn = line.clone().try_lock_owned().ok();
+                if turn.is_none() {
+                    // Those who wait hold no copy of a body.
+                    drop(writes);
+                    turn = Some(line.lock_owned().await);
+                    continue;
+                }
+            }
+            let size: usize = writes.iter().map(|write| write.change.size().min(LARGE)).sum();
+            let _sending = self.bytes_in_flight.acquire_many(size.min(LARGE) as u32).await;
+            let script = self.commit(scope, &snapshot, writes, staged);
+            match script.invoke_async(&mut connection).await? {
+                Some(changed) => snapshot.update(changed),
+                None => return Ok(Progress::Done(value)),
+            }
+        }
+    }
+
+    async fn fetch(
+        &self,
+        connection: &mut MultiplexedConnection,
+        scope: &str,
+        snapshot: &Snapshot,
+    ) -> Result<Fetched> {
+        let keys: Vec<_> = snapshot.values.iter().map(|(key, _)| self.key(scope, key)).collect();
+        if keys.is_empty() {
+            return Ok((redis::cmd("TIME").query_async(connection).await?, Vec::new()));
+        }
+        // The time last, so that it is no earlier than any time in the values.
+        let (values, time) = redis::pipe().cmd("MGET").arg(keys).cmd("TIME").query_async(connection).await?;
+        Ok((time, values))
+    }
+
+    fn commit(
+        &self,
+        scope: &str,
+        snapshot: &Snapshot,
+        writes: Vec<Write>,
+        staged: Option<&Staged>,
+    ) -> redis::ScriptInvocation<'static> {
+        let exists = |key: &str| snapshot.values.iter().any(|(known, value)| known == key && value.is_some());
+        let mut script = COMMIT.arg(snapshot.values.len());
+        script.arg(writes.iter().any(|write| write.adds(exists)));
+        let absent = self.key(scope, "absent");
+        script.key(&absent).key(staged.map_or(&absent, |staged| &staged.key));
+        for (key, value) in &snapshot.values {
+            let hash = value.as_ref().map(|value| hex::encode(Sha1::digest(value)));
+            script.key(self.key(scope, key)).arg(hash.unwrap_or_default());
+        }
+        for Write { key, change } in writes {
+            let (action, value, expires) = match change {
+                Change::Put(value, expires) if value.len() > LARGE => ("move", Bytes::new(), expires),
+                Change::Put(value, expires) => ("set", value, expires),
+                Change::Expire(expires) => ("expire", Bytes::new(), expires),
+                Change::Delete => ("delete", Bytes::new(), Time::NEVER),
+            };
+            let expires = if expires == Time::NEVER { String::new() } else { expires.millis().to_string() };
+            script.key(self.key(scope, &key)).arg(action).arg(&*value).arg(expires);
+        }
+        script
+    }
+}
+
+fn unstaged<'a>(change: &'a Change, staged: Option<&Staged>) -> Option<&'a Bytes> {
+    match change {
+        Change::Put(value, _) if value.len() > LARGE && staged.is_none_or(|staged| staged.value != value) => {
+            Some(value)
+        }
+        _ => None,
+    }
+}
+
+impl Snapshot {
+    fn run(&mut self, work: &Work) -> Result<(Value, Vec<Write>)> {
+        Txn::run(work, self.now.into(), true, |key| {
+            if let Some((_, value)) = self.values.iter().find(|(known, _)| known == key) {
+                return Ok(value.clone());
+            }
+            self.values.push((key.to_owned(), None));
+            Ok(None)
+        })
+    }
+
+    fn update(&mut self, ((seconds, micros), values): Fetched) {
+        self.now = Time::from_secs(seconds) + Duration::from_micros(micros.unsigned_abs());
+        self.fetched = Some(values.len());
+        self.values.iter_mut().zip(values).for_each(|((_, known), value)| *known = value.map(Bytes::from));
+    }
+}
+
+impl Turns {
+    fn of(&self, scope: &str) -> Arc<tokio::sync::Mutex<()>> {
+        let mut turns = self.0.lock();
+        turns.get(scope).and_then(Weak::upgrade).unwrap_or_else(|| {
+            let turn = Arc::default();
+            turns.insert(scope.to_owned(), Arc::downgrade(&turn));
+            turn
+        })
+    }
+
+    pub fn forget_idle(&self) {
+        self.0.lock().retain(|_, turn| turn.strong_count() > 0);
+    }
+}

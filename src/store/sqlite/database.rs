@@ -1,0 +1,116 @@
+//! The open database, as its thread has it.
+
+use std::fs::File;
+use std::path::Path;
+use std::time::Instant;
+
+use rusqlite::Connection;
+
+use super::file::{self, Watched};
+use super::space;
+use crate::store::clock::Clock;
+use crate::store::{ErrorKind, Result, Survives, Upkeep};
+use crate::time::Time;
+
+/// In upkeeps. Truncating the log erases the last copy of each deleted body, but it must then grow again.
+const TRUNCATE_EVERY: u64 = 10;
+
+pub struct Database {
+    pub connection: Connection,
+    /// After `connection`, since closing any descriptor of a file drops the process's locks on it.
+    pub files: Files,
+    /// What the connection's commits now survive.
+    pub durability: Survives,
+    /// How many bytes of the file were in use at the last commit.
+    pub size: u64,
+    pub clock: Clock,
+    pub opened: (Instant, Time),
+    /// When mending the files last failed.
+    pub failed_rebuild: Option<Instant>,
+    /// When it last turned out that there was no body to give up.
+    pub failed_eviction: Option<Instant>,
+    pub evicted: u64,
+    upkeeps: u64,
+}
+
+pub struct Files {
+    /// The main file, to set room aside in.
+    pub descriptor: File,
+    pub main: Watched,
+    pub log: Watched,
+    pub index: Watched,
+}
+
+impl Database {
+    pub fn open(path: &Path) -> Result<Self> {
+        let (connection, files) = match Files::open(path) {
+            Err(error) if error.kind == ErrorKind::Full && space::release_reserve(path) => Files::open(path),
+            opened => opened,
+        }?;
+        Ok(Self {
+            size: size_of(&connection)?,
+            connection,
+            files,
+            durability: Survives::PowerLoss,
+            clock: Clock::default(),
+            opened: (Instant::now(), Time::now()),
+            failed_rebuild: None,
+            failed_eviction: None,
+            evicted: 0,
+            upkeeps: 0,
+        })
+    }
+
+    pub fn upkeep(&mut self) -> Result<Upkeep> {
+        if self.id()?.is_none() {
+            let id = fastrand::i32(1..);
+            self.write(|db, _| Ok(db.connection.pragma_update(None, "application_id", id)?))?;
+        }
+        self.checkpoint(self.upkeeps.is_multiple_of(TRUNCATE_EVERY))?;
+        self.upkeeps += 1;
+        self.keep_reserve();
+        Ok(Upkeep { size: self.size, id: self.id()?, evicted: std::mem::take(&mut self.evicted) })
+    }
+
+    pub fn id(&self) -> Result<Option<u32>> {
+        let id: i32 = self.connection.pragma_query_value(None, "application_id", |row| row.get(0))?;
+        Ok((id != 0).then_some(id.unsigned_abs()))
+    }
+
+    /// Copies the log into the main file, and with `truncate` gives the log's room back.
+    pub fn checkpoint(&mut self, truncate: bool) -> Result<()> {
+        self.check_files()?;
+        let mode = if truncate { "PRAGMA wal_checkpoint(TRUNCATE)" } else { "PRAGMA wal_checkpoint" };
+        let result = self.connection.execute_batch(mode);
+        (self.files.main.length, self.files.log.length) = (0, 0);
+        self.files.main.look()?;
+        self.files.log.look()?;
+        Ok(result?)
+    }
+}
+
+impl Files {
+    pub fn open(path: &Path) -> Result<(Connection, Self)> {
+        let descriptor = file::create(path)?;
+        let connection = file::connect(path)?;
+        // The first read makes the log.
+        size_of(&connection)?;
+        let [main, log, index] = ["", "-wal", "-shm"].map(|suffix| Watched::new(path, suffix));
+        Ok((connection, Self { descriptor, main: main?, log: log?, index: index? }))
+    }
+}
+
+impl Survives {
+    /// The value of `PRAGMA synchronous` that gives it.
+    pub(super) fn pragma(self) -> &'static str {
+        match self {
+            Self::Kill => "NORMAL",
+            Self::PowerLoss => "FULL",
+        }
+    }
+}
+
+pub fn size_of(connection: &Connection) -> Result<u64> {
+    let pragma = |sql| connection.prepare_cached(sql)?.query_one([], |row| row.get(0).map(i64::unsigned_abs));
+    Ok(pragma("PRAGMA page_count")? * pragma("PRAGMA page_size")?)
+}

@@ -1,0 +1,164 @@
+//! The default engine: one file, one connection, and one thread that commits in groups.
+
+mod commit;
+mod database;
+mod file;
+mod prune;
+mod rebuild;
+mod space;
+
+use std::path::Path;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use parking_lot::Mutex;
+use rusqlite::{ErrorCode, ffi, params};
+use tokio::sync::oneshot;
+
+use self::commit::Transaction;
+use self::database::Database;
+pub use self::file::check;
+use super::{Engine, Error, ErrorKind, Page, Result, Survives, Upkeep, Value, Work};
+
+pub const FILE: &str = "guard.db";
+
+/// How many handovers one commit takes in.
+const MAX_GROUP: usize = 16;
+/// How long a request waits for a disk that has stalled.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+pub struct Sqlite {
+    groups: mpsc::Sender<Vec<Job>>,
+    /// The jobs that have yet to be handed to the thread.
+    gathered: Arc<Mutex<Vec<Job>>>,
+    /// From when a job has waited in vain until the thread moves again. No more pile up meanwhile.
+    stalled: Arc<AtomicBool>,
+}
+
+enum Job {
+    Transact(Transaction),
+    Other(Box<dyn FnOnce(&mut Database) + Send>),
+}
+
+impl Sqlite {
+    pub fn open(path: &Path) -> Result<Self> {
+        let db = Database::open(path).map_err(|error| Error::new(format!("{}: {error}", path.display())))?;
+        let (groups, inbox) = mpsc::channel();
+        std::thread::Builder::new().name("sqlite".into()).spawn(move || serve(db, &inbox))?;
+        Ok(Self { groups, gathered: Arc::default(), stalled: Arc::default() })
+    }
+
+    async fn submit<T>(&self, job: impl FnOnce(oneshot::Sender<Result<T>>) -> Job) -> Result<T> {
+        let (reply, result) = oneshot::channel();
+        if !self.stalled.load(Relaxed) {
+            self.gather(job(reply));
+            if let Ok(result) = tokio::time::timeout(PATIENCE, result).await {
+                return result.map_err(Error::new)?;
+            }
+            let stalled = self.stalled.clone();
+            if !stalled.swap(true, Relaxed) {
+                self.gather(Job::Other(Box::new(move |_| stalled.store(false, Relaxed))));
+            }
+        }
+        Err(Error::of(ErrorKind::Unavailable, "the disk has stalled"))
+    }
+
+    /// Hands jobs over only once every request that is ready has had its turn. Woken for each, the
+    /// thread would commit them one by one.
+    fn gather(&self, job: Job) {
+        let mut gathered = self.gathered.lock();
+        gathered.push(job);
+        if gathered.len() == 1 {
+            let (gathered, groups) = (self.gathered.clone(), self.groups.clone());
+            tokio::spawn(async move {
+                tokio::task::yield_now().await;
+                let _ = groups.send(std::mem::take(&mut *gathered.lock()));
+            });
+        }
+    }
+
+    async fn call<T: Send + 'static>(
+        &self,
+        query: impl FnOnce(&mut Database) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        self.submit(|reply| Job::Other(Box::new(|db| drop(reply.send(db.watching(query)))))).await
+    }
+}
+
+#[async_trait]
+impl Engine for Sqlite {
+    async fn transact(&self, scope: &str, survives: Survives, work: Work) -> Result<Value> {
+        self.submit(|reply| Job::Transact(Transaction { scope: scope.to_owned(), survives, work, reply }))
+            .await
+    }
+
+    async fn load(&self, scope: &str, key: String) -> Result<Option<Bytes>> {
+        let scope = scope.to_owned();
+        self.call(move |db| commit::read(&db.connection, &scope, &key, db.clock.read().now)).await
+    }
+
+    async fn scan(&self, scope: &str, kind: &'static str, cursor: String) -> Result<Page> {
+        // The keys of a kind lie between its bare name, and that with the character after `:`.
+        let (after, before) = (if cursor.is_empty() { kind.to_owned() } else { cursor }, format!("{kind};"));
+        let scope = scope.to_owned();
+        self.call(move |db| {
+            let mut select = db.connection.prepare_cached(
+                "SELECT key, value FROM entries
+                 WHERE scope = ? AND key > ? AND key < ? AND +expires > ? ORDER BY key LIMIT ?",
+            )?;
+            let values = params![scope, after, before, db.clock.read().now.millis(), Page::SIZE as i64];
+            let rows = select.query_map(values, |row| Ok((row.get(0)?, row.get::<_, Vec<u8>>(1)?.into())))?;
+            let (mut keys, values): (Vec<String>, Vec<Bytes>) = rows.collect::<rusqlite::Result<_>>()?;
+            Ok(Page { next: keys.pop().filter(|_| values.len() == Page::SIZE), values })
+        })
+        .await
+    }
+
+    /// Prunes a slice at a time, so that transactions go on meanwhile.
+    async fn upkeep(&self) -> Result<Upkeep> {
+        self.call(Database::check_files).await?;
+        while self.call(Database::prune).await? {}
+        self.call(Database::upkeep).await
+    }
+}
+
+/// Whatever arrives while one group commits becomes the next.
+fn serve(mut db: Database, inbox: &mpsc::Receiver<Vec<Job>>) {
+    while let Ok(first) = inbox.recv() {
+        let mut group = Vec::new();
+        for job in std::iter::once(first).chain(inbox.try_iter()).take(MAX_GROUP).flatten() {
+            match job {
+                Job::Transact(transaction) if transaction.reply.is_closed() => {}
+                Job::Transact(transaction) => group.push(transaction),
+                Job::Other(call) => call(&mut db),
+            }
+        }
+        if !group.is_empty() {
+            db.commit(group);
+        }
+    }
+}
+
+impl From<rusqlite::Error> for Error {
+    fn from(error: rusqlite::Error) -> Self {
+        let kind = match error.sqlite_error().map(|error| (error.code, error.extended_code.get())) {
+            // A quota or a limit on file size comes as a failed write.
+            Some((ErrorCode::DiskFull, _) | (_, ffi::SQLITE_IOERR_WRITE | ffi::SQLITE_IOERR_SHMSIZE)) => {
+                ErrorKind::Full
+            }
+            Some((ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase, _)) | None => ErrorKind::Corrupt,
+            Some(_) => ErrorKind::Unavailable,
+        };
+        Self::of(kind, error)
+    }
+}
+
+impl From<std::io::Error> for Error {
+    fn from(error: std::io::Error) -> Self {
+        Self::of(ErrorKind::Unavailable, error)
+    }
+}

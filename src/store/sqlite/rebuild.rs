@@ -1,0 +1,163 @@
+//! Going on when the file is deleted, cut short or corrupt: all that can still be read is copied
+//! into a new one.
+
+use std::fs::{self, File};
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use rusqlite::Connection;
+use rusqlite::config::DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE;
+
+use super::database::{Database, Files, size_of};
+use super::file::{self, Tampering};
+use crate::store::{BODY, Error, ErrorKind, Result};
+
+/// A rebuild holds up every request, so one that fails is not soon tried again.
+const BACKOFF: Duration = Duration::from_secs(30);
+
+/// Each lists every row from pages of its own, so one that is corrupt is made up for by the next.
+const ROW_LISTS: [&str; 3] = [
+    "SELECT rowid FROM entries NOT INDEXED",
+    "SELECT rowid FROM entries INDEXED BY entries_by_expiry ORDER BY expires",
+    "SELECT rowid FROM entries INDEXED BY sqlite_autoindex_entries_1 ORDER BY scope, key",
+];
+
+/// What could not be copied.
+#[derive(Default)]
+struct Losses {
+    /// The queue parks their events.
+    bodies: usize,
+    other_records: bool,
+}
+
+impl Database {
+    /// Runs `call`, and mends the file if that finds it corrupt.
+    pub fn watching<T>(&mut self, call: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        let result = call(self);
+        if result.as_ref().is_err_and(|error| error.kind == ErrorKind::Corrupt) {
+            let _ = self.check_files().and_then(|()| self.mend("is corrupt", |db| db.rebuild(true, false)));
+        }
+        result
+    }
+
+    /// Succeeds only if what is committed next will be found by the next start.
+    pub fn check_files(&mut self) -> Result<()> {
+        if self.connection.path().is_none_or(str::is_empty) {
+            return self.mend("is closed", |db| db.reopen(|| Ok(())));
+        }
+        let Files { main, log, index, .. } = &mut self.files;
+        match (main.look()?, log.look()?, index.look()?) {
+            (None, None, None) => Ok(()),
+            (Some(how), ..) => self.mend(&format!("was {how}"), |db| {
+                db.rebuild(how == Tampering::Replaced, how == Tampering::Truncated)
+            }),
+            // The connection would go on reading what is no longer there.
+            (None, Some(Tampering::Truncated), _) => {
+                self.mend("had its log truncated", |db| db.reopen(|| Ok(())))
+            }
+            (None, ..) => self.mend("had its log deleted", |db| db.rebuild(false, false)),
+        }
+    }
+
+    fn mend(&mut self, what: &str, repair: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
+        let cause = format!("{} {what}", self.files.main.path.display());
+        if self.failed_rebuild.is_none_or(|at| at.elapsed() > BACKOFF) {
+            tracing::error!(cause, "rebuilding the store");
+            let result =
+                repair(self).inspect_err(|error| tracing::error!(%error, "cannot rebuild the store"));
+            self.failed_rebuild = result.is_err().then(Instant::now);
+        }
+        match self.failed_rebuild {
+            None => Ok(()),
+            Some(_) => Err(Error::of(ErrorKind::Unavailable, format!("{cause}, and cannot be rebuilt"))),
+        }
+    }
+
+    /// With `keep_old`, the file that was there stays beside the new one.
+    fn rebuild(&mut self, keep_old: bool, was_truncated: bool) -> Result<()> {
+        let [path, log, index] =
+            [&self.files.main, &self.files.log, &self.files.index].map(|file| file.path.clone());
+        let (draft, old) = (path.with_added_extension("new"), path.with_added_extension("old"));
+        let losses = self.copy_to(&draft, was_truncated).inspect_err(|_| drop(fs::remove_file(&draft)))?;
+        if keep_old {
+            let _ = fs::remove_file(&old);
+            let _ = fs::hard_link(&path, &old);
+        }
+        self.reopen(|| {
+            let _ = [log, index].map(fs::remove_file);
+            fs::rename(&draft, &path)?;
+            File::open(path.with_file_name("."))?.sync_all()
+        })?;
+        let old_file = keep_old.then(|| old.display().to_string());
+        tracing::warn!(
+            lost_bodies = losses.bodies,
+            lost_records = losses.other_records,
+            old_file,
+            "the store is rebuilt"
+        );
+        Ok(())
+    }
+
+    /// Closes the files without another write to them, does `meanwhile`, and opens what is there.
+    fn reopen(&mut self, meanwhile: impl FnOnce() -> std::io::Result<()>) -> Result<()> {
+        self.connection.set_db_config(SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
+        // Should opening fail, this has no table, and so takes no write.
+        self.connection = Connection::open_in_memory()?;
+        let path = self.files.main.path.clone();
+        self.files.descriptor = File::open("/dev/null")?;
+        meanwhile()?;
+        (self.connection, self.files) = Files::open(&path)?;
+        self.size = size_of(&self.connection)?;
+        Ok(self.connection.pragma_update(None, "synchronous", self.durability.pragma())?)
+    }
+
+    /// The copy has the same ID, unless records other than bodies are missing from it.
+    fn copy_to(&self, draft: &Path, was_truncated: bool) -> Result<Losses> {
+        let descriptor = file::create(draft)?;
+        descriptor.set_len(0)?;
+        let mut copy = Connection::open(draft)?;
+        copy.execute_batch("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF")?;
+        file::migrate(&mut copy)?;
+        let transaction = copy.transaction()?;
+        let mut losses = None;
+        for list in ROW_LISTS {
+            if losses.is_none() {
+                losses = copy_rows(&self.connection, list, &transaction)?;
+            }
+        }
+        let mut losses = losses.unwrap_or(Losses { bodies: 0, other_records: true });
+        losses.other_records |= was_truncated;
+        if let Some(id) = self.id().ok().flatten().filter(|_| !losses.other_records) {
+            transaction.pragma_update(None, "application_id", id)?;
+        }
+        transaction.commit()?;
+        descriptor.sync_all()?;
+        Ok(losses)
+    }
+}
+
+/// Returns `None` if `list` itself could not be read to its end.
+fn copy_rows(from: &Connection, list: &str, to: &Connection) -> Result<Option<Losses>> {
+    let mut insert = to.prepare(
+        "INSERT OR IGNORE INTO entries (rowid, scope, key, expires, value) VALUES (?, ?, ?, ?, ?)",
+    )?;
+    let Ok(mut list) = from.prepare(list) else { return Ok(None) };
+    let mut losses = Losses::default();
+    for rowid in list.query_map([], |row| row.get::<_, i64>(0))? {
+        let Ok(rowid) = rowid else { return Ok(None) };
+        let row = from.query_row(
+            "SELECT scope, key, expires, value FROM entries WHERE rowid = ?",
+            [rowid],
+            |row| <(String, String, i64, Vec<u8>)>::try_from(row),
+        );
+        let key = || {
+            from.query_row("SELECT key FROM entries WHERE rowid = ?", [rowid], |row| row.get::<_, String>(0))
+        };
+        match row {
+            Ok((scope, key, expires, value)) => _ = insert.execute((rowid, scope, key, expires, value))?,
+            Err(_) if key().is_ok_and(|key| key.starts_with(BODY)) => losses.bodies += 1,
+            Err(_) => losses.other_records = true,
+        }
+    }
+    Ok(Some(losses))
+}

@@ -1,0 +1,83 @@
+//! The memory engine, on a machine whose clock and outages a test decides.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use parking_lot::Mutex;
+
+use super::rig::errors;
+use crate::store::clock::{Clock, Reading};
+use crate::store::health::Health;
+use crate::store::memory::Memory;
+use crate::store::{Engine, Error, ErrorKind, Page, Result, Store, Survives, Upkeep, Value, Work};
+use crate::time::Time;
+
+#[derive(Default)]
+pub struct Machine {
+    uptime: Duration,
+    /// How many seconds the system's clock is ahead.
+    pub clock_offset: i64,
+    pub is_store_away: bool,
+    clock: Clock,
+}
+
+struct Simulated(Memory, Arc<Mutex<Machine>>);
+
+impl Machine {
+    /// The true time.
+    pub fn now(&self) -> Time {
+        Time::from_secs(1_800_000_000) + self.uptime
+    }
+
+    pub fn wall(&self) -> Time {
+        Time::from_millis(self.now().millis() + 1000 * self.clock_offset)
+    }
+
+    /// Upkeep looks at the clock all the while.
+    pub fn wait(&mut self, time: Duration) {
+        self.uptime += time;
+        self.clock.compare(self.wall(), self.uptime);
+    }
+
+    fn reach_store(&self) -> Result<Reading> {
+        if self.is_store_away {
+            return Err(Error::of(ErrorKind::Unavailable, "away"));
+        }
+        Ok(self.clock.compare(self.wall(), self.uptime))
+    }
+}
+
+impl Store {
+    /// Its transactions never wait.
+    pub(crate) fn simulated(machine: Arc<Mutex<Machine>>) -> Self {
+        machine.lock().wait(Duration::ZERO);
+        let engine = Arc::new(Simulated(Memory::new(usize::MAX), machine));
+        Self { engine, shared: false, health: Health::new(true, errors()).into() }
+    }
+
+    /// The same records, as a new process has them.
+    pub(crate) fn restarted(&self) -> Self {
+        Self { health: Health::new(true, errors()).into(), ..self.clone() }
+    }
+}
+
+#[async_trait]
+impl Engine for Simulated {
+    async fn transact(&self, scope: &str, _: Survives, work: Work) -> Result<Value> {
+        self.0.transact_at(self.1.lock().reach_store()?, scope, &work)
+    }
+
+    async fn load(&self, scope: &str, key: String) -> Result<Option<Bytes>> {
+        Ok(self.0.load_at(self.1.lock().reach_store()?.now, scope, &key))
+    }
+
+    async fn scan(&self, scope: &str, kind: &'static str, cursor: String) -> Result<Page> {
+        self.0.scan(scope, kind, cursor).await
+    }
+
+    async fn upkeep(&self) -> Result<Upkeep> {
+        self.0.upkeep().await
+    }
+}
