@@ -79,8 +79,8 @@ pub struct Attempt {
     /// Which of the delivery's attempts this is, from 1.
     pub number: u32,
     pub follows_unknown: bool,
-    /// The size of the event, if it comes from the queue.
-    pub queued_size: Option<u64>,
+    /// As it was when the attempt began, if the event comes from the queue.
+    pub ticket: Option<Ticket>,
     /// Whether Hermes had answered its last probe, so that a lost answer may be the event's fault.
     pub found_hermes_up: bool,
     /// The fingerprint of the body that it carries, where the ID is not signed.
@@ -214,7 +214,7 @@ impl Delivery {
             upstream_id: self.upstream_id(),
             number: self.attempts,
             follows_unknown: self.doubt,
-            queued_size: self.ticket.as_ref().map(|ticket| ticket.size),
+            ticket: self.ticket.clone(),
             found_hermes_up: false,
             body: None,
             lease: Some(lease),
@@ -268,7 +268,7 @@ impl Attempt {
             upstream_id: upstream_id.to_owned(),
             number,
             follows_unknown,
-            queued_size: None,
+            ticket: None,
             found_hermes_up: false,
             body: None,
             lease: None,
@@ -286,6 +286,12 @@ impl Attempt {
     /// Whether the delivery would still be sent under this attempt's ID.
     pub fn has_id_of(&self, delivery: &Delivery) -> bool {
         self.upstream_id == delivery.upstream_id()
+    }
+
+    /// Whether the delivery has been put in the queue since this attempt began.
+    pub fn was_queued_since(&self, delivery: &Delivery) -> bool {
+        let queued = |ticket: &Option<Ticket>| ticket.as_ref().map(|ticket| ticket.queued);
+        delivery.ticket.is_some() && queued(&delivery.ticket) != queued(&self.ticket)
     }
 
     pub fn renew(&self, txn: &mut Txn) -> Result<()> {

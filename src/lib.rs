@@ -26,4 +26,5 @@ pub mod store;
 pub mod telemetry;
 pub mod time;
 pub mod tls;
+mod watch;
 pub mod webhook;

@@ -57,6 +57,32 @@ tests:
           - exp_labels: { severity: critical, instance: down }
             exp_annotations: { summary: "The store is failing, so authentic requests get 503." }
 
+  - name: a store that has lost its records, for a day
+    interval: 1h
+    input_series:
+      - { series: 'hermes_guard_store_lost_timestamp_seconds{instance="lost"}', values: 0 3600x30 }
+      - { series: 'hermes_guard_store_lost_timestamp_seconds{instance="whole"}', values: 0x31 }
+    alert_rule_test:
+      - alertname: HermesGuardStoreLost
+        eval_time: 2h
+        exp_alerts:
+          - exp_labels: { severity: critical, instance: lost }
+            exp_annotations:
+              summary: The store has lost its records. Waiting events may be gone, and old requests can run again.
+      - { alertname: HermesGuardStoreLost, eval_time: 26h }
+
+  - name: a queue that stays blocked, but not one that waits out a restart
+    interval: 1m
+    input_series:
+      - { series: 'hermes_guard_queue_blocked{route="stuck"}', values: 1x10 }
+      - { series: 'hermes_guard_queue_blocked{route="restart"}', values: 1 1 0 0 1 1 1 0x3 }
+    alert_rule_test:
+      - alertname: HermesGuardQueueBlocked
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: { severity: warning, route: stuck }
+            exp_annotations: { summary: The queue of stuck is not getting through to Hermes. }
+
   - name: a burst of auth failures, spread over replicas and reasons
     interval: 1m
     input_series:

@@ -28,6 +28,13 @@ groups:
         annotations:
           summary: The store is failing, so authentic requests get 503.
 
+      - alert: HermesGuardStoreLost
+        expr: time() - (hermes_guard_store_lost_timestamp_seconds > 0) < 86400
+        labels:
+          severity: critical
+        annotations:
+          summary: The store has lost its records. Waiting events may be gone, and old requests can run again.
+
       - alert: HermesGuardAuthFailureBurst
         expr: sum by (job, route) (increase(hermes_guard_auth_failures_total[5m])) > 50
         labels:
@@ -76,6 +83,14 @@ groups:
           severity: warning
         annotations:
           summary: "An event has waited on {{ $labels.route }} for more than 15 minutes."
+
+      - alert: HermesGuardQueueBlocked
+        expr: max by (job, route) (hermes_guard_queue_blocked) > 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "The queue of {{ $labels.route }} is not getting through to Hermes."
 
       - alert: HermesGuardQueueFull
         expr: sum by (job, route) (increase(hermes_guard_requests_total{outcome="queue_full"}[5m])) > 0

@@ -11,7 +11,7 @@ use crate::telemetry::status::{Counts, Status};
 pub fn run(file: &Path, format: Format) -> anyhow::Result<()> {
     let status: Status = control::demand(file, &Command::Status)?;
     format.report(&status, |status| {
-        let parts = [overview(status), routes(status), clients(status)];
+        let parts = [overview(status), routes(status), blocked(status), clients(status)];
         parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n\n")
     });
     Ok(())
@@ -35,7 +35,14 @@ fn overview(status: &Status) -> String {
             "guard",
             format!("{}, on {}, admin {}", status.version, public.join(" and "), status.addresses.admin),
         ),
-        ("Hermes", up(status.hermes_up)),
+        (
+            "Hermes",
+            if status.hermes_up && status.hermes_starting {
+                "up, and still starting".into()
+            } else {
+                up(status.hermes_up)
+            },
+        ),
         ("store", up(status.store_up)),
         ("certificate", certificate),
         ("configuration", reload.into()),
@@ -47,7 +54,15 @@ fn overview(status: &Status) -> String {
         .acme_unsaved_files
         .iter()
         .map(|file| ("ACME", format!("NOT SAVED, and lost at a restart: {file}")));
-    let errors = home.chain(order).chain(unsaved);
+    let failure =
+        status.store_error.iter().map(|error| ("store", format!("FAILED in the last minute: {error}")));
+    let loss = status.store_lost_at.iter().map(|at| {
+        (
+            "store",
+            format!("LOST its records at {at}; waiting events may be gone, and old requests can run again"),
+        )
+    });
+    let errors = failure.chain(loss).chain(home).chain(order).chain(unsaved);
     table(lines.into_iter().chain(errors).map(|(name, value)| [name.into(), value]))
 }
 
@@ -67,6 +82,11 @@ fn routes(status: &Status) -> String {
     if rows.len() > 1 { table(rows) } else { String::new() }
 }
 
+fn blocked(status: &Status) -> String {
+    let line = |queue: &Summary| Some([format!("{} is blocked:", queue.route), queue.blocked.clone()?]);
+    table(status.queues.iter().filter_map(line))
+}
+
 fn clients(status: &Status) -> String {
     let strangers = status.recent_calls.contains_key(UNKNOWN).then_some(UNKNOWN);
     let names = status.clients.iter().map(String::as_str).chain(strangers);
@@ -81,6 +101,7 @@ fn queue(queue: &Summary) -> String {
         (queue.waiting > 0).then(|| format!("oldest {} s", queue.oldest_age_seconds)),
         (queue.parked > 0).then(|| format!("{} PARKED", queue.parked)),
         queue.paused.then(|| "PAUSED".into()),
+        queue.blocked.is_some().then(|| "BLOCKED".into()),
     ];
     notes.into_iter().flatten().collect::<Vec<_>>().join(", ")
 }

@@ -22,7 +22,12 @@ pub fn examine(settings: &RedisSettings) -> Vec<Finding> {
 fn inspect(settings: &RedisSettings) -> store::Result<Vec<Finding>> {
     let mut redis = settings.client()?.get_connection_with_timeout(PATIENCE)?;
     redis.set_read_timeout(Some(PATIENCE))?;
-    let info: InfoDict = redis::cmd("INFO").query(&mut redis)?;
+    redis::cmd("TIME").exec(&mut redis)?;
+    let Ok(info) = redis::cmd("INFO").query::<InfoDict>(&mut redis) else {
+        let what = "this Redis user may not run INFO, so Redis's settings cannot be checked";
+        let fix = "see that it has appendonly yes, appendfsync always and maxmemory-policy noeviction";
+        return Ok(vec![warning("redis", what, fix)]);
+    };
     let setting = |name| info.get::<String>(name).unwrap_or_default();
     // Managed services often turn CONFIG off.
     let fsync = redis::cmd("CONFIG").arg(("GET", "appendfsync")).query::<(String, String)>(&mut redis);

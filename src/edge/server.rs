@@ -61,6 +61,7 @@ async fn serve(guard: &Arc<Guard>, listeners: Listeners) -> anyhow::Result<()> {
     tokio::spawn(guard.clone().watch_hermes());
     tokio::spawn(guard.clone().watch_files());
     tokio::spawn(guard.clone().keep_store());
+    tokio::spawn(guard.clone().keep_roll());
     tokio::spawn(guard.clone().keep_certificate());
     tokio::spawn(guard.clone().keep_tallies());
     guard.wake_queues();

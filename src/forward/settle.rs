@@ -79,8 +79,10 @@ fn settle_late(
     reply: &Reply,
 ) -> Result<()> {
     let is_news = match reply.verdict {
-        // Under another ID, it may have been queued again on purpose.
-        Verdict::Accepted | Verdict::Delivered => attempt.has_id_of(&delivery) || delivery.ticket.is_none(),
+        // What has been queued again under another ID is meant to run again.
+        Verdict::Accepted | Verdict::Delivered => {
+            attempt.has_id_of(&delivery) || !attempt.was_queued_since(&delivery)
+        }
         Verdict::Duplicate | Verdict::Undelivered => {
             attempt.has_id_of(&delivery) && (delivery.state != State::Delivered || delivery.is_in_doubt())
         }
@@ -91,11 +93,11 @@ fn settle_late(
     }
     delivery.conclude(attempt, reply.verdict);
     let is_queued = route.delivery == config::Delivery::Queued;
+    let size = delivery.ticket.as_ref().or(attempt.ticket.as_ref()).map_or(0, |ticket| ticket.size);
     match delivery.state {
         _ if reply.verdict.is_done() => queue::finish(txn, route, &mut delivery, State::Delivered)?,
-        State::Delivered if is_queued => queue::send_again(txn, delivery, attempt.queued_size.unwrap_or(0))?,
+        State::Delivered if is_queued => queue::send_again(txn, delivery, size)?,
         State::Parked if delivery.detail == Reply::unconfirmed().detail => {
-            let size = delivery.ticket.as_ref().map_or(0, |ticket| ticket.size);
             queue::send_again(txn, delivery, size)?;
         }
         State::Delivered | State::Unknown => delivery.enter(txn, State::Failed, &reply.detail),

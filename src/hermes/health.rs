@@ -12,7 +12,7 @@ use tokio::time::Instant;
 use url::Url;
 
 use super::client::{Client, Head};
-use super::gateway_state::Gateway;
+use super::home::Gateway;
 
 /// How long Hermes's start-up goes on after it has written that it is running, and a probe's interval.
 const AFTER_RUNNING: Duration = Duration::from_secs(5);

@@ -4,7 +4,6 @@ pub mod adopt;
 pub mod api;
 pub mod client;
 mod dotenv;
-pub mod gateway_state;
 pub mod health;
 pub mod home;
 pub mod webhook;

@@ -55,7 +55,7 @@ impl Guard {
         self.workers.roll_alarm.notify_one();
     }
 
-    pub async fn keep_roll(&self) {
+    pub async fn keep_roll(self: Arc<Self>) {
         loop {
             while roll::update(&self.store, &self.config()).await.is_err() {
                 sleep(POLL).await;

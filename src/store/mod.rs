@@ -112,6 +112,11 @@ impl Store {
         self.health.recent_error()
     }
 
+    /// That failure, if it was for want of room.
+    pub fn recent_refusal(&self) -> Option<Error> {
+        self.recent_error().filter(|error| error.kind == ErrorKind::Full)
+    }
+
     /// Runs `work` atomically on one scope. It may run more than once, so it must do nothing but
     /// use its [`Txn`]. After an error the writes have either all been made or none has.
     pub async fn transact<T: Send + 'static>(

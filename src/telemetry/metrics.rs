@@ -40,9 +40,12 @@ pub struct Metrics {
     store_up: IntGauge,
     pub store_size: IntGauge,
     pub store_errors: IntCounter,
+    store_full: IntGauge,
+    pub store_evicted: IntCounter,
+    store_lost: IntGauge,
     pub queue_attempts: IntCounterVec,
     /// In the order of [`Metrics::show_queues`].
-    queues: [IntGaugeVec; 5],
+    queues: [IntGaugeVec; 6],
     /// Without labels, but vectors, so that they can be absent when TLS is off.
     certificate_start: IntGaugeVec,
     certificate_expiry: IntGaugeVec,
@@ -119,6 +122,18 @@ impl Metrics {
                 "The size of the store; for Redis, all the memory it uses.",
             )?,
             store_errors: counter("store_errors_total", "Store operations that failed.")?,
+            store_full: gauge(
+                "store_full",
+                "Whether the store has turned something away for room in the last minute.",
+            )?,
+            store_evicted: counter(
+                "store_evicted_bodies_total",
+                "Delivered bodies given up early, to make room.",
+            )?,
+            store_lost: gauge(
+                "store_lost_timestamp_seconds",
+                "When the store was last found to have lost its records.",
+            )?,
             queue_attempts: counters(
                 "queue_attempts_total",
                 &["route", "outcome"],
@@ -133,6 +148,11 @@ impl Metrics {
                     "queue_oldest_age_seconds",
                     &["route"],
                     "How long the first event in line has waited.",
+                )?,
+                gauges(
+                    "queue_blocked",
+                    &["route"],
+                    "Whether the first event in line is held, or has failed to get through.",
                 )?,
             ],
             certificate_start: gauges(
@@ -273,8 +293,14 @@ impl Metrics {
     pub fn show_queues(&self, queues: &[Summary]) {
         self.queues.iter().for_each(IntGaugeVec::reset);
         for queue in queues {
-            let values =
-                [queue.waiting, queue.parked, queue.bytes, queue.paused.into(), queue.oldest_age_seconds];
+            let values = [
+                queue.waiting,
+                queue.parked,
+                queue.bytes,
+                queue.paused.into(),
+                queue.oldest_age_seconds,
+                queue.blocked.is_some().into(),
+            ];
             for (gauge, value) in self.queues.iter().zip(values) {
                 gauge.with_label_values(&[&queue.route]).set(value.cast_signed());
             }
@@ -286,6 +312,8 @@ impl Metrics {
         self.connections.set(guard.room.connections.used() as i64);
         self.buffer_bytes.set(guard.room.memory.used() as i64);
         self.store_up.set(guard.store.is_up().into());
+        self.store_full.set(guard.store.recent_refusal().is_some().into());
+        self.store_lost.set(guard.witness.lock().lost_at().unwrap_or_default().secs());
         match guard.certificates.validity() {
             Some(life) => {
                 self.certificate_start.with_label_values::<&str>(&[]).set(life.start.secs());

@@ -20,13 +20,23 @@ use crate::time::Time;
 /// "Recent" reaches back over this many tallies: an hour, and up to one interval more.
 const TALLIES: usize = 13;
 const TALLY_EVERY: Duration = Duration::from_mins(5);
+const SHOW_LOSS_FOR: Duration = Duration::from_hours(7 * 24);
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Status {
     pub version: String,
     pub addresses: Addresses,
     pub hermes_up: bool,
+    /// Whether the queues are waiting for Hermes to finish starting.
+    #[serde(default)]
+    pub hermes_starting: bool,
     pub store_up: bool,
+    /// Its last failure, if that was within a minute.
+    #[serde(default)]
+    pub store_error: Option<String>,
+    /// When it was found to have lost its records, if that was within a week.
+    #[serde(default)]
+    pub store_lost_at: Option<String>,
     pub last_reload_ok: bool,
     /// What cannot be used in Hermes's home, and the routes that are left out for it.
     #[serde(default)]
@@ -110,11 +120,15 @@ impl Guard {
         let queues = Operator { store: &self.store, config: &config }.summaries().await;
         let expiry =
             self.certificates.validity().map(|life| life.end).filter(|&expiry| expiry > Time::default());
+        let lost_at = self.witness.lock().lost_at().filter(|&at| Time::now().since(at) < SHOW_LOSS_FOR);
         Status {
             version: env!("CARGO_PKG_VERSION").into(),
             addresses: self.addresses.clone(),
             hermes_up: self.is_hermes_up(),
+            hermes_starting: self.hermes_monitor.readiness().is_starting(),
             store_up: queues.is_ok(),
+            store_error: self.store.recent_error().map(|error| error.to_string()),
+            store_lost_at: lost_at.map(|at| at.to_string()),
             last_reload_ok: self.metrics.reload_success.get() == 1,
             hermes_home_errors: config.origin.faults().map(ToString::to_string).collect(),
             tls: config.listen.tls.to_string(),

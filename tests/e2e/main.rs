@@ -3,9 +3,11 @@
 mod support;
 
 mod acme;
+mod answers;
 mod api;
 mod bodies;
 mod cli;
+mod clock;
 mod deliveries;
 mod deploy;
 mod docs;
@@ -30,7 +32,9 @@ mod selftest;
 mod senders;
 mod siege;
 mod signatures;
+mod startup;
 mod state_dir;
+mod store;
 mod telemetry;
 mod tls;
 mod verify;

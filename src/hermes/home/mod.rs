@@ -1,6 +1,7 @@
 //! Hermes's home folder, read as Hermes reads it. Nothing here writes to it, and no error quotes it.
 
 mod files;
+mod gateway;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
@@ -10,6 +11,7 @@ use serde_json::{Map, Value};
 
 use self::files::Files;
 pub use self::files::{LastGood, Report};
+pub use self::gateway::Gateway;
 
 /// Hermes's own limits, unless its configuration has others.
 pub const RATE_LIMIT: u64 = 30;

@@ -66,7 +66,8 @@ impl Database {
             }
         }
         if !slice.is_empty() {
-            self.write(|db, _| {
+            self.write(|db, need| {
+                need.deletes = true;
                 let mut delete = db.connection.prepare_cached("DELETE FROM entries WHERE rowid = ?")?;
                 Ok(slice.iter().try_for_each(|rowid| delete.execute([rowid]).map(drop))?)
             })?;

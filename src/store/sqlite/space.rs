@@ -4,7 +4,7 @@
 //! file. So a store that took the last byte could never free one. Three things prevent that:
 //!
 //! - The main file's growth is allocated before the commit that causes it, so a checkpoint fits.
-//! - New records may not take the last of the disk, which is left for the log.
+//! - It may not take the last of the disk, which is left for the log.
 //! - A reserve file is given up when another program has taken the rest.
 
 use std::path::{Path, PathBuf};
@@ -29,6 +29,8 @@ const MAX_LOG: u64 = 32 << 20;
 pub struct Need {
     /// It makes new records, and so can be refused.
     pub adds: bool,
+    /// It only deletes, so deleting something else first is no help.
+    pub deletes: bool,
     /// It is the last try of one that cannot be refused, and must write as little as it can.
     pub is_desperate: bool,
     /// It failed because the main file could not grow, which deleting something would mend.
@@ -46,10 +48,10 @@ impl Database {
                     if !std::mem::replace(&mut has_emptied_log, true) {
                         // A failure here shows in the next try.
                         let _ = self.checkpoint(true);
+                    } else if need.could_not_grow && !need.deletes && self.evict()? {
+                        has_emptied_log = false;
                     } else if !need.adds {
                         return self.write_desperately(change);
-                    } else if need.could_not_grow && self.evict()? {
-                        has_emptied_log = false;
                     } else {
                         return Err(Error::of(ErrorKind::Full, format!("the disk is full: {error}")));
                     }
@@ -114,11 +116,12 @@ impl Database {
         }
         let growth = size.next_multiple_of(STEP) - length;
         let (free, total) = self.disk()?;
-        let allocated = if need.adds && free + self.files.log.length < growth + HEADROOM.min(total / 8) {
-            Err(Errno::NOSPC)
-        } else {
-            fallocate(&self.files.descriptor, FallocateFlags::empty(), length, growth)
-        };
+        let allocated =
+            if !need.is_desperate && free + self.files.log.length < growth + HEADROOM.min(total / 8) {
+                Err(Errno::NOSPC)
+            } else {
+                fallocate(&self.files.descriptor, FallocateFlags::empty(), length, growth)
+            };
         match allocated {
             Ok(()) => Ok(length + growth),
             Err(errno @ (Errno::NOSPC | Errno::DQUOT | Errno::FBIG)) => {

@@ -284,8 +284,13 @@ impl Guard {
     }
 }
 
-/// The log and the admin port.
+/// The log, `status` and the admin port.
 impl Guard {
+    #[track_caller]
+    pub fn status(&self) -> Value {
+        self.cli("status --json").exits(0).json()
+    }
+
     /// All that it has logged so far, in every run.
     pub fn log(&self) -> String {
         self.log.lock().clone()

@@ -23,6 +23,14 @@ pub enum Act {
     Ignore,
     /// A `deliver_only` target is down: takes the ID and answers 502, or `duplicate`.
     FailDelivery,
+    /// As `FailDelivery`, but answers only after [`Mock::release`].
+    FailDeliverySlowly,
+    /// A `deliver_only` target takes it: answers 200 `delivered`, or `duplicate`.
+    Deliver,
+    /// As `Deliver`, but closes the connection instead of answering.
+    DeliverUnheard,
+    /// Something that is not Hermes answers with this status and body.
+    Say(u16, &'static str),
     /// Answers with this status before looking at the ID.
     Status(u16),
     /// Closes the connection before looking at the ID.
@@ -39,7 +47,7 @@ pub struct Received {
     pub path: String,
     pub headers: Vec<(String, String)>,
     pub body: Vec<u8>,
-    /// Whether it started an agent run.
+    /// Whether it started an agent run, or reached a `deliver_only` target.
     pub ran: bool,
 }
 
@@ -251,7 +259,7 @@ impl Shared {
         drop(state);
         loop {
             let (status, body) = self.answer(Message::read(&mut reader).ok()?)?;
-            let body = body.to_string();
+            let body = body.as_str().map_or_else(|| body.to_string(), String::from);
             let response = format!(
                 "HTTP/1.1 {status} Mock\r\nContent-Type: application/json; charset=utf-8\r\n\
                  Content-Length: {}\r\n\r\n{body}",
@@ -278,9 +286,11 @@ impl Shared {
         let (status, body) = match act {
             Act::Drop => (0, Value::Null),
             Act::Status(status) => (status, json!({"error": "Scripted failure"})),
+            Act::Say(status, body) => (status, body.into()),
             Act::Ignore => (200, json!({"status": "ignored", "event": "unknown"})),
             _ if !state.taken.insert(id.clone()) => (200, json!({"status": "duplicate", "delivery_id": id})),
-            Act::FailDelivery => {
+            Act::Deliver | Act::DeliverUnheard => (200, json!({"status": "delivered", "delivery_id": id})),
+            Act::FailDelivery | Act::FailDeliverySlowly => {
                 (502, json!({"status": "error", "error": "Delivery failed", "delivery_id": id}))
             }
             Act::Accept | Act::LoseAnswer | Act::Stall => (
@@ -293,13 +303,13 @@ impl Shared {
                 }),
             ),
         };
-        request.ran = status == 202;
+        request.ran = matches!(body["status"].as_str(), Some("accepted" | "delivered"));
         state.requests.push(request);
-        if act == Act::Stall {
+        if matches!(act, Act::Stall | Act::FailDeliverySlowly) {
             let releases = state.releases;
             self.released.wait_while(&mut state, |s| s.releases == releases);
         }
-        (!matches!(act, Act::Drop | Act::LoseAnswer)).then_some((status, body))
+        (!matches!(act, Act::Drop | Act::LoseAnswer | Act::DeliverUnheard)).then_some((status, body))
     }
 }
 

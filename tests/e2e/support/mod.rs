@@ -7,12 +7,14 @@
 pub mod crash;
 mod guard;
 mod http;
+mod link;
 mod mock;
 mod process;
 mod real_hermes;
 mod redis;
 pub mod sign;
 mod tls;
+mod volume;
 
 use std::path::{Path, PathBuf};
 use std::sync::Barrier;
@@ -24,12 +26,14 @@ pub use serde_json::{Value, json};
 
 pub use self::guard::{Guard, Upstream};
 pub use self::http::{Answer, Hook, Message, Wire};
+pub use self::link::Link;
 pub use self::mock::{Act, Mock};
 pub use self::process::{Output, Port, Process};
 pub use self::real_hermes::{API_KEY, RealHermes};
 pub use self::redis::Redis;
 pub use self::sign::{Sender, event, github, v2};
 pub use self::tls::Authority;
+pub use self::volume::Volume;
 
 /// What senders sign with. It is also a well-formed Standard Webhooks secret.
 pub const SECRET: &str = "whsec_dGhlIHNlbmRlcidzIHNlY3JldCwgZm9yIHRlc3Rz";

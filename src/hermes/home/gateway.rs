@@ -1,0 +1,51 @@
+//! `gateway_state.json`, in which Hermes says how far it has started.
+
+use std::path::Path;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::Deserialize;
+
+use super::files::read_bounded;
+use crate::time::Time;
+
+/// A file that has said "starting" for longer was left by a Hermes that died.
+const MAX_START: Duration = Duration::from_mins(2);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Gateway {
+    Starting,
+    /// Its webhook port has been open for this long.
+    Running(Duration),
+}
+
+#[derive(Deserialize)]
+struct State {
+    gateway_state: String,
+    updated_at: Timestamp,
+    platforms: Option<Platforms>,
+}
+
+#[derive(Deserialize)]
+struct Platforms {
+    webhook: Option<Platform>,
+}
+
+#[derive(Deserialize)]
+struct Platform {
+    updated_at: Timestamp,
+}
+
+impl Gateway {
+    /// `None` if the file does not say, or the guard may not read it.
+    pub fn read(home: &Path) -> Option<Self> {
+        let state: State =
+            serde_json::from_slice(&read_bounded(&home.join("gateway_state.json")).ok()?).ok()?;
+        let age = |time: Timestamp| Time::now().distance(time.into());
+        match &*state.gateway_state {
+            "starting" if age(state.updated_at) < MAX_START => Some(Self::Starting),
+            "running" => Some(Self::Running(age(state.platforms?.webhook?.updated_at))),
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,174 @@
+//! SQLite files that another program deletes, cuts short or overwrites.
+
+use std::fs::{self, File};
+use std::os::unix::fs::FileExt;
+
+use super::{assert_loss_is_told, database, large};
+use crate::queue::{QUEUED, enqueue};
+use crate::support::*;
+
+const PAGE: usize = 4096;
+/// The first byte of a page that holds rows, and of one that holds the rest of a large value.
+const ROWS: u8 = 13;
+const OVERFLOW: u8 = 0;
+
+fn truncate(guard: &Guard, name: &str) {
+    File::options().write(true).open(guard.path(name)).unwrap().set_len(0).unwrap();
+}
+
+/// Zeroes a page of a stopped guard's store: of those of this `kind` that hold `text`, the `nth` from
+/// the end.
+fn zero_page(guard: &Guard, kind: u8, text: &str, nth: usize) {
+    database(guard).execute_batch("PRAGMA wal_checkpoint(TRUNCATE)").unwrap();
+    let path = guard.path("state/guard.db");
+    let bytes = fs::read(&path).unwrap();
+    let holds =
+        |(_, page): &(usize, &[u8])| page[0] == kind && memchr::memmem::find(page, text.as_bytes()).is_some();
+    let (number, _) = bytes.chunks(PAGE).enumerate().rev().filter(holds).nth(nth).unwrap();
+    File::options().write(true).open(path).unwrap().write_all_at(&[0; PAGE], (number * PAGE) as u64).unwrap();
+}
+
+#[test]
+fn files_that_are_deleted_or_replaced_under_a_running_guard_lose_nothing() {
+    let faults: [fn(&Guard); 4] = [
+        |guard| fs::remove_file(guard.path("state/guard.db")).unwrap(),
+        |guard| fs::remove_file(guard.path("state/guard.db-wal")).unwrap(),
+        |guard| {
+            for name in ["guard.db", "guard.db-wal", "guard.db-shm"] {
+                fs::remove_file(guard.path("state").join(name)).unwrap();
+            }
+        },
+        |guard| {
+            guard.write("other", "");
+            fs::rename(guard.path("other"), guard.path("state/guard.db")).unwrap();
+        },
+    ];
+    at_once(faults.len(), |n| {
+        let hermes = Mock::stopped();
+        let guard = Guard::start(&hermes, QUEUED);
+        enqueue(&guard, 0..5);
+        faults[n](&guard);
+        enqueue(&guard, 5..10);
+        guard.await_log(&["rebuilding the store"]);
+        guard.kill();
+        hermes.run();
+        guard.run();
+        assert_eq!(hermes.await_runs(10), Vec::from_iter(0..10), "fault {n}");
+        assert_eq!(guard.status()["store_lost_at"], Value::Null);
+    });
+}
+
+#[test]
+fn no_event_is_taken_into_a_file_that_has_been_cut_short() {
+    for name in ["state/guard.db", "state/guard.db-wal"] {
+        let hermes = Mock::stopped();
+        let guard = Guard::start(&hermes, QUEUED);
+        enqueue(&guard, [100]);
+        truncate(&guard, name);
+        enqueue(&guard, 0..5);
+        if name == "state/guard.db" {
+            assert_loss_is_told(&guard);
+        }
+        guard.kill();
+        hermes.run();
+        guard.run();
+        guard.await_state("e4", "delivered");
+        let runs = hermes.await_runs(5).into_iter().filter(|&n| n != 100);
+        assert_eq!(Vec::from_iter(runs), [0, 1, 2, 3, 4], "{name}");
+    }
+}
+
+#[test]
+fn with_its_folder_gone_the_store_takes_nothing() {
+    let guard = Guard::start(&Mock::stopped(), QUEUED);
+    fs::rename(guard.path("state"), guard.path("elsewhere")).unwrap();
+    guard.send(&large(0, 10)).is(503, "store_unavailable");
+    guard.await_metric("store_up", 0);
+    guard.await_log(&["guard.db was deleted, and cannot be rebuilt"]);
+}
+
+#[test]
+fn a_store_that_was_emptied_while_the_guard_was_stopped_is_told_of() {
+    let faults: [fn(&Guard); 2] = [
+        |guard| truncate(guard, "state/guard.db"),
+        |guard| fs::remove_file(guard.path("state/guard.db")).unwrap(),
+    ];
+    for fault in faults {
+        let guard = Guard::start(&Mock::stopped(), QUEUED);
+        enqueue(&guard, [0]);
+        assert_eq!(guard.metric("store_lost_timestamp_seconds"), Some(0.0));
+        guard.stop();
+        fault(&guard);
+        guard.run();
+        assert_loss_is_told(&guard);
+        enqueue(&guard, [1]);
+    }
+}
+
+#[test]
+fn an_event_whose_body_has_a_zeroed_page_is_parked_and_the_rest_move() {
+    // SQLite notices a page in the middle, since it links to the next. It cannot notice the last.
+    for nth in [5, 0] {
+        let hermes = Mock::stopped();
+        let guard = Guard::start(&hermes, QUEUED);
+        for n in 0..3 {
+            guard.send(&large(n, 100_000)).is(200, "queued");
+        }
+        guard.stop();
+        zero_page(&guard, OVERFLOW, "<0><0>", nth);
+        hermes.run();
+        guard.run();
+        assert_eq!(hermes.await_runs(2), [1, 2]);
+        assert_has(guard.await_state("e0", "parked")["detail"].as_str().unwrap(), "its body is damaged");
+        guard.cli("deliveries forget q e0").exits(0);
+        guard.send(&large(0, 100_000)).is(200, "queued");
+        assert_eq!(hermes.await_runs(3), [1, 2, 0]);
+    }
+}
+
+#[test]
+fn a_zeroed_page_of_records_costs_only_the_events_in_it() {
+    let hermes = Mock::stopped();
+    let guard = Guard::start(&hermes, QUEUED);
+    enqueue(&guard, 0..60);
+    guard.stop();
+    zero_page(&guard, ROWS, &event(0), 0);
+    hermes.run();
+    guard.run();
+    assert_loss_is_told(&guard);
+    guard.await_state("e59", "delivered");
+    eventually("no event to be left waiting", || guard.deliveries("--state waiting,sending").is_empty());
+    assert!(hermes.run_count() >= 45, "{}", hermes.run_count());
+}
+
+#[test]
+fn a_damaged_record_at_the_head_of_a_queue_holds_up_no_other() {
+    let first = "(SELECT min(key) FROM entries WHERE key LIKE 'delivery:%')";
+    for (key, runs) in [(first, &[1, 2][..]), ("'slot:0'", &[1, 2, 0]), ("'budget:'", &[0, 1, 2])] {
+        let hermes = Mock::stopped();
+        let guard = Guard::start(&hermes, &format!("{QUEUED}rate = '100/s'"));
+        enqueue(&guard, 0..3);
+        guard.stop();
+        let damage = format!("REPLACE INTO entries VALUES ('q', {key}, {}, x'01ff')", i64::MAX);
+        database(&guard).execute_batch(&damage).unwrap();
+        hermes.run();
+        guard.run();
+        assert_eq!(hermes.await_runs(runs.len()), runs, "{key}");
+        guard.await_metric("queue_parked route=q", 3 - runs.len() as u32);
+    }
+}
+
+#[test]
+fn a_queue_that_cannot_be_read_says_so_and_spares_the_others() {
+    let hermes = Mock::start();
+    let guard = Guard::start(&hermes, &format!("{QUEUED}{}", QUEUED.replace("routes.q", "routes.bad")));
+    guard.stop();
+    let damage = format!("INSERT INTO entries VALUES ('bad', 'queue:', {}, x'c8')", i64::MAX);
+    database(&guard).execute_batch(&damage).unwrap();
+    guard.run();
+    guard.await_log(&["the queue cannot move", "bad"]);
+    guard.await_metric("queue_blocked route=bad", 1);
+    guard.cli("status").exits(0).says("bad is blocked");
+    enqueue(&guard, [0]);
+    assert_eq!(hermes.await_runs(1), [0]);
+}

@@ -1,0 +1,104 @@
+//! A Redis that is flushed, full, restricted or far away.
+
+use super::{assert_loss_is_told, large};
+use crate::queue::{QUEUED, enqueue};
+use crate::support::*;
+
+fn info(redis: &Redis, section: &str, name: &str) -> String {
+    redis.query::<redis::InfoDict>(&format!("INFO {section}")).get(name).unwrap()
+}
+
+#[test]
+fn a_flushed_redis_is_told_of_whether_or_not_the_guard_was_running() {
+    for is_running in [true, false] {
+        let redis = Redis::start();
+        let guard = Guard::start(&Mock::stopped(), &format!("{QUEUED}{}", redis.store()));
+        eventually("the guard to know the store", || guard.path("state/store.json").exists());
+        if !is_running {
+            guard.stop();
+        }
+        redis.query::<()>("FLUSHALL");
+        if !is_running {
+            guard.run();
+        }
+        assert_loss_is_told(&guard);
+    }
+}
+
+#[test]
+fn a_user_without_info_or_any_dangerous_command_is_served() {
+    let (hermes, redis) = (Mock::start(), Redis::start());
+    redis.query::<()>("ACL SETUSER guard on >password ~hermes-guard:* +@all -@dangerous");
+    let store = redis.store().replace("redis://", "redis://guard:password@");
+    let guard = Guard::start(&hermes, &format!("{QUEUED}max_body = '2MiB'\n{store}"));
+    assert_eq!(guard.admin_get("/readyz").status, 200);
+    guard.send(&large(0, 1_500_000)).is(200, "queued");
+    assert_eq!(hermes.await_runs(1), [0]);
+    guard.cli("doctor").says("may not run INFO");
+}
+
+#[test]
+fn a_full_redis_keeps_its_connection_and_shows_as_full() {
+    let (hermes, redis) = (Mock::stopped(), Redis::start());
+    let guard = Guard::start(&hermes, &format!("{QUEUED}{}", redis.store()));
+    redis.query::<()>("CONFIG SET maxmemory 1");
+    let connections = || info(&redis, "stats", "total_connections_received").parse::<u32>().unwrap();
+    let before = connections();
+    for n in 0..30 {
+        guard.send(&large(n, 10)).is(503, "store_unavailable");
+    }
+    assert!(connections() < before + 5);
+    guard.await_metric("store_full", 1);
+    guard.cli("status").exits(0).says("OOM");
+}
+
+#[test]
+fn in_a_full_redis_delivered_bodies_give_way_to_new_events() {
+    let (hermes, redis) = (Mock::start(), Redis::start());
+    redis.query::<()>("CONFIG SET maxmemory 12mb");
+    let guard = Guard::start(&hermes, &format!("{QUEUED}{}", redis.store()));
+    for n in 0..40 {
+        guard.send(&large(n, 500_000)).is(200, "queued");
+        guard.await_metric("queue_depth route=q", 0);
+    }
+    eventually("the metric to rise", || guard.metric("store_evicted_bodies_total") > Some(0.0));
+    assert_eq!(hermes.await_runs(40), Vec::from_iter(0..40));
+}
+
+#[test]
+fn a_large_event_on_a_slow_link_gets_through_and_holds_up_no_other_route() {
+    let (hermes, redis) = (Mock::start(), Redis::start());
+    let link = Link::to(redis.port.address, 2e6);
+    let store = redis.store().replace(&redis.port.number(), &link.port.number());
+    let guard = Guard::start(&hermes, &format!("{QUEUED}max_body = '8MiB'\n[routes.r]\n{store}"));
+    std::thread::scope(|scope| {
+        let sending = scope.spawn(|| {
+            guard.send(&large(0, 6_000_000)).is(200, "queued");
+            enqueue(&guard, [1]);
+            guard.await_state("e1", "delivered");
+        });
+        for n in (100..).take_while(|_| !sending.is_finished()) {
+            guard.send(&v2("r", event(n))).is(202, "accepted");
+            let_pass(0.1);
+        }
+    });
+    assert!(hermes.runs().iter().any(|run| run.body == large(0, 6_000_000).body));
+    assert_eq!(redis.query::<Vec<String>>("KEYS *staged*"), [""; 0]);
+}
+
+/// Only a commit takes its route's turn, so what commits nothing can delay nothing.
+#[test]
+fn replays_commit_nothing() {
+    let (hermes, redis) = (Mock::start(), Redis::start());
+    let config = "[routes.r]\nscheme = 'github'\nrate = '1/day'\nevents = ['push']";
+    let guard = Guard::start(&hermes, &format!("{config}\n{}", redis.store()));
+    let numbered = |n: usize| github("r", event(n), &n.to_string());
+    let captured =
+        [(numbered(0), 200), (numbered(1), 429), (numbered(2).with("X-GitHub-Event", "star"), 200)];
+    captured.iter().for_each(|(hook, _)| drop(guard.send(hook)));
+    let before = info(&redis, "commandstats", "cmdstat_evalsha");
+    for (hook, status) in captured.iter().cycle().take(30) {
+        assert_eq!(guard.send(hook).status, *status);
+    }
+    assert_eq!(info(&redis, "commandstats", "cmdstat_evalsha"), before);
+}
