@@ -149,6 +149,7 @@ impl World {
                 self.record_unrecorded();
                 let then = now + Duration::from_secs(seconds);
                 if self.clock_wrong_since.is_some_and(|since| then.since(since) > MAX_WRONG_CLOCK) {
+                    self.act(Action::StoreReturns);
                     self.act(Action::SetClock(0));
                 }
                 self.door.wait(seconds);
@@ -236,7 +237,10 @@ impl World {
             Admission::Ignored(_) => assert!(self.is_ignored(n), "no rule ignored event {n}"),
             Admission::Queued => _ = self.promised.insert(n),
             Admission::Duplicate if self.door.route.delivery == Delivery::Queued => {
-                assert!(self.promised.contains(&n), "event {n} is a duplicate of nothing");
+                assert!(
+                    self.promised.contains(&n) || self.has_forgotten,
+                    "event {n} is a duplicate of nothing"
+                );
             }
             Admission::Duplicate => self.assert_taken(n),
             Admission::InFlight | Admission::Refused(_) => {}
@@ -287,7 +291,7 @@ impl World {
         let begun = self.hermes.calls.len();
         let truth = &mut self.hermes.calls[call];
         let (n, verdict) = (truth.event, instead.unwrap_or(truth.verdict));
-        if instead.is_none() && self.door.now() < until {
+        if instead.is_none() && verdict != Verdict::Foreign && self.door.now() < until {
             truth.heard = Some(begun);
         }
         match self.record(call, &attempt, verdict) {
@@ -345,13 +349,13 @@ impl World {
     }
 
     fn forget(&mut self, which: Index) {
-        let (_, key) = which.get(&self.sent).clone();
+        let (n, key) = which.get(&self.sent).clone();
         // A request that is still in flight would be answered from a record that is gone.
         let is_quiet = self.unrecorded.is_empty() && self.held.is_empty();
         if is_quiet && finish(self.operator().forget("r", &key)).is_ok() {
             self.has_forgotten = true;
-            let events: Vec<_> = self.sent.iter().filter(|(_, sent)| *sent == key).map(|&(n, _)| n).collect();
-            for n in events {
+            // One record may have stood for both twins.
+            for n in Vec::from_iter((0..EVENTS).filter(|&other| self.id(other) == self.id(n))) {
                 self.excuse(n);
                 self.promised.remove(&n);
             }
