@@ -48,13 +48,14 @@ impl Guard {
     pub fn open(config: Config, addresses: Addresses, lock: state_dir::Lock) -> anyhow::Result<Arc<Self>> {
         let metrics = Metrics::new()?;
         let config = Arc::new(config);
+        let room = Room::new(Some(&metrics));
         let guard = Self {
             store: Store::open(&config.store, &config.state_dir, metrics.store_errors.clone())?,
             witness: Witness::open(&config.store, &config.state_dir).into(),
-            hermes: Client::default(),
+            hermes: Client::new(room.descriptors.clone()),
             hermes_monitor: Monitor::default(),
             certificates: Arc::default(),
-            room: Room::new(Some(&metrics)),
+            room,
             workers: Workers::default(),
             slots: Slots::default(),
             reloader: Reloader::new(&config),

@@ -8,7 +8,7 @@ use std::sync::LazyLock;
 
 use hermes_guard::config::Config;
 use hermes_guard::outcome::Outcome;
-use hermes_guard::payload::{Json, Path, Payload};
+use hermes_guard::payload::{Path, Payload};
 use hermes_guard::scheme::Draft;
 use hermes_guard::time::Time;
 use hermes_guard::webhook::event::Event;
@@ -56,14 +56,22 @@ fuzz_target!(|input: &[u8]| {
         }
     }
     let Ok(payload) = payload else { return };
-    assert!(payload.root().members().is_some(), "what is let through is an object");
+    assert!(payload.root().is_object(), "what is let through is an object");
 
     let paths = [path(paths % 16), path(paths / 16)];
-    let (kept, whole) = (payload.keep(&paths), value(&payload.body));
-    assert_eq!(kept.keep(&paths).body, kept.body, "`keep` left something that it does not keep");
+    let keep = || Payload::read(verified.body.clone(), &draft.headers, scheme.payload_form).unwrap().keep(&paths);
+    let (kept, whole) = (keep(), value(&payload.body));
+    assert_eq!(keep().keep(&paths).body, kept.body, "`keep` left something that it does not keep");
     assert!(Payload::read(kept.body.clone(), &Default::default(), false).is_ok());
     for path in &paths {
-        let texts = |payload: &Payload| Vec::from_iter(path.find(payload.root()).into_iter().map(Json::text));
+        let texts = |payload: &Payload| {
+            let mut texts = Vec::new();
+            path.find_map(payload.root(), |value| {
+                texts.push(value.text());
+                None::<()>
+            });
+            texts
+        };
         assert_eq!(texts(&kept), texts(&payload), "`keep` lost or changed {path}");
         if let Some(whole) = &whole {
             let expected = find(whole, path.steps());

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
 use super::call::{Call, Idempotency};
+use super::slots::{Slot, Slots};
 use crate::config::{Client, units};
 use crate::fingerprint::Fingerprint;
 use crate::outcome::Outcome::{IdempotencyKeyConflict, NotFound, OutcomeUnknown, RateLimited};
@@ -53,7 +54,8 @@ impl Record for Owned {
 }
 
 pub enum Admission {
-    Forward(Permit),
+    /// With no slot, for a call that is not limited.
+    Forward(Permit, Option<Slot>),
     Answered(Kept),
     InFlight,
     Refused(Refusal),
@@ -67,15 +69,18 @@ pub struct Permit {
     key: Option<(Fingerprint, Lease)>,
 }
 
-/// Idempotency, then ownership, then rate: only a call that will be forwarded spends the budget.
-pub fn admit(txn: &mut Txn, client: &Client, call: &Call) -> Result<Admission> {
+/// Idempotency, ownership, concurrency, then rate. Only a call that will be forwarded writes anything.
+///
+/// The slot is taken here, so that a copy of a running call needs none. It is part of the result,
+/// and so goes back if the transaction fails or runs again.
+pub fn admit(txn: &mut Txn, client: &Client, call: &Call, slots: &Slots) -> Result<Admission> {
     if let Some(Idempotency { key, request }) = call.idempotency
         && let Some(first) = txn.get::<Keyed>(key)?
     {
         return Ok(first.repeated(txn, request));
     }
     let names = &call.names;
-    let mut own_sessions = Vec::new();
+    let (mut used, mut own_sessions) = (Vec::new(), Vec::new());
     if client.namespace.is_some() {
         for id in call.target.owned_id().into_iter().chain(names.previous_response.as_deref()) {
             if !owns(txn, id)? {
@@ -83,20 +88,26 @@ pub fn admit(txn: &mut Txn, client: &Client, call: &Call) -> Result<Admission> {
                     NotFound.saying("This key made no response or run with that ID"),
                 ));
             }
+            used.push(id);
         }
         for id in names.session_header.iter().chain(&names.session_field) {
             own_sessions.extend(owns(txn, id)?.then(|| id.clone()));
         }
     }
+    let slot = match call.is_limited().then(|| slots.take(client)).transpose() {
+        Ok(slot) => slot,
+        Err(refusal) => return Ok(Admission::Refused(refusal)),
+    };
     if let Some(wait) = rate::spend(txn, client.rate.filter(|_| call.is_limited()))? {
         return Ok(Admission::Refused(Refusal::from(RateLimited).wait(wait)));
     }
+    used.into_iter().chain(own_sessions.iter().map(String::as_str)).for_each(|id| own(txn, id));
     let key = call.idempotency.map(|Idempotency { key, request }| {
         let lease = Lease::new(txn);
         Keyed { request, progress: Progress::Running(lease) }.save(txn, client, key);
         (key, lease)
     });
-    Ok(Admission::Forward(Permit { own_sessions, key }))
+    Ok(Admission::Forward(Permit { own_sessions, key }, slot))
 }
 
 impl Keyed {
@@ -150,5 +161,5 @@ pub fn own(txn: &mut Txn, id: &str) {
 }
 
 fn owns(txn: &mut Txn, id: &str) -> Result<bool> {
-    Ok(txn.get::<Owned>(Fingerprint::of(id))?.inspect(|_| own(txn, id)).is_some())
+    Ok(txn.get::<Owned>(Fingerprint::of(id))?.is_some())
 }

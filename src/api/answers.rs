@@ -12,7 +12,7 @@ use crate::hermes::api::Target;
 use crate::outcome::{Outcome, Refusal};
 
 /// The most of an answer that is kept for a retry.
-const MAX_KEPT: usize = 1 << 20;
+pub const MAX_KEPT: usize = 1 << 20;
 
 pub fn refusing(refusal: &Refusal) -> Answer {
     let answer =

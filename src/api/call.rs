@@ -1,24 +1,18 @@
 //! An authentic call, described once for the steps that follow.
 
-use std::collections::BTreeMap;
-
 use bytes::Bytes;
 use http::{HeaderMap, Method};
-use serde::Deserialize;
-use serde_json::value::RawValue;
 
-use crate::edge::Exchange;
 use crate::fingerprint::Fingerprint;
 use crate::hermes::api::{Group, Kind, SESSION_ID, SESSION_KEY, Target};
 use crate::outcome::{Outcome, Refusal};
+use crate::payload::{Json, Object};
 use crate::store::Survives;
 
 #[derive(Debug)]
 pub struct Call {
     pub target: Target,
     pub query: String,
-    /// Empty, or one JSON object in UTF-8.
-    pub body: Bytes,
     pub idempotency: Option<Idempotency>,
     pub names: Names,
     /// A chat that brings no history of its own.
@@ -42,30 +36,45 @@ pub struct Names {
     pub previous_response: Option<String>,
 }
 
-/// A body's top level, each value as it was written. Of repeated names the last counts, as in Hermes.
-pub type Fields<'a> = BTreeMap<String, &'a RawValue>;
-
 impl Call {
-    pub fn read(target: Target, exchange: &Exchange, body: Bytes) -> Result<Self, Refusal> {
-        let body = crate::payload::json_object(body)?;
-        let fields = fields(&body).ok_or(Outcome::BadPayload.saying("A field's name is not Unicode text"))?;
-        let headers = exchange.headers();
+    pub fn read(
+        target: Target,
+        query: String,
+        headers: &HeaderMap,
+        body: Bytes,
+    ) -> Result<(Self, Object), Refusal> {
+        let body = Object::read(body)?;
+        let fields = body.root();
+        if fields.members().any(|(name, _)| name.string().is_none()) {
+            return Err(Outcome::BadPayload.saying("A field's name is not Unicode text"));
+        }
         let names =
-            if target.endpoint.kind == Kind::Run { Names::read(headers, &fields)? } else { Names::default() };
-        let key = header(headers, "idempotency-key")?.filter(|_| target.endpoint.method == Method::POST);
+            if target.endpoint.kind == Kind::Run { Names::read(headers, fields)? } else { Names::default() };
+        let key = idempotency_key(&target, headers)?;
         let idempotency = key.map(|key| {
             let head = (target.endpoint.path, &target.id, &names.session_header, &names.session_key);
             let head = serde_json::to_vec(&head).expect("strings are JSON");
-            Idempotency { key: Fingerprint::of(key), request: Fingerprint::of_parts([&head, &*body]) }
+            Idempotency {
+                key: Fingerprint::of(key),
+                request: Fingerprint::of_parts([&head[..], body.bytes()]),
+            }
         });
-        let opens_chat = target.endpoint.group == Group::Chat && turns(&fields) == Some(1);
-        let query = exchange.head().uri.query().unwrap_or_default().to_owned();
-        Ok(Self { target, query, idempotency, names, opens_chat, body: body.clone() })
+        let opens_chat = target.endpoint.group == Group::Chat && turns(fields) == Some(1);
+        Ok((Self { target, query, idempotency, names, opens_chat }, body))
     }
 
-    /// What ends a run is never held back.
+    /// The memory that its names take, with the copies that go to the store and to Hermes.
+    pub fn size(&self) -> usize {
+        let Names { session_field, conversation, previous_response, .. } = &self.names;
+        3 * [session_field, conversation, previous_response]
+            .into_iter()
+            .flatten()
+            .map(String::len)
+            .sum::<usize>()
+    }
+
     pub fn is_limited(&self) -> bool {
-        self.target.endpoint.kind != Kind::Control
+        is_limited(&self.target)
     }
 
     /// Forgetting a key could run the agent twice.
@@ -75,19 +84,26 @@ impl Call {
 }
 
 impl Names {
-    fn read(headers: &HeaderMap, fields: &Fields) -> Result<Self, Refusal> {
+    fn read(headers: &HeaderMap, fields: Json) -> Result<Self, Refusal> {
+        const FIELDS: [&str; 3] = ["session_id", "conversation", "previous_response_id"];
+        let [session, conversation, previous] = fields.pick(FIELDS);
         Ok(Self {
             session_header: header(headers, SESSION_ID)?,
             session_key: header(headers, SESSION_KEY)?,
-            session_field: name(fields, "session_id")?,
-            conversation: name(fields, "conversation")?,
-            previous_response: name(fields, "previous_response_id")?,
+            session_field: name(session, FIELDS[0])?,
+            conversation: name(conversation, FIELDS[1])?,
+            previous_response: name(previous, FIELDS[2])?,
         })
     }
 }
 
-pub fn fields(body: &[u8]) -> Option<Fields<'_>> {
-    if body.is_empty() { Some(Fields::new()) } else { serde_json::from_slice(body).ok() }
+/// What ends a run is never held back.
+pub fn is_limited(target: &Target) -> bool {
+    target.endpoint.kind != Kind::Control
+}
+
+pub fn idempotency_key(target: &Target, headers: &HeaderMap) -> Result<Option<String>, Refusal> {
+    Ok(header(headers, "idempotency-key")?.filter(|_| target.endpoint.method == Method::POST))
 }
 
 /// An empty header is no header.
@@ -101,8 +117,8 @@ fn header(headers: &HeaderMap, name: &str) -> Result<Option<String>, Refusal> {
 }
 
 /// A string or a number. Null and the empty string name nothing.
-fn name(fields: &Fields, field: &str) -> Result<Option<String>, Refusal> {
-    let text = fields.get(field).map_or("null", |value| value.get());
+fn name(value: Option<Json>, field: &str) -> Result<Option<String>, Refusal> {
+    let text = value.map_or("null", Json::raw);
     match serde_json::from_str::<Option<String>>(text) {
         Ok(name) => Ok(name.filter(|name| !name.is_empty())),
         Err(_) if text.parse::<f64>().is_ok() => Ok(Some(text.to_owned())),
@@ -111,11 +127,7 @@ fn name(fields: &Fields, field: &str) -> Result<Option<String>, Refusal> {
 }
 
 /// How many of a chat's messages Hermes takes for the conversation.
-fn turns(fields: &Fields) -> Option<usize> {
-    #[derive(Deserialize)]
-    struct Message {
-        role: String,
-    }
-    let messages: Vec<Message> = serde_json::from_str(fields.get("messages")?.get()).ok()?;
-    Some(messages.iter().filter(|message| matches!(&*message.role, "user" | "assistant")).count())
+fn turns(fields: Json) -> Option<usize> {
+    let is_turn = |message: Json| Some(matches!(&*message.member("role")?.string()?, "user" | "assistant"));
+    fields.member("messages")?.elements()?.map(|message| is_turn(message).map(usize::from)).sum()
 }

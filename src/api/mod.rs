@@ -18,7 +18,7 @@ use self::relay::Relay;
 pub use self::slots::Slots;
 use crate::answer::Answer;
 use crate::config::{Client, Config};
-use crate::edge::{Encoding, Exchange};
+use crate::edge::{Encoding, Exchange, Work};
 use crate::guard::Guard;
 use crate::hermes::api::Target;
 use crate::outcome::{Outcome, Refusal};
@@ -82,7 +82,6 @@ async fn receive_and_call(
 ) -> Result<Answer, Refusal> {
     // 1. The header.
     exchange.require_source(&client.allow_from)?;
-    exchange.vouch()?;
     let target = targets.iter().find(|target| target.endpoint.method == exchange.head().method);
     let target = target.ok_or(Outcome::MethodNotAllowed)?;
     let group = target.endpoint.group;
@@ -91,22 +90,31 @@ async fn receive_and_call(
     }
     exchange.require_length(client.max_body)?;
     let encoding = Encoding::of(exchange.headers(), false)?;
+    // A call with a key may be a retry, which is answered however busy its client is.
+    if call::idempotency_key(target, exchange.headers())?.is_none() && call::is_limited(target) {
+        guard.slots.check(client)?;
+    }
 
-    // 2. The body, whole, so that a slow upload holds nothing at Hermes.
+    // 2. The body, whole, so that a slow upload holds nothing at Hermes. Until then it can be shed.
     let body = encoding.read(exchange, client.max_body).await?;
     let body = if target.endpoint.method == Method::GET { Default::default() } else { body };
-    let call = Arc::new(Call::read(target.clone(), exchange, body)?);
+    exchange.hold(relay::BUFFER)?;
+    exchange.vouch(&client.scope).await?;
+    let (target, query) = (target.clone(), exchange.head().uri.query().unwrap_or_default().to_owned());
+    let work = Work::Parse(body.len());
+    let (call, body) =
+        exchange.compute(work, move |headers| Call::read(target, query, headers, body)).await?;
+    exchange.hold(call.size() + body.bytes().len())?;
+    let call = Arc::new(call);
 
-    // 3. Ownership, idempotency and rate. A copy of a call in flight waits for its answer.
+    // 3. Idempotency, ownership and limits. A copy of a call in flight waits for its answer.
     let mut patience = Patience::until(Instant::now() + config.hermes.api_timeout);
-    let permit = loop {
-        let admit = {
-            let (client, call) = (client.clone(), call.clone());
-            move |txn: &mut Txn| admission::admit(txn, &client, &call)
-        };
-        match guard.store.transact(&client.scope, call.survives(), admit).await? {
-            Admission::Forward(permit) => break permit,
-            Admission::Answered(kept) => return Ok(answers::replaying(kept)),
+    let (permit, slot) = loop {
+        match admit(guard, client, &call, exchange).await? {
+            Admission::Forward(permit, slot) => break (permit, slot),
+            Admission::Answered(kept) => {
+                return exchange.hold(kept.body.len()).map(|()| answers::replaying(kept));
+            }
             Admission::Refused(refusal) => return Err(refusal),
             Admission::InFlight if exchange.on_sufferance(patience.wait()).await? => {}
             Admission::InFlight => {
@@ -116,5 +124,20 @@ async fn receive_and_call(
     };
 
     // 4. Hermes.
-    Relay { guard, config, client, call, permit }.run(exchange).await
+    Relay { guard, config, client, call, permit }.run(exchange, body, slot).await
+}
+
+async fn admit(
+    guard: &Guard,
+    client: &Arc<Client>,
+    call: &Arc<Call>,
+    exchange: &mut Exchange,
+) -> Result<Admission, Refusal> {
+    // A kept answer is counted only once it has been read, so a client reads one at a time.
+    let _turn = if call.idempotency.is_some() { Some(exchange.turn().await?) } else { None };
+    let admit = {
+        let (client, call, slots) = (client.clone(), call.clone(), guard.slots.clone());
+        move |txn: &mut Txn| admission::admit(txn, &client, &call, &slots)
+    };
+    Ok(guard.store.transact(&client.scope, call.survives(), admit).await?)
 }

@@ -1,16 +1,14 @@
 //! Keeps the names that a client chooses apart from every other client's, and from Hermes's own.
 
-use bytes::Bytes;
-use serde_json::value::to_raw_value;
-
-use super::call::{self, Call};
+use super::call::Call;
 use crate::config::Client;
 use crate::hermes::api::{DERIVED_SESSION, SESSION_ID, SESSION_KEY};
 
-/// A call's session headers and body, as Hermes is to get them.
+/// A call's session headers and fields, as Hermes is to get them.
 pub struct Renamed {
     pub headers: Vec<(&'static str, String)>,
-    pub body: Bytes,
+    /// Only those that change.
+    pub fields: Vec<(&'static str, String)>,
 }
 
 /// `own` are the call's session IDs that Hermes made for this client, which need no prefix.
@@ -28,18 +26,11 @@ pub fn inward(client: &Client, call: &Call, own: &[String]) -> Renamed {
         (SESSION_ID, names.session_header.as_ref().map(session).or_else(fresh)),
         (SESSION_KEY, names.session_key.as_ref().map(rename)),
     ]);
-    let changes = present([
+    let fields = present([
         ("session_id", names.session_field.as_ref().map(session)),
         ("conversation", names.conversation.as_ref().map(rename)),
     ]);
-    if prefix.is_empty() || changes.is_empty() {
-        return Renamed { headers, body: call.body.clone() };
-    }
-    let changes: Vec<_> =
-        changes.iter().map(|(field, name)| (*field, to_raw_value(name).expect("a string is JSON"))).collect();
-    let mut fields = call::fields(&call.body).unwrap_or_default();
-    fields.extend(changes.iter().map(|(field, name)| ((*field).to_owned(), &**name)));
-    Renamed { headers, body: serde_json::to_vec(&fields).expect("the keys are strings").into() }
+    Renamed { headers, fields: if prefix.is_empty() { Vec::new() } else { fields } }
 }
 
 /// What a session header in Hermes's answer is, to this client.

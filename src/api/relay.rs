@@ -6,24 +6,25 @@ use bytes::Bytes;
 use http::header::CONTENT_TYPE;
 use http::{HeaderName, HeaderValue};
 use secrecy::ExposeSecret;
-use serde::Deserialize;
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, timeout, timeout_at};
 
 use super::admission::{self, Permit, Progress};
-use super::answers;
+use super::answers::{self, MAX_KEPT};
 use super::call::Call;
 use super::namespace::{self, Outward, Renamed};
+use super::slots::Slot;
 use crate::answer::Answer;
 use crate::config::{Client, Config};
-use crate::edge::Exchange;
+use crate::edge::{Exchange, Work};
 use crate::guard::Guard;
-use crate::hermes::api::{Group, Kind, SESSION_ID, SESSION_KEY};
+use crate::hermes::api::{self, Group, Kind, SESSION_ID, SESSION_KEY};
 use crate::hermes::client::{Failure, Head, Response};
 use crate::outcome::{Outcome, Refusal};
+use crate::payload::{Json, Object};
 use crate::store::{Survives, Txn, rate};
 
-/// An answer may hold a transcript, or images.
-const MAX_ANSWER: usize = 32 << 20;
+/// What passing on an answer takes: Pingora's buffer for reading it, and the piece being written.
+pub const BUFFER: usize = 128 << 10;
 /// How far into a stream its response's ID is looked for. It is in the first event.
 const MAX_FIRST_EVENT: usize = 64 << 10;
 /// Of Hermes's headers, these go on, and its own `X-Hermes-*`.
@@ -41,25 +42,37 @@ pub struct Relay<'a> {
 /// What has come of a call by the time that its client can be told anything.
 enum Reply<'a> {
     Whole(Answer),
+    /// Server-sent events.
     Stream(Answer, Response<'a>),
+    /// Too large to hold. The answer has the start of the body.
+    Large(Answer, Response<'a>),
 }
 
 impl Relay<'_> {
     /// A client that hangs up on a plain call does not cancel it, so its retry finds the answer.
-    pub async fn run(&self, exchange: &mut Exchange) -> Result<Answer, Refusal> {
-        let _slot = match self.call.is_limited().then(|| self.guard.slots.take(self.client)).transpose() {
-            Ok(slot) => slot,
+    pub async fn run(
+        &self,
+        exchange: &mut Exchange,
+        body: Object,
+        slot: Option<Slot>,
+    ) -> Result<Answer, Refusal> {
+        let request = match self.leased(self.request(exchange, body)).await {
+            Ok(request) => request,
             Err(refusal) => return Err(self.take_back(refusal).await),
         };
         let mut made = Vec::new();
-        match self.leased(self.ask(self.request(exchange), &mut made)).await {
+        match self.leased(self.ask(exchange, request, &mut made)).await {
             Ok(Reply::Whole(answer)) => {
                 self.record(made, self.permit.is_keyed().then(|| answers::keeping(&answer)).flatten()).await;
                 Ok(answer)
             }
             Ok(Reply::Stream(head, response)) => {
                 self.record(made, Some(Progress::Streamed)).await;
-                Ok(self.stream(exchange, head, response).await)
+                Ok(self.stream(exchange, head, response, slot).await)
+            }
+            Ok(Reply::Large(start, response)) => {
+                self.record(made, Some(Progress::TooLarge)).await;
+                Ok(self.stream(exchange, start, response, slot).await)
             }
             Err(failure @ Failure::Unreachable(_)) => {
                 Err(self.take_back(Outcome::HermesUnavailable.because(failure.to_string())).await)
@@ -73,9 +86,12 @@ impl Relay<'_> {
 
     /// A new request, under Hermes's key. It has no `Idempotency-Key`: Hermes would keep a failure,
     /// and share its answer among callers.
-    fn request(&self, exchange: &Exchange) -> (Head, Bytes) {
+    async fn request(&self, exchange: &mut Exchange, mut body: Object) -> Result<(Head, Object), Refusal> {
         let (client, call) = (self.client, &self.call);
-        let Renamed { headers, body } = namespace::inward(client, call, &self.permit.own_sessions);
+        let Renamed { headers, fields } = namespace::inward(client, call, &self.permit.own_sessions);
+        if !fields.is_empty() {
+            body = exchange.compute(Work::Parse(body.bytes().len()), move |_| Ok(body.with(&fields))).await?;
+        }
         let key = self.config.hermes.api_key.as_ref().map_or("", ExposeSecret::expose_secret);
         let target = call.target.spell(client.profile.as_deref(), &call.query);
         let mut head = Head::new(&call.target.endpoint.method, &target);
@@ -87,14 +103,20 @@ impl Relay<'_> {
         for name in ["Accept", "User-Agent"] {
             exchange.headers().get(name).inspect(|value| head.add(name, value));
         }
-        (head, body)
+        Ok((head, body))
     }
 
     /// Adds to `made` the IDs of what Hermes has made for the client.
-    async fn ask(&self, (head, body): (Head, Bytes), made: &mut Vec<String>) -> Result<Reply<'_>, Failure> {
+    async fn ask(
+        &self,
+        exchange: &mut Exchange,
+        (head, body): (Head, Object),
+        made: &mut Vec<String>,
+    ) -> Result<Reply<'_>, Failure> {
         let (hermes, started) = (&self.config.hermes, Instant::now());
         let deadline = started + hermes.api_timeout;
-        let response = self.guard.hermes.send(&hermes.api_url, head, &body, deadline).await?;
+        let mut response = self.guard.hermes.send(&hermes.api_url, head, body.bytes(), deadline).await?;
+        drop(body);
         self.guard.metrics.api_forwarded(started.elapsed());
         let (status, headers) = (response.status, self.headers(&response, made));
         let is_stream = |(name, value): &(HeaderName, HeaderValue)| {
@@ -103,11 +125,39 @@ impl Relay<'_> {
         if status.is_success() && headers.iter().any(is_stream) {
             return Ok(Reply::Stream(answers::from_hermes(status, headers, Default::default()), response));
         }
-        let body = response.whole(MAX_ANSWER, deadline).await?;
+        let body = self.buffer(exchange, &mut response, deadline).await?;
+        if !status.is_success() && !api::ends_call(status, &body, hermes.allow_remote) {
+            return Err(Failure::Lost("the error is a proxy's, not Hermes's"));
+        }
         if status.is_success() && self.makes_id() {
             made.extend(made_id(&body));
         }
-        Ok(Reply::Whole(answers::from_hermes(status, headers, body)))
+        let answer = answers::from_hermes(status, headers, body);
+        if response.is_done() {
+            response.release().await;
+        } else if status.is_success() {
+            return Ok(Reply::Large(answer, response));
+        }
+        Ok(Reply::Whole(answer))
+    }
+
+    /// Reads the body to its end, or until it is too large to keep or there is no memory for more.
+    async fn buffer(
+        &self,
+        exchange: &mut Exchange,
+        response: &mut Response<'_>,
+        deadline: Instant,
+    ) -> Result<Bytes, Failure> {
+        let mut body = Vec::new();
+        let late = |_| Failure::Lost("timed out");
+        while let Some(chunk) = timeout_at(deadline, response.chunk()).await.map_err(late)?? {
+            body.extend_from_slice(&chunk);
+            let held = self.call.size() + BUFFER.max(BUFFER / 2 + body.capacity());
+            if exchange.hold(held).is_err() || body.len() > MAX_KEPT {
+                break;
+            }
+        }
+        Ok(body.into())
     }
 
     fn headers(&self, response: &Response, made: &mut Vec<String>) -> Vec<(HeaderName, HeaderValue)> {
@@ -132,15 +182,24 @@ impl Relay<'_> {
     }
 
     /// Passes on each piece as it comes. When either side leaves, so does the guard on the other.
-    async fn stream(&self, exchange: &mut Exchange, head: Answer, mut response: Response<'_>) -> Answer {
-        let mut opening = self.makes_id().then(Vec::new);
-        let mut listening = exchange.begin_stream(&head).await;
+    async fn stream(
+        &self,
+        exchange: &mut Exchange,
+        mut head: Answer,
+        mut response: Response<'_>,
+        mut slot: Option<Slot>,
+    ) -> Answer {
+        let start = std::mem::take(&mut head.body);
+        let mut opening = (self.makes_id() && start.is_empty()).then(Vec::new);
+        let mut listening = exchange.begin_stream(&head, response.length()).await
+            && (start.is_empty() || exchange.stream(start).await);
         while listening {
             let next = timeout(self.config.hermes.api_timeout, response.chunk());
             let chunk = match exchange.unless_gone(next).await {
                 None => break,
                 Some(Ok(Ok(Some(chunk)))) => chunk,
                 Some(Ok(Ok(None))) => {
+                    drop(slot);
                     response.release().await;
                     exchange.end_stream().await;
                     return head;
@@ -159,6 +218,8 @@ impl Relay<'_> {
                     self.record(vec![id], Some(Progress::Streamed)).await;
                 }
             }
+            // The client may call again as soon as it has the last byte.
+            slot.take_if(|_| response.is_done());
             listening = exchange.stream(chunk).await;
         }
         head.because("the client left")
@@ -203,14 +264,11 @@ impl Relay<'_> {
     }
 }
 
-/// The ID in a new run, a response, or a stream's event about a response.
+/// The ID in a new run, a response, or a stream's event about a response. Hermes writes it first, so
+/// the start of a large one will do.
 fn made_id(json: &[u8]) -> Option<String> {
-    #[derive(Deserialize)]
-    struct Made {
-        run_id: Option<String>,
-        id: Option<String>,
-        response: Option<Box<Made>>,
-    }
-    let made: Made = serde_json::from_slice(json).ok()?;
-    made.run_id.or(made.id).or(made.response.and_then(|response| response.id))
+    let [run_id, id, response] = Json::start_of(json).pick(["run_id", "id", "response"]);
+    [run_id, id, response.and_then(|response| response.member("id"))]
+        .into_iter()
+        .find_map(|id| Some(id?.string()?.into_owned()))
 }

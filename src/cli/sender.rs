@@ -4,13 +4,14 @@ use std::net::SocketAddr;
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{Context, anyhow, bail, ensure};
 use reqwest::blocking::{Client, RequestBuilder, Response};
 use url::{Position, Url};
 
 use crate::config::{Config, Route, reachable, units};
 use crate::control::{self, Command};
 use crate::edge::Addresses;
+use crate::hermes::connect::system_roots;
 use crate::hermes::webhook::EVENT_FIELDS;
 use crate::scheme::{Draft, Place};
 use crate::time::Time;
@@ -52,7 +53,12 @@ impl Sender {
             client.no_proxy().tls_certs_only([]).tls_danger_accept_invalid_certs(true)
         } else {
             let self_signed = std::fs::read(config.state_dir.join(tls::SELF_SIGNED)).ok();
-            client.tls_certs_merge(self_signed.and_then(|pem| reqwest::Certificate::from_pem(&pem).ok()))
+            let self_signed = self_signed.and_then(|pem| reqwest::Certificate::from_pem(&pem).ok());
+            match system_roots() {
+                Ok(_) => client.tls_certs_merge(self_signed),
+                Err(cause) if url.scheme() == "https" && self_signed.is_none() => bail!(cause),
+                Err(_) => client.tls_certs_only(self_signed),
+            }
         };
         let public_url =
             config.listen.public_url.clone().unwrap_or_else(|| format!("https://{}", url.authority()));

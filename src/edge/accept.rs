@@ -5,13 +5,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
-use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 use socket2::{Domain, Socket, Type};
 use tokio_rustls::TlsAcceptor;
 
 use super::connection::{Connection, Port};
-use super::pool::Room;
+use super::room::Room;
 use crate::config::Config;
 use crate::guard::Guard;
 
@@ -106,9 +105,7 @@ async fn accept(guard: Arc<Guard>, listener: tokio::net::TcpListener, port: Port
                 }
             }
             Err(error) => {
-                if matches!(Errno::from_io_error(&error), Some(Errno::MFILE | Errno::NFILE)) {
-                    guard.room.connections.shed_one();
-                }
+                guard.room.descriptors.shed_if_exhausted(&error);
                 tokio::time::sleep(Duration::from_millis(1)).await;
             }
         }

@@ -8,9 +8,12 @@ use pingora_core::protocols::Stream;
 use tokio::net::TcpStream;
 use tokio::time::{Instant, sleep, sleep_until};
 use tokio_rustls::TlsAcceptor;
+use tokio_util::io::InspectReader;
 
-use super::pool::{Claim, Pool, Room};
-use super::socket::Socket;
+use super::pool::{Claim, Pool};
+use super::room::Room;
+use super::share::Shares;
+use super::socket::{Socket, Undecrypted};
 use super::{Exchange, front, http1, http2, source, wire};
 use crate::config::{Config, Tls};
 use crate::guard::Guard;
@@ -35,8 +38,9 @@ pub struct Connection {
     pub guard: Arc<Guard>,
     pub port: Port,
     pub memory: Arc<Pool>,
+    pub shares: Arc<Shares>,
     pub peer: IpAddr,
-    /// What the connection holds. An authentic request protects all of it.
+    /// What the connection holds: its place among the connections, then its memory. An authentic request protects all of it.
     pub claims: Vec<Arc<Claim>>,
 }
 
@@ -47,7 +51,8 @@ enum Protocol {
 
 impl Connection {
     pub fn new(guard: Arc<Guard>, port: Port, room: &Room, peer: IpAddr) -> Result<Self, Refusal> {
-        Ok(Self { guard, port, memory: room.memory.clone(), peer, claims: vec![room.connections.claim(1)?] })
+        let (memory, shares) = (room.memory.clone(), room.shares.clone());
+        Ok(Self { guard, port, memory, shares, peer, claims: vec![room.connections.claim(1)?] })
     }
 
     pub async fn serve(mut self, socket: TcpStream) {
@@ -57,6 +62,7 @@ impl Connection {
         let has_tls = matches!(self.port, Port::Public(_)) && !matches!(config.listen.tls, Tls::Off);
         let Ok(buffers) = has_tls.then(|| self.memory.claim(TLS_COST)).transpose() else { return };
         self.claims.extend(buffers.clone());
+        let tls_buffers = buffers.clone();
         let buffers_shed = async {
             match &buffers {
                 Some(buffers) => buffers.shed().await,
@@ -65,7 +71,7 @@ impl Connection {
         };
         // Each stage is boxed, so that a connection holds memory only for the one it is in.
         let serving = async move {
-            let opened = self.before(deadline, Box::pin(self.open(config, socket))).await;
+            let opened = self.before(deadline, Box::pin(self.open(config, socket, tls_buffers))).await;
             let Some((stream, protocol, client)) = opened.flatten() else { return };
             self.peer = client;
             match protocol {
@@ -82,7 +88,12 @@ impl Connection {
     }
 
     /// The PROXY header and the TLS handshake, where there are any.
-    async fn open(&self, config: Arc<Config>, mut socket: TcpStream) -> Option<(Stream, Protocol, IpAddr)> {
+    async fn open(
+        &self,
+        config: Arc<Config>,
+        mut socket: TcpStream,
+        tls_buffers: Option<Arc<Claim>>,
+    ) -> Option<(Stream, Protocol, IpAddr)> {
         let Port::Public(tls) = &self.port else {
             return Some((wire::stream(socket), Protocol::Http1, self.peer));
         };
@@ -92,9 +103,11 @@ impl Connection {
         }
         let client = client.unwrap_or(self.peer);
         let mut socket = Socket::new(socket, early);
-        if matches!(config.listen.tls, Tls::Off) {
+        let Some(tls_buffers) = tls_buffers else {
             return Some((wire::stream(socket), Protocol::Http1, client));
-        }
+        };
+        let undecrypted = Undecrypted::new(tls_buffers);
+        socket.undecrypted = Some(undecrypted.clone());
         socket.ration = Some(MAX_HANDSHAKE);
         let mut stream = tls.accept(socket).await.ok()?;
         let (socket, session) = stream.get_mut();
@@ -105,6 +118,8 @@ impl Connection {
             Some(acme::PROTOCOL) => return None,
             _ => Protocol::Http1,
         };
+        undecrypted.clear();
+        let stream = InspectReader::new(stream, move |_| undecrypted.clear());
         Some((wire::stream(stream), protocol, client))
     }
 

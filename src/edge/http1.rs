@@ -12,11 +12,11 @@ use memchr::memmem;
 use pingora_core::protocols::Stream;
 use pingora_core::protocols::http::ServerSession;
 use pingora_core::protocols::http::v1::server::HttpSession;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::time::Instant;
 
 use super::connection::Connection;
-use super::exchange::{Exchange, MAX_HEADER, MAX_HEADER_FIELDS, REQUEST_COST};
+use super::exchange::{Exchange, MAX_HEADER, MAX_HEADER_FIELDS, REQUEST_COST, fields_cost};
 use super::pool::Claim;
 use crate::outcome::{Outcome, Refusal};
 
@@ -105,10 +105,15 @@ async fn gather(stream: &mut Stream, header: &mut BytesMut, memory: &Claim) -> O
         let mut line_ends = memchr::memchr_iter(b'\n', header.get(searched..)?).map(|at| searched + at);
         match line_ends.find(ends_header) {
             Some(end) if end > MAX_HEADER => return too_large("over 32 KiB"),
-            Some(end) if memchr::memchr_iter(b'\n', header.get(..end)?).count() > MAX_HEADER_FIELDS => {
-                return too_large("too many fields");
+            Some(end) => {
+                let fields = memchr::memchr_iter(b'\n', header.get(..end)?).count();
+                if fields > MAX_HEADER_FIELDS {
+                    return too_large("too many fields");
+                }
+                // Pingora makes two maps of the fields, and each has a copy of the names.
+                let parsed = 2 * (fields_cost(fields) + end.saturating_sub(FIRST_READ));
+                return Some(if parsed == 0 { Ok(()) } else { memory.grow(parsed) });
             }
-            Some(_) => return Some(Ok(())),
             None if received > MAX_HEADER => return too_large("over 32 KiB"),
             None => searched = header.len().saturating_sub(2),
         }
@@ -164,7 +169,8 @@ async fn conclude(connection: &Connection, exchange: Exchange) -> Option<Next> {
 async fn linger(connection: &Connection, mut stream: Stream) {
     let discard = async {
         AsyncWriteExt::shutdown(&mut stream).await?;
-        tokio::io::copy(&mut stream, &mut tokio::io::sink()).await
+        // No claim covers this buffer, so it is no larger than an idle connection's.
+        tokio::io::copy_buf(&mut BufReader::with_capacity(FIRST_READ, stream), &mut tokio::io::sink()).await
     };
     connection.before(Instant::now() + LINGER, discard).await;
 }

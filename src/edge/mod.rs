@@ -2,19 +2,23 @@
 
 mod accept;
 mod connection;
+mod descriptors;
 mod encoding;
 mod exchange;
 mod front;
 mod http1;
 mod http2;
 mod pool;
+mod room;
 mod server;
+mod share;
 mod socket;
 mod source;
-mod wire;
+pub mod wire;
 
 pub use self::accept::Addresses;
+pub use self::descriptors::{Descriptor, Descriptors};
 pub use self::encoding::Encoding;
-pub use self::exchange::Exchange;
-pub use self::pool::Room;
+pub use self::exchange::{Exchange, Work};
+pub use self::room::Room;
 pub use self::server::run;

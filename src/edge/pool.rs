@@ -12,41 +12,6 @@ use prometheus::IntCounter;
 use tokio_util::sync::{CancellationToken, WaitForCancellationFuture};
 
 use crate::outcome::{Outcome, Refusal};
-use crate::telemetry::Metrics;
-
-/// The two pools of a listener.
-#[derive(Clone)]
-pub struct Room {
-    pub connections: Arc<Pool>,
-    pub memory: Arc<Pool>,
-}
-
-impl Room {
-    /// Has no capacity until it is resized.
-    pub fn new(metrics: Option<&Metrics>) -> Self {
-        let pool = |resource| {
-            let shed = metrics.map(|metrics| metrics.shed.with_label_values(&[resource]));
-            let state = State {
-                capacity: 0,
-                used: 0,
-                next: 0,
-                unproven: LruCache::unbounded(),
-                proven: HashMap::new(),
-            };
-            Arc::new(Pool { resource, shed, state: Mutex::new(state) })
-        };
-        Self { connections: pool("connections"), memory: pool("memory") }
-    }
-
-    pub fn resize(&self, connections: usize, memory: usize) {
-        // Each authentic request needs a second descriptor, to reach Hermes.
-        let descriptors = rustix::process::getrlimit(rustix::process::Resource::Nofile).current;
-        let affordable =
-            descriptors.map_or(usize::MAX, |limit| limit.saturating_sub(32 + limit / 8).max(1) as usize);
-        self.connections.state.lock().capacity = connections.min(affordable);
-        self.memory.state.lock().capacity = memory;
-    }
-}
 
 pub struct Pool {
     resource: &'static str,
@@ -80,6 +45,20 @@ pub struct Claim {
 pub struct Proof(Arc<Claim>);
 
 impl Pool {
+    /// Has no capacity until it is resized.
+    pub(super) fn new(resource: &'static str, shed: Option<IntCounter>) -> Arc<Self> {
+        let state =
+            State { capacity: 0, used: 0, next: 0, unproven: LruCache::unbounded(), proven: HashMap::new() };
+        Arc::new(Self { resource, shed, state: Mutex::new(state) })
+    }
+
+    /// Sheds the strangers who no longer fit.
+    pub(super) fn resize(&self, capacity: usize) {
+        let mut state = self.state.lock();
+        state.capacity = capacity;
+        while state.used > capacity && self.shed_oldest(&mut state) {}
+    }
+
     pub fn claim(self: &Arc<Self>, amount: usize) -> Result<Arc<Claim>, Refusal> {
         let shed = CancellationToken::new();
         let mut state = self.state.lock();
@@ -103,16 +82,15 @@ impl Pool {
 
     fn grow(&self, state: &mut State, id: u64, amount: usize) -> Result<(), Refusal> {
         loop {
-            let fits = state.used.saturating_add(amount) <= state.capacity;
-            let holder = state.unproven.peek_mut(&id).or_else(|| state.proven.get_mut(&id));
-            let holder = holder.ok_or_else(|| self.refusal())?;
-            if fits {
+            let (used, capacity) = (state.used, state.capacity);
+            let holder = state.holder(id).ok_or_else(|| self.refusal())?;
+            if used.saturating_add(amount) <= capacity {
                 holder.amount += amount;
                 state.used += amount;
                 return Ok(());
             }
-            // The oldest may be the very one that asks.
-            if !self.shed_oldest(state) {
+            // Nobody is shed for what could never fit. Else the oldest may be the very one that asks.
+            if holder.amount.saturating_add(amount) > capacity || !self.shed_oldest(state) {
                 return Err(self.refusal());
             }
         }
@@ -134,6 +112,28 @@ impl Pool {
 impl Claim {
     pub fn grow(&self, amount: usize) -> Result<(), Refusal> {
         self.pool.grow(&mut self.pool.state.lock(), self.id, amount)
+    }
+
+    /// For memory that is in use already: a claim that cannot grow to `amount` is shed.
+    pub fn resize_or_shed(&self, amount: usize) {
+        let mut state = self.pool.state.lock();
+        let Some(holder) = state.holder(self.id) else { return };
+        let before = holder.amount;
+        if amount <= before {
+            holder.amount = amount;
+            state.used -= before - amount;
+        } else if self.pool.grow(&mut state, self.id, amount - before).is_err() {
+            self.shed.cancel();
+        }
+    }
+
+    /// Zero once it has been shed.
+    pub fn amount(&self) -> usize {
+        self.pool.state.lock().holder(self.id).map_or(0, |holder| holder.amount)
+    }
+
+    pub fn is_proven(&self) -> bool {
+        self.pool.state.lock().proven.contains_key(&self.id)
     }
 
     /// Goes to the back of the line for being shed.
@@ -161,6 +161,10 @@ impl Claim {
 }
 
 impl State {
+    fn holder(&mut self, id: u64) -> Option<&mut Holder> {
+        self.unproven.peek_mut(&id).or_else(|| self.proven.get_mut(&id))
+    }
+
     fn take(&mut self, id: u64) -> Option<Holder> {
         self.unproven.pop(&id).or_else(|| self.proven.remove(&id))
     }
@@ -191,9 +195,9 @@ mod tests {
     use super::*;
 
     fn pool(capacity: usize) -> Arc<Pool> {
-        let room = Room::new(None);
-        room.resize(1, capacity);
-        room.memory
+        let pool = Pool::new("memory", None);
+        pool.resize(capacity);
+        pool
     }
 
     fn is_shed(claim: &Claim) -> bool {
@@ -228,6 +232,16 @@ mod tests {
         moving.advance();
         let _newcomer = pool.claim(1).unwrap();
         assert_eq!((is_shed(&moving), is_shed(&stalled)), (false, true));
+    }
+
+    #[test]
+    fn what_could_never_fit_displaces_nobody_and_a_shrunk_claim_makes_room() {
+        let pool = pool(4);
+        let old = pool.claim(4).unwrap();
+        assert!(pool.claim(5).is_err());
+        old.resize_or_shed(1);
+        let _newcomer = pool.claim(3).unwrap();
+        assert_eq!((is_shed(&old), pool.used()), (false, 4));
     }
 
     #[test]

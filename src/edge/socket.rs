@@ -2,12 +2,17 @@
 
 use std::io::{self, IoSlice};
 use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll, Waker, ready};
 
 use bytes::{Buf, BytesMut};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 use tokio::sync::{Semaphore, SemaphorePermit};
+
+use super::pool::Claim;
 
 /// TLS asks for 4 KiB at a time, which makes a large body a system call for each. So a socket that
 /// fills such a read may read this far ahead.
@@ -25,11 +30,40 @@ pub struct Socket {
     /// How much more may be read. At zero the peer seems to fall silent, which stalls a handshake
     /// that is too long, and harms none that is over and has a request on its heels.
     pub ration: Option<usize>,
+    pub undecrypted: Option<Arc<Undecrypted>>,
+}
+
+/// What TLS has read since it last gave out plaintext. It buffers all of that, up to 64 KiB, for as
+/// long as the peer leaves a record or a message unfinished.
+pub struct Undecrypted {
+    bytes: AtomicUsize,
+    /// The most so far, which the claim covers.
+    most: AtomicUsize,
+    claim: Arc<Claim>,
+}
+
+impl Undecrypted {
+    /// `claim` already covers the buffer that TLS starts with.
+    pub fn new(claim: Arc<Claim>) -> Arc<Self> {
+        Arc::new(Self { bytes: 0.into(), most: (4 << 10).into(), claim })
+    }
+
+    pub fn clear(&self) {
+        self.bytes.store(0, Relaxed);
+    }
+
+    fn add(&self, read: usize) -> io::Result<()> {
+        let bytes = self.bytes.fetch_add(read, Relaxed) + read;
+        match bytes.saturating_sub(self.most.fetch_max(bytes, Relaxed)) {
+            0 => Ok(()),
+            more => self.claim.grow(more).map_err(|_| io::ErrorKind::OutOfMemory.into()),
+        }
+    }
 }
 
 impl Socket {
     pub fn new(tcp: TcpStream, early: Vec<u8>) -> Self {
-        Self { tcp, early: early[..].into(), permit: None, is_busy: false, ration: None }
+        Self { tcp, early: early[..].into(), permit: None, is_busy: false, ration: None, undecrypted: None }
     }
 
     /// Whatever goes wrong here shows in the next plain read.
@@ -62,8 +96,9 @@ impl AsyncRead for Socket {
             ready!(Pin::new(&mut self.tcp).poll_read(cx, buf))?;
         }
         self.is_busy = buf.remaining() == 0;
-        self.ration = self.ration.map(|ration| ration.saturating_sub(before - buf.remaining()));
-        Poll::Ready(Ok(()))
+        let read = before - buf.remaining();
+        self.ration = self.ration.map(|ration| ration.saturating_sub(read));
+        Poll::Ready(self.undecrypted.as_ref().map_or(Ok(()), |undecrypted| undecrypted.add(read)))
     }
 }
 

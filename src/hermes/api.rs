@@ -2,8 +2,10 @@
 
 use std::fmt::Write;
 
-use http::Method;
+use http::{Method, StatusCode};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+use serde::Deserialize;
+use serde::de::IgnoredAny;
 
 pub const SESSION_ID: &str = "x-hermes-session-id";
 pub const SESSION_KEY: &str = "x-hermes-session-key";
@@ -128,5 +130,35 @@ impl Target {
     pub fn owned_id(&self) -> Option<&str> {
         let owned = matches!(self.endpoint.group, Group::Responses | Group::Runs | Group::Approvals);
         self.id.as_deref().filter(|_| owned)
+    }
+}
+
+/// Whether an error shows that its call is over: Hermes has given its own verdict, or the request
+/// was turned away unread. A proxy's 5xx shows neither, since Hermes may still be running the call.
+pub fn ends_call(status: StatusCode, body: &[u8], may_be_proxied: bool) -> bool {
+    #[derive(Deserialize)]
+    struct Envelope {
+        error: Error,
+    }
+    #[derive(Deserialize)]
+    struct Error {
+        #[serde(rename = "type")]
+        _kind: IgnoredAny,
+        #[serde(rename = "message")]
+        _message: IgnoredAny,
+        code: Option<String>,
+    }
+    let error = || serde_json::from_slice::<Envelope>(body).map(|envelope| envelope.error);
+    match status.as_u16() {
+        // Hermes's only 502 is for a chat that ended with no text, and it has no 504.
+        502 => error().is_ok_and(|error| error.code.as_deref() == Some("agent_incomplete")),
+        504 => false,
+        _ if !may_be_proxied => true,
+        // Not implemented, whoever says so.
+        501 => true,
+        500 | 503 => error().is_ok(),
+        // Proxies use 408, and numbers of their own above 431, for a connection that they gave up on.
+        400..=407 | 409..=431 => true,
+        _ => false,
     }
 }

@@ -2,24 +2,26 @@
 
 use std::collections::VecDeque;
 use std::io::Write;
-use std::net::SocketAddr;
 use std::pin::pin;
+use std::sync::Arc;
 use std::task::{Context, Waker};
 use std::time::Duration;
 
 use bytes::Bytes;
+use http::header::CONTENT_LENGTH;
 use http::{HeaderMap, Method, StatusCode};
 use parking_lot::Mutex;
-use pingora_core::connectors::TransportConnector;
 use pingora_core::protocols::Stream;
 use pingora_core::protocols::http::v1::client::HttpSession;
-use pingora_core::upstreams::peer::HttpPeer;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::task::coop::unconstrained;
-use tokio::time::{Instant, timeout, timeout_at};
-use url::{Host, Url};
+use tokio::time::{Instant, timeout_at};
+use url::Url;
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+use super::connect::Connector;
+use crate::edge::{Descriptor, Descriptors, Room};
+
+/// Idle connections, unless descriptors are few.
 const POOL_SIZE: usize = 128;
 const POOL_IDLE: Duration = Duration::from_secs(60);
 /// A body up to this size is copied behind its header, to leave in the same write.
@@ -37,7 +39,8 @@ pub enum Failure {
 
 /// Pingora's own pool costs a task and two system calls for each use, so idle connections wait here.
 pub struct Client {
-    connector: TransportConnector,
+    connector: Connector,
+    descriptors: Arc<Descriptors>,
     /// Oldest first.
     idle: Mutex<VecDeque<Idle>>,
 }
@@ -45,6 +48,7 @@ pub struct Client {
 struct Idle {
     base: String,
     stream: Stream,
+    descriptor: Descriptor,
     since: Instant,
 }
 
@@ -60,6 +64,7 @@ pub struct Response<'a> {
     client: &'a Client,
     base: &'a Url,
     session: Box<HttpSession>,
+    descriptor: Descriptor,
 }
 
 impl Head {
@@ -93,13 +98,18 @@ impl Head {
     }
 }
 
+/// For a command, which has no listener to share descriptors with.
 impl Default for Client {
     fn default() -> Self {
-        Self { connector: TransportConnector::new(None), idle: Mutex::default() }
+        Self::new(Room::new(None).descriptors)
     }
 }
 
 impl Client {
+    pub fn new(descriptors: Arc<Descriptors>) -> Self {
+        Self { connector: Connector::default(), descriptors, idle: Mutex::default() }
+    }
+
     /// Sends a whole request, and waits until `deadline` for the header of its answer.
     pub async fn send<'a>(
         &'a self,
@@ -108,11 +118,12 @@ impl Client {
         body: &[u8],
         deadline: Instant,
     ) -> Result<Response<'a>, Failure> {
-        let mut stream = match self.reuse(base) {
-            Some(stream) => stream,
+        let (mut stream, descriptor) = match self.reuse(base) {
+            Some(idle) => (idle.stream, idle.descriptor),
             None => {
-                let connected = timeout(CONNECT_TIMEOUT, Box::pin(self.connect(base))).await;
-                connected.unwrap_or_else(|_| Err("timed out".into())).map_err(Failure::Unreachable)?
+                let descriptor = self.descriptors.take();
+                let connected = Box::pin(self.connector.connect(base, &self.descriptors)).await;
+                (connected.map_err(Failure::Unreachable)?, descriptor)
             }
         };
         let exchange = async {
@@ -122,7 +133,7 @@ impl Client {
             loop {
                 session.read_response().await.map_err(broken)?;
                 if let Some(status) = session.get_status().filter(|status| !status.is_informational()) {
-                    return Ok(Response { status, client: self, base, session });
+                    return Ok(Response { status, client: self, base, session, descriptor });
                 }
             }
         };
@@ -130,50 +141,35 @@ impl Client {
     }
 
     /// The newest idle connection to `base` that Hermes has not closed.
-    fn reuse(&self, base: &Url) -> Option<Stream> {
+    fn reuse(&self, base: &Url) -> Option<Idle> {
         let mut idle = self.idle.lock();
         while idle.pop_front_if(|oldest| oldest.since.elapsed() > POOL_IDLE).is_some() {}
         loop {
             let newest = idle.iter().rposition(|idle| idle.base == base.as_str())?;
-            let mut stream = idle.remove(newest)?.stream;
-            let is_silent = pin!(unconstrained(stream.read_u8()))
+            let mut connection = idle.remove(newest)?;
+            let is_silent = pin!(unconstrained(connection.stream.read_u8()))
                 .poll(&mut Context::from_waker(Waker::noop()))
                 .is_pending();
             if is_silent {
-                return Some(stream);
+                return Some(connection);
             }
         }
-    }
-
-    async fn connect(&self, base: &Url) -> Result<Stream, String> {
-        let port = base.port_or_known_default().unwrap_or_default();
-        let addresses: Vec<SocketAddr> = match base.host() {
-            Some(Host::Ipv4(ip)) => vec![(ip, port).into()],
-            Some(Host::Ipv6(ip)) => vec![(ip, port).into()],
-            Some(Host::Domain(name)) => {
-                tokio::net::lookup_host((name, port)).await.map_err(|error| error.to_string())?.collect()
-            }
-            None => Vec::new(),
-        };
-        let mut cause = "the host has no address".to_owned();
-        for address in addresses {
-            let peer = HttpPeer::new(
-                address,
-                base.scheme() == "https",
-                base.host_str().unwrap_or_default().to_owned(),
-            );
-            match self.connector.new_stream(&peer).await {
-                Ok(stream) => return Ok(stream),
-                Err(error) => cause = format!("{address}: {}", error.etype().as_str()),
-            }
-        }
-        Err(cause)
     }
 }
 
 impl Response<'_> {
     pub fn headers(&self) -> Option<&HeaderMap> {
         self.session.resp_header().map(|head| &head.headers)
+    }
+
+    /// The body's length, if Hermes has declared it.
+    pub fn length(&self) -> Option<usize> {
+        self.headers()?.get(CONTENT_LENGTH)?.to_str().ok()?.parse().ok()
+    }
+
+    /// Whether the last piece of the body has been read.
+    pub fn is_done(&mut self) -> bool {
+        self.session.is_body_done()
     }
 
     /// The next piece of the body, as soon as it arrives.
@@ -197,11 +193,14 @@ impl Response<'_> {
     pub async fn release(mut self) {
         self.session.respect_keepalive();
         let Some(stream) = self.session.reuse().await else { return };
+        // Each one takes the place of a sender's connection.
+        let most = POOL_SIZE.min(self.client.descriptors.budget() / 8);
         let mut idle = self.client.idle.lock();
-        if idle.len() == POOL_SIZE {
+        let (base, descriptor) = (self.base.to_string(), self.descriptor);
+        idle.push_back(Idle { base, stream, descriptor, since: Instant::now() });
+        if idle.len() > most {
             idle.pop_front();
         }
-        idle.push_back(Idle { base: self.base.to_string(), stream, since: Instant::now() });
     }
 }
 

@@ -3,6 +3,7 @@
 pub mod adopt;
 pub mod api;
 pub mod client;
+pub mod connect;
 mod dotenv;
 pub mod health;
 pub mod home;

@@ -1,43 +1,97 @@
 //! JSON as Hermes's Python reads it, looked into without being rebuilt.
+//!
+//! Nothing here keeps anything for each element, since a body may hold millions.
 
 use std::borrow::Cow;
-use std::collections::BTreeMap;
 
+use serde::Deserialize;
 use serde::de::IgnoredAny;
-use serde_bytes::ByteBuf;
 use serde_json::value::RawValue;
+
+use super::form;
 
 /// Python gives up at about twice this.
 pub const MAX_DEPTH: usize = 512;
 
-/// The text of one valid JSON value. Numbers and escapes stay as the sender wrote them.
+/// One value of a payload. Numbers and escapes stay as the sender wrote them.
 #[derive(Clone, Copy, Debug)]
-pub struct Json<'a>(pub(super) &'a str);
+pub struct Json<'a>(Source<'a>);
+
+#[derive(Clone, Copy, Debug)]
+enum Source<'a> {
+    /// One JSON value, with no space before it.
+    Text(&'a str),
+    /// A whole form, which reads as an object of strings.
+    Form(&'a str),
+    /// One of those strings, or one of their names, still percent-encoded.
+    Encoded(&'a str),
+}
 
 impl<'a> Json<'a> {
-    /// Names are bytes, since one may hold a lone surrogate. Of repeated names the last counts.
-    pub fn members(self) -> Option<BTreeMap<ByteBuf, Self>> {
-        let members: BTreeMap<ByteBuf, &RawValue> = self.parse(b'{')?;
-        Some(members.into_iter().map(|(name, value)| (name, Self(value.get()))).collect())
+    /// `text` has been through [`validate`].
+    pub(super) fn new(text: &'a str) -> Self {
+        Self(Source::Text(text.trim_ascii_start()))
     }
 
+    /// JSON that is unchecked, or cut short. It has the members that come whole before its first fault.
+    pub fn start_of(bytes: &'a [u8]) -> Self {
+        Self::new(bytes.utf8_chunks().next().map_or("", |chunk| chunk.valid()))
+    }
+
+    pub(super) fn form(form: &'a str) -> Self {
+        Self(Source::Form(form))
+    }
+
+    pub fn is_object(self) -> bool {
+        matches!(self.0, Source::Form(_)) || self.inside('{').is_some()
+    }
+
+    /// An object's names and values, repeated names included. Anything else has none.
+    pub fn members(self) -> impl Iterator<Item = (Self, Self)> {
+        let mut values = self.inside('{').into_iter().flatten();
+        let members = std::iter::from_fn(move || values.next().zip(values.next()));
+        let fields = form::fields(if let Source::Form(form) = self.0 { form } else { "" });
+        members.chain(fields.map(|(name, value)| (Self(Source::Encoded(name)), Self(Source::Encoded(value)))))
+    }
+
+    /// Of repeated names the last counts.
     pub fn member(self, name: &str) -> Option<Self> {
-        self.members()?.remove(serde_bytes::Bytes::new(name.as_bytes()))
+        let [value] = self.pick([name]);
+        value
     }
 
-    pub fn elements(self) -> Option<Vec<Self>> {
-        let elements: Vec<&RawValue> = self.parse(b'[')?;
-        Some(elements.into_iter().map(|value| Self(value.get())).collect())
+    /// Several members, in one pass.
+    pub fn pick<const N: usize>(self, names: [&str; N]) -> [Option<Self>; N] {
+        let mut picked = [None; N];
+        for (name, value) in self.members() {
+            let name = name.string();
+            let wanted = names.iter().zip(&mut picked).find(|(wanted, _)| name.as_deref() == Some(wanted));
+            if let Some((_, place)) = wanted {
+                *place = Some(value);
+            }
+        }
+        picked
+    }
+
+    pub fn elements(self) -> Option<impl Iterator<Item = Self>> {
+        self.inside('[')
+    }
+
+    /// A string's content, unless it holds a lone surrogate.
+    pub fn string(self) -> Option<Cow<'a, str>> {
+        match self.0 {
+            Source::Text(text) => match text.strip_prefix('"')?.strip_suffix('"')? {
+                plain if !plain.contains('\\') => Some(plain.into()),
+                _ => serde_json::from_str(text).ok().map(Cow::Owned),
+            },
+            Source::Encoded(encoded) => Some(form::decode(encoded)),
+            Source::Form(_) => None,
+        }
     }
 
     /// A string's content, or a number or boolean as it is written.
     pub fn text(self) -> Option<String> {
-        match self.0.as_bytes().first()? {
-            // A string that Rust cannot hold keeps its escapes, and so stays distinct from others.
-            b'"' => Some(serde_json::from_str(self.0).unwrap_or_else(|_| self.0.to_owned())),
-            b'{' | b'[' | b'n' => None,
-            _ => Some(self.0.to_owned()),
-        }
+        self.scalar().map(Cow::into_owned)
     }
 
     /// Whether its text is one of these. To a number, zeros at the end of a fraction are nothing.
@@ -47,16 +101,63 @@ impl<'a> Json<'a> {
             let has_fraction = number.contains('.') && !number.contains(['e', 'E']);
             if has_fraction { number.trim_end_matches('0').trim_end_matches('.') } else { number }
         }
-        match self.0.as_bytes() {
-            [b'-' | b'0'..=b'9', ..] => texts.iter().any(|text| plain(text) == plain(self.0)),
-            _ => self.text().is_some_and(|text| texts.contains(&text)),
+        match self.0 {
+            Source::Text(number) if matches!(number.as_bytes(), [b'-' | b'0'..=b'9', ..]) => {
+                texts.iter().any(|text| plain(text) == plain(number))
+            }
+            _ => self.scalar().is_some_and(|scalar| texts.iter().any(|text| *text == scalar)),
         }
     }
 
-    fn parse<T: serde::Deserialize<'a>>(self, opener: u8) -> Option<T> {
-        let text = self.0.trim_ascii_start();
-        (text.as_bytes().first() == Some(&opener)).then(|| serde_json::from_str(text).ok())?
+    /// The value as it was written, in JSON or in a form's encoding.
+    pub fn raw(self) -> &'a str {
+        let (Source::Text(raw) | Source::Form(raw) | Source::Encoded(raw)) = self.0;
+        raw
     }
+
+    /// Appends a member's or an element's JSON.
+    pub fn write(self, out: &mut Vec<u8>) {
+        match self.0 {
+            Source::Text(text) => out.extend_from_slice(text.as_bytes()),
+            _ => write_string(&self.string().unwrap_or_default(), out),
+        }
+    }
+
+    fn scalar(self) -> Option<Cow<'a, str>> {
+        // A string that Rust cannot hold keeps its escapes, and so stays distinct from others.
+        self.string().or(match self.0 {
+            Source::Text(text) if !text.starts_with(['{', '[', 'n']) => Some(text.into()),
+            _ => None,
+        })
+    }
+
+    fn inside(self, opener: char) -> Option<Values<'a>> {
+        let Source::Text(text) = self.0 else { return None };
+        text.strip_prefix(opener).map(Values)
+    }
+}
+
+/// What is left of an array or an object. In an object, names and values alternate.
+struct Values<'a>(&'a str);
+
+impl<'a> Iterator for Values<'a> {
+    type Item = Json<'a>;
+
+    fn next(&mut self) -> Option<Json<'a>> {
+        let rest = match self.0.trim_ascii_start().as_bytes() {
+            [b']' | b'}', ..] => return None,
+            [b',' | b':', ..] => self.0.trim_ascii_start().get(1..)?.trim_ascii_start(),
+            _ => self.0.trim_ascii_start(),
+        };
+        let value = <&RawValue>::deserialize(&mut serde_json::Deserializer::from_str(rest)).ok()?.get();
+        self.0 = rest.get(value.len()..)?;
+        Some(Json(Source::Text(value)))
+    }
+}
+
+/// Appends `text` as a JSON string.
+pub fn write_string(text: &str, out: &mut Vec<u8>) {
+    serde_json::to_writer(out, text).expect("a Vec takes any string");
 }
 
 /// Checks `text`, and returns it as strict JSON. An error gives a position, never the text.
@@ -90,6 +191,10 @@ fn survey(text: &str) -> Result<Cow<'_, str>, String> {
                 if let Some(word) =
                     ["NaN", "Infinity", "-Infinity"].iter().find(|word| text[at..].starts_with(**word))
                 {
+                    if copied == 0 {
+                        // The most that it can come to, so that it is never copied to grow.
+                        strict.reserve_exact(text.len() + text.len() / 3);
+                    }
                     strict.extend([&text[copied..at], "null"]);
                     copied = at + word.len();
                 }

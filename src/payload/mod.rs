@@ -1,20 +1,26 @@
 //! What a verified body says, and the bytes in which Hermes will read it rightly.
 
+mod form;
 mod json;
+mod keep;
+mod object;
 mod path;
 #[cfg(test)]
 mod tests;
 
 use std::borrow::Cow;
-use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use http::HeaderMap;
-use http::header::CONTENT_TYPE;
 
+pub use self::form::{is_form, wrapped};
 pub use self::json::Json;
+pub use self::object::Object;
 pub use self::path::Path;
 use crate::outcome::{Outcome, Refusal};
+
+/// Unescaped, in a form. No encoder leaves one so, and in JSON each takes up to six bytes.
+const MAX_CONTROL_CHARACTERS: usize = 1 << 20;
 
 #[derive(Debug)]
 pub struct Payload {
@@ -22,15 +28,24 @@ pub struct Payload {
     pub body: Bytes,
     /// Whether `body` is JSON that the guard made or unwrapped, rather than the bytes that came.
     pub rewritten: bool,
-    /// The same as one JSON object in UTF-8, where `body` is not that already.
-    view: Option<String>,
+    view: View,
+}
+
+/// Where a payload's fields are looked up.
+#[derive(Debug)]
+enum View {
+    /// In the body, which is one object of strict JSON in UTF-8.
+    Body,
+    /// In this, which is the body put that way.
+    Strict(String),
+    Form,
 }
 
 impl Payload {
     /// With `unwrap_form`, a form whose only field is `payload` stands for the JSON in that field.
     pub fn read(body: Bytes, headers: &HeaderMap, unwrap_form: bool) -> Result<Self, Refusal> {
         if body.is_empty() {
-            return Ok(Self { body, rewritten: false, view: Some("{}".into()) });
+            return Ok(Self { body, rewritten: false, view: View::Strict("{}".into()) });
         }
         if !is_form(headers, &body) {
             return Self::from_json(body);
@@ -42,18 +57,26 @@ impl Payload {
     }
 
     pub fn root(&self) -> Json<'_> {
-        Json(self.view.as_deref().or_else(|| str::from_utf8(&self.body).ok()).unwrap_or("{}"))
+        let body = || str::from_utf8(&self.body).unwrap_or("{}");
+        match &self.view {
+            View::Body => Json::new(body()),
+            View::Strict(strict) => Json::new(strict),
+            View::Form => Json::form(body()),
+        }
     }
 
     /// The string or number at `path`, unless it is empty.
     pub fn text(&self, path: &Path) -> Option<String> {
-        path.find(self.root()).first()?.text().filter(|text| !text.is_empty())
+        path.find_map(self.root(), Some)?.text().filter(|text| !text.is_empty())
     }
 
     /// A payload of just these fields, nested as they were.
-    pub fn keep(&self, paths: &[Path]) -> Self {
-        let kept = path::project(self.root(), paths);
-        Self { body: kept.into(), rewritten: true, view: None }
+    pub fn keep(mut self, paths: &[Path]) -> Self {
+        if matches!(self.view, View::Strict(_)) {
+            // Freed first, so that no more than two copies exist at once.
+            self.body = Bytes::new();
+        }
+        Self { body: keep::project(self.root(), paths).into(), rewritten: true, view: View::Body }
     }
 
     fn from_json(body: Bytes) -> Result<Self, Refusal> {
@@ -67,12 +90,15 @@ impl Payload {
         match strict.trim_ascii_start().as_bytes().first() {
             Some(b'{') => {
                 let as_sent = matches!((&text, &strict), (Cow::Borrowed(text), Cow::Borrowed(_)) if text.len() == body.len());
-                let view = (!as_sent).then(|| strict.into_owned());
+                let view = if as_sent { View::Body } else { View::Strict(strict.into_owned()) };
                 Ok(Self { body, rewritten: false, view })
             }
             Some(b'[') => {
-                let wrap = |array: &str| format!("{{\"items\": {array}}}");
-                let view = matches!(strict, Cow::Owned(_)).then(|| wrap(&strict));
+                let wrap = |array: &str| ["{\"items\": ", array, "}"].concat();
+                let view = match strict {
+                    Cow::Borrowed(_) => View::Body,
+                    Cow::Owned(strict) => View::Strict(wrap(&strict)),
+                };
                 Ok(Self { body: wrap(&text).into(), rewritten: true, view })
             }
             _ => Err(Outcome::BadPayload.saying("The body is JSON, but neither an object nor an array")),
@@ -85,35 +111,9 @@ impl Payload {
                 Outcome::BadPayload.saying("The body is neither JSON nor the form that it is labelled as")
             );
         }
-        let fields: BTreeMap<_, _> = form_urlencoded::parse(&body).collect();
-        let view = Some(serde_json::to_string(&fields).expect("a map of strings is JSON"));
-        Ok(Self { body, rewritten: false, view })
+        if body.iter().filter(|byte| byte.is_ascii_control()).nth(MAX_CONTROL_CHARACTERS).is_some() {
+            return Err(Outcome::BadPayload.saying("The form is full of unescaped control characters"));
+        }
+        Ok(Self { body, rewritten: false, view: View::Form })
     }
-}
-
-/// An API call's body as strict JSON in UTF-8. It must be one object, or empty.
-pub fn json_object(body: Bytes) -> Result<Bytes, Refusal> {
-    if body.is_empty() {
-        return Ok(body);
-    }
-    match Payload::from_json(body)? {
-        Payload { rewritten: true, .. } => Err(Outcome::BadPayload.saying("The body must be a JSON object")),
-        Payload { body, view, .. } => Ok(view.map_or(body, Bytes::from)),
-    }
-}
-
-/// Labelled as a form, and not starting like JSON: curl labels everything as a form.
-pub fn is_form(headers: &HeaderMap, body: &[u8]) -> bool {
-    let label =
-        headers.get(CONTENT_TYPE).and_then(|value| value.as_bytes().split(|&byte| byte == b';').next());
-    label.is_some_and(|label| label.trim_ascii().eq_ignore_ascii_case(b"application/x-www-form-urlencoded"))
-        && encoding_rs::Encoding::for_bom(body).is_none()
-        && !matches!(body.trim_ascii_start(), [b'{' | b'[' | b'"', ..])
-}
-
-/// The value of a form's `payload` field, if that is its only one.
-pub fn wrapped(form: &[u8]) -> Option<Bytes> {
-    let value = form.strip_prefix(b"payload=").filter(|value| !value.contains(&b'&'))?;
-    let spaced: Vec<u8> = value.iter().map(|&byte| if byte == b'+' { b' ' } else { byte }).collect();
-    Some(percent_encoding::percent_decode(&spaced).collect())
 }

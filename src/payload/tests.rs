@@ -2,7 +2,7 @@ use http::header::CONTENT_TYPE;
 use http::{HeaderMap, HeaderValue};
 
 use super::json::MAX_DEPTH;
-use super::{Json, Path, Payload};
+use super::{Json, Object, Path, Payload};
 use crate::outcome::Refusal;
 
 /// With the label that curl gives every body.
@@ -46,7 +46,7 @@ fn what_is_rewritten_is_an_object_with_its_values_as_they_were_written() {
     ] {
         let payload = read(body).unwrap();
         assert!(payload.body == sent && payload.rewritten, "{payload:?}");
-        assert!(payload.root().members().is_some());
+        assert!(payload.root().is_object());
     }
 }
 
@@ -96,8 +96,12 @@ fn at_an_array_a_number_picks_one_element_and_a_name_applies_to_all() {
         ("a.b.c", &[]),
     ];
     for (text, expected) in cases {
-        let found = path(text).find(payload.root()).into_iter().filter_map(Json::text);
-        assert_eq!(Vec::from_iter(found), expected, "{text}");
+        let mut found = Vec::new();
+        path(text).find_map(payload.root(), |value| {
+            found.extend(value.text());
+            None::<()>
+        });
+        assert_eq!(found, expected, "{text}");
     }
 }
 
@@ -123,7 +127,7 @@ fn numbers_compare_by_value_and_strings_by_their_letters() {
         ("\"1.10\"", "1.1", false),
         ("9007199254740993", "9007199254740992", false),
     ] {
-        assert_eq!(Json(json).is_among(&[text.into()]), same, "{json} and {text}");
+        assert_eq!(Json::new(json).is_among(&[text.into()]), same, "{json} and {text}");
     }
 }
 
@@ -142,4 +146,22 @@ fn keep_leaves_each_value_at_the_path_that_it_had() {
         let paths: Vec<_> = paths.iter().copied().map(path).collect();
         assert_eq!(read(TREE).unwrap().keep(&paths).body, kept);
     }
+}
+
+#[test]
+fn keep_reads_repeated_names_and_forms_as_hermes_does() {
+    for (body, kept) in [
+        (r#"{ "a" : 1 , "b" : [ ] , "\u0061" : [ 2 , "]," ] }"#, r#"{"a":[ 2 , "]," ]}"#),
+        (r#"{"b":[NaN],"a":NaN}"#, r#"{"a":null}"#),
+        ("a=1&&b&%61=%22x+%FF=%2B", "{\"a\":\"\\\"x \u{fffd}=+\"}"),
+        ("b=1&a", r#"{"a":""}"#),
+    ] {
+        assert_eq!(read(body).unwrap().keep(&[path("a")]).body, kept);
+    }
+}
+
+#[test]
+fn a_changed_member_replaces_every_spelling_of_its_name() {
+    let object = Object::read(r#" {"a": 1, "z": [1.0, 2], "\u0061": 2} "#.into()).unwrap();
+    assert_eq!(object.with(&[("a", "\"".into())]).bytes(), r#"{"z":[1.0, 2],"a":"\""}"#);
 }

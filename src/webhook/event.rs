@@ -38,11 +38,11 @@ impl Event {
         // Left to itself Hermes finds the type in the body, so it is looked up only when needed here.
         let needed = !route.filter.events.is_empty() || !route.filter.keep.is_empty();
         let in_body = || {
-            EVENT_FIELDS
-                .iter()
-                .find_map(|name| payload.root().member(name)?.text().filter(|text| !text.is_empty()))
+            let fields = payload.root().pick(EVENT_FIELDS);
+            fields.into_iter().find_map(|field| field?.text().filter(|text| !text.is_empty()))
         };
-        let kind = stated.clone().or_else(|| needed.then(in_body)?);
+        let (is_stated, label) = (stated.is_some(), kind_header.and(stated.as_ref()).map(Fingerprint::of));
+        let kind = stated.or_else(|| needed.then(in_body)?);
 
         let body = || Fingerprint::of(&verified.body);
         let id_may_clash = id_place.is_some_and(|place| !scheme.covers(place)) && !scheme.retries_change_body;
@@ -51,7 +51,7 @@ impl Event {
             shown_id: id.as_deref().map(|id| excerpt(id).to_owned()),
             content: verified.content,
             stale_at: verified.stale_at,
-            label: kind_header.and(stated.as_ref()).map(Fingerprint::of),
+            label,
             body: id_may_clash
                 .then(|| verified.content.filter(|_| scheme.signs_body_alone()).unwrap_or_else(body)),
             kind: kind.as_deref().map(|kind| excerpt(kind).to_owned()),
@@ -62,11 +62,16 @@ impl Event {
         let payload = if trimmed && objection.is_none() { payload.keep(&route.filter.keep) } else { payload };
         let mut parcel = parcel(route, headers, kind_header, payload);
         parcel.set("X-Forwarded-For", source.to_string().as_bytes());
-        if let Some(kind) = identity.kind.as_ref().filter(|_| stated.is_some() || trimmed) {
+        if let Some(kind) = identity.kind.as_ref().filter(|_| is_stated || trimmed) {
             let sendable = HeaderValue::from_bytes(kind.as_bytes()).is_ok();
             parcel.set(EVENT_HEADER, if sendable { kind.as_bytes() } else { b"unknown" });
         }
         Self { id, identity: identity.into(), objection, parcel }
+    }
+
+    /// The memory that it takes until it is answered. The log and the answer each copy the ID.
+    pub fn size(&self) -> usize {
+        self.parcel.body.len() + 4 * self.id.as_ref().map_or(0, String::len)
     }
 }
 

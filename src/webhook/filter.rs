@@ -1,6 +1,6 @@
 //! Which events a route wants, and how much of each.
 
-use crate::payload::{Path, Payload};
+use crate::payload::{Json, Path, Payload};
 
 #[derive(Clone, Debug, Default)]
 pub struct Filter {
@@ -35,8 +35,11 @@ impl Filter {
 impl Condition {
     /// Values are compared as text, since a form has nothing else. Of an array, any element will do.
     fn holds(&self, payload: &Payload) -> bool {
-        let values = self.path.find(payload.root()).into_iter();
-        let mut scalars = values.flat_map(|value| value.elements().unwrap_or_else(|| vec![value]));
-        scalars.any(|value| value.is_among(&self.any_of))
+        let is_wanted = |value: Json| value.is_among(&self.any_of);
+        let matches = |value: Json| match value.elements() {
+            Some(mut elements) => elements.any(is_wanted),
+            None => is_wanted(value),
+        };
+        self.path.find_map(payload.root(), |value| matches(value).then_some(())).is_some()
     }
 }

@@ -1,18 +1,19 @@
 //! From a request to an authentic event.
 
+use std::net::IpAddr;
 use std::sync::Arc;
 
-use http::Method;
 use http::header::HOST;
+use http::{HeaderMap, Method};
 
 use super::event::Event;
 use crate::answer::Answer;
 use crate::config::{Config, Route};
-use crate::edge::{Encoding, Exchange};
+use crate::edge::{Encoding, Exchange, Work};
 use crate::guard::Guard;
 use crate::outcome::{Outcome, Refusal};
 use crate::payload::Payload;
-use crate::scheme::{Handshake, Request};
+use crate::scheme::{Handshake, Request, Verified};
 use crate::time::Time;
 
 pub enum Received {
@@ -24,7 +25,7 @@ pub enum Received {
 pub async fn receive(
     guard: &Guard,
     config: &Config,
-    route: &Route,
+    route: &Arc<Route>,
     exchange: &mut Exchange,
 ) -> Result<Received, Refusal> {
     let (verifier, scheme, now) = (&route.verifier, route.scheme(), Time::now());
@@ -47,26 +48,38 @@ pub async fn receive(
     // 2. The body, whole, and its signature.
     let body = encoding.read(exchange, route.max_body).await?;
     let url = if scheme.signs_url() { public_url(config, exchange) } else { String::new() };
-    let verified =
-        verifier.verify(&offer, &Request { headers: exchange.headers(), url: &url }, &body, now)?;
-    exchange.vouch()?;
+    let size = body.len();
+    let verify = {
+        let route = route.clone();
+        move |headers: &HeaderMap| route.verifier.verify(&offer, &Request { headers, url: &url }, &body, now)
+    };
+    let verified = exchange.compute(Work::Hash(size), verify).await?;
+    exchange.vouch(&route.name).await?;
     guard.metrics.secret_used(&route.name, verified.credential);
 
     // 3. The payload.
-    let payload = Payload::read(verified.body.clone(), exchange.headers(), scheme.payload_form)?;
-    let key = verifier.credentials.get(verified.credential).map(|credential| &credential.key);
-    if let Some(answer) =
-        scheme.handshake.zip(key).and_then(|(handshake, key)| handshake.answer(&payload, key))
-    {
-        return Ok(Received::Handshake(answer));
+    let (route, source) = (route.clone(), exchange.source());
+    let read = move |headers: &HeaderMap| read_payload(&route, headers, source, &verified);
+    let received = exchange.compute(Work::Parse(size), read).await?;
+    if let Received::Event(event) = &received {
+        exchange.hold(event.size())?;
     }
-    Ok(Received::Event(Arc::new(Event::new(
-        route,
-        exchange.headers(),
-        exchange.source(),
-        &verified,
-        payload,
-    ))))
+    Ok(received)
+}
+
+fn read_payload(
+    route: &Route,
+    headers: &HeaderMap,
+    source: IpAddr,
+    verified: &Verified,
+) -> Result<Received, Refusal> {
+    let scheme = route.scheme();
+    let payload = Payload::read(verified.body.clone(), headers, scheme.payload_form)?;
+    let key = route.verifier.credentials.get(verified.credential).map(|credential| &credential.key);
+    Ok(match scheme.handshake.zip(key).and_then(|(handshake, key)| handshake.answer(&payload, key)) {
+        Some(answer) => Received::Handshake(answer),
+        None => Received::Event(Arc::new(Event::new(route, headers, source, verified, payload))),
+    })
 }
 
 /// The URL that the sender called. Its signature covers this, so the `Host` need not be trusted.

@@ -5,14 +5,17 @@ use http::header::{CONTENT_LENGTH, EXPECT};
 use tokio::task::coop::consume_budget;
 use tokio::time::timeout;
 
-use super::Exchange;
-use crate::edge::pool::Claim;
+use super::{Exchange, unless_shed};
 use crate::outcome::{Outcome, Refusal};
 
 /// Each time that this much more of a body has come, its sender is the last to be shed.
 const HEADWAY: usize = 8 << 10;
 /// Up to this size a body gets all its room with its first byte.
 const SMALL_BODY: usize = 16 << 10;
+/// The most that Pingora reads of an HTTP/1 body at once.
+const READ_BUFFER: usize = 64 << 10;
+/// A request's fixed cost covers a read buffer of this size.
+const COVERED_BODY: usize = 4 << 10;
 /// Chunks or frames in one body. Each has a cost, however little it carries.
 const MAX_PIECES: usize = 100_000;
 
@@ -29,21 +32,26 @@ impl Exchange {
 
     /// Reads the whole body, within `limit`, `body_timeout` and `buffer_memory`.
     pub async fn body(&mut self, limit: usize) -> Result<Bytes, Refusal> {
-        let memory = self.memory.clone().ok_or(Outcome::Overloaded)?;
         self.framed = false;
-        let body = tokio::select! {
-            biased;
-            () = memory.shed() => Err(memory.refusal()),
-            body = timeout(self.config.limits.body_timeout, self.gather(limit, &memory)) => {
-                body.map_err(|_| Outcome::Timeout.because("the body is overdue"))?
-            }
-        };
-        self.framed = body.is_ok();
-        body
+        let (memory, time) = (self.memory.clone(), self.config.limits.body_timeout);
+        let body = unless_shed(memory, timeout(time, self.gather(limit))).await?;
+        let body = body.map_err(|_| Outcome::Timeout.because("the body is overdue"))??;
+        self.framed = true;
+        Ok(body)
     }
 
-    /// Into one buffer that grows as bytes arrive, so a length that is only declared holds nothing.
-    async fn gather(&mut self, limit: usize, memory: &Claim) -> Result<Bytes, Refusal> {
+    /// Counts the buffer that Pingora is about to read an HTTP/1 body into. Chunk extensions and
+    /// trailers can fill it without a byte of body.
+    pub(super) fn hold_read_buffer(&mut self) -> Result<(), Refusal> {
+        let size = self.declared_length().map_or(READ_BUFFER, |length| length.min(READ_BUFFER));
+        if size <= COVERED_BODY || self.session.is_http2() || self.session.is_body_done() {
+            return Ok(());
+        }
+        self.memory.as_ref().ok_or(Outcome::Overloaded)?.grow(size)
+    }
+
+    /// Into one buffer that grows as bytes arrive, so a length that is only declared holds little.
+    async fn gather(&mut self, limit: usize) -> Result<Bytes, Refusal> {
         let broken = |_| Outcome::BadRequest.saying("The body is cut short or badly framed");
         let declared = self.declared_length();
         let most = declared.unwrap_or(limit).min(limit);
@@ -51,7 +59,8 @@ impl Exchange {
             self.session.set_close_on_response_before_downstream_finish(false);
             self.session.write_continue_response().await.map_err(broken)?;
         }
-        let (mut body, mut longest) = (Vec::new(), 0);
+        self.hold_read_buffer()?;
+        let mut body = Vec::new();
         for _ in 0..=MAX_PIECES {
             let Some(piece) = self.session.read_request_body().await.map_err(broken)? else {
                 return Ok(body.into());
@@ -61,18 +70,14 @@ impl Exchange {
                 return Err(Outcome::TooLarge.because("over max_body"));
             }
             if body.is_empty() && declared == Some(length) && !self.session.is_http2() {
-                return memory.grow(length).map(|()| piece);
-            }
-            if piece.len() > longest {
-                // Pingora's own buffer has held this much.
-                memory.grow(piece.len() - std::mem::replace(&mut longest, piece.len()))?;
+                return self.hold(length).map(|()| piece);
             }
             if length / HEADWAY > body.len() / HEADWAY {
                 self.connection_claims.iter().chain(&self.memory).for_each(|claim| claim.advance());
             }
             if length > body.capacity() {
                 let capacity = if most <= SMALL_BODY { most } else { (length * 2).min(most) }.max(length);
-                memory.grow(capacity - body.capacity())?;
+                self.hold(capacity)?;
                 body.reserve_exact(capacity - body.len());
             }
             body.extend_from_slice(&piece);

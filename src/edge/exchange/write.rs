@@ -5,14 +5,20 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::header::{CONTENT_LENGTH, TRANSFER_ENCODING};
 use http::{Method, StatusCode, Version};
+use pingora_core::protocols::http::ServerSession;
+use pingora_core::{ErrorType, OrErr};
 use pingora_http::ResponseHeader;
 use tokio::time::timeout;
 
 use super::{Exchange, Progress};
 use crate::answer::Answer;
+use crate::edge::http2::SEND_BUFFER;
+use crate::outcome::Outcome;
 
 /// A body up to this size that is on its way anyway costs less to read off than a new connection does.
 const SMALL_BODY: usize = 64 << 10;
+/// A request's fixed cost covers an answer of this size, as every refusal is.
+const SMALL_ANSWER: usize = 1 << 10;
 
 impl Exchange {
     /// A client that has gone, or that does not read, is no error: its connection just ends.
@@ -22,8 +28,12 @@ impl Exchange {
             return;
         }
         // Else a replayed request could hold its room for as long as it left the answer unread.
-        self.proofs.clear();
-        let (memory, patience) = (self.memory.clone(), self.config.limits.body_timeout);
+        self.protection = None;
+        self.note_outcome(answer.outcome);
+        // With no memory to wait in, the answer gets as far as it can at once.
+        let is_counted = answer.body.len() <= SMALL_ANSWER || self.hold(answer.body.len()).is_ok();
+        let (memory, patience) =
+            (self.memory.clone().filter(|_| is_counted), self.config.limits.body_timeout);
         let shed = async {
             if let Some(memory) = memory {
                 memory.shed().await;
@@ -37,15 +47,17 @@ impl Exchange {
         self.progress = if written { Progress::Answered } else { Progress::Begun };
     }
 
-    /// Sends the status and headers of `head`. This and [`Self::stream`] return whether the client
-    /// is still there.
-    pub async fn begin_stream(&mut self, head: &Answer) -> bool {
+    /// Sends the status and headers of `head`, for a body of `length` if that is known. This and
+    /// [`Self::stream`] return whether the client is still there.
+    pub async fn begin_stream(&mut self, head: &Answer, length: Option<usize>) -> bool {
         self.progress = Progress::Begun;
+        self.note_outcome(head.outcome);
         let patience = self.config.limits.body_timeout;
         let write = async {
             let mut head = response_header(head)?;
-            match self.head().version {
-                Version::HTTP_11 => head.insert_header(TRANSFER_ENCODING, "chunked")?,
+            match (length, self.head().version) {
+                (Some(length), _) => head.insert_header(CONTENT_LENGTH, length)?,
+                (None, Version::HTTP_11) => head.insert_header(TRANSFER_ENCODING, "chunked")?,
                 _ => self.session.set_keepalive(None),
             }
             self.write_head(head).await
@@ -54,7 +66,7 @@ impl Exchange {
     }
 
     pub async fn stream(&mut self, piece: Bytes) -> bool {
-        within(self.config.limits.body_timeout, self.session.write_response_body(piece, false)).await
+        within(self.config.limits.body_timeout, self.write_body(piece)).await
     }
 
     /// Without this the stream is cut off, which tells the client that it is not whole.
@@ -71,10 +83,36 @@ impl Exchange {
         }
         self.write_head(head).await?;
         let bodiless = answer.body.is_empty() || (self.parsed && self.head().method == Method::HEAD);
-        if !bodiless {
-            self.session.write_response_body(answer.body, true).await?;
+        if bodiless {
+            return self.session.finish_body().await;
         }
+        // Queued whatever the client's window, so that a stream never waits with DATA frames unread.
+        if let ServerSession::H2(session) = &mut *self.session
+            && answer.body.len() <= SMALL_ANSWER
+            && let Some(mut stream) = session.take_response_body_writer()
+        {
+            let sent = stream.send_data(answer.body, true);
+            return sent.or_err(ErrorType::WriteError, "the stream is closed");
+        }
+        self.write_body(answer.body).await?;
         self.session.finish_body().await
+    }
+
+    async fn write_body(&mut self, body: Bytes) -> pingora_core::Result<()> {
+        if !self.session.is_http2() {
+            return self.session.write_response_body(body, false).await;
+        }
+        // Copies, since a slice that waits in HTTP/2's queue would keep the whole body alive.
+        for piece in body.chunks(SEND_BUFFER) {
+            self.session.write_response_body(Bytes::copy_from_slice(piece), false).await?;
+        }
+        Ok(())
+    }
+
+    fn note_outcome(&mut self, outcome: Outcome) {
+        let is_new =
+            matches!(outcome, Outcome::Ok | Outcome::Accepted | Outcome::Delivered | Outcome::Queued);
+        self.spent_rate = self.is_authentic && is_new;
     }
 
     async fn write_head(&mut self, head: ResponseHeader) -> pingora_core::Result<()> {
@@ -82,7 +120,8 @@ impl Exchange {
             !exchange.expects_continue()
                 && exchange.declared_length().is_some_and(|length| length <= SMALL_BODY)
         };
-        let reusable = self.framed && (self.session.is_body_done() || rest_is_small(self));
+        let reusable = self.framed
+            && (self.session.is_body_done() || (rest_is_small(self) && self.hold_read_buffer().is_ok()));
         if !reusable || self.draining.is_cancelled() {
             self.session.set_keepalive(None);
         }

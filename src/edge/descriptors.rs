@@ -1,0 +1,71 @@
+//! File descriptors. Each connection to Hermes leaves room for one fewer from outside, so a stranger
+//! is shed before the process runs out.
+
+use std::io;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use rustix::io::Errno;
+use rustix::process::{Resource, getrlimit};
+
+use super::pool::Pool;
+
+pub struct Descriptors {
+    inbound: Arc<Pool>,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    /// For inbound and outbound connections together.
+    budget: usize,
+    max_connections: usize,
+    outbound: usize,
+}
+
+/// The descriptor of one outbound connection, given back when dropped.
+pub struct Descriptor(Arc<Descriptors>);
+
+impl Descriptors {
+    pub(super) fn new(inbound: Arc<Pool>) -> Arc<Self> {
+        Arc::new(Self { inbound, state: Mutex::default() })
+    }
+
+    pub(super) fn resize(&self, max_connections: usize) {
+        // The rest is for the store, reloads, the admin port, and sockets that are shed but still open.
+        let budget = getrlimit(Resource::Nofile).current.map(|limit| limit.saturating_sub(32 + limit / 8));
+        let budget = budget.and_then(|budget| budget.try_into().ok()).unwrap_or(usize::MAX);
+        self.update(|state| (state.budget, state.max_connections) = (budget, max_connections));
+    }
+
+    pub fn budget(&self) -> usize {
+        self.state.lock().budget
+    }
+
+    /// Sheds a stranger if the budget is spent.
+    pub fn take(self: &Arc<Self>) -> Descriptor {
+        self.update(|state| state.outbound += 1);
+        Descriptor(self.clone())
+    }
+
+    /// Returns whether `error` says that descriptors ran out all the same, and then sheds a stranger.
+    pub fn shed_if_exhausted(&self, error: &io::Error) -> bool {
+        let exhausted = matches!(Errno::from_io_error(error), Some(Errno::MFILE | Errno::NFILE));
+        if exhausted {
+            self.inbound.shed_one();
+        }
+        exhausted
+    }
+
+    fn update(&self, change: impl FnOnce(&mut State)) {
+        let mut state = self.state.lock();
+        change(&mut state);
+        self.inbound.resize(state.max_connections.min(state.budget.saturating_sub(state.outbound).max(1)));
+    }
+}
+
+impl Drop for Descriptor {
+    fn drop(&mut self) {
+        self.0.update(|state| state.outbound -= 1);
+    }
+}

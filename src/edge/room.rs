@@ -1,0 +1,35 @@
+//! All that a listener has to share out.
+
+use std::sync::Arc;
+
+use super::descriptors::Descriptors;
+use super::pool::Pool;
+use super::share::Shares;
+use crate::telemetry::Metrics;
+
+#[derive(Clone)]
+pub struct Room {
+    pub connections: Arc<Pool>,
+    pub memory: Arc<Pool>,
+    pub descriptors: Arc<Descriptors>,
+    pub(super) shares: Arc<Shares>,
+}
+
+impl Room {
+    /// Has no capacity until it is resized.
+    pub fn new(metrics: Option<&Metrics>) -> Self {
+        let pool = |resource| {
+            Pool::new(resource, metrics.map(|metrics| metrics.shed.with_label_values(&[resource])))
+        };
+        let connections = pool("connections");
+        let descriptors = Descriptors::new(connections.clone());
+        Self { connections, memory: pool("memory"), descriptors, shares: Arc::default() }
+    }
+
+    pub fn resize(&self, connections: usize, memory: usize) {
+        self.descriptors.resize(connections);
+        self.memory.resize(memory);
+        // Each authentic request needs a second descriptor, to reach Hermes.
+        self.shares.resize(connections.min(self.descriptors.budget() / 2), memory);
+    }
+}

@@ -1,0 +1,86 @@
+//! A route's `keep`: a payload cut down to what some paths reach, written in one pass.
+
+use std::collections::BTreeMap;
+
+use super::json::write_string;
+use super::{Json, Path};
+
+/// A JSON object of what `paths` reach in `root`, and nothing else.
+pub fn project(root: Json, paths: &[Path]) -> Vec<u8> {
+    // Room for the most that it can come to, `null,` for each `0,`. Growing would copy it, whereas
+    // pages that are never written cost nothing.
+    let mut out = Vec::with_capacity(root.raw().len().saturating_mul(5) / 2);
+    if !write(root, &Vec::from_iter(paths.iter().map(Path::steps)), &mut out) {
+        out.extend_from_slice(b"{}");
+    }
+    out.shrink_to_fit();
+    out
+}
+
+/// Appends what `paths` reach in `value`, and returns whether that was anything.
+fn write(value: Json, paths: &[&[String]], out: &mut Vec<u8>) -> bool {
+    if paths.iter().any(|path| path.is_empty()) {
+        value.write(out);
+        true
+    } else if let Some(elements) = value.elements() {
+        write_elements(elements, paths, out);
+        true
+    } else {
+        write_members(value, paths, out)
+    }
+}
+
+fn write_members(object: Json, paths: &[&[String]], out: &mut Vec<u8>) -> bool {
+    let mut found = BTreeMap::new();
+    for (name, value) in object.members() {
+        let name = name.string();
+        let mut steps = paths.iter().filter_map(|path| path.first());
+        found.extend(steps.find(|step| name.as_deref() == Some(step)).map(|step| (step, value)));
+    }
+    let start = out.len();
+    for (name, value) in found {
+        let onward =
+            Vec::from_iter(paths.iter().filter_map(|path| path.strip_prefix(std::slice::from_ref(name))));
+        let before = out.len();
+        out.push(if before == start { b'{' } else { b',' });
+        write_string(name, out);
+        out.push(b':');
+        if !write(value, &onward, out) {
+            out.truncate(before);
+        }
+    }
+    let any = out.len() > start;
+    out.extend(any.then_some(b'}'));
+    any
+}
+
+/// Elements keep their positions: one with nothing to keep becomes `null`, unless all after it do.
+fn write_elements<'a>(elements: impl Iterator<Item = Json<'a>>, paths: &[&[String]], out: &mut Vec<u8>) {
+    let (mut onward, mut skipped) = (Vec::new(), 0);
+    out.push(b'[');
+    for (position, element) in elements.enumerate() {
+        onward.clear();
+        onward.extend(paths.iter().filter_map(|&path| {
+            let (step, rest) = path.split_first()?;
+            match step.parse::<usize>() {
+                Ok(index) => (index == position).then_some(rest),
+                Err(_) => element.is_object().then_some(path),
+            }
+        }));
+        let start = out.len();
+        if !onward.is_empty() && write(element, &onward, out) {
+            insert_nulls(std::mem::take(&mut skipped), start, out);
+            out.push(b',');
+        } else {
+            skipped += 1;
+        }
+    }
+    out.pop_if(|last| *last == b',');
+    out.push(b']');
+}
+
+fn insert_nulls(count: usize, at: usize, out: &mut Vec<u8>) {
+    const NULL: &[u8] = b"null,";
+    (0..count).for_each(|_| out.extend_from_slice(NULL));
+    out[at..].rotate_right(count * NULL.len());
+}
