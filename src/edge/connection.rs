@@ -23,7 +23,7 @@ use crate::tls::acme;
 
 /// A ClientHello with post-quantum key shares is under 3 KiB.
 const MAX_HANDSHAKE: usize = 16 << 10;
-/// What TLS holds for a connection, whatever that is doing.
+/// What TLS holds for a connection, until its peer sends a large record.
 const TLS_COST: usize = 12 << 10;
 /// At shutdown, how long a request that may be on its way has to arrive.
 const LAST_CALL: Duration = Duration::from_millis(200);

@@ -144,11 +144,11 @@ impl<'a> Iterator for Values<'a> {
     type Item = Json<'a>;
 
     fn next(&mut self) -> Option<Json<'a>> {
-        let rest = match self.0.trim_ascii_start().as_bytes() {
-            [b']' | b'}', ..] => return None,
-            [b',' | b':', ..] => self.0.trim_ascii_start().get(1..)?.trim_ascii_start(),
-            _ => self.0.trim_ascii_start(),
-        };
+        let rest = self.0.trim_ascii_start();
+        if rest.starts_with([']', '}']) {
+            return None;
+        }
+        let rest = rest.strip_prefix([',', ':']).unwrap_or(rest).trim_ascii_start();
         let value = <&RawValue>::deserialize(&mut serde_json::Deserializer::from_str(rest)).ok()?.get();
         self.0 = rest.get(value.len()..)?;
         Some(Json(Source::Text(value)))

@@ -190,6 +190,33 @@ fn gzip_is_inflated_within_max_body_and_then_verified() {
 }
 
 #[test]
+fn gzip_of_any_size_or_in_several_members_is_inflated_whole() {
+    let hermes = Mock::start();
+    let guard = Guard::start(&hermes, "[routes.r]\ngzip = true");
+    for (size, member) in [(65_536, 65_536), (65_537, 100), (MAX_BODY, MAX_BODY)] {
+        let hook = v2("r", object_of(size));
+        let members = hook.body.chunks(member).flat_map(|part| gzipped(&hook.with_body(part)).body);
+        let sent = gzipped(&hook).with_body(Vec::from_iter(members));
+        guard.send(&sent.with_body(&sent.body[..sent.body.len() - 1])).is(400, "bad_request");
+        guard.send(&sent).is(202, "accepted");
+        assert!(hermes.requests().pop().unwrap().body == hook.body, "a body of {size} B changed");
+    }
+}
+
+#[test]
+fn gzip_that_is_padded_with_empty_blocks_or_members_is_refused() {
+    let hermes = Mock::start();
+    let guard = Guard::start(&hermes, "[routes.r]\ngzip = true");
+    let (hook, empty) = (gzipped(&v2("r", event(1))), gzipped(&v2("r", "")).body);
+    let (header, rest) = hook.body.split_at(10);
+    let blocks = [header, &[0, 0, 0, 0xff, 0xff].repeat(100_000), rest].concat();
+    for body in [blocks, [hook.body.clone(), empty.repeat(20_000)].concat()] {
+        assert_has(&guard.send(&hook.with_body(body)).is(400, "bad_request").text, "padded");
+    }
+    hermes.assert_untouched();
+}
+
+#[test]
 fn encodings_that_the_route_does_not_take_get_415() {
     let hermes = Mock::start();
     let guard = Guard::start(&hermes, "[routes.plain]\n[routes.gzip]\ngzip = true");

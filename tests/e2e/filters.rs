@@ -140,3 +140,35 @@ fn events_that_differ_only_in_what_keep_drops_are_still_distinct() {
         guard.send(&v2("r", json!({"kind": "same", "n": n}).to_string())).is(202, "accepted");
     }
 }
+
+/// What is kept for each element would take 16 to 100 times the body.
+#[test]
+fn a_body_of_tiny_elements_that_fits_once_is_filtered_in_little_more_memory() {
+    let hermes = Mock::start();
+    let guard = Guard::start(
+        &hermes,
+        "limits.buffer_memory = '3MiB'
+         [routes.r]
+         max_body = '2MiB'
+         id = { field = 'id' }
+         exclude = { 'items.b' = 'x' }
+         keep = ['items.a', 'a']",
+    );
+    let peak_mib = || {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", guard.pid().as_raw_pid())).unwrap();
+        let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
+        line.trim().trim_end_matches(" kB").parse::<u32>().unwrap() >> 10
+    };
+    guard.send(&v2("r", event(0))).is(202, "accepted");
+    let before = peak_mib();
+    let names = |form: fn(u32) -> String| String::from_iter((0x10000..0x40000).map(form));
+    for (hook, kept) in [
+        (v2("r", format!(r#"[{{"a":1}}{}]"#, ",0".repeat(1_000_000))), r#"{"items":[{"a":1}]}"#),
+        (v2("r", format!(r#"{{{}"a":2}}"#, names(|n| format!(r#""{n:x}":0,"#)))), r#"{"a":2}"#),
+        (v2("r", names(|n| format!("{n:x}=&")) + "a=3").form(), r#"{"a":"3"}"#),
+    ] {
+        guard.send(&hook).is(202, "accepted");
+        assert_eq!(hermes.requests().pop().unwrap().text(), kept);
+    }
+    assert!(peak_mib() < before + 32, "from {before} to {} MiB", peak_mib());
+}

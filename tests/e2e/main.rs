@@ -27,6 +27,7 @@ mod real_hermes;
 mod refusals;
 mod reload;
 mod replicas;
+mod roots;
 mod sdks;
 mod selftest;
 mod senders;

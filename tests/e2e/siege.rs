@@ -1,5 +1,8 @@
 //! Strangers at the sender's own address, against low limits. `benches/run siege` is the full size.
 
+mod http2;
+mod shares;
+
 use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::sync::Arc;
@@ -144,6 +147,30 @@ fn unfinished_headers_count_against_buffer_memory_and_make_way() {
 }
 
 #[test]
+fn what_a_header_or_a_read_buffer_takes_beyond_its_bytes_is_counted() {
+    let hermes = Mock::start();
+    let guard = besieged(&hermes, "");
+    let fields = (0..190).fold(forged(100), |hook, n| hook.and(&format!("f{n}"), ""));
+    let chunked = forged(0).with("Transfer-Encoding", "chunked").head();
+    for start in [fields.sized().head(), [chunked, b"1;an-extension".into()].concat()] {
+        let stranger = stall(guard.connect(), &start);
+        eventually("it to be counted", || guard.metric("buffer_bytes").unwrap() > f64::from(80 << 10));
+        drop(stranger);
+        guard.await_metric("buffer_bytes", 0);
+    }
+}
+
+#[test]
+fn an_unfinished_tls_record_is_counted() {
+    let hermes = Mock::start();
+    let guard = besieged(&hermes, "");
+    let mut stream = tls_stream(&guard, "http/1.1");
+    stream.flush().unwrap();
+    stream.sock.write_all(&[&[0x17, 3, 3, 0x40, 0][..], &[0; 16_000]].concat()).unwrap();
+    eventually("it to be counted", || guard.metric("buffer_bytes").unwrap() > f64::from(20 << 10));
+}
+
+#[test]
 fn one_byte_chunks_take_no_more_room_than_their_bytes_and_are_limited_in_number() {
     let hermes = Mock::start();
     let guard = besieged(&hermes, "buffer_memory = '512KiB'");
@@ -249,6 +276,15 @@ fn the_cap_on_a_handshake_spares_a_request_that_arrives_with_its_end() {
     let mut status = [0; 12];
     stream.read_exact(&mut status).unwrap();
     assert_eq!(str::from_utf8(&status), Ok("HTTP/1.1 202"));
+}
+
+fn tls_stream(guard: &Guard, protocol: &str) -> rustls::StreamOwned<rustls::ClientConnection, TcpStream> {
+    let session =
+        rustls::ClientConnection::new(client_config(guard, protocol), "localhost".try_into().unwrap());
+    let socket = TcpStream::connect(guard.address()).unwrap();
+    socket.set_read_timeout(Some(DEADLINE)).unwrap();
+    socket.set_write_timeout(Some(DEADLINE)).unwrap();
+    rustls::StreamOwned::new(session.unwrap(), socket)
 }
 
 fn client_config(guard: &Guard, protocol: &str) -> Arc<rustls::ClientConfig> {

@@ -28,6 +28,8 @@ pub const MAX_HEADER: usize = 32 << 10;
 pub const MAX_HEADER_FIELDS: usize = 200;
 /// What a request holds before its body: its task, and a first buffer for its header.
 pub const REQUEST_COST: usize = 16 << 10;
+/// Each time that this much more of a body has come, its sender is the last to be shed.
+pub const HEADWAY: usize = 8 << 10;
 /// How long a request waits while its route or client is at its share. Senders allow about ten seconds.
 const SHARE_TIMEOUT: Duration = Duration::from_secs(5);
 

@@ -5,11 +5,9 @@ use http::header::{CONTENT_LENGTH, EXPECT};
 use tokio::task::coop::consume_budget;
 use tokio::time::timeout;
 
-use super::{Exchange, unless_shed};
+use super::{Exchange, HEADWAY, unless_shed};
 use crate::outcome::{Outcome, Refusal};
 
-/// Each time that this much more of a body has come, its sender is the last to be shed.
-const HEADWAY: usize = 8 << 10;
 /// Up to this size a body gets all its room with its first byte.
 const SMALL_BODY: usize = 16 << 10;
 /// The most that Pingora reads of an HTTP/1 body at once.

@@ -16,7 +16,8 @@ use tokio::task::coop::has_budget_remaining;
 
 use super::frames::{Frame, Frames};
 use super::{MAX_STREAMS, SEND_BUFFER};
-use crate::edge::pool::Claim;
+use crate::edge::exchange::HEADWAY;
+use crate::edge::pool::{Claim, Proof};
 
 /// How much is read before the streams' tasks get to take it out of `h2`'s queues.
 const TURN: usize = 64 << 10;
@@ -24,7 +25,7 @@ const TURN: usize = 64 << 10;
 const FRAME_WEIGHT: usize = 1 << 10;
 const HEADER_FRAME_WEIGHT: usize = 8 << 10;
 
-/// One of `h2`'s read buffers.
+/// The largest of `h2`'s read buffers.
 const READ_BUFFER: usize = 32 << 10;
 /// The entries of HPACK's table, and the streams. Each can keep a read buffer alive.
 const MOST_PINNED: usize = 128 + MAX_STREAMS as usize;
@@ -36,13 +37,13 @@ pub struct Meter {
     /// For what `h2` holds beyond a connection's fixed cost. No request protects it.
     pub claim: Arc<Claim>,
     turn_left: AtomicUsize,
-    /// Header blocks, less those of requests that spent a rate, which nobody can send in bulk.
-    blocks: AtomicUsize,
+    /// Header frames, less one for each request that spent a rate, which nobody can send in bulk.
+    header_frames: AtomicUsize,
 }
 
 impl Meter {
     pub fn new(claim: Arc<Claim>) -> Arc<Self> {
-        Arc::new(Self { claim, turn_left: TURN.into(), blocks: 0.into() })
+        Arc::new(Self { claim, turn_left: TURN.into(), header_frames: 0.into() })
     }
 
     /// Awaits `task`, which drives the connection, and gives it a new turn each time that it runs.
@@ -56,7 +57,7 @@ impl Meter {
     }
 
     pub fn discount_request(&self) {
-        self.blocks.fetch_sub(1, Relaxed);
+        self.header_frames.fetch_sub(1, Relaxed);
     }
 }
 
@@ -74,11 +75,14 @@ pub struct Metered {
     /// Whether anything has been written since the last read.
     has_written: bool,
     claimed: usize,
+    /// Held while the claim is empty, since shedding it then would free nothing.
+    proof: Option<Proof>,
 }
 
 impl Metered {
     pub fn new(stream: Stream, meter: Arc<Meter>) -> Self {
         Self {
+            proof: meter.claim.prove().ok(),
             stream,
             meter,
             frames: Frames::default(),
@@ -103,19 +107,20 @@ impl Metered {
         if !frame.is_in_header_block() {
             return FRAME_WEIGHT;
         }
-        self.meter.blocks.fetch_add(1, Relaxed);
+        self.meter.header_frames.fetch_add(1, Relaxed);
         HEADER_FRAME_WEIGHT
     }
 
     fn update_claim(&mut self) {
         let streams = MAX_STREAMS as usize;
-        // The fixed cost covers the buffer that is being read into.
-        let buffers = self.meter.blocks.load(Relaxed).saturating_sub(1).min(self.read / READ_BUFFER);
+        // Each header frame may pin a buffer. The connection's fixed cost covers one.
+        let buffers = self.meter.header_frames.load(Relaxed).saturating_sub(1).min(self.read / READ_BUFFER);
         // Pingora never takes a stream's trailers, so they stay for as long as it does.
         let blocks = self.trailers.min(streams) + usize::from(self.has_split_block);
         let unsent = if self.was_blocked { streams * SEND_BUFFER } else { 0 };
         let held = buffers.min(MOST_PINNED) * READ_BUFFER + blocks * HEADER_BLOCK + unsent;
         if std::mem::replace(&mut self.claimed, held) != held {
+            self.proof = if held == 0 { self.meter.claim.prove().ok() } else { None };
             self.meter.claim.resize_or_shed(held);
         }
     }
@@ -151,7 +156,10 @@ impl AsyncRead for Metered {
         let bytes = buf.filled().get(start..).unwrap_or_default();
         let weight = bytes.len() + self.frames.advance(bytes).map_or(0, |frame| self.note(frame));
         self.meter.turn_left.store(turn_left.saturating_sub(weight), Relaxed);
-        self.read = self.read.saturating_add(bytes.len());
+        let read = self.read.saturating_add(bytes.len());
+        if read / HEADWAY > std::mem::replace(&mut self.read, read) / HEADWAY {
+            self.meter.claim.advance();
+        }
         self.update_claim();
         Poll::Ready(Ok(()))
     }

@@ -6,7 +6,7 @@ use std::thread;
 
 use super::*;
 
-struct Stage {
+pub struct Stage {
     port: Port,
     listener: TcpListener,
 }
@@ -22,13 +22,13 @@ impl Upstream for Stage {
 }
 
 impl Stage {
-    fn new() -> Self {
+    pub fn new() -> Self {
         let port = Port::reserve();
         Self { listener: port.listen(), port }
     }
 
     /// The next request that is not a health probe.
-    fn request(&self) -> (Message, TcpStream) {
+    pub fn request(&self) -> (Message, TcpStream) {
         let mut requests = self.listener.incoming().filter_map(|stream| {
             let stream = stream.unwrap();
             stream.set_read_timeout(Some(DEADLINE)).unwrap();
@@ -38,7 +38,7 @@ impl Stage {
     }
 
     /// Makes `call`, answers it with `response`, and hangs up.
-    fn play(&self, response: &str, call: impl FnOnce() -> Answer + Send) -> (Message, Answer) {
+    pub fn play(&self, response: &str, call: impl FnOnce() -> Answer + Send) -> (Message, Answer) {
         thread::scope(|scope| {
             let answer = scope.spawn(call);
             let (request, mut stream) = self.request();
@@ -49,7 +49,7 @@ impl Stage {
     }
 }
 
-fn response(status: u16, body: &str) -> String {
+pub fn response(status: u16, body: &str) -> String {
     format!("HTTP/1.1 {status} X\r\nConnection: close\r\nContent-Length: {}\r\n\r\n{body}", body.len())
 }
 
@@ -103,6 +103,47 @@ fn a_failure_of_hermes_is_not_kept_but_a_lost_answer_is_never_tried_again() {
     assert_error(&lost, 504, "hermes_timeout");
     assert_eq!(lost.header("X-Should-Retry"), Some("false"));
     assert_error(&call(), 409, "outcome_unknown");
+}
+
+#[test]
+fn only_hermess_own_error_or_a_refusal_frees_a_key_behind_a_proxy() {
+    let hermes = Stage::new();
+    let guard = Guard::start(&hermes, &format!("hermes.allow_remote = true\n{}", clients()));
+    let call = |key: &str| Caller(&guard, "a").keyed("/v1/responses", &json!({}), key);
+    let own = |code| json!({"error": {"message": "", "type": "server_error", "code": code}}).to_string();
+    for (status, body) in
+        [(500, own("")), (502, own("agent_incomplete")), (503, own("")), (413, "<html>".into())]
+    {
+        assert_eq!(hermes.play(&response(status, &body), || call("free")).1.status, status);
+    }
+    let (page, json) = ("<html>Gateway</html>", r#"{"error": "upstream reset"}"#);
+    let proxied = [(504, page), (502, page), (503, page), (500, json), (502, &own("")), (524, ""), (408, "")];
+    for (n, (status, body)) in proxied.into_iter().enumerate() {
+        assert_error(&hermes.play(&response(status, body), || call(&n.to_string())).1, 504, "hermes_timeout");
+        assert_error(&call(&n.to_string()), 409, "outcome_unknown");
+    }
+}
+
+#[test]
+fn an_answer_larger_than_buffer_memory_arrives_whole_and_is_its_clients_own() {
+    let hermes = Stage::new();
+    let guard = Guard::start(
+        &hermes,
+        &format!("listen.tls = 'self-signed'\nlimits.buffer_memory = '1MiB'\n{}", clients()),
+    );
+    for (id, client) in
+        [("h1", guard.client_builder().http1_only()), ("h2", guard.client_builder().http2_prior_knowledge())]
+    {
+        let large = json!({"id": id, "text": "é".repeat(2 << 20)}).to_string();
+        let request =
+            client.build().unwrap().post(format!("{}/v1/responses", guard.url())).bearer_auth(key("a"));
+        let answer = hermes.play(&response(200, &large), || Answer::to(request).unwrap()).1;
+        assert!(answer.text == large, "the answer changed");
+        assert_eq!(answer.header("Content-Length"), Some(&*large.len().to_string()));
+        ok(hermes
+            .play(&response(200, "{}"), || Caller(&guard, "a").call("GET", &format!("/v1/responses/{id}")))
+            .1);
+    }
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 mod access;
 mod faults;
+mod greed;
 mod idempotency;
 mod isolation;
 mod streams;
