@@ -16,6 +16,16 @@ pub const SQLITE: &str = "";
 pub const MEMORY: &str = "store.engine = 'memory'";
 /// For more deliveries than the default size holds.
 pub const LARGE_MEMORY: &str = "store = { engine = 'memory', max_size = '4GiB' }";
+/// The key of the client that [`with_client`] adds.
+pub const CLIENT_KEY: &str = "the-key-of-the-greedy-client";
+
+/// Settings for an API client that is allowed as little as one can be.
+pub fn with_client() -> String {
+    format!(
+        "hermes.api_key.value = 'the-api-key-that-the-sink-ignores'
+         clients.greedy = {{ key.value = '{CLIENT_KEY}', allow = ['models'], rate = '1/min', max_concurrent = 1 }}"
+    )
+}
 
 pub struct Guard {
     pub process: Process,

@@ -4,6 +4,7 @@
 
 mod chart;
 mod event;
+mod frames;
 mod guard;
 mod latency;
 mod load;

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use clap::ValueEnum;
 use serde_json::{Value, json};
 use tokio::task::{JoinSet, spawn_blocking};
 use tokio::time::{interval, sleep, timeout};
@@ -12,14 +13,14 @@ use crate::event::{Event, KIB};
 use crate::guard::{self, Guard};
 use crate::report::{self, number, percentile, verdict};
 use crate::rig::Rig;
-use crate::strangers;
+use crate::strangers::{self, Flood};
 use crate::wire::Target;
 
 const PER_SECOND: u32 = 20;
 /// GitHub's. The sender never retries.
 const PATIENCE: Duration = Duration::from_secs(10);
 const MOST_MIB: f64 = 256.0;
-/// Of the 5,000, some are always reconnecting. With fewer open, the siege was too weak to show anything.
+/// Of the mixed flood's 5,000, some are always reconnecting. With fewer open, the siege was too weak to show anything.
 const FEWEST_CONNECTIONS: f64 = 4500.0;
 
 #[derive(clap::Args)]
@@ -28,22 +29,38 @@ pub struct Args {
     /// Make the sender a distant one: its body follows its header by this long
     #[arg(long, value_name = "MILLISECONDS", default_value_t = 0)]
     lag: u64,
+    /// Only this flood. Default: each in turn, against a new guard
+    #[arg(long, value_name = "NAME")]
+    flood: Vec<Flood>,
 }
 
 pub async fn run(rig: &Rig, args: &Args) -> Result<Value> {
-    let guard = Guard::start(rig, 1, guard::SQLITE).await?;
+    let floods = if args.flood.is_empty() { Flood::value_variants() } else { &args.flood };
+    let mut samples = serde_json::Map::new();
+    for &flood in floods {
+        samples.insert(flood.to_string(), withstand(rig, args, flood).await?);
+    }
+    Ok(samples.into())
+}
+
+async fn withstand(rig: &Rig, args: &Args, flood: Flood) -> Result<Value> {
+    let guard = Guard::start(rig, 1, &guard::with_client()).await?;
+    let idle_mib = guard.process.resident_mib()?;
     let seconds = rig.sized(30, 5);
     let (time, sent) = (Duration::from_secs(seconds.into()), PER_SECOND * seconds);
     let (before, authentic, forged) = (guard.metrics().await?, rig.sink.authentic(), rig.sink.forged());
 
     // On a thread of their own, so that the sender and the sink do not wait in line behind them.
     let (target, http2) = (guard.target.clone(), rig.certificate.client("h2"));
-    let strangers = spawn_blocking(move || strangers::besiege(&target, http2, time));
+    let strangers = spawn_blocking(move || strangers::besiege(flood, &target, http2, time));
     let (fates, most_connections) =
         tokio::join!(send_all(&guard.target, sent, Duration::from_millis(args.lag)), watch(&guard, seconds));
     let (deeds, most_connections) = (strangers.await??, most_connections?);
 
     let (after, peak_mib) = (guard.metrics().await?, guard.process.peak_resident_mib()?);
+    let rest = Duration::from_secs(rig.sized(60, 10));
+    sleep(rest).await;
+    let later_mib = guard.process.resident_mib()?;
     let (arrived, forged) = (rig.sink.authentic() - authentic, rig.sink.forged() - forged);
     let added = Vec::from_iter(after.series().filter(|series| !before.series().any(|old| old == *series)));
     let (mut times, mut failures) = (Vec::new(), BTreeMap::<String, u32>::new());
@@ -68,19 +85,23 @@ pub async fn run(rig: &Rig, args: &Args) -> Result<Value> {
         ),
         judged("Forgeries forwarded", forged.to_string(), "none", forged == 0),
         judged("Peak RSS, MiB", number(peak_mib), &format!("under {MOST_MIB}"), peak_mib < MOST_MIB),
+        noted(&format!("RSS before, and {rest:?} after, MiB"), [idle_mib, later_mib].map(number).join(", ")),
         judged("Metric series added", added.len().to_string(), "none", added.is_empty()),
         noted("Sender's ms: p50, p99, most", latency.join(", ")),
-        judged(
-            "Most connections open",
-            most_connections.to_string(),
-            &format!("over {FEWEST_CONNECTIONS}"),
-            most_connections > FEWEST_CONNECTIONS,
-        ),
+        match flood {
+            Flood::Mixed => judged(
+                "Most connections open",
+                most_connections.to_string(),
+                &format!("over {FEWEST_CONNECTIONS}"),
+                most_connections > FEWEST_CONNECTIONS,
+            ),
+            _ => noted("Most connections open", most_connections.to_string()),
+        },
         noted("Strangers shed", after.sum("shed_total").to_string()),
     ];
     report::table(
         &format!(
-            "## Siege\n\n{seconds} s against one core. The sender's {PER_SECOND} events a second are of 8 KiB, each on \
+            "## Siege: {flood}\n\n{seconds} s against one core. The sender's {PER_SECOND} events a second are of 8 KiB, each on \
              a new connection, with {} ms between header and body and {PATIENCE:?} to be answered.",
             args.lag
         ),
@@ -103,6 +124,7 @@ pub async fn run(rig: &Rig, args: &Args) -> Result<Value> {
     );
     Ok(json!({
         "sent": sent, "arrived": arrived, "failures": failures, "forged_forwarded": forged, "peak_mib": peak_mib,
+        "idle_mib": idle_mib, "later_mib": later_mib,
         "series_added": added, "most_connections": most_connections, "sender_ms": times, "strangers": deeds,
     }))
 }

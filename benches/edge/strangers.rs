@@ -1,4 +1,4 @@
-//! The besiegers. None of them knows the secret.
+//! The besiegers. None of them knows the sender's secret, and one holds an API client's key.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
@@ -17,6 +17,7 @@ use tokio_rustls::TlsConnector;
 
 use crate::event::{Event, KIB, MIB};
 use crate::wire::{Stream, Target, Wire};
+use crate::{frames, guard};
 
 const DRIP_EVERY: Duration = Duration::from_secs(1);
 /// Opened together on an HTTP/2 connection, or as many as the server allows.
@@ -32,6 +33,8 @@ enum Tactic {
     Repeat(Bytes),
     Once(Bytes),
     Streams(Ending),
+    /// Sends this, and then nothing, for as long as it is let.
+    Hold(Bytes),
 }
 
 /// What becomes of an HTTP/2 stream after its header.
@@ -43,6 +46,22 @@ enum Ending {
     Drip,
 }
 
+#[derive(Clone, Copy, clap::ValueEnum, strum::Display)]
+#[strum(serialize_all = "kebab-case")]
+pub enum Flood {
+    /// Forgeries, and thousands of slow connections
+    Mixed,
+    /// HTTP/2 with no window for answers, and 32 streams of 900 header fields on each connection
+    Http2Fields,
+    /// HTTP/2 with no window for answers, and small DATA frames between large unknown ones
+    Http2Frames,
+    /// An API client's unfinished uploads
+    GreedyClient,
+}
+
+/// What a band is called, how many it has at once, where they connect and what they do.
+type Plan<'a> = (&'static str, usize, &'a Target, Tactic);
+
 #[derive(Serialize)]
 pub struct Deed {
     pub what: &'static str,
@@ -53,12 +72,49 @@ pub struct Deed {
 }
 
 /// Blocks for `time`, and then hangs up everywhere.
-pub fn besiege(tls: &Target, http2: TlsConnector, time: Duration) -> Result<Vec<Deed>> {
+pub fn besiege(flood: Flood, tls: &Target, http2: TlsConnector, time: Duration) -> Result<Vec<Deed>> {
     ensure!(
         getrlimit(Resource::Nofile).current.is_none_or(|limit| limit > 6000),
         "raise `ulimit -Hn` above 6000"
     );
     let (tcp, http2) = (&Target::plain(tls.address), &Target { address: tls.address, tls: Some(http2) });
+    let plans = match flood {
+        Flood::Mixed => mixed(tcp, tls, http2)?,
+        Flood::Http2Fields => {
+            vec![("HTTP/2 streams of 900 fields", 400, http2, Tactic::Hold(frames::many_fields()))]
+        }
+        Flood::Http2Frames => vec![
+            ("DATA frames on a refused stream", 100, http2, Tactic::Hold(frames::sparse_data("/nowhere"))),
+            ("DATA frames on a live stream", 100, http2, Tactic::Hold(frames::sparse_data("/webhooks/r0"))),
+        ],
+        Flood::GreedyClient => vec![
+            ("Unfinished uploads of 9 MiB", 16, tls, unfinished_upload(9 * MIB)),
+            ("Unfinished uploads of 1 MiB", 24, tls, unfinished_upload(MIB)),
+            ("Unfinished uploads of 16 KiB", 64, tls, unfinished_upload(16 * KIB)),
+        ],
+    };
+    let bands = Vec::from_iter(plans.into_iter().map(|(what, at_once, target, tactic)| {
+        let (connections, requests) = Default::default();
+        (what, at_once, Arc::new(Band { target: target.clone(), tactic, connections, requests }))
+    }));
+
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    for (_, at_once, band) in &bands {
+        for _ in 0..*at_once {
+            runtime.spawn(band.clone().persist());
+        }
+    }
+    runtime.block_on(async { sleep(time).await });
+    drop(runtime);
+    Ok(Vec::from_iter(bands.into_iter().map(|(what, at_once, band)| Deed {
+        what,
+        at_once,
+        connections: band.connections.load(Relaxed),
+        requests: band.requests.load(Relaxed),
+    })))
+}
+
+fn mixed<'a>(tcp: &'a Target, tls: &'a Target, http2: &'a Target) -> Result<Vec<Plan<'a>>> {
     let [small, large] = [KIB, MIB].map(|size| Bytes::copy_from_slice(Event::forged(size).fresh()));
     let head = String::from_utf8(Event::forged(MIB).head().into())?;
     let chunked = head.replace(&format!("Content-Length: {MIB}"), "Transfer-Encoding: chunked");
@@ -67,7 +123,7 @@ pub fn besiege(tls: &Target, http2: TlsConnector, time: Duration) -> Result<Vec<
     let hello = Bytes::from([&[0x16, 3, 1, 2, 0, 1, 0, 1, 0xfc][..], &[3; 500]].concat());
     let drip = |bytes: &Bytes, from| Tactic::Drip(bytes.slice(..from), bytes.slice(from..));
 
-    let bands = [
+    Ok(vec![
         ("Forged, 1 KiB", 32, tls, Tactic::Repeat(small.clone())),
         ("Forged, 1 KiB, new connections", 8, tls, Tactic::Once(small.clone())),
         ("Forged, 1 MiB", 8, tls, Tactic::Repeat(large.clone())),
@@ -81,26 +137,15 @@ pub fn besiege(tls: &Target, http2: TlsConnector, time: Duration) -> Result<Vec<
         ("Dripping a handshake", 1000, tcp, drip(&hello, 5)),
         ("Dripping a header", 1000, tls, drip(&small, 40)),
         ("Dripping a body, after 64 KiB", 1000, tls, drip(&large, 64 * KIB)),
-    ]
-    .map(|(what, at_once, target, tactic)| {
-        let (connections, requests) = Default::default();
-        (what, at_once, Arc::new(Band { target: target.clone(), tactic, connections, requests }))
-    });
+    ])
+}
 
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    for (_, at_once, band) in &bands {
-        for _ in 0..*at_once {
-            runtime.spawn(band.clone().persist());
-        }
-    }
-    runtime.block_on(async { sleep(time).await });
-    drop(runtime);
-    Ok(Vec::from(bands.map(|(what, at_once, band)| Deed {
-        what,
-        at_once,
-        connections: band.connections.load(Relaxed),
-        requests: band.requests.load(Relaxed),
-    })))
+fn unfinished_upload(size: usize) -> Tactic {
+    let head = format!(
+        "GET /v1/models HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer {}\r\nContent-Length: {size}\r\n\r\n",
+        guard::CLIENT_KEY
+    );
+    Tactic::Hold((head + &" ".repeat(size - 1)).into())
 }
 
 /// The strangers who share a tactic.
@@ -125,6 +170,7 @@ impl Band {
         self.connections.fetch_add(1, Relaxed);
         match &self.tactic {
             Tactic::Drip(first, rest) => drip(stream, first, rest).await,
+            Tactic::Hold(bytes) => hold(stream, bytes).await,
             Tactic::Once(request) => self.ask(&mut Wire::new(stream), request).await,
             Tactic::Repeat(request) => {
                 let mut wire = Wire::new(stream);
@@ -208,4 +254,12 @@ async fn drip(mut stream: Box<dyn Stream>, first: &[u8], rest: &[u8]) -> Result<
             return Ok(());
         }
     }
+}
+
+/// Until the server hangs up.
+async fn hold(mut stream: Box<dyn Stream>, bytes: &[u8]) -> Result<()> {
+    stream.write_all(bytes).await?;
+    stream.flush().await?;
+    tokio::io::copy(&mut stream, &mut tokio::io::sink()).await?;
+    Ok(())
 }

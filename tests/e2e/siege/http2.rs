@@ -111,8 +111,9 @@ fn trailers_are_counted_and_make_way() {
 fn read_buffers_that_hpacks_table_pins_are_counted_and_make_way() {
     // GET, https, a path that goes into the table, and an authority.
     let block = b"\x82\x87\x44\x02/a\x01\x01x";
-    is_counted_and_makes_way(&streams(20, |id| {
-        [frame(HEADERS, END_HEADERS | END_STREAM, id, block), frame(UNKNOWN, 0, 0, &[0; 16_000])].concat()
+    let filler = frame(UNKNOWN, 0, 0, &[0; 16_000]).repeat(3);
+    is_counted_and_makes_way(&streams(6, |id| {
+        [frame(HEADERS, END_HEADERS | END_STREAM, id, block), filler.clone()].concat()
     }));
 }
 

@@ -60,9 +60,11 @@ fn one_route_cannot_take_every_descriptor_through_http2_streams() {
             scope.spawn(|| Answer::to(request));
         }
         eventually("a refusal", || guard.metric("requests_total route=greedy").unwrap() > 0.0);
-        let answer = guard.try_send(&v2("r", event(0)));
+        let (held, answer) = (hermes.run_count(), guard.try_send(&v2("r", event(0))));
         hermes.rule(|_| Act::Accept);
         hermes.release();
+        // Of 64 descriptors 24 are for connections, a request takes two, and a route may have 3 in 4.
+        assert_eq!(held, 9);
         answer.unwrap().is(202, "accepted");
     });
 }
