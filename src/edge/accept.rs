@@ -10,6 +10,7 @@ use socket2::{Domain, Socket, Type};
 use tokio_rustls::TlsAcceptor;
 
 use super::connection::{Connection, Port};
+use super::purge;
 use super::room::Room;
 use crate::config::Config;
 use crate::guard::Guard;
@@ -61,6 +62,7 @@ impl Listeners {
         let room = Room::new(None);
         room.resize(64, 4 << 20);
         tokio::spawn(accept(guard.clone(), self.admin.try_into()?, Port::Admin, room));
+        tokio::spawn(purge::run());
         Ok(())
     }
 }

@@ -9,6 +9,7 @@ mod front;
 mod http1;
 mod http2;
 mod pool;
+mod purge;
 mod room;
 mod server;
 mod share;

@@ -43,7 +43,11 @@ impl<'a> Json<'a> {
     }
 
     pub fn is_object(self) -> bool {
-        matches!(self.0, Source::Form(_)) || self.inside('{').is_some()
+        match self.0 {
+            Source::Text(text) => matches!(text.as_bytes(), [b'{', ..]),
+            Source::Form(_) => true,
+            Source::Encoded(_) => false,
+        }
     }
 
     /// An object's names and values, repeated names included. Anything else has none.
@@ -63,6 +67,9 @@ impl<'a> Json<'a> {
     /// Several members, in one pass.
     pub fn pick<const N: usize>(self, names: [&str; N]) -> [Option<Self>; N] {
         let mut picked = [None; N];
+        if !self.is_object() {
+            return picked;
+        }
         for (name, value) in self.members() {
             let name = name.string();
             let wanted = names.iter().zip(&mut picked).find(|(wanted, _)| name.as_deref() == Some(wanted));
@@ -144,12 +151,20 @@ impl<'a> Iterator for Values<'a> {
     type Item = Json<'a>;
 
     fn next(&mut self) -> Option<Json<'a>> {
-        let rest = self.0.trim_ascii_start();
-        if rest.starts_with([']', '}']) {
-            return None;
+        let mut rest = self.0;
+        while let [b',' | b':' | b' ' | b'\t' | b'\r' | b'\n', ..] = rest.as_bytes() {
+            rest = rest.get(1..)?;
         }
-        let rest = rest.strip_prefix([',', ':']).unwrap_or(rest).trim_ascii_start();
-        let value = <&RawValue>::deserialize(&mut serde_json::Deserializer::from_str(rest)).ok()?.get();
+        let value = match rest.as_bytes() {
+            [] | [b']' | b'}', ..] => return None,
+            [b'{' | b'[' | b'"', ..] => {
+                <&RawValue>::deserialize(&mut serde_json::Deserializer::from_str(rest)).ok()?.get()
+            }
+            scalar => {
+                let ends = |byte: &u8| matches!(byte, b',' | b']' | b'}' | b' ' | b'\t' | b'\r' | b'\n');
+                rest.get(..scalar.iter().position(ends)?)?
+            }
+        };
         self.0 = rest.get(value.len()..)?;
         Some(Json(Source::Text(value)))
     }

@@ -56,17 +56,20 @@ fn write_members(object: Json, paths: &[&[String]], out: &mut Vec<u8>) -> bool {
 
 /// Elements keep their positions: one with nothing to keep becomes `null`, unless all after it do.
 fn write_elements<'a>(elements: impl Iterator<Item = Json<'a>>, paths: &[&[String]], out: &mut Vec<u8>) {
+    // A path that goes on with a number is for one element, and any other for every object.
+    let steps = Vec::from_iter(paths.iter().filter_map(|&path| {
+        let (step, rest) = path.split_first()?;
+        Some(step.parse::<usize>().map_or((None, path), |index| (Some(index), rest)))
+    }));
     let (mut onward, mut skipped) = (Vec::new(), 0);
     out.push(b'[');
     for (position, element) in elements.enumerate() {
         onward.clear();
-        onward.extend(paths.iter().filter_map(|&path| {
-            let (step, rest) = path.split_first()?;
-            match step.parse::<usize>() {
-                Ok(index) => (index == position).then_some(rest),
-                Err(_) => element.is_object().then_some(path),
+        for &(index, path) in &steps {
+            if index.map_or(element.is_object(), |index| index == position) {
+                onward.push(path);
             }
-        }));
+        }
         let start = out.len();
         if !onward.is_empty() && write(element, &onward, out) {
             insert_nulls(std::mem::take(&mut skipped), start, out);
