@@ -59,7 +59,8 @@ fuzz_target!(|input: &[u8]| {
     assert!(payload.root().is_object(), "what is let through is an object");
 
     let paths = [path(paths % 16), path(paths / 16)];
-    let keep = || Payload::read(verified.body.clone(), &draft.headers, scheme.payload_form).unwrap().keep(&paths);
+    let keep =
+        || Payload::read(verified.body.clone(), &draft.headers, scheme.payload_form).unwrap().keep(&paths);
     let (kept, whole) = (keep(), value(&payload.body));
     assert_eq!(keep().keep(&paths).body, kept.body, "`keep` left something that it does not keep");
     assert!(Payload::read(kept.body.clone(), &Default::default(), false).is_ok());

@@ -60,7 +60,7 @@ impl Listeners {
         }
         tracing::info!(address = %self.admin.local_addr()?, "admin listening");
         let room = Room::new(None);
-        room.resize(64, 4 << 20);
+        room.resize(64, 16 << 20);
         tokio::spawn(accept(guard.clone(), self.admin.try_into()?, Port::Admin, room));
         tokio::spawn(purge::run());
         Ok(())

@@ -127,6 +127,11 @@ impl Claim {
         }
     }
 
+    /// The size of its whole pool.
+    pub fn capacity(&self) -> usize {
+        self.pool.state.lock().capacity
+    }
+
     /// Zero once it has been shed.
     pub fn amount(&self) -> usize {
         self.pool.state.lock().holder(self.id).map_or(0, |holder| holder.amount)

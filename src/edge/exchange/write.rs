@@ -13,7 +13,7 @@ use tokio::time::timeout;
 use super::{Exchange, Progress};
 use crate::answer::Answer;
 use crate::edge::http2::SEND_BUFFER;
-use crate::outcome::Outcome;
+use crate::outcome::{Outcome, Refusal};
 
 /// A body up to this size that is on its way anyway costs less to read off than a new connection does.
 const SMALL_BODY: usize = 64 << 10;
@@ -31,7 +31,7 @@ impl Exchange {
         self.protection = None;
         self.note_outcome(answer.outcome);
         // With no memory to wait in, the answer gets as far as it can at once.
-        let is_counted = answer.body.len() <= SMALL_ANSWER || self.hold(answer.body.len()).is_ok();
+        let is_counted = answer.body.len() <= SMALL_ANSWER || self.hold_answer(answer.body.len()).is_ok();
         let (memory, patience) =
             (self.memory.clone().filter(|_| is_counted), self.config.limits.body_timeout);
         let shed = async {
@@ -107,6 +107,12 @@ impl Exchange {
             self.session.write_response_body(Bytes::copy_from_slice(piece), false).await?;
         }
         Ok(())
+    }
+
+    /// One that is large for its pool, as the metrics of many routes are, counts as a third of that.
+    /// So it can be sent, but few like it can wait.
+    fn hold_answer(&mut self, size: usize) -> Result<(), Refusal> {
+        self.hold(size.min(self.memory.as_ref().map_or(size, |memory| memory.capacity() / 3)))
     }
 
     fn note_outcome(&mut self, outcome: Outcome) {

@@ -13,6 +13,7 @@ pub struct Frame {
     kind: u8,
     flags: u8,
     pub stream: u32,
+    pub length: usize,
 }
 
 impl Frame {
@@ -55,6 +56,6 @@ impl Frames {
         let &[l0, l1, l2, kind, flags, s0, s1, s2, s3] = self.header.as_slice() else { return None };
         self.header.clear();
         self.payload = u32::from_be_bytes([0, l0, l1, l2]) as usize;
-        Some(Frame { kind, flags, stream: u32::from_be_bytes([s0 & 0x7f, s1, s2, s3]) })
+        Some(Frame { kind, flags, stream: u32::from_be_bytes([s0 & 0x7f, s1, s2, s3]), length: self.payload })
     }
 }

@@ -21,9 +21,10 @@ use crate::edge::pool::{Claim, Proof};
 
 /// How much is read before the streams' tasks get to take it out of `h2`'s queues.
 const TURN: usize = 64 << 10;
-/// What a frame takes of a turn beside its bytes. A short header block can decode to a long one.
+/// What a frame takes of a turn beside its bytes.
 const FRAME_WEIGHT: usize = 1 << 10;
-const HEADER_FRAME_WEIGHT: usize = 8 << 10;
+/// How many times its bytes a header frame takes, since one byte can decode to a whole field.
+const HEADER_WEIGHT: usize = 32;
 
 /// The largest of `h2`'s read buffers.
 const READ_BUFFER: usize = 32 << 10;
@@ -108,7 +109,7 @@ impl Metered {
             return FRAME_WEIGHT;
         }
         self.meter.header_frames.fetch_add(1, Relaxed);
-        HEADER_FRAME_WEIGHT
+        FRAME_WEIGHT + HEADER_WEIGHT * frame.length
     }
 
     fn update_claim(&mut self) {

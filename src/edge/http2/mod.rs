@@ -30,7 +30,8 @@ const CONNECTION_COST: usize = 96 << 10;
 /// What a client may send before it waits: the protocol's 64 KiB would starve a distant upload.
 const WINDOW: u32 = 256 << 10;
 const MAX_STREAMS: u32 = 32;
-const MAX_MALFORMED_STREAMS: usize = 32;
+/// Malformed ones, and those that come after the connection was shed.
+const MAX_REJECTED_STREAMS: usize = 32;
 /// How long a connection that is being shed has to send its last answer.
 const LAST_WRITE: Duration = Duration::from_secs(1);
 
@@ -62,9 +63,9 @@ async fn accept_streams(connection: Arc<Connection>, stream: Stream, meter: &Arc
     // Each stream holds a receiver, so `closed` means that none is being served.
     let (streams, _) = watch::channel(());
     let digest = Arc::new(Digest::default());
-    let (mut first_deadline, mut malformed, mut leaving) = (Some(deadline), 0, false);
+    let (mut first_deadline, mut rejected, mut leaving) = (Some(deadline), 0, false);
     let mut is_shed = false;
-    while malformed < MAX_MALFORMED_STREAMS {
+    while rejected < MAX_REJECTED_STREAMS {
         let idle = async {
             streams.closed().await;
             let timeout = if is_shed { LAST_WRITE } else { guard.config().limits.idle_timeout };
@@ -83,7 +84,10 @@ async fn accept_streams(connection: Arc<Connection>, stream: Stream, meter: &Arc
             _ = idle => return,
         };
         match event {
-            Event::Stream(mut session) if is_shed => session.shutdown_with_reason(Reason::REFUSED_STREAM),
+            Event::Stream(mut session) if is_shed => {
+                session.shutdown_with_reason(Reason::REFUSED_STREAM);
+                rejected += 1;
+            }
             Event::Stream(mut session) => {
                 first_deadline = None;
                 meter.claim.advance();
@@ -91,7 +95,7 @@ async fn accept_streams(connection: Arc<Connection>, stream: Stream, meter: &Arc
                 let (connection, meter) = (connection.clone(), meter.clone());
                 guard.tasks.spawn(serve_stream(connection, session, memory, meter, streams.subscribe()));
             }
-            Event::Malformed => malformed += 1,
+            Event::Malformed => rejected += 1,
             // A connection that carries an authentic request stays open until that is answered.
             Event::Shed if !connection.claims.iter().any(|claim| claim.is_proven()) => return,
             Event::Shed | Event::Draining => {
