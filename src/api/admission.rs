@@ -126,7 +126,7 @@ impl Keyed {
 
     fn save(&self, txn: &mut Txn, client: &Client, key: Fingerprint) {
         let from = if let Progress::Running(lease) = self.progress { lease.until() } else { txn.now };
-        txn.put(key, self, from + client.idempotency_window);
+        txn.put(key, self, from.max(txn.latest) + client.idempotency_window);
     }
 }
 
@@ -157,7 +157,7 @@ impl Permit {
 }
 
 pub fn own(txn: &mut Txn, id: &str) {
-    txn.put(Fingerprint::of(id), &Owned, txn.now + OWNED_FOR);
+    txn.put(Fingerprint::of(id), &Owned, txn.latest + OWNED_FOR);
 }
 
 fn owns(txn: &mut Txn, id: &str) -> Result<bool> {

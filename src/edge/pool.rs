@@ -71,6 +71,10 @@ impl Pool {
         grown.map(|()| Arc::new(claim))
     }
 
+    pub fn capacity(&self) -> usize {
+        self.state.lock().capacity
+    }
+
     pub fn used(&self) -> usize {
         self.state.lock().used
     }
@@ -129,7 +133,7 @@ impl Claim {
 
     /// The size of its whole pool.
     pub fn capacity(&self) -> usize {
-        self.pool.state.lock().capacity
+        self.pool.capacity()
     }
 
     /// Zero once it has been shed.

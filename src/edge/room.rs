@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use super::descriptors::Descriptors;
-use super::pool::Pool;
-use super::share::Shares;
+use super::pool::{Pool, Proof};
+use super::share::{Share, Shares};
+use crate::outcome::Refusal;
 use crate::telemetry::Metrics;
 
 #[derive(Clone)]
@@ -13,6 +14,11 @@ pub struct Room {
     pub memory: Arc<Pool>,
     pub descriptors: Arc<Descriptors>,
     pub(super) shares: Arc<Shares>,
+}
+
+pub struct Reservation {
+    _memory: Proof,
+    _share: Share,
 }
 
 impl Room {
@@ -31,5 +37,13 @@ impl Room {
         self.memory.resize(memory);
         // Each authentic request needs a second descriptor, to reach Hermes.
         self.shares.resize(connections.min(self.descriptors.budget() / 2), memory);
+    }
+
+    /// Counts memory that belongs to no request, until the result is dropped. It waits for `tenant`'s
+    /// share, and takes half of the pool at most, so that it always fits in the end.
+    pub async fn reserve(&self, tenant: &str, memory: usize) -> Result<Reservation, Refusal> {
+        let memory = memory.min(self.memory.capacity() / 2);
+        let share = self.shares.take(tenant, memory).await;
+        Ok(Reservation { _memory: self.memory.claim(memory)?.prove()?, _share: share })
     }
 }

@@ -26,6 +26,8 @@ const POOL_SIZE: usize = 128;
 const POOL_IDLE: Duration = Duration::from_secs(60);
 /// A body up to this size is copied behind its header, to leave in the same write.
 const SMALL_BODY: usize = 32 << 10;
+/// For a header's name and value. Hermes says 400 to the whole request over a line of 8,190 bytes.
+const MAX_FIELD: usize = 8000;
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Failure {
@@ -77,12 +79,13 @@ impl Head {
         Self { bytes, has_body: method != Method::GET }
     }
 
-    /// A value cannot end its line: the white space that could do so becomes a plain space.
+    /// A value cannot end its line: the white space that could do so becomes a plain space. One that
+    /// is too long for Hermes is cut.
     pub fn add(&mut self, name: &str, value: impl AsRef<[u8]>) {
         let on_one_line = |&byte| if matches!(byte, b'\r' | b'\n' | 0) { b' ' } else { byte };
         self.bytes.extend_from_slice(name.as_bytes());
         self.bytes.extend_from_slice(b": ");
-        self.bytes.extend(value.as_ref().iter().map(on_one_line));
+        self.bytes.extend(value.as_ref().iter().take(MAX_FIELD.saturating_sub(name.len())).map(on_one_line));
         self.bytes.extend_from_slice(b"\r\n");
     }
 

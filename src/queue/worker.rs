@@ -22,6 +22,8 @@ use crate::telemetry::log;
 const POLL: Duration = Duration::from_millis(500);
 /// For a direct route, which another replica may still have as queued.
 const SLOW_POLL: Duration = Duration::from_secs(5);
+/// All workers have one share of `buffer_memory` between them. No route can have this name.
+const TENANT: &str = "_queues";
 const UPDATE_ROLL_EVERY: Duration = Duration::from_mins(30);
 
 #[derive(Default)]
@@ -136,6 +138,11 @@ async fn send(
     attempt: Attempt,
 ) -> Result<()> {
     let sending = async {
+        // The body is there twice while it is decoded.
+        let size = attempt.ticket.as_ref().map_or(0, |ticket| ticket.size.saturating_mul(2));
+        let reserved = guard.room.reserve(TENANT, size.try_into().unwrap_or(usize::MAX)).await;
+        let _reserved =
+            reserved.map_err(|_| Unsent::ForNow("buffer_memory has no room for its body".into()))?;
         let parcel = load(guard, route, &attempt).await?;
         Ok(guard.send(config, route, &attempt, &parcel).await)
     };

@@ -131,14 +131,17 @@ fn hubspot(url: &str) -> String {
 }
 
 pub const TWILIO_BODY_HASH: &str = "bodySHA256";
-/// Sorting a stranger's fields must stay cheap. Twilio sends a few dozen.
+/// Copying and sorting a stranger's fields must stay cheap. Twilio sends a few dozen.
 const TWILIO_MAX_FIELDS: usize = 1000;
+const TWILIO_MAX_FORM: usize = 1 << 20;
 
 fn twilio<'a>(url: &str, body: &[u8]) -> Vec<Message<'a>> {
     let query = url.split_once('?').map_or("", |(_, query)| query);
     let fields = match form_urlencoded::parse(query.as_bytes()).find(|(name, _)| name == TWILIO_BODY_HASH) {
         Some((_, hash)) if hash.eq_ignore_ascii_case(&hex::encode(Sha256::digest(body))) => String::new(),
-        None if memchr::memchr_iter(b'&', body).nth(TWILIO_MAX_FIELDS).is_none() => {
+        None if body.len() <= TWILIO_MAX_FORM
+            && memchr::memchr_iter(b'&', body).nth(TWILIO_MAX_FIELDS).is_none() =>
+        {
             let sorted: BTreeSet<_> = form_urlencoded::parse(body).collect();
             sorted.into_iter().flat_map(|(name, value)| [name, value]).collect()
         }

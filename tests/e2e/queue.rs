@@ -265,6 +265,24 @@ fn no_event_is_lost_or_run_twice_while_the_guard_is_killed_at_random() {
 }
 
 #[test]
+fn the_bodies_that_workers_hold_count_against_buffer_memory() {
+    let hermes = Mock::stopped();
+    let routes = String::from_iter((0..6).map(|n| QUEUED.replace("routes.q", &format!("routes.q{n}"))));
+    let guard = Guard::start(&hermes, &format!("limits.buffer_memory = '4MiB'\n{routes}[routes.r]"));
+    for n in 0..6 {
+        guard.send(&github(&format!("q{n}"), event(n) + &" ".repeat(700_000), "a")).is(200, "queued");
+    }
+    hermes.script([Act::Stall; 2]);
+    hermes.run();
+    hermes.await_requests(2);
+    assert!(guard.metric("buffer_bytes") > Some(1_400_000.0));
+    guard.send(&v2("r", event(100))).is(202, "accepted");
+    assert_eq!(hermes.run_count(), 3);
+    hermes.release();
+    hermes.await_runs(7);
+}
+
+#[test]
 fn an_outage_leaves_the_rate_for_the_backlog() {
     let hermes = Mock::start();
     let guard = Guard::start(&hermes, &format!("{QUEUED}rate = '2/day'"));

@@ -9,6 +9,7 @@ use super::{Heard, Sheet, Verdict, new_id};
 use crate::cli::sender::Sender;
 use crate::config::{Config, Delivery, Route};
 use crate::control::{self, Command, StoreCommand};
+use crate::hermes::health::Readiness;
 use crate::hermes::home::Home;
 use crate::queue::report::{Row, Selection, Stage};
 use crate::scheme::{Algorithm, Draft, Place};
@@ -144,9 +145,13 @@ fn forwarded(config: &Config, route: &Route, since: Time, sheet: &mut Sheet) {
             .into_iter()
             .find(|row| row.state != Stage::Filtered)
     };
-    let is_settled =
-        |row: &Row| !matches!(row.state, Stage::Waiting | Stage::Sending) || !row.detail.is_empty();
-    while Time::now() < since + QUEUE_PATIENCE && first().is_some_and(|row| !is_settled(&row)) {
+    let is_settled = |row: &Row| {
+        !matches!(row.state, Stage::Waiting | Stage::Sending)
+            || !matches!(&*row.detail, "" | Readiness::STARTING)
+    };
+    while Time::now() < since + QUEUE_PATIENCE + config.hermes.startup_wait
+        && first().is_some_and(|row| !is_settled(&row))
+    {
         std::thread::sleep(Duration::from_millis(100));
     }
     let (verdict, detail) = match first().map(|row| (row.state, row.detail)) {
