@@ -70,7 +70,8 @@ async fn pass(store: Store, route: Arc<Route>, event: Arc<Event>) {
         let (route, event) = (route.clone(), event.clone());
         move |txn: &mut Txn| admission::admit(txn, &route, &event)
     };
-    let Ok(Admission::Forward { attempt, .. }) = store.transact("bench", Survives::Kill, admit).await else {
+    let admitted = store.transact("bench", Survives::Kill, admit).await.unwrap();
+    let Admission::Forward { attempt, .. } = admitted.admission else {
         panic!("every event is new, and so is forwarded");
     };
     let reply = Reply { verdict: Verdict::Accepted, status: None, body: "".into(), detail: String::new() };

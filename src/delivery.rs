@@ -56,7 +56,7 @@ pub enum State {
 pub struct Ticket {
     pub queued: Time,
     pub size: u64,
-    /// The attempts that failed through the event's own fault.
+    /// Counts the attempts that failed through the event's own fault, each by its weight.
     pub failures: u32,
     /// The names that are kept from expiring while it is queued.
     pub pinned: Vec<String>,
@@ -176,10 +176,10 @@ impl Delivery {
         self.ticket.as_ref().map_or(Duration::ZERO, |ticket| now.since(ticket.queued))
     }
 
-    /// Returns how many there now are.
-    pub fn count_failure(&mut self) -> u32 {
+    /// Counts against a queued event, and returns the total.
+    pub fn strike(&mut self, strikes: u32) -> u32 {
         self.ticket.as_mut().map_or(u32::MAX, |ticket| {
-            ticket.failures = ticket.failures.saturating_add(1);
+            ticket.failures = ticket.failures.saturating_add(strikes);
             ticket.failures
         })
     }

@@ -19,6 +19,7 @@ use crate::store::{Store, Witness};
 use crate::telemetry::Metrics;
 use crate::telemetry::status::Tallies;
 use crate::tls::Certificates;
+use crate::webhook::overflow::Overflow;
 
 pub struct Guard {
     config: ArcSwap<Config>,
@@ -32,6 +33,7 @@ pub struct Guard {
     /// For the public listeners. The admin port has its own, so that a siege can be watched.
     pub room: Room,
     pub workers: Workers,
+    pub overflow: Overflow,
     pub slots: Slots,
     pub reloader: Reloader,
     pub tallies: Tallies,
@@ -57,6 +59,7 @@ impl Guard {
             certificates: Arc::default(),
             room,
             workers: Workers::default(),
+            overflow: Overflow::default(),
             slots: Slots::default(),
             reloader: Reloader::new(&config),
             tallies: Tallies::default(),
@@ -82,6 +85,7 @@ impl Guard {
         self.certificates.adopt(&config)?;
         self.room.resize(config.limits.max_connections, config.limits.buffer_memory);
         self.metrics.declare(&config);
+        self.overflow.forget_removed(&config);
         for warning in &config.origin.warnings {
             tracing::warn!("{warning}");
         }

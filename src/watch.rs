@@ -85,7 +85,7 @@ impl Guard {
                 effect = "events that were waiting may be gone, and old requests can run again",
                 "the store has lost its records"
             );
-            tokio::spawn(self.clone().repair_queues());
+            self.repair_queues();
         }
     }
 }

@@ -8,9 +8,10 @@ mod relay;
 mod slots;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use http::Method;
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
 
 use self::admission::Admission;
 use self::call::Call;
@@ -26,6 +27,9 @@ use crate::scheme::Request;
 use crate::store::{Patience, Txn};
 use crate::telemetry::{UNKNOWN, log};
 use crate::time::Time;
+
+/// So that a stalled store does not fail a client's calls one after another.
+const TURN_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// With no clients, there is no door.
 pub fn is_for(config: &Config, path: &str) -> bool {
@@ -134,7 +138,12 @@ async fn admit(
     exchange: &mut Exchange,
 ) -> Result<Admission, Refusal> {
     // A kept answer is counted only once it has been read, so a client reads one at a time.
-    let _turn = if call.idempotency.is_some() { Some(exchange.turn().await?) } else { None };
+    let mut _turn = None;
+    if call.idempotency.is_some() {
+        let turn = timeout(TURN_TIMEOUT, exchange.turn()).await;
+        _turn =
+            Some(turn.map_err(|_| Outcome::StoreUnavailable.because("earlier calls are waiting for it"))??);
+    }
     let admit = {
         let (client, call, slots) = (client.clone(), call.clone(), guard.slots.clone());
         move |txn: &mut Txn| admission::admit(txn, &client, &call, &slots)

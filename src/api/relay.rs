@@ -190,12 +190,15 @@ impl Relay<'_> {
         mut slot: Option<Slot>,
     ) -> Answer {
         let start = std::mem::take(&mut head.body);
-        let mut opening = (self.makes_id() && start.is_empty()).then(Vec::new);
+        let is_events = start.is_empty();
+        let mut opening = (self.makes_id() && is_events).then(Vec::new);
         let mut listening = exchange.begin_stream(&head, response.length()).await
             && (start.is_empty() || exchange.stream(start).await);
         while listening {
             let next = timeout(self.config.hermes.api_timeout, response.chunk());
-            let chunk = match exchange.unless_gone(next).await {
+            // A client that has only closed its side still gets all of a plain answer.
+            let chunk = if is_events { exchange.unless_gone(next).await } else { Some(next.await) };
+            let chunk = match chunk {
                 None => break,
                 Some(Ok(Ok(Some(chunk)))) => chunk,
                 Some(Ok(Ok(None))) => {

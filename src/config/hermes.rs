@@ -107,6 +107,11 @@ impl LazyHome<'_> {
         self.home.into_inner().map(|home| home.report.last_good).unwrap_or_default()
     }
 
+    /// False unless something else has had the home read.
+    pub fn has_deliver_only(&self, route: &str) -> bool {
+        self.home.get().and_then(|home| home.routes.get(route)).is_some_and(|route| route.deliver_only)
+    }
+
     pub fn route_secret(&self, route: &str, at: &At) -> Option<String> {
         let home = self.get();
         match home.routes.get(route).map(|theirs| &theirs.secret) {

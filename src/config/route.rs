@@ -36,6 +36,8 @@ pub struct Route {
     pub filter: Filter,
     pub delivery: Delivery,
     pub queue: QueueLimits,
+    /// Whether it is known beforehand to be a `deliver_only` route in Hermes.
+    pub deliver_only: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
@@ -73,6 +75,7 @@ impl Route {
         let modes = [("direct", Delivery::Direct), ("queued", Delivery::Queued)];
         let delivery = section.parse("delivery", units::choice(&modes)).unwrap_or(Delivery::Direct);
         let queue = QueueLimits::read(&section.section("queue"));
+        let deliver_only = section.get("deliver_only").unwrap_or(false);
 
         let Keys { scheme, credentials, hermes_secret } = keys?;
         Some(Self {
@@ -95,6 +98,7 @@ impl Route {
             filter,
             delivery,
             queue,
+            deliver_only,
         })
     }
 

@@ -54,7 +54,8 @@ pub fn read_all(root: &Section, around: &Surroundings) -> BTreeMap<String, Arc<R
         section.required("scheme", "\"hermes-v2\"");
         section.required("secret", "{ env = \"WEBHOOK_SECRET\" }");
         let keys = Keys::read(&section, &schemes, &|at: &At| around.home.route_secret(name, at));
-        let Some(route) = Route::read(name, &section, keys) else { continue };
+        let Some(mut route) = Route::read(name, &section, keys) else { continue };
+        route.deliver_only |= around.home.has_deliver_only(name);
         route.check_fit(&section, around);
         add(route, &value.at);
     }
@@ -90,6 +91,7 @@ impl Route {
         let queues = !scheme.retries && !defaults.sets("delivery");
         let keys = Keys { scheme, credentials, hermes_secret: adoption.secret };
         let Some(mut route) = Self::read(name, defaults, Some(keys)) else { return Ok(None) };
+        route.deliver_only |= theirs.deliver_only;
         if let Some(field) =
             adoption.event_field.filter(|_| !defaults.sets("event") && !defaults.sets("scheme"))
         {

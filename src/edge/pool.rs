@@ -141,6 +141,10 @@ impl Claim {
         self.pool.state.lock().holder(self.id).map_or(0, |holder| holder.amount)
     }
 
+    pub fn is_shed(&self) -> bool {
+        self.shed.is_cancelled()
+    }
+
     pub fn is_proven(&self) -> bool {
         self.pool.state.lock().proven.contains_key(&self.id)
     }
@@ -209,16 +213,12 @@ mod tests {
         pool
     }
 
-    fn is_shed(claim: &Claim) -> bool {
-        claim.shed.is_cancelled()
-    }
-
     #[test]
     fn a_newcomer_displaces_only_as_many_of_the_oldest_as_it_needs() {
         let pool = pool(10);
         let claims = [4, 3, 3].map(|amount| pool.claim(amount).unwrap());
         let _newcomer = pool.claim(5).unwrap();
-        assert_eq!(claims.each_ref().map(|claim| is_shed(claim)), [true, true, false]);
+        assert_eq!(claims.each_ref().map(|claim| claim.is_shed()), [true, true, false]);
         assert_eq!(pool.used(), 8);
     }
 
@@ -231,7 +231,7 @@ mod tests {
         drop(proofs.1);
         drop(proofs.0);
         let _newcomer = pool.claim(1).unwrap();
-        assert_eq!((is_shed(&first), is_shed(&second)), (false, true));
+        assert_eq!((first.is_shed(), second.is_shed()), (false, true));
     }
 
     #[test]
@@ -240,7 +240,7 @@ mod tests {
         let (moving, stalled) = (pool.claim(1).unwrap(), pool.claim(1).unwrap());
         moving.advance();
         let _newcomer = pool.claim(1).unwrap();
-        assert_eq!((is_shed(&moving), is_shed(&stalled)), (false, true));
+        assert_eq!((moving.is_shed(), stalled.is_shed()), (false, true));
     }
 
     #[test]
@@ -250,7 +250,7 @@ mod tests {
         assert!(pool.claim(5).is_err());
         old.resize_or_shed(1);
         let _newcomer = pool.claim(3).unwrap();
-        assert_eq!((is_shed(&old), pool.used()), (false, 4));
+        assert_eq!((old.is_shed(), pool.used()), (false, 4));
     }
 
     #[test]
@@ -259,7 +259,7 @@ mod tests {
         let (old, new) = (pool.claim(2).unwrap(), pool.claim(2).unwrap());
         assert!(old.grow(1).is_err());
         assert!(old.prove().is_err());
-        assert!(!is_shed(&new));
+        assert!(!new.is_shed());
         drop((old, new));
         assert_eq!(pool.used(), 0);
     }

@@ -6,12 +6,17 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::futures::OwnedNotified;
 use tokio::sync::{Notify, Semaphore};
+use tokio::time::timeout;
 
 use crate::outcome::{Outcome, Refusal};
+
+/// A tenant's own requests wake those that wait. Room that other tenants free is found this often.
+const RECHECK: Duration = Duration::from_millis(200);
 
 pub struct Shares {
     state: Mutex<State>,
@@ -61,7 +66,7 @@ impl Shares {
         self.take_or_subscribe(tenant, memory).ok()
     }
 
-    /// Waits for the tenant's earlier requests to make room.
+    /// Waits for earlier requests to make room.
     pub async fn take(self: &Arc<Self>, tenant: &str, memory: usize) -> Share {
         loop {
             match self.take_or_subscribe(tenant, memory) {
@@ -70,7 +75,7 @@ impl Shares {
                     self.state.lock().tenants.get(tenant).inspect(|tenant| tenant.freed.notify_one());
                     return share;
                 }
-                Err(freed) => freed.await,
+                Err(freed) => drop(timeout(RECHECK, freed).await),
             }
         }
     }
@@ -177,6 +182,18 @@ mod tests {
             assert_eq!(["a", "b", "c"].map(fill).map(|held| held.len()), [48, 12, 3]);
             assert!(shares.state.lock().tenants.is_empty());
         }
+    }
+
+    #[tokio::test]
+    async fn room_that_another_tenant_frees_ends_a_wait() {
+        let shares = shares(10, 100);
+        let (_own, other) = (shares.try_take("a", 20), shares.try_take("b", 70));
+        let waiting = timeout(Duration::from_mins(1), shares.take("a", 20));
+        let freeing = async {
+            tokio::task::yield_now().await;
+            drop(other);
+        };
+        assert!(tokio::join!(waiting, freeing).0.is_ok());
     }
 
     #[test]

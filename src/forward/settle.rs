@@ -22,7 +22,7 @@ pub fn settle(txn: &mut Txn, route: &Route, attempt: &Attempt, reply: &Reply) ->
     if matches!(reply.verdict, Verdict::Delivered | Verdict::Undelivered) {
         DeliverOnly::note(txn);
     }
-    let is_unconfirmed = reply.verdict == Verdict::Duplicate && !is_proof(txn, &delivery, attempt)?;
+    let is_unconfirmed = reply.verdict == Verdict::Duplicate && !is_proof(txn, route, &delivery, attempt)?;
     let reply = if is_unconfirmed { &Reply::unconfirmed() } else { reply };
     let is_late = !attempt.is_latest(&delivery);
     let mut parked = None;
@@ -39,9 +39,9 @@ pub fn settle(txn: &mut Txn, route: &Route, attempt: &Attempt, reply: &Reply) ->
 
 /// Hermes notes an ID before it tries a `deliver_only` target. On such a route, `duplicate` says
 /// only that it has tried.
-fn is_proof(txn: &mut Txn, delivery: &Delivery, attempt: &Attempt) -> Result<bool> {
+fn is_proof(txn: &mut Txn, route: &Route, delivery: &Delivery, attempt: &Attempt) -> Result<bool> {
     let is_known_done = delivery.state == State::Delivered && !delivery.is_in_doubt();
-    Ok(is_known_done || (attempt.has_id_of(delivery) && !DeliverOnly::is_noted(txn)?))
+    Ok(is_known_done || (attempt.has_id_of(delivery) && !route.deliver_only && !DeliverOnly::is_noted(txn)?))
 }
 
 fn settle_direct(

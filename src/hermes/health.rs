@@ -11,7 +11,7 @@ use serde::Deserialize;
 use tokio::time::Instant;
 use url::Url;
 
-use super::client::{Client, Head};
+use super::client::{Client, Failure, Head};
 use super::home::Gateway;
 
 /// How long Hermes's start-up goes on after it has written that it is running, and a probe's interval.
@@ -21,7 +21,7 @@ const AFTER_RUNNING: Duration = Duration::from_secs(5);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Probe {
     Hermes,
-    /// Another server, or a proxy. That may be one which passes on nothing but webhooks.
+    /// Another server, or a proxy: one that cannot reach Hermes, or passes on nothing but webhooks.
     Other,
     /// No answer in time, as while Hermes is busy with a target.
     Silence,
@@ -69,7 +69,8 @@ impl Client {
         let response = match self.send(base, Head::new(&Method::GET, "/health"), b"", deadline).await {
             Ok(response) => response,
             Err(_) if Instant::now() >= deadline => return Probe::Silence,
-            Err(_) => return Probe::Nothing,
+            Err(Failure::Lost(_)) => return Probe::Other,
+            Err(Failure::Unreachable(_)) => return Probe::Nothing,
         };
         let (status, body) = (response.status, response.whole(64 << 10, deadline).await.unwrap_or_default());
         let is_ok = serde_json::from_slice::<Words>(&body).is_ok_and(|words| words.status == "ok");
@@ -86,33 +87,28 @@ impl Monitor {
         if probe == Probe::Silence {
             return;
         }
-        let has_come_up = match (history.last_definite.replace(probe), probe) {
-            (_, Probe::Nothing) => return,
-            (None, _) => {
-                let startup = match gateway {
-                    Some(Gateway::Running(so_far)) => {
-                        Startup { wait: wait.saturating_sub(so_far), is_guess: false }
-                    }
-                    _ => Startup { wait, is_guess: gateway.is_none() },
-                };
-                history.startup = Some((now, startup));
-                false
-            }
-            (Some(before), probe) => {
-                before == Probe::Nothing || (before, probe) == (Probe::Other, Probe::Hermes)
-            }
-        };
+        let before = history.last_definite.replace(probe);
         let is_starting = gateway == Some(Gateway::Starting) && !wait.is_zero();
-        let waiting = history.startup.as_mut().filter(|(began, startup)| now < *began + startup.wait);
-        match waiting {
-            Some((began, startup)) if is_starting && !has_come_up => {
-                *startup = Startup { wait: startup.wait.max(now - *began + AFTER_RUNNING), is_guess: false };
-            }
-            _ if is_starting || has_come_up => {
-                history.startup = Some((now, Startup { wait, is_guess: false }))
-            }
-            _ => {}
-        }
+        let wait = if is_starting { wait.max(AFTER_RUNNING) } else { wait };
+        let begin = |wait, is_guess| Some((now, Startup { wait, is_guess }));
+        history.startup = match (before, probe, history.startup) {
+            (_, Probe::Nothing, startup) => startup,
+            // It has just come up, on its own port or behind a proxy.
+            (Some(Probe::Nothing), ..) | (Some(Probe::Other), Probe::Hermes, _) => begin(wait, false),
+            // It was there before the guard.
+            (None, ..) => match gateway {
+                Some(Gateway::Running(so_far)) => begin(wait.saturating_sub(so_far), false),
+                _ => begin(wait, gateway.is_none()),
+            },
+            // Its start is a slow one.
+            (.., Some((began, startup))) if is_starting && now < began + startup.wait => Some((
+                began,
+                Startup { wait: startup.wait.max(now - began + AFTER_RUNNING), is_guess: false },
+            )),
+            // It has restarted between two probes.
+            _ if is_starting => begin(wait, false),
+            (.., startup) => startup,
+        };
     }
 
     pub fn readiness(&self) -> Readiness {

@@ -25,7 +25,7 @@ use crate::outcome::{Outcome, Refusal};
 use crate::store::{self, ErrorKind, Record, Result, Txn};
 use crate::time::Time;
 
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Queue {
     head: u64,
     tail: u64,
@@ -111,7 +111,7 @@ impl Queue {
     }
 
     fn save(&self, txn: &mut Txn) {
-        if self.head == self.tail && self.parked == 0 && !self.paused {
+        if self.head == self.tail && self.waiting + self.parked == 0 && !self.paused {
             txn.delete::<Self>("");
         } else {
             txn.put("", self, Time::NEVER);

@@ -223,7 +223,7 @@ fn size_to_retry(delivery: &Delivery, size: Option<u64>) -> Result<u64, &'static
         State::Filtered | State::Refused => {
             Err("it was never queued, so its body is not kept; have the sender redeliver it")
         }
-        _ => size.ok_or("its body is not kept (only a queued route keeps one, for keep_delivered)"),
+        _ => size.ok_or("its body is not kept (only a queued route keeps one, for keep_delivered and while there is room)"),
     }
 }
 
@@ -246,7 +246,8 @@ fn requeue(
     }
     // A parked event whose answer was lost keeps its ID, so that Hermes can say if it has run. Of a
     // `deliver_only` one, Hermes cannot say.
-    if delivery.state == State::Delivered || !delivery.is_in_doubt() || DeliverOnly::is_noted(txn)? {
+    let is_deliver_only = route.is_some_and(|route| route.deliver_only) || DeliverOnly::is_noted(txn)?;
+    if delivery.state == State::Delivered || !delivery.is_in_doubt() || is_deliver_only {
         delivery.start_afresh();
     }
     super::send_again(txn, delivery, size).map(Ok)

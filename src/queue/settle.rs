@@ -8,10 +8,10 @@ use crate::delivery::{Attempt, Delivery, State};
 use crate::hermes::webhook::{Parcel, Reply, Verdict};
 use crate::store::{Result, Txn, rate};
 
-/// How often Hermes may fail on an event before it is parked.
-const MAX_FAILURES: u32 = 5;
-/// And how often it may leave it unanswered, while it answers its health probe.
-pub const MAX_LOST_ANSWERS: u32 = 10;
+/// An event is parked after five failures, or ten answers lost while Hermes was up, or a mix.
+pub const MAX_STRIKES: u32 = 10;
+const FAILURE: u32 = 2;
+pub const LOST_ANSWER: u32 = 1;
 const FIRST_BACKOFF: Duration = Duration::from_millis(500);
 pub const MAX_BACKOFF: Duration = Duration::from_secs(4);
 /// While Hermes is away, so that its return is soon noticed.
@@ -46,10 +46,10 @@ pub fn settle(
         Unconfirmed if id_is_spent => Some(Duration::ZERO),
         Unconfirmed | TooLarge => None,
         Unparsable | Undelivered | Crashed => {
-            let failures = delivery.count_failure();
-            (failures < MAX_FAILURES).then(|| backoff(failures - 1, MAX_BACKOFF))
+            let strikes = delivery.strike(FAILURE);
+            (strikes < MAX_STRIKES).then(|| backoff(strikes / FAILURE - 1, MAX_BACKOFF))
         }
-        Unknown if attempt.found_hermes_up && delivery.count_failure() >= MAX_LOST_ANSWERS => None,
+        Unknown if attempt.found_hermes_up && delivery.strike(LOST_ANSWER) >= MAX_STRIKES => None,
         // Any other event would fare the same.
         Unknown | Unreachable | ProxyUnavailable | Foreign | Limited | Refused => {
             queue.outages = queue.outages.saturating_add(1);

@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
-use super::settle::{MAX_BACKOFF, MAX_LOST_ANSWERS};
+use super::settle::{LOST_ANSWER, MAX_BACKOFF, MAX_STRIKES};
 use super::{Head, Queue};
 use crate::config::Route;
 use crate::delivery::{Attempt, Delivery, State};
 use crate::hermes::health::{Probe, Readiness};
-use crate::store::{Result, Txn, rate};
+use crate::hermes::webhook::Verdict;
+use crate::store::{ErrorKind, Result, Txn, rate};
 
 /// What a route's worker does next.
 #[derive(Debug)]
@@ -16,13 +17,19 @@ pub enum Step {
     Wait(Duration),
     Send(Box<Delivery>, Attempt),
     Parked(Box<Delivery>),
-    /// The store has lost a place in the line, so some event may be waiting without one.
+    /// The store has lost the line, or a place in it, so some event may be waiting without one.
     Gap,
 }
 
 /// Claims the first event if its turn has come.
 pub fn step(txn: &mut Txn, route: &Route, hermes: &Readiness) -> Result<Step> {
-    let mut queue = Queue::load(txn)?;
+    let mut queue = match Queue::load(txn) {
+        Err(error) if error.kind == ErrorKind::Damaged => {
+            Queue::default().save(txn);
+            return Ok(Step::Gap);
+        }
+        queue => queue?,
+    };
     if queue.paused || queue.head == queue.tail {
         return Ok(Step::Idle);
     }
@@ -66,7 +73,7 @@ pub fn step(txn: &mut Txn, route: &Route, hermes: &Readiness) -> Result<Step> {
     if let Some(wait) = rate::spend(txn, route.rate)? {
         return Ok(Step::Wait(wait));
     }
-    if matches!(delivery.state, State::Sending(_)) && delivery.count_failure() >= MAX_LOST_ANSWERS {
+    if matches!(delivery.state, State::Sending(_)) && delivery.strike(LOST_ANSWER) >= MAX_STRIKES {
         return Ok(queue.give_up(txn, delivery, "the guard stopped each time that it sent this"));
     }
     let mut attempt = delivery.begin(txn, State::Sending);
@@ -80,7 +87,7 @@ pub fn park_unsent(txn: &mut Txn, route: &Route, attempt: &Attempt, why: &str) -
         return Ok(Step::Wait(Duration::ZERO));
     };
     rate::refund(txn, route.rate)?;
-    delivery.conclude(attempt, crate::hermes::webhook::Verdict::Unreachable);
+    delivery.conclude(attempt, Verdict::Unreachable);
     Ok(Queue::load(txn)?.give_up(txn, delivery, why))
 }
 

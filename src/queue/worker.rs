@@ -2,6 +2,8 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -24,12 +26,15 @@ const POLL: Duration = Duration::from_millis(500);
 const SLOW_POLL: Duration = Duration::from_secs(5);
 /// All workers have one share of `buffer_memory` between them. No route can have this name.
 const TENANT: &str = "_queues";
+const PROBE_TIMEOUT: Duration = Duration::from_secs(10);
 const UPDATE_ROLL_EVERY: Duration = Duration::from_mins(30);
 
 #[derive(Default)]
 pub struct Workers {
     alarms: Mutex<HashMap<String, Arc<Notify>>>,
     roll_alarm: Notify,
+    /// How often the store has been found to have lost records.
+    losses: AtomicU64,
 }
 
 /// Why a claimed event did not leave.
@@ -67,24 +72,14 @@ impl Guard {
     }
 
     /// For when the store has lost some of its records.
-    pub async fn repair_queues(self: Arc<Self>) {
-        for route in self.config().routes.keys() {
-            let _ = self.repair_queue(route).await;
-        }
+    pub fn repair_queues(self: &Arc<Self>) {
+        self.workers.losses.fetch_add(1, Relaxed);
         self.wake_queues();
-    }
-
-    async fn repair_queue(&self, route: &str) -> Result<()> {
-        let events = repair::requeue_strays(&self.store, route).await?;
-        if events > 0 {
-            tracing::warn!(%route, events, "put back in the queue");
-        }
-        Ok(())
     }
 }
 
 async fn work(guard: Arc<Guard>, name: String, alarm: Arc<Notify>) {
-    let mut is_failing = false;
+    let (mut is_failing, mut losses, mut needs_repair) = (false, 0, false);
     while !guard.closing.is_cancelled() {
         let config = {
             // Under the lock, so that a route which comes back finds this worker or starts another.
@@ -96,8 +91,10 @@ async fn work(guard: Arc<Guard>, name: String, alarm: Arc<Notify>) {
             config
         };
         let Some(route) = config.routes.get(&name) else { return };
+        let known_losses = guard.workers.losses.load(Relaxed);
+        needs_repair |= std::mem::replace(&mut losses, known_losses) != known_losses;
         // Boxed, because a thousand sleeping workers should not each hold room for a forward.
-        let result = Box::pin(turn(&guard, &config, route)).await;
+        let result = Box::pin(turn(&guard, &config, route, &mut needs_repair)).await;
         let was_failing = std::mem::replace(&mut is_failing, result.is_err());
         if let Err(error) = &result
             && !was_failing
@@ -114,20 +111,44 @@ async fn work(guard: Arc<Guard>, name: String, alarm: Arc<Notify>) {
 }
 
 /// Takes one step, and returns how long to sleep before the next.
-async fn turn(guard: &Arc<Guard>, config: &Config, route: &Arc<Route>) -> Result<Duration> {
+async fn turn(
+    guard: &Arc<Guard>,
+    config: &Config,
+    route: &Arc<Route>,
+    needs_repair: &mut bool,
+) -> Result<Duration> {
     let step = {
         let (route, hermes) = (route.clone(), guard.hermes_monitor.readiness());
         move |txn: &mut Txn| super::step(txn, &route, &hermes)
     };
-    match guard.store.transact(&route.name, Survives::Kill, step).await? {
-        Step::Idle if !guard.store.is_shared() => return Ok(Duration::MAX),
-        Step::Idle => return Ok(if route.delivery == config::Delivery::Queued { POLL } else { SLOW_POLL }),
-        Step::Wait(pause) => return Ok(pause.min(POLL)),
-        Step::Parked(delivery) => log_parked(route, &delivery),
-        Step::Gap => guard.repair_queue(&route.name).await?,
-        Step::Send(delivery, attempt) => send(guard, config, route, &delivery, attempt).await?,
+    let pause = match guard.store.transact(&route.name, Survives::Kill, step).await? {
+        Step::Idle if !guard.store.is_shared() => Duration::MAX,
+        Step::Idle if route.delivery == config::Delivery::Queued => POLL,
+        Step::Idle => SLOW_POLL,
+        Step::Wait(pause) => pause.min(POLL),
+        Step::Parked(delivery) => {
+            log_parked(route, &delivery);
+            Duration::ZERO
+        }
+        Step::Send(delivery, attempt) => {
+            send(guard, config, route, &delivery, attempt).await?;
+            Duration::ZERO
+        }
+        Step::Gap => {
+            *needs_repair = true;
+            return Ok(Duration::ZERO);
+        }
+    };
+    // Only once the head of the line is sound does a repair see which events have been passed.
+    if *needs_repair && !pause.is_zero() {
+        let events = repair::repair(&guard.store, &route.name).await?;
+        *needs_repair = false;
+        if events > 0 {
+            tracing::warn!(route = %route.name, events, "put back in the queue");
+            return Ok(Duration::ZERO);
+        }
     }
-    Ok(Duration::ZERO)
+    Ok(pause)
 }
 
 async fn send(
@@ -138,6 +159,13 @@ async fn send(
     attempt: Attempt,
 ) -> Result<()> {
     let sending = async {
+        // Behind a proxy, only a fresh probe tells a Hermes that has just come back.
+        if !attempt.found_hermes_up || attempt.follows_unknown {
+            guard.probe_hermes(PROBE_TIMEOUT).await;
+            if let Some(why) = guard.hermes_monitor.readiness().hold(Duration::ZERO) {
+                return Err(Unsent::ForNow(why.into()));
+            }
+        }
         // The body is there twice while it is decoded.
         let size = attempt.ticket.as_ref().map_or(0, |ticket| ticket.size.saturating_mul(2));
         let reserved = guard.room.reserve(TENANT, size.try_into().unwrap_or(usize::MAX)).await;

@@ -157,6 +157,17 @@ fn a_twilio_form_has_a_bounded_number_of_fields() {
 }
 
 #[test]
+fn a_twilio_form_has_a_bounded_size() {
+    let pair = Pair::of("twilio");
+    let field = format!("a={}", "1".repeat(400_000));
+    let good = pair.sign(URL, &field);
+    for (repeats, passes) in [(2, true), (3, false)] {
+        let repeated = Draft { body: vec![&*field; repeats].join("&").into(), ..good.clone() };
+        assert_eq!(pair.check(&repeated, NOW).is_ok(), passes);
+    }
+}
+
+#[test]
 fn hubspot_signs_its_url_with_some_escapes_decoded() {
     let pair = Pair::of("hubspot");
     let good = pair.sign(&format!("{URL}?to=a@b c"), "[]");

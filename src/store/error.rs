@@ -9,6 +9,8 @@ use crate::outcome::{Outcome, Refusal};
 pub struct Error {
     pub kind: ErrorKind,
     message: Arc<str>,
+    /// How many more bytes a full store would have needed, where that is known.
+    pub(super) shortfall: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,7 +36,7 @@ impl Error {
     }
 
     pub fn of(kind: ErrorKind, cause: impl ToString) -> Self {
-        Self { kind, message: cause.to_string().into() }
+        Self { kind, message: cause.to_string().into(), shortfall: 0 }
     }
 }
 

@@ -48,7 +48,7 @@ impl Allowance {
         }
         let (name, quota) = match self {
             Self::Refused => ("refused:", const { quota(200, 2) }),
-            Self::Filtered => ("filtered:", const { quota(1000, 30) }),
+            Self::Filtered => ("filtered:", const { quota(1000, 120) }),
             Self::Repeated => ("repeated:", const { quota(1000, 30) }),
         };
         Ok(spend_from(txn, name, quota)?.is_none())

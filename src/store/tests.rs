@@ -51,7 +51,7 @@ impl Record for Note {
 
 /// Its keys sort right beside those of a [`Note`].
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
-struct Notes(Vec<u8>);
+struct Notes(#[serde(with = "serde_bytes")] Vec<u8>);
 
 impl Record for Notes {
     const KIND: &'static str = "notes";

@@ -40,6 +40,7 @@ pub struct Metrics {
     store_up: IntGauge,
     pub store_size: IntGauge,
     pub store_errors: IntCounter,
+    pub unrecorded: IntCounter,
     store_full: IntGauge,
     pub store_evicted: IntCounter,
     store_lost: IntGauge,
@@ -122,6 +123,10 @@ impl Metrics {
                 "The size of the store; for Redis, all the memory it uses.",
             )?,
             store_errors: counter("store_errors_total", "Store operations that failed.")?,
+            unrecorded: counter(
+                "requests_unrecorded_total",
+                "Authentic requests that were turned away and, past their route's allowance, not recorded.",
+            )?,
             store_full: gauge(
                 "store_full",
                 "Whether the store has turned something away for room in the last minute.",

@@ -126,7 +126,7 @@ impl Guard {
             addresses: self.addresses.clone(),
             hermes_up: self.is_hermes_up(),
             hermes_starting: self.hermes_monitor.readiness().is_starting(),
-            store_up: queues.is_ok(),
+            store_up: queues.is_ok() && self.store.is_up(),
             store_error: self.store.recent_error().map(|error| error.to_string()),
             store_lost_at: lost_at.map(|at| at.to_string()),
             last_reload_ok: self.metrics.reload_success.get() == 1,

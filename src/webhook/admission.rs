@@ -24,22 +24,32 @@ pub enum Admission {
     Refused(Refusal),
 }
 
+#[derive(Debug)]
+pub struct Admitted {
+    pub admission: Admission,
+    /// The request is new, and was not recorded.
+    pub is_left_out: bool,
+}
+
 /// The rate bounds the records of events that go on. The others are recorded only within an
 /// allowance, and past it get the same answer, so that a sender cannot fill the store with them.
-pub fn admit(txn: &mut Txn, route: &Route, event: &Event) -> Result<Admission> {
+pub fn admit(txn: &mut Txn, route: &Route, event: &Event) -> Result<Admitted> {
     let admission = decide(txn, route, event)?;
     let allowance = match &admission {
-        Admission::Forward { .. } | Admission::Queued => return Ok(admission),
+        Admission::Forward { .. } | Admission::Queued => {
+            return Ok(Admitted { admission, is_left_out: false });
+        }
         Admission::Refused(Refusal { outcome: Outcome::RateLimited | Outcome::QueueFull, .. }) => {
             Allowance::Refused
         }
         Admission::Ignored(_) if event.objection.is_some() => Allowance::Filtered,
         _ => Allowance::Repeated,
     };
-    if txn.writes_records() && !allowance.spend(txn)? {
+    let is_left_out = txn.writes_records() && !allowance.spend(txn)?;
+    if is_left_out {
         txn.discard_records();
     }
-    Ok(admission)
+    Ok(Admitted { admission, is_left_out })
 }
 
 /// Identity, then filter, then rate: only an event that will be forwarded spends the budget.
@@ -54,13 +64,9 @@ fn decide(txn: &mut Txn, route: &Route, event: &Event) -> Result<Admission> {
         Standing::Duplicate => return Ok(Admission::Duplicate),
         Standing::Refused(refusal) => return Ok(Admission::Refused(refusal)),
     };
-    // A copy that fares as the first did writes nothing, so that replays use up no allowance.
+    // A copy that is turned away writes nothing, so that replays use up no allowance.
     let turn_away = |txn: &mut Txn, mut delivery: Delivery, state, why: &str| {
-        if is_copy && delivery.state == state {
-            txn.discard_records()
-        } else {
-            delivery.enter(txn, state, why)
-        }
+        if is_copy { txn.discard_records() } else { delivery.enter(txn, state, why) }
     };
     if let Some(objection) = &event.objection {
         turn_away(txn, delivery, State::Filtered, objection);

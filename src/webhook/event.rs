@@ -36,13 +36,15 @@ impl Event {
         let (kind_place, stated) = Place::first(&route.event, headers, Some(&payload)).unzip();
         let kind_header = kind_place.and_then(Place::header);
         // Left to itself Hermes finds the type in the body, so it is looked up only when needed here.
+        let is_too_long = stated.is_none() && has_long_type(&payload);
         let needed = !route.filter.events.is_empty() || !route.filter.keep.is_empty();
         let in_body = || {
             let fields = payload.root().pick(EVENT_FIELDS);
             fields.into_iter().find_map(|field| field?.text().filter(|text| !text.is_empty()))
         };
         let (is_stated, label) = (stated.is_some(), kind_header.and(stated.as_ref()).map(Fingerprint::of));
-        let kind = stated.or_else(|| needed.then(in_body)?);
+        let kind = stated.or_else(|| (needed || is_too_long).then(in_body)?);
+        let kind = kind.or_else(|| is_too_long.then(|| "unknown".into()));
 
         let body = || Fingerprint::of(&verified.body);
         let id_may_clash = id_place.is_some_and(|place| !scheme.covers(place)) && !scheme.retries_change_body;
@@ -62,7 +64,7 @@ impl Event {
         let payload = if trimmed && objection.is_none() { payload.keep(&route.filter.keep) } else { payload };
         let mut parcel = parcel(route, headers, kind_header, payload);
         parcel.set("X-Forwarded-For", source.to_string().as_bytes());
-        if let Some(kind) = identity.kind.as_ref().filter(|_| is_stated || trimmed) {
+        if let Some(kind) = identity.kind.as_ref().filter(|_| is_stated || trimmed || is_too_long) {
             let sendable = HeaderValue::from_bytes(kind.as_bytes()).is_ok();
             parcel.set(EVENT_HEADER, if sendable { kind.as_bytes() } else { b"unknown" });
         }
@@ -73,6 +75,14 @@ impl Event {
     pub fn size(&self) -> usize {
         self.parcel.body.len() + 4 * self.id.as_ref().map_or(0, String::len)
     }
+}
+
+/// Hermes can spend minutes on a type that long, and serves nothing meanwhile. Given a short one in
+/// a header, it does not look in the body.
+fn has_long_type(payload: &Payload) -> bool {
+    const MAX_TYPE: usize = 8 << 10;
+    payload.body.len() > MAX_TYPE
+        && payload.root().pick(EVENT_FIELDS).into_iter().flatten().any(|field| field.raw().len() > MAX_TYPE)
 }
 
 /// The payload, with the few of the sender's headers that go on.

@@ -5,6 +5,7 @@ mod answers;
 pub mod event;
 pub mod filter;
 pub mod identity;
+pub mod overflow;
 mod receive;
 #[cfg(test)]
 mod tests;
@@ -14,7 +15,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use self::admission::Admission;
+use self::admission::{Admission, Admitted};
 use self::event::Event;
 use self::receive::{Received, receive};
 use crate::answer::Answer;
@@ -24,7 +25,7 @@ use crate::guard::Guard;
 use crate::hermes::webhook::{Reply, Verdict};
 use crate::outcome::{Outcome, Refusal};
 use crate::scheme::Place;
-use crate::store::{Patience, Survives};
+use crate::store::{Patience, Survives, Txn};
 
 /// The route served at exactly this path. No other spelling finds it.
 pub fn route<'a>(config: &'a Config, path: &str) -> Option<&'a Arc<Route>> {
@@ -105,10 +106,19 @@ async fn admit(
 ) -> Result<Admission, Refusal> {
     let survives =
         if route.delivery == config::Delivery::Queued { Survives::PowerLoss } else { Survives::Kill };
+    guard.overflow.refuse_altered_copy(route, &event.identity)?;
     let mut patience = Patience::until(Instant::now() + config.hermes.timeout + Duration::from_secs(15));
     loop {
-        let (scope, route, event) = (&route.name, route.clone(), event.clone());
-        match guard.store.transact(scope, survives, move |txn| admission::admit(txn, &route, &event)).await? {
+        let admit = {
+            let (route, event) = (route.clone(), event.clone());
+            move |txn: &mut Txn| admission::admit(txn, &route, &event)
+        };
+        let Admitted { admission, is_left_out } = guard.store.transact(&route.name, survives, admit).await?;
+        if is_left_out {
+            guard.overflow.note(route, &event.identity);
+            guard.metrics.unrecorded.inc();
+        }
+        match admission {
             Admission::InFlight if exchange.on_sufferance(patience.wait()).await? => {}
             admission => return Ok(admission),
         }

@@ -76,7 +76,7 @@ impl Door {
 
     fn admit(&self, event: &Arc<Event>) -> Admission {
         let event = event.clone();
-        self.transact(move |txn, route| admission::admit(txn, route, &event))
+        self.transact(move |txn, route| admission::admit(txn, route, &event)).admission
     }
 
     fn step(&self) -> Result<Step> {

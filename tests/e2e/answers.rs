@@ -88,6 +88,35 @@ fn a_duplicate_is_no_proof_on_a_deliver_only_route() {
 }
 
 #[test]
+fn a_route_that_is_known_to_be_deliver_only_does_not_believe_even_its_first_duplicate() {
+    let hermes = Mock::start();
+    let config =
+        "hermes.follow = true\n[routes.told]\ndeliver_only = true\n[routes.read]\nsecret.hermes = true";
+    let guard = Guard::new(&hermes, config);
+    let route = json!({"secret": HERMES_SECRET, "deliver_only": true});
+    guard.write("hermes/webhook_subscriptions.json", json!({"read": route, "followed": route}).to_string());
+    guard.run();
+    for (route, secret) in [("told", SECRET), ("read", HERMES_SECRET), ("followed", HERMES_SECRET)] {
+        hermes.script([Act::DeliverUnheard]);
+        let hook = Sender::new("hermes-v2").secret(secret).sign(route, event(1)).id("a");
+        guard.send(&hook).is(504, "hermes_timeout");
+        guard.send(&hook).is(504, "hermes_timeout");
+    }
+}
+
+#[test]
+fn of_an_answer_of_any_length_the_status_counts() {
+    let hermes = Mock::start();
+    let guard = Guard::start(&hermes, "[routes.r]");
+    let long = format!(r#"{{"status": "accepted", "event": "{}"}}"#, "x".repeat(2 << 20));
+    hermes.script([Act::Say(202, long.leak())]);
+    assert_eq!(
+        guard.send(&v2("r", event(1)).id("a")).json(),
+        json!({"status": "accepted", "delivery_id": "a"})
+    );
+}
+
+#[test]
 fn the_real_hermes_takes_events_whose_type_or_headers_are_out_of_the_ordinary() {
     let hermes = RealHermes::shared();
     let guard = Guard::start(
@@ -98,6 +127,8 @@ fn the_real_hermes_takes_events_whose_type_or_headers_are_out_of_the_ordinary() 
     let long = "x".repeat(9000);
     let hooks = [
         typed(&format!("\"{}\"", "é".repeat(180_000)), "long-type"),
+        typed(&format!("\"{}\"", "t".repeat(360_000)), "long-word"),
+        typed(&format!("[\"{}\"]", "t".repeat(360_000)), "long-list"),
         typed("NaN", "nan-type"),
         typed("1", "long-agent").with("User-Agent", &long),
         typed("2", "long-headers")
@@ -109,5 +140,6 @@ fn the_real_hermes_takes_events_whose_type_or_headers_are_out_of_the_ordinary() 
     }
     for hook in &hooks {
         assert_eq!(guard.await_state(hook.header("X-Request-ID"), "delivered")["attempts"], 1);
+        hermes.await_runs(&format!("<{}>", hook.header("X-Request-ID")), 1);
     }
 }

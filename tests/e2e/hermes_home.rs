@@ -170,6 +170,17 @@ fn wrong_shapes_deep_nesting_and_bombs_are_errors_of_their_file() {
 }
 
 #[test]
+fn an_api_server_that_is_no_table_costs_no_route() {
+    let hermes = Mock::start();
+    let guard = guard_with_home(&hermes);
+    let config =
+        guard.read("hermes/config.yaml").replace(r#""webhook":"#, r#""api_server":false,"webhook":"#);
+    guard.write("hermes/config.yaml", config);
+    guard.run();
+    assert_eq!(served(&guard), ROUTES);
+}
+
+#[test]
 fn a_home_that_is_away_is_waited_for_but_a_mistyped_one_fails_the_reload() {
     let hermes = Mock::start();
     let guard = guard_with_home(&hermes);

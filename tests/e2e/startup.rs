@@ -77,3 +77,32 @@ fn the_wait_goes_on_for_as_long_as_hermes_says_that_it_is_starting() {
     write_gateway_state(&guard, "running", 0);
     assert_eq!(hermes.await_runs(1), [0]);
 }
+
+#[test]
+fn behind_a_proxy_too_no_retry_lands_in_the_start_up() {
+    at_once(4, |n| {
+        let hermes = Mock::start();
+        hermes.set_health(Some(502));
+        hermes.rule(|_| Act::Say(502, "Bad Gateway"));
+        let guard = Guard::start(&hermes, &format!("hermes.allow_remote = true\n{}", waiting("10m")));
+        enqueue(&guard, [0]);
+        hermes.await_requests(n + 1);
+        hermes.set_health(Some(200));
+        hermes.rule(|_| Act::Accept);
+        eventually("the event to be held or sent", || {
+            hermes.run_count() > 0 || guard.cli("status").text().contains("to finish starting")
+        });
+        assert_eq!(hermes.run_count(), 0);
+    });
+}
+
+#[test]
+fn a_proxy_that_passes_on_nothing_but_webhooks_does_not_hold_the_queue() {
+    for health in [None, Some(404), Some(503)] {
+        let hermes = Mock::start();
+        hermes.set_health(health);
+        let guard = Guard::start(&hermes, &waiting("10m"));
+        enqueue(&guard, 0..2);
+        assert_eq!(hermes.await_runs(2), [0, 1]);
+    }
+}

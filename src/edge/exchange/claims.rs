@@ -49,7 +49,6 @@ impl Exchange {
         };
         let proofs = self.connection_claims.iter().chain(&self.memory).map(Claim::prove);
         self.protection = Some(Protection { share, _proofs: proofs.collect::<Result<_, _>>()? });
-        self.is_authentic = true;
         Ok(())
     }
 

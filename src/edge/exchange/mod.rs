@@ -54,8 +54,6 @@ pub struct Exchange {
     connection_claims: Vec<Arc<Claim>>,
     shares: Arc<Shares>,
     protection: Option<Protection>,
-    is_authentic: bool,
-    spent_rate: bool,
     draining: CancellationToken,
     progress: Progress,
 }
@@ -87,8 +85,6 @@ impl Exchange {
             data: 0,
             shares: connection.shares.clone(),
             protection: None,
-            is_authentic: false,
-            spent_rate: false,
             draining: connection.guard.draining.clone(),
             progress: Progress::Unanswered,
             config,
@@ -130,11 +126,6 @@ impl Exchange {
             output = task => Some(output),
             _ = self.session.read_body_or_idle(true) => None,
         }
-    }
-
-    /// Whether it was a new event or call. Unlike any other request, those come at a limited rate.
-    pub(super) fn spent_rate(&self) -> bool {
-        self.spent_rate
     }
 
     /// What is left once the answer is out, if it got out. The request can be shed again.

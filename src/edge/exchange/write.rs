@@ -13,7 +13,7 @@ use tokio::time::timeout;
 use super::{Exchange, Progress};
 use crate::answer::Answer;
 use crate::edge::http2::SEND_BUFFER;
-use crate::outcome::{Outcome, Refusal};
+use crate::outcome::Refusal;
 
 /// A body up to this size that is on its way anyway costs less to read off than a new connection does.
 const SMALL_BODY: usize = 64 << 10;
@@ -29,7 +29,6 @@ impl Exchange {
         }
         // Else a replayed request could hold its room for as long as it left the answer unread.
         self.protection = None;
-        self.note_outcome(answer.outcome);
         // With no memory to wait in, the answer gets as far as it can at once.
         let is_counted = answer.body.len() <= SMALL_ANSWER || self.hold_answer(answer.body.len()).is_ok();
         let (memory, patience) =
@@ -51,7 +50,6 @@ impl Exchange {
     /// [`Self::stream`] return whether the client is still there.
     pub async fn begin_stream(&mut self, head: &Answer, length: Option<usize>) -> bool {
         self.progress = Progress::Begun;
-        self.note_outcome(head.outcome);
         let patience = self.config.limits.body_timeout;
         let write = async {
             let mut head = response_header(head)?;
@@ -113,12 +111,6 @@ impl Exchange {
     /// So it can be sent, but few like it can wait.
     fn hold_answer(&mut self, size: usize) -> Result<(), Refusal> {
         self.hold(size.min(self.memory.as_ref().map_or(size, |memory| memory.capacity() / 3)))
-    }
-
-    fn note_outcome(&mut self, outcome: Outcome) {
-        let is_new =
-            matches!(outcome, Outcome::Ok | Outcome::Accepted | Outcome::Delivered | Outcome::Queued);
-        self.spent_rate = self.is_authentic && is_new;
     }
 
     async fn write_head(&mut self, head: ResponseHeader) -> pingora_core::Result<()> {

@@ -1,4 +1,7 @@
-//! Where the frames of a client's HTTP/2 begin and end. Their content is for `h2` to judge.
+//! Where the frames of a client's HTTP/2 begin and end. Their content is for `h2` to judge:
+//! header blocks are followed only to learn what it keeps of them.
+
+use super::hpack::{MAX_ENTRIES, Table};
 
 const PREFACE: usize = 24;
 const HEADER: usize = 9;
@@ -7,6 +10,11 @@ const HEADERS: u8 = 0x1;
 const PUSH_PROMISE: u8 = 0x5;
 const CONTINUATION: u8 = 0x9;
 const END_HEADERS: u8 = 0x4;
+const PADDED: u8 = 0x8;
+const PRIORITY: u8 = 0x20;
+
+/// A larger header frame is not looked into.
+const MAX_KEPT: usize = 8 << 10;
 
 #[derive(Clone, Copy)]
 pub struct Frame {
@@ -29,17 +37,44 @@ impl Frame {
     pub fn splits_header_block(self) -> bool {
         self.kind == CONTINUATION || (self.begins_header_block() && self.flags & END_HEADERS == 0)
     }
+
+    /// The header block in this frame's `payload`, if it is whole and `h2` will decode it.
+    fn block(self, payload: &[u8]) -> Option<&[u8]> {
+        if self.kind != HEADERS || self.splits_header_block() {
+            return None;
+        }
+        let payload = match self.flags & PADDED {
+            0 => payload,
+            _ => payload.get(1..payload.len().checked_sub((*payload.first()?).into())?)?,
+        };
+        if self.flags & PRIORITY == 0 {
+            return Some(payload);
+        }
+        let ([d0, d1, d2, d3, _weight], block) = payload.split_first_chunk()?;
+        (u32::from_be_bytes([d0 & 0x7f, *d1, *d2, *d3]) != self.stream).then_some(block)
+    }
 }
 
 pub struct Frames {
     /// What is left of the present frame's payload, or of the preface.
     payload: usize,
     header: Vec<u8>,
+    /// The present header frame, and its payload so far.
+    kept: Option<(Frame, Vec<u8>)>,
+    header_frames: usize,
+    /// `None` once a header block could not be followed.
+    table: Option<Table>,
 }
 
 impl Default for Frames {
     fn default() -> Self {
-        Self { payload: PREFACE, header: Vec::with_capacity(HEADER) }
+        Self {
+            payload: PREFACE,
+            header: Vec::with_capacity(HEADER),
+            kept: None,
+            header_frames: 0,
+            table: Some(Table::default()),
+        }
     }
 }
 
@@ -49,13 +84,35 @@ impl Frames {
         self.payload + HEADER - self.header.len()
     }
 
+    /// How many of `h2`'s read buffers its HPACK table may be keeping alive.
+    pub fn pinned_buffers(&self) -> usize {
+        self.table.as_ref().map_or(self.header_frames.min(MAX_ENTRIES), |table| table.pseudo_headers)
+    }
+
     /// Takes in no more than is [wanted](Self::wanted), and returns the frame that begins with that.
     pub fn advance(&mut self, bytes: &[u8]) -> Option<Frame> {
-        self.header.extend_from_slice(bytes.get(self.payload..).unwrap_or_default());
-        self.payload = self.payload.saturating_sub(bytes.len());
+        let (payload, header) = bytes.split_at(self.payload.min(bytes.len()));
+        self.payload -= payload.len();
+        self.follow_headers(payload);
+        self.header.extend_from_slice(header);
         let &[l0, l1, l2, kind, flags, s0, s1, s2, s3] = self.header.as_slice() else { return None };
         self.header.clear();
         self.payload = u32::from_be_bytes([0, l0, l1, l2]) as usize;
-        Some(Frame { kind, flags, stream: u32::from_be_bytes([s0 & 0x7f, s1, s2, s3]), length: self.payload })
+        let frame =
+            Frame { kind, flags, stream: u32::from_be_bytes([s0 & 0x7f, s1, s2, s3]), length: self.payload };
+        if frame.is_in_header_block() {
+            self.header_frames = self.header_frames.saturating_add(1);
+            self.table.take_if(|_| frame.length > MAX_KEPT);
+            self.kept = self.table.is_some().then(|| (frame, Vec::new()));
+        }
+        Some(frame)
+    }
+
+    fn follow_headers(&mut self, payload: &[u8]) {
+        let Some((_, kept)) = &mut self.kept else { return };
+        kept.extend_from_slice(payload);
+        if let Some((frame, kept)) = self.kept.take_if(|_| self.payload == 0) {
+            self.table.take_if(|table| frame.block(&kept).and_then(|block| table.read(block)).is_none());
+        }
     }
 }

@@ -12,6 +12,7 @@ use std::task::{Context, Poll, ready};
 
 use pingora_core::protocols::Stream;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
+use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::task::coop::has_budget_remaining;
 
 use super::frames::{Frame, Frames};
@@ -28,23 +29,23 @@ const HEADER_WEIGHT: usize = 32;
 
 /// The largest of `h2`'s read buffers.
 const READ_BUFFER: usize = 32 << 10;
-/// The entries of HPACK's table, and the streams. Each can keep a read buffer alive.
-const MOST_PINNED: usize = 128 + MAX_STREAMS as usize;
 /// The largest header block, decoded.
 const HEADER_BLOCK: usize = 192 << 10;
+
+/// A connection that is shed while it carries an authentic request is left open, and so keeps memory
+/// that the pool no longer counts. Between them, such connections may keep this many bytes.
+static AFTER_SHEDDING: Semaphore = Semaphore::const_new(16 << 20);
 
 /// What a connection's task shares with its [`Metered`] stream.
 pub struct Meter {
     /// For what `h2` holds beyond a connection's fixed cost. No request protects it.
     pub claim: Arc<Claim>,
     turn_left: AtomicUsize,
-    /// Header frames, less one for each request that spent a rate, which nobody can send in bulk.
-    header_frames: AtomicUsize,
 }
 
 impl Meter {
     pub fn new(claim: Arc<Claim>) -> Arc<Self> {
-        Arc::new(Self { claim, turn_left: TURN.into(), header_frames: 0.into() })
+        Arc::new(Self { claim, turn_left: TURN.into() })
     }
 
     /// Awaits `task`, which drives the connection, and gives it a new turn each time that it runs.
@@ -55,10 +56,6 @@ impl Meter {
             task.as_mut().poll(cx)
         };
         std::future::poll_fn(poll).await
-    }
-
-    pub fn discount_request(&self) {
-        self.header_frames.fetch_sub(1, Relaxed);
     }
 }
 
@@ -78,6 +75,7 @@ pub struct Metered {
     claimed: usize,
     /// Held while the claim is empty, since shedding it then would free nothing.
     proof: Option<Proof>,
+    after_shedding: Option<SemaphorePermit<'static>>,
 }
 
 impl Metered {
@@ -95,6 +93,7 @@ impl Metered {
             was_blocked: false,
             has_written: false,
             claimed: 0,
+            after_shedding: None,
         }
     }
 
@@ -108,22 +107,30 @@ impl Metered {
         if !frame.is_in_header_block() {
             return FRAME_WEIGHT;
         }
-        self.meter.header_frames.fetch_add(1, Relaxed);
         FRAME_WEIGHT + HEADER_WEIGHT * frame.length
     }
 
     fn update_claim(&mut self) {
         let streams = MAX_STREAMS as usize;
-        // Each header frame may pin a buffer. The connection's fixed cost covers one.
-        let buffers = self.meter.header_frames.load(Relaxed).saturating_sub(1).min(self.read / READ_BUFFER);
+        // The connection's fixed cost covers one.
+        let buffers = self.frames.pinned_buffers().saturating_sub(1).min(self.read / READ_BUFFER);
         // Pingora never takes a stream's trailers, so they stay for as long as it does.
         let blocks = self.trailers.min(streams) + usize::from(self.has_split_block);
         let unsent = if self.was_blocked { streams * SEND_BUFFER } else { 0 };
-        let held = buffers.min(MOST_PINNED) * READ_BUFFER + blocks * HEADER_BLOCK + unsent;
+        let held = buffers * READ_BUFFER + blocks * HEADER_BLOCK + unsent;
         if std::mem::replace(&mut self.claimed, held) != held {
             self.proof = if held == 0 { self.meter.claim.prove().ok() } else { None };
             self.meter.claim.resize_or_shed(held);
         }
+    }
+
+    fn may_stay_open(&mut self) -> bool {
+        if !self.meter.claim.is_shed() {
+            return true;
+        }
+        self.after_shedding = None;
+        self.after_shedding = AFTER_SHEDDING.try_acquire_many(self.claimed as u32).ok();
+        self.after_shedding.is_some()
     }
 
     fn note_write<T>(&mut self, cx: &mut Context, poll: Poll<T>) -> Poll<T> {
@@ -143,6 +150,9 @@ impl Metered {
 
 impl AsyncRead for Metered {
     fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context, buf: &mut ReadBuf) -> Poll<io::Result<()>> {
+        if !self.may_stay_open() {
+            return Poll::Ready(Err(io::ErrorKind::OutOfMemory.into()));
+        }
         let turn_left = self.meter.turn_left.load(Relaxed);
         if turn_left == 0 {
             cx.waker().wake_by_ref();

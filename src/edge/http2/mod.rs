@@ -1,6 +1,7 @@
 //! HTTP/2: each stream in a task of its own, which the client cannot cancel once it is authentic.
 
 mod frames;
+mod hpack;
 mod meter;
 
 use std::sync::Arc;
@@ -26,7 +27,7 @@ use crate::outcome::{Outcome, Refusal};
 /// How much of a stream's answer may wait in the connection's queue.
 pub const SEND_BUFFER: usize = 8 << 10;
 /// What the protocol may buffer for a connection before the guard sees any of it.
-const CONNECTION_COST: usize = 96 << 10;
+const CONNECTION_COST: usize = 104 << 10;
 /// What a client may send before it waits: the protocol's 64 KiB would starve a distant upload.
 const WINDOW: u32 = 256 << 10;
 const MAX_STREAMS: u32 = 32;
@@ -48,7 +49,7 @@ pub async fn serve(mut connection: Connection, stream: Stream, deadline: Instant
     }
 }
 
-async fn accept_streams(connection: Arc<Connection>, stream: Stream, meter: &Arc<Meter>, deadline: Instant) {
+async fn accept_streams(connection: Arc<Connection>, stream: Stream, meter: &Meter, deadline: Instant) {
     let guard = &connection.guard;
     let mut options = default_h2_options();
     options.max_header_list_size(MAX_HEADER as u32).max_concurrent_streams(MAX_STREAMS);
@@ -92,8 +93,7 @@ async fn accept_streams(connection: Arc<Connection>, stream: Stream, meter: &Arc
                 first_deadline = None;
                 meter.claim.advance();
                 let memory = admit(&connection, &mut session);
-                let (connection, meter) = (connection.clone(), meter.clone());
-                guard.tasks.spawn(serve_stream(connection, session, memory, meter, streams.subscribe()));
+                guard.tasks.spawn(serve_stream(connection.clone(), session, memory, streams.subscribe()));
             }
             Event::Malformed => rejected += 1,
             // A connection that carries an authentic request stays open until that is answered.
@@ -119,6 +119,10 @@ enum Event {
 /// Claims a new stream's memory. The header of one that is refused is dropped at once.
 fn admit(connection: &Connection, session: &mut HttpSession) -> Result<Arc<Claim>, Refusal> {
     let head = session.req_header_mut();
+    // As it comes, it is a slice of a read buffer, and would keep all of that alive.
+    if let Ok(copy) = head.uri.to_string().try_into() {
+        head.set_uri(copy);
+    }
     let fields: usize = head.headers.iter().map(|(name, value)| name.as_str().len() + value.len()).sum();
     let target = head.raw_path().len() + head.uri.authority().map_or(0, |authority| authority.as_str().len());
     let memory = match head.headers.len() {
@@ -139,7 +143,6 @@ async fn serve_stream(
     connection: Arc<Connection>,
     session: HttpSession,
     memory: Result<Arc<Claim>, Refusal>,
-    meter: Arc<Meter>,
     _serving: watch::Receiver<()>,
 ) {
     let refusal = memory.as_ref().err().cloned();
@@ -151,9 +154,6 @@ async fn serve_stream(
     let (config, session) = (connection.guard.config(), Box::new(ServerSession::H2(session)));
     let mut exchange = Exchange::new(&connection, config, session, true, memory.ok(), Instant::now());
     Box::pin(connection.handle(&mut exchange, refusal)).await;
-    if exchange.spent_rate() {
-        meter.discount_request();
-    }
 
     // Some clients report a reset instead of the answer, if it comes while they are uploading.
     let Some((mut session, Some(memory))) = exchange.into_rest() else { return };

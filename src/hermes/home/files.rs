@@ -187,9 +187,7 @@ fn parse_json(text: &str) -> Result<Value, String> {
 
 /// A table of the wrong type would otherwise read as one with no routes.
 fn check_platforms(platforms: &Value) -> Result<(), String> {
-    for path in
-        ["", "/webhook", "/webhook/extra", "/webhook/extra/routes", "/api_server", "/api_server/extra"]
-    {
+    for path in ["", "/webhook", "/webhook/extra", "/webhook/extra/routes"] {
         match platforms.pointer(path) {
             None | Some(Value::Null | Value::Object(_)) => {}
             Some(Value::Array(items)) if items.is_empty() => {}

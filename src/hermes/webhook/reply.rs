@@ -65,6 +65,7 @@ impl Reply {
             }
         };
         let code = status.as_u16();
+        let is_page = body.trim_ascii_start().starts_with(b"<");
         let not_hermes = |verdict, hint| Self::without_answer(verdict, format!("got a {code} {hint}"));
         let (verdict, hint) = match (code, words.status) {
             (200..300, "accepted" | "coalesced") => (Verdict::Accepted, ""),
@@ -77,16 +78,21 @@ impl Reply {
                     "that is not Hermes's; is webhook_url its webhook port?",
                 );
             }
+            (413, _) if is_page => {
+                return not_hermes(Verdict::TooLarge, "from a proxy; raise its limit on bodies");
+            }
             (400 | 415 | 422 | 431, _) => (Verdict::Unparsable, "it cannot read the request"),
             (401, _) => (Verdict::Refused, "its secret for this route is not the guard's hermes_secret"),
             (403, _) => (Verdict::Refused, "the route is disabled there, or has no secret"),
-            (404, _) => (Verdict::Refused, "it has no such route or profile"),
+            (404, _) => {
+                (Verdict::Refused, "it has no such route or profile, or webhook_url is not its webhook port")
+            }
             (413, _) => (Verdict::TooLarge, "its max_body_bytes is below the route's max_body"),
             (429, _) => (Verdict::Limited, "its rate_limit is below the route's rate plus burst"),
             (500.., "error") if words.delivery_id.is_some() => {
                 (Verdict::Undelivered, "the route's target failed")
             }
-            (500, _) if !body.trim_ascii_start().starts_with(b"<") => (Verdict::Crashed, "see its log"),
+            (500, _) if !is_page => (Verdict::Crashed, "see its log"),
             // Taken for Hermes's own, these would have the event run again under a new ID.
             (503, _) => return not_hermes(Verdict::ProxyUnavailable, "from a proxy"),
             (500.., _) => return not_hermes(Verdict::Unknown, "from a proxy"),

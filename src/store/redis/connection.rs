@@ -49,9 +49,13 @@ impl Connection {
         };
         match &result {
             Err(error) if error.kind == ErrorKind::Unavailable => *self.current.lock() = None,
-            _ => *self.last_answer.lock() = Instant::now(),
+            _ => self.note_answer(),
         }
         result
+    }
+
+    pub fn note_answer(&self) {
+        *self.last_answer.lock() = Instant::now();
     }
 
     async fn get(&self) -> Result<MultiplexedConnection> {

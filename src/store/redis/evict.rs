@@ -1,5 +1,6 @@
 //! Giving up delivered bodies, when Redis has no room for a new event.
 
+use std::collections::BTreeMap;
 use std::sync::LazyLock;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -12,23 +13,23 @@ use tokio::time::Instant;
 use super::Redis;
 use crate::store::{BODY, Result};
 
-/// How many bytes one round frees.
-const ROUND: u64 = 2 << 20;
+/// What a round frees beyond the need, so that the next events fit too.
+const SPARE: u64 = 2 << 20;
 /// How long a request looks for them. The next goes on from there.
 const SEARCH: Duration = Duration::from_secs(1);
-/// After a search in vain.
+/// After a search that found nothing.
 const BACKOFF: Duration = Duration::from_secs(2);
 
-/// Only those with an expiry, which `retry` may take away at any moment. Returns bytes and bodies.
-static EVICT: LazyLock<Script> = LazyLock::new(|| {
+/// Returns the size of each body that has an expiry, which `retry` may take away at any moment, and
+/// 0 for the others. With the argument 1 it deletes those bodies.
+static DELIVERED: LazyLock<Script> = LazyLock::new(|| {
     Script::new(
-        "local bytes, bodies = 0, 0
-         for _, key in ipairs(KEYS) do
-           if bytes < tonumber(ARGV[1]) and redis.call('PTTL', key) > 0 then
-             bytes, bodies = bytes + redis.call('STRLEN', key), bodies + redis.call('DEL', key)
-           end
+        "local sizes = {}
+         for i, key in ipairs(KEYS) do
+           sizes[i] = redis.call('PTTL', key) > 0 and redis.call('STRLEN', key) or 0
+           if sizes[i] > 0 and ARGV[1] == '1' then redis.call('DEL', key) end
          end
-         return { bytes, bodies }",
+         return sizes",
     )
 });
 
@@ -57,8 +58,9 @@ impl Eviction {
 }
 
 impl Redis {
-    /// Returns whether any room has been made since `round`.
-    pub(super) async fn evict(&self, round: u64) -> Result<bool> {
+    /// Returns whether any room has been made since `round`. No body is given up for what would
+    /// still be short of room.
+    pub(super) async fn evict(&self, round: u64, shortfall: u64) -> Result<bool> {
         let mut search = self.eviction.search.lock().await;
         if self.eviction.round() != round {
             return Ok(true);
@@ -67,26 +69,35 @@ impl Redis {
         if search.not_before.is_some_and(|not_before| started < not_before) {
             return Ok(false);
         }
+        let (pattern, mut found) = (self.key("*", &format!("{BODY}:*")), BTreeMap::new());
         // The first pass may have begun in the middle.
-        let (pattern, mut freed, mut passes) = (self.key("*", &format!("{BODY}:*")), 0, 0);
-        while freed < ROUND && passes < 2 && started.elapsed() < SEARCH {
+        let (mut bytes, mut passes) = (0, 0);
+        while bytes < shortfall + SPARE && passes < 2 && started.elapsed() < SEARCH {
             let (next, keys) = self.find(&pattern, &search.cursor).await?;
-            let mut script = EVICT.key(keys);
-            script.arg(ROUND - freed);
-            let (bytes, bodies): (u64, u64) = self
-                .connection
-                .call(|mut redis| async move { Ok(script.invoke_async(&mut redis).await?) })
-                .await?;
-            self.eviction.bodies.fetch_add(bodies, Relaxed);
-            freed += bytes;
+            let sizes = self.delivered(&keys, false).await?;
+            for (key, size) in keys.into_iter().zip(sizes) {
+                if size > 0 && bytes < shortfall + SPARE && found.insert(key, size).is_none() {
+                    bytes += size;
+                }
+            }
             passes += u8::from(next.is_none());
             search.cursor = next.unwrap_or_default();
         }
-        if freed == 0 {
+        if bytes == 0 {
             search.not_before = Some(Instant::now() + BACKOFF);
-        } else {
-            self.eviction.rounds.fetch_add(1, Relaxed);
         }
-        Ok(freed > 0)
+        if bytes == 0 || bytes < shortfall {
+            return Ok(false);
+        }
+        let deleted = self.delivered(&Vec::from_iter(found.into_keys()), true).await?;
+        self.eviction.bodies.fetch_add(deleted.iter().filter(|&&size| size > 0).count() as u64, Relaxed);
+        self.eviction.rounds.fetch_add(1, Relaxed);
+        Ok(true)
+    }
+
+    async fn delivered(&self, keys: &[String], delete: bool) -> Result<Vec<u64>> {
+        let mut script = DELIVERED.key(keys);
+        script.arg(delete);
+        self.connection.call(|mut redis| async move { Ok(script.invoke_async(&mut redis).await?) }).await
     }
 }

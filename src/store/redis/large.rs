@@ -24,7 +24,8 @@ impl Redis {
         let mut length = 0;
         for piece in value.chunks(PIECE) {
             length += piece.len();
-            if let Err(error) = self.append(&key, piece, length).await {
+            if let Err(mut error) = self.append(&key, piece, length).await {
+                error.shortfall = (value.len() - length + piece.len()) as u64;
                 self.unstage(&key).await;
                 return Err(error);
             }

@@ -129,7 +129,7 @@ impl Engine for Redis {
         loop {
             let round = self.eviction.round();
             match self.run(scope, &work).await {
-                Err(error) if error.kind == ErrorKind::Full && self.evict(round).await? => {}
+                Err(error) if error.kind == ErrorKind::Full && self.evict(round, error.shortfall).await? => {}
                 result => return result,
             }
         }

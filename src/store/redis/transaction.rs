@@ -79,6 +79,7 @@ impl Redis {
             if snapshot.fetched != Some(snapshot.values.len()) {
                 drop(result);
                 snapshot.update(self.fetch(&mut connection, scope, &snapshot).await?);
+                self.connection.note_answer();
                 continue;
             }
             let (value, writes) = result?;

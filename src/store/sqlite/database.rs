@@ -27,8 +27,8 @@ pub struct Database {
     pub opened: (Instant, Time),
     /// When mending the files last failed.
     pub failed_rebuild: Option<Instant>,
-    /// When it last turned out that there was no body to give up.
-    pub failed_eviction: Option<Instant>,
+    /// When there were last too few bodies to give up, and how many bytes they came to.
+    pub failed_eviction: Option<(Instant, u64)>,
     pub evicted: u64,
     upkeeps: u64,
 }
@@ -82,9 +82,7 @@ impl Database {
         self.check_files()?;
         let mode = if truncate { "PRAGMA wal_checkpoint(TRUNCATE)" } else { "PRAGMA wal_checkpoint" };
         let result = self.connection.execute_batch(mode);
-        (self.files.main.length, self.files.log.length) = (0, 0);
-        self.files.main.look()?;
-        self.files.log.look()?;
+        self.files.note_lengths(self.size)?;
         Ok(result?)
     }
 }
@@ -94,9 +92,18 @@ impl Files {
         let descriptor = file::create(path)?;
         let connection = file::connect(path)?;
         // The first read makes the log.
-        size_of(&connection)?;
-        let [main, log, index] = ["", "-wal", "-shm"].map(|suffix| Watched::new(path, suffix));
-        Ok((connection, Self { descriptor, main: main?, log: log?, index: index? }))
+        let size = size_of(&connection)?;
+        let [log, index] = ["-wal", "-shm"].map(|suffix| Watched::new(file::companion(path, suffix)));
+        let mut files = Self { descriptor, main: Watched::new(path.to_owned())?, log: log?, index: index? };
+        files.note_lengths(size)?;
+        Ok((connection, files))
+    }
+
+    /// Any program's checkpoint may trim the main file to the `size` that is in use.
+    pub fn note_lengths(&mut self, size: u64) -> std::io::Result<()> {
+        self.main.length = size.min(self.descriptor.metadata()?.len());
+        self.log.length = self.log.path.metadata()?.len();
+        Ok(())
     }
 }
 

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use rusqlite::{Connection, OpenFlags};
 
-use crate::store::{Error, FORMAT, Result};
+use crate::store::{Error, ErrorKind, FORMAT, Result};
 
 /// The step at index N takes a file from format N to N + 1.
 const MIGRATIONS: [&str; FORMAT as usize] = ["
@@ -24,9 +24,30 @@ pub fn check(path: &Path) -> Result<()> {
         return Ok(());
     }
     let db = Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_WRITE).map_err(Error::from);
-    db.and_then(|db| format_of(&db))
-        .map(drop)
-        .map_err(|error| Error::new(format!("{}: {error}", path.display())))
+    db.and_then(|db| format_of(&db)).map(drop).map_err(|error| explain(path, &error))
+}
+
+/// Why the file cannot be opened.
+pub fn explain(path: &Path, error: &Error) -> Error {
+    let fix = match error.kind {
+        ErrorKind::Corrupt => {
+            "; restore it from a backup, or move it away to start afresh without its records"
+        }
+        _ => "",
+    };
+    Error::new(format!("{}: {error}{fix}", path.display()))
+}
+
+/// The file itself, where `path` is a link to it.
+pub fn resolve(path: &Path) -> PathBuf {
+    path.canonicalize().unwrap_or_else(|_| path.to_owned())
+}
+
+/// SQLite's `-wal` or `-shm` file.
+pub fn companion(path: &Path, suffix: &str) -> PathBuf {
+    let mut name = resolve(path).into_os_string();
+    name.push(suffix);
+    name.into()
 }
 
 /// Opens a file that only its owner can read. SQLite gives the same mode to those it adds.
@@ -40,7 +61,7 @@ pub fn connect(path: &Path) -> Result<Connection> {
     format_of(&db)?;
     db.execute_batch(
         "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = ON;
-         PRAGMA wal_autocheckpoint = 0; PRAGMA cache_size = -8192;",
+         PRAGMA wal_autocheckpoint = 8000; PRAGMA cache_size = -8192;",
     )?;
     migrate(&mut db)?;
     Ok(db)
@@ -70,6 +91,7 @@ fn format_of(db: &Connection) -> Result<u8> {
 pub struct Watched {
     pub path: PathBuf,
     inode: (u64, u64),
+    /// It should be no shorter than this.
     pub length: u64,
 }
 
@@ -82,25 +104,17 @@ pub enum Tampering {
 }
 
 impl Watched {
-    /// The database at `path`, or with the `suffix` `-wal` or `-shm` a companion of it.
-    pub fn new(path: &Path, suffix: &str) -> std::io::Result<Self> {
-        let mut path = path.canonicalize()?.into_os_string();
-        path.push(suffix);
+    pub fn new(path: PathBuf) -> std::io::Result<Self> {
         let file = fs::metadata(&path)?;
-        Ok(Self { path: path.into(), inode: (file.dev(), file.ino()), length: file.len() })
+        Ok(Self { path, inode: (file.dev(), file.ino()), length: 0 })
     }
 
-    /// Takes note of growth. Before the guard shortens the file itself, it lowers `length`.
-    pub fn look(&mut self) -> std::io::Result<Option<Tampering>> {
+    pub fn look(&self) -> std::io::Result<Option<Tampering>> {
         Ok(match fs::metadata(&self.path) {
             Err(error) if error.kind() == std::io::ErrorKind::NotFound => Some(Tampering::Deleted),
             Err(error) => return Err(error),
             Ok(file) if (file.dev(), file.ino()) != self.inode => Some(Tampering::Replaced),
-            Ok(file) if file.len() < self.length => Some(Tampering::Truncated),
-            Ok(file) => {
-                self.length = file.len();
-                None
-            }
+            Ok(file) => (file.len() < self.length).then_some(Tampering::Truncated),
         })
     }
 }

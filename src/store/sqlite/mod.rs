@@ -46,7 +46,7 @@ enum Job {
 
 impl Sqlite {
     pub fn open(path: &Path) -> Result<Self> {
-        let db = Database::open(path).map_err(|error| Error::new(format!("{}: {error}", path.display())))?;
+        let db = Database::open(path).map_err(|error| file::explain(path, &error))?;
         let (groups, inbox) = mpsc::channel();
         std::thread::Builder::new().name("sqlite".into()).spawn(move || serve(db, &inbox))?;
         Ok(Self { groups, gathered: Arc::default(), stalled: Arc::default() })

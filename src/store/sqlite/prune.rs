@@ -9,69 +9,96 @@ use crate::store::{BODY, Result};
 use crate::time::Time;
 
 /// The most that one commit deletes. Each deleted page is overwritten, by way of the log.
-const SLICE_ROWS: u16 = 200;
-const SLICE_BYTES: i64 = 2 << 20;
+const SLICE_ROWS: u32 = 200;
+const SLICE_BYTES: u64 = 2 << 20;
 
 /// A machine may start with its clock far ahead. So for this long, what expired well before the
 /// start is only hidden, and is there again if the clock is put right.
 const CAUTION: Duration = Duration::from_mins(10);
+
+/// What an eviction frees beyond the need, so that the next events fit too.
+const EVICTION_SPARE: u64 = 1 << 20;
+const EVICTION_ROWS: u32 = 100_000;
 const EVICTION_BACKOFF: Duration = Duration::from_secs(1);
 
+const EXPIRED: &str = "SELECT rowid, length(value) FROM entries WHERE expires BETWEEN ? AND ? LIMIT ?";
+/// By way of each scope, so that only bodies are looked at.
+const DELIVERED_BODIES: &str = "
+    WITH RECURSIVE scopes (name) AS (
+        SELECT min(scope) FROM entries
+        UNION ALL SELECT (SELECT min(scope) FROM entries WHERE scope > name) FROM scopes WHERE name NOTNULL
+    )
+    SELECT entries.rowid, length(value) FROM scopes CROSS JOIN entries ON scope = name
+    WHERE key > ?1 || ':' AND key < ?1 || ';' AND +expires < ?2 ORDER BY +expires LIMIT ?3";
+
+/// Row IDs, each with its value's size.
+type Rows = Vec<(i64, u64)>;
+
 impl Database {
-    /// Returns whether there may be more.
+    /// Deletes one slice, and returns whether there may be more.
     pub fn prune(&mut self) -> Result<bool> {
         let (opened, opened_at) = self.opened;
         let now = self.clock.read().now;
         let from = if opened.elapsed() < CAUTION { opened_at.min(now) - CAUTION } else { Time::default() };
-        Ok(self.delete_expired(from, now)? > 0)
+        let rows = self.select(EXPIRED, params![from.millis(), now.millis(), SLICE_ROWS], SLICE_BYTES)?;
+        self.delete(&rows).map(|()| !rows.is_empty())
     }
 
-    /// Frees some room, and returns whether it could.
-    pub fn evict(&mut self) -> Result<bool> {
-        if self.failed_eviction.is_some_and(|at| at.elapsed() < EVICTION_BACKOFF) {
+    /// Frees room toward `shortfall` bytes, and returns whether it has. No body is given up for
+    /// what would not fit even then.
+    pub fn evict(&mut self, shortfall: u64) -> Result<bool> {
+        if self
+            .failed_eviction
+            .is_some_and(|(at, bytes)| at.elapsed() < EVICTION_BACKOFF && shortfall >= bytes)
+        {
             return Ok(false);
         }
-        if self.delete_expired(Time::default(), self.clock.read().now)? > 0 {
-            return Ok(true);
+        let (now, wanted) = (self.clock.read().now, shortfall + EVICTION_SPARE);
+        let expired = self.select(EXPIRED, params![0, now.millis(), EVICTION_ROWS], wanted)?;
+        if !expired.is_empty() {
+            return self.delete(&expired).map(|()| true);
         }
-        // By way of each scope, so that only bodies are looked at.
-        let evicted = self.delete(
-            "WITH RECURSIVE scopes (name) AS (
-                 SELECT min(scope) FROM entries
-                 UNION ALL SELECT (SELECT min(scope) FROM entries WHERE scope > name) FROM scopes WHERE name NOTNULL
-             )
-             SELECT entries.rowid, length(value) FROM scopes CROSS JOIN entries ON scope = name
-             WHERE key > ?1 || ':' AND key < ?1 || ';' AND +expires < ?2 ORDER BY +expires LIMIT ?3",
-            params![BODY, Time::NEVER.millis(), SLICE_ROWS],
-        )?;
-        self.evicted += evicted as u64;
-        self.failed_eviction = (evicted == 0).then(Instant::now);
-        Ok(evicted > 0)
+        let bodies =
+            self.select(DELIVERED_BODIES, params![BODY, Time::NEVER.millis(), EVICTION_ROWS], wanted)?;
+        if size(&bodies) < shortfall {
+            self.failed_eviction = Some((Instant::now(), size(&bodies)));
+            return Ok(false);
+        }
+        self.evicted += bodies.len() as u64;
+        self.delete(&bodies).map(|()| true)
     }
 
-    fn delete_expired(&mut self, from: Time, until: Time) -> Result<usize> {
-        let expired = "SELECT rowid, length(value) FROM entries WHERE expires BETWEEN ? AND ? LIMIT ?";
-        self.delete(expired, params![from.millis(), until.millis(), SLICE_ROWS])
-    }
-
-    /// Deletes a slice of the rows that `select` gives, each with its size. Returns how many.
-    fn delete(&mut self, select: &str, values: impl Params) -> Result<usize> {
-        let (mut slice, mut bytes) = (Vec::<i64>::new(), 0);
-        for row in self.connection.prepare_cached(select)?.query_map(values, |row| row.try_into())? {
+    /// The rows that `query` gives, until they come to `bytes`.
+    fn select(&self, query: &str, values: impl Params, bytes: u64) -> Result<Rows> {
+        let (mut rows, mut total) = (Rows::new(), 0);
+        for row in self.connection.prepare_cached(query)?.query_map(values, |row| row.try_into())? {
             let (rowid, size): (i64, i64) = row?;
-            slice.push(rowid);
-            bytes += size;
-            if bytes >= SLICE_BYTES {
+            rows.push((rowid, size.unsigned_abs()));
+            total += size.unsigned_abs();
+            if total >= bytes {
                 break;
             }
         }
-        if !slice.is_empty() {
+        Ok(rows)
+    }
+
+    fn delete(&mut self, rows: &Rows) -> Result<()> {
+        let mut bytes = 0;
+        let slices = rows.split_inclusive(|(_, size)| {
+            bytes = if bytes >= SLICE_BYTES { *size } else { bytes + size };
+            bytes >= SLICE_BYTES
+        });
+        for slice in slices {
             self.write(|db, need| {
                 need.deletes = true;
                 let mut delete = db.connection.prepare_cached("DELETE FROM entries WHERE rowid = ?")?;
-                Ok(slice.iter().try_for_each(|rowid| delete.execute([rowid]).map(drop))?)
+                Ok(slice.iter().try_for_each(|(rowid, _)| delete.execute([rowid]).map(drop))?)
             })?;
         }
-        Ok(slice.len())
+        Ok(())
     }
+}
+
+fn size(rows: &Rows) -> u64 {
+    rows.iter().map(|(_, size)| size).sum()
 }

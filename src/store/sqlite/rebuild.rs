@@ -22,6 +22,14 @@ const ROW_LISTS: [&str; 3] = [
     "SELECT rowid FROM entries INDEXED BY sqlite_autoindex_entries_1 ORDER BY scope, key",
 ];
 
+/// What becomes of the file that a rebuild replaces.
+#[derive(PartialEq)]
+enum OldFile {
+    /// It may hold what the new one lacks.
+    Keep,
+    Discard,
+}
+
 /// What could not be copied.
 #[derive(Default)]
 struct Losses {
@@ -35,7 +43,7 @@ impl Database {
     pub fn watching<T>(&mut self, call: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         let result = call(self);
         if result.as_ref().is_err_and(|error| error.kind == ErrorKind::Corrupt) {
-            let _ = self.check_files().and_then(|()| self.mend("is corrupt", |db| db.rebuild(true, false)));
+            let _ = self.check_files().and_then(|()| self.mend("is corrupt", |db| db.rebuild(OldFile::Keep)));
         }
         result
     }
@@ -45,18 +53,31 @@ impl Database {
         if self.connection.path().is_none_or(str::is_empty) {
             return self.mend("is closed", |db| db.reopen(|| Ok(())));
         }
-        let Files { main, log, index, .. } = &mut self.files;
+        let Files { main, log, index, .. } = &self.files;
         match (main.look()?, log.look()?, index.look()?) {
             (None, None, None) => Ok(()),
-            (Some(how), ..) => self.mend(&format!("was {how}"), |db| {
-                db.rebuild(how == Tampering::Replaced, how == Tampering::Truncated)
-            }),
-            // The connection would go on reading what is no longer there.
-            (None, Some(Tampering::Truncated), _) => {
-                self.mend("had its log truncated", |db| db.reopen(|| Ok(())))
-            }
-            (None, ..) => self.mend("had its log deleted", |db| db.rebuild(false, false)),
+            (Some(how), ..) => self.mend(&format!("was {how}"), |db| db.rebuild(OldFile::Keep)),
+            (None, Some(Tampering::Truncated), _) => self.check_short_log(),
+            (None, ..) => self.mend("had its log deleted", |db| db.rebuild(OldFile::Discard)),
         }
+    }
+
+    /// Another program's checkpoint shortens the log too, but tells SQLite so.
+    fn check_short_log(&mut self) -> Result<()> {
+        let counts = |row: &rusqlite::Row| <(i64, i64, i64)>::try_from(row);
+        let counted = self.connection.query_one("PRAGMA wal_checkpoint(NOOP)", [], counts);
+        let (_, frames, copied) = counted.unwrap_or((0, 1, 0));
+        if frames == 0 {
+            return Ok(self.files.note_lengths(self.size)?);
+        }
+        // The connection would go on reading what is no longer there.
+        self.mend("had its log truncated", |db| {
+            db.reopen(|| Ok(()))?;
+            if copied < frames {
+                db.connection.pragma_update(None, "application_id", 0)?;
+            }
+            Ok(())
+        })
     }
 
     fn mend(&mut self, what: &str, repair: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
@@ -73,22 +94,26 @@ impl Database {
         }
     }
 
-    /// With `keep_old`, the file that was there stays beside the new one.
-    fn rebuild(&mut self, keep_old: bool, was_truncated: bool) -> Result<()> {
-        let [path, log, index] =
-            [&self.files.main, &self.files.log, &self.files.index].map(|file| file.path.clone());
+    fn rebuild(&mut self, old_file: OldFile) -> Result<()> {
+        let path = file::resolve(&self.files.main.path);
+        let companions = [
+            self.files.log.path.clone(),
+            self.files.index.path.clone(),
+            file::companion(&path, "-wal"),
+            file::companion(&path, "-shm"),
+        ];
         let (draft, old) = (path.with_added_extension("new"), path.with_added_extension("old"));
-        let losses = self.copy_to(&draft, was_truncated).inspect_err(|_| drop(fs::remove_file(&draft)))?;
-        if keep_old {
+        let losses = self.copy_to(&draft).inspect_err(|_| drop(fs::remove_file(&draft)))?;
+        let is_kept = old_file == OldFile::Keep && path.exists() && {
             let _ = fs::remove_file(&old);
-            let _ = fs::hard_link(&path, &old);
-        }
+            fs::hard_link(&path, &old).is_ok()
+        };
         self.reopen(|| {
-            let _ = [log, index].map(fs::remove_file);
+            let _ = companions.map(fs::remove_file);
             fs::rename(&draft, &path)?;
             File::open(path.with_file_name("."))?.sync_all()
         })?;
-        let old_file = keep_old.then(|| old.display().to_string());
+        let old_file = is_kept.then(|| old.display().to_string());
         tracing::warn!(
             lost_bodies = losses.bodies,
             lost_records = losses.other_records,
@@ -112,7 +137,7 @@ impl Database {
     }
 
     /// The copy has the same ID, unless records other than bodies are missing from it.
-    fn copy_to(&self, draft: &Path, was_truncated: bool) -> Result<Losses> {
+    fn copy_to(&self, draft: &Path) -> Result<Losses> {
         let descriptor = file::create(draft)?;
         descriptor.set_len(0)?;
         let mut copy = Connection::open(draft)?;
@@ -125,8 +150,7 @@ impl Database {
                 losses = copy_rows(&self.connection, list, &transaction)?;
             }
         }
-        let mut losses = losses.unwrap_or(Losses { bodies: 0, other_records: true });
-        losses.other_records |= was_truncated;
+        let losses = losses.unwrap_or(Losses { bodies: 0, other_records: true });
         if let Some(id) = self.id().ok().flatten().filter(|_| !losses.other_records) {
             transaction.pragma_update(None, "application_id", id)?;
         }

@@ -21,8 +21,6 @@ const RESERVE: u64 = 4 << 20;
 const HEADROOM: u64 = 32 << 20;
 /// The main file grows by this much at a time.
 const STEP: u64 = 64 << 10;
-/// A longer log is not left for the next upkeep to empty.
-const MAX_LOG: u64 = 32 << 20;
 
 /// What one write asks of the disk.
 #[derive(Default)]
@@ -33,8 +31,8 @@ pub struct Need {
     pub deletes: bool,
     /// It is the last try of one that cannot be refused, and must write as little as it can.
     pub is_desperate: bool,
-    /// It failed because the main file could not grow, which deleting something would mend.
-    could_not_grow: bool,
+    /// By how many bytes the main file could not grow. Deleting something would mend that.
+    shortfall: u64,
 }
 
 impl Database {
@@ -48,7 +46,7 @@ impl Database {
                     if !std::mem::replace(&mut has_emptied_log, true) {
                         // A failure here shows in the next try.
                         let _ = self.checkpoint(true);
-                    } else if need.could_not_grow && !need.deletes && self.evict()? {
+                    } else if need.shortfall > 0 && !need.deletes && self.evict(need.shortfall)? {
                         has_emptied_log = false;
                     } else if !need.adds {
                         return self.write_desperately(change);
@@ -72,7 +70,7 @@ impl Database {
         self.connection.pragma_update(None, "secure_delete", "ON")?;
         result.map_err(|error| match error.kind {
             ErrorKind::Full => {
-                Error::of(ErrorKind::Unavailable, format!("the disk takes no writes: {error}"))
+                Error::of(ErrorKind::Unavailable, format!("the disk takes no writes ({error}); free some space on it, but delete no file of the store"))
             }
             _ => error,
         })
@@ -83,53 +81,48 @@ impl Database {
         need: &mut Need,
         change: impl Fn(&Self, &mut Need) -> Result<T>,
     ) -> Result<T> {
-        let (allocated, changes) = (self.files.main.length, self.connection.total_changes());
+        let changes = self.connection.total_changes();
         let transaction = self.connection.unchecked_transaction()?;
         let value = change(self, need)?;
         if self.connection.total_changes() == changes {
             return Ok(transaction.commit().map(|()| value)?);
         }
         let size = database::size_of(&self.connection)?;
-        let committed = self.grow(size, need).and_then(|length| Ok(transaction.commit().map(|()| length)?));
-        match committed {
-            Ok(length) => (self.size, self.files.main.length) = (size, length),
-            Err(error) => {
-                if size > allocated && self.files.main.look()?.is_none() {
-                    self.files.descriptor.set_len(allocated.max(self.size))?;
-                    self.files.main.length = allocated;
-                }
-                return Err(error);
-            }
+        let length_before = if size > self.size { self.grow(size, need)? } else { None };
+        if let Err(error) = transaction.commit() {
+            length_before.map_or(Ok(()), |length| self.files.descriptor.set_len(length))?;
+            return Err(error.into());
         }
-        let _ = self.files.log.look();
-        if self.files.log.length > MAX_LOG {
-            let _ = self.checkpoint(true);
-        }
+        self.size = size;
+        // The commit may have ended in a checkpoint, and so have changed either file.
+        let _ = self.files.note_lengths(size);
         Ok(value)
     }
 
-    /// Makes sure of `size` bytes for the main file, and returns its length.
-    fn grow(&self, size: u64, need: &mut Need) -> Result<u64> {
-        let length = self.files.main.length;
+    /// Makes sure of `size` bytes for the main file. Returns its former length, if it has grown.
+    fn grow(&self, size: u64, need: &mut Need) -> Result<Option<u64>> {
+        let length = self.files.descriptor.metadata()?.len();
         if size <= length {
-            return Ok(length);
+            return Ok(None);
         }
         let growth = size.next_multiple_of(STEP) - length;
         let (free, total) = self.disk()?;
-        let allocated =
-            if !need.is_desperate && free + self.files.log.length < growth + HEADROOM.min(total / 8) {
-                Err(Errno::NOSPC)
-            } else {
-                fallocate(&self.files.descriptor, FallocateFlags::empty(), length, growth)
-            };
+        // Some file systems tell no size.
+        let takes_headroom = total > 0 && free + self.files.log.length < growth + HEADROOM.min(total / 8);
+        let allocated = if takes_headroom && !need.is_desperate {
+            Err(Errno::NOSPC)
+        } else {
+            fallocate(&self.files.descriptor, FallocateFlags::empty(), length, growth)
+        };
         match allocated {
-            Ok(()) => Ok(length + growth),
+            Ok(()) => Ok(Some(length)),
             Err(errno @ (Errno::NOSPC | Errno::DQUOT | Errno::FBIG)) => {
-                need.could_not_grow = true;
+                need.shortfall = size - length;
+                self.files.descriptor.set_len(length)?;
                 Err(Error::of(ErrorKind::Full, errno))
             }
-            // Not every file system can allocate ahead.
-            Err(_) => Ok(length),
+            // Nor can all allocate ahead.
+            Err(_) => Ok(None),
         }
     }
 
@@ -160,5 +153,5 @@ pub fn release_reserve(database: &Path) -> bool {
 }
 
 fn reserve_path(database: &Path) -> PathBuf {
-    database.with_file_name("reserve")
+    file::resolve(database).with_file_name("reserve")
 }

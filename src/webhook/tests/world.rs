@@ -17,7 +17,7 @@ use crate::queue::operate::Operator;
 use crate::queue::{Queue, Step};
 use crate::scheme::{Draft, Place};
 use crate::time::Time;
-use crate::webhook::admission::{self, Admission};
+use crate::webhook::admission::{self, Admission, Admitted};
 
 pub const EVENTS: usize = 4;
 /// The route's filter drops this event.
@@ -228,7 +228,8 @@ impl World {
     /// Returns whether the store saw it.
     fn request(&mut self, n: usize, draft: &Draft, fate: Fate) -> bool {
         let Some(event) = self.door.receive(draft) else { return false };
-        let Ok(admission) = self.door.try_transact(move |txn, route| admission::admit(txn, route, &event))
+        let Ok(Admitted { admission, .. }) =
+            self.door.try_transact(move |txn, route| admission::admit(txn, route, &event))
         else {
             return false;
         };

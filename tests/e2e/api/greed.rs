@@ -119,3 +119,34 @@ fn stops_that_hermes_is_slow_to_answer_cannot_hold_every_connection() {
     assert_error(&stops[3].write(&stop).answer(), 503, "overloaded");
     ok(hermes.play(&response(200, "{}"), || Caller(&guard, "b").call("GET", "/v1/models")).1);
 }
+
+#[test]
+fn a_client_that_has_closed_its_side_gets_all_of_a_large_answer() {
+    let hermes = Stage::new();
+    let guard = patient(&hermes, "");
+    let mut reader = std::net::TcpStream::connect(guard.address()).unwrap();
+    reader.write_all(get("/v1/models").as_bytes()).unwrap();
+    reader.shutdown(std::net::Shutdown::Write).unwrap();
+    let (_, mut upstream) = hermes.request();
+    let answer = response(200, &"x".repeat(3 << 20));
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            for piece in answer.as_bytes().chunks(1 << 19) {
+                upstream.write_all(piece).unwrap();
+                let_pass(0.05);
+            }
+        });
+        assert_eq!(Message::read(&mut std::io::BufReader::new(&reader)).unwrap().body.len(), 3 << 20);
+    });
+}
+
+#[test]
+fn keyed_calls_do_not_each_wait_their_turn_at_a_stalled_store() {
+    let (hermes, redis) = (Stage::new(), Redis::start());
+    let guard = patient(&hermes, &redis.store());
+    redis.signal(Signal::STOP);
+    for answer in at_once(12, |n| Caller(&guard, "a").keyed("/v1/responses", &json!({}), &n.to_string())) {
+        assert_error(&answer, 503, "store_unavailable");
+    }
+    guard.await_log(&["earlier calls are waiting for it"]);
+}

@@ -118,13 +118,44 @@ fn read_buffers_that_hpacks_table_pins_are_counted_and_make_way() {
 }
 
 #[test]
-fn a_connection_of_authentic_events_is_not_charged_for_its_age() {
+fn a_header_block_that_cannot_be_followed_counts_as_pinning_a_buffer() {
+    let block = [head(&Hook::unsigned("r", "")), field("x", &"y".repeat(100)).repeat(90)].concat();
+    let filler = frame(UNKNOWN, 0, 0, &[0; 16_000]).repeat(3);
+    is_counted_and_makes_way(&streams(6, |id| {
+        [frame(HEADERS, END_HEADERS | END_STREAM, id, &block), filler.clone()].concat()
+    }));
+}
+
+#[test]
+fn an_ordinary_connection_is_not_charged_for_its_age_whatever_its_answers() {
     let hermes = Mock::start();
     let guard = besieged(&hermes, "buffer_memory = '512KiB'");
     let mut sender = Http2::connect(&guard, u16::MAX);
     for n in 0..30 {
-        let answer = sender.send(&v2("r", event(n) + &" ".repeat(40_000))).unwrap();
-        assert_eq!(answer.status(), 202);
+        let hook = v2("r", event(n) + &" ".repeat(40_000));
+        for (hook, status) in [(&hook, 202), (&hook, 200), (&forged(40_000), 401)] {
+            assert_eq!(sender.send(hook).unwrap().status(), status);
+        }
     }
     assert_eq!(guard.metric("shed_total"), Some(0.0));
+}
+
+#[test]
+fn authentic_requests_are_charged_for_the_buffers_that_they_pin() {
+    let hermes = Mock::start();
+    let guard = besieged(&hermes, "");
+    let filler = frame(UNKNOWN, 0, 0, &[0; 16_000]).repeat(3);
+    let _sender = stranger(
+        &guard,
+        &streams(20, |id| {
+            let hook = v2("r", event(id as usize));
+            let mut block = head(&hook);
+            // Adds the `:scheme` to the table.
+            block[field(":method", "POST").len()] = 0x40;
+            [frame(HEADERS, END_HEADERS, id, &block), frame(DATA, END_STREAM, id, &hook.body), filler.clone()]
+                .concat()
+        }),
+    );
+    guard.await_metric("requests_total outcome=accepted", 20);
+    assert!(guard.metric("buffer_bytes") > Some(f64::from(19 * (32 << 10))));
 }

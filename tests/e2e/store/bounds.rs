@@ -15,7 +15,7 @@ fn flood(guard: &Guard, burst: usize, hook: impl Fn(usize) -> Hook, status: u16)
     (0..burst).for_each(&mut send);
     let before = rows(guard);
     (burst..burst + 300).for_each(&mut send);
-    assert!(rows(guard) < before + 100, "from {before} rows to {}", rows(guard));
+    assert!(rows(guard) < before + 150, "from {before} rows to {}", rows(guard));
 }
 
 #[test]
@@ -47,6 +47,27 @@ fn filtered_and_newly_signed_events_are_recorded_only_within_an_allowance() {
     let signed_at = |n| Sender::new("hermes-v2").at(start - n as i64).sign("r", event(1)).id("a");
     guard.send(&signed_at(2000)).is(202, "accepted");
     flood(&guard, 1000, signed_at, 200);
+}
+
+#[test]
+fn a_request_that_was_not_recorded_still_cannot_be_replayed_as_another() {
+    let hermes = Mock::start();
+    let guard =
+        Guard::start(&hermes, "[routes.r]\nrate = '1/day'\n[routes.g]\nscheme = 'github'\nevents = ['push']");
+    guard.send(&v2("r", "{}")).is(202, "accepted");
+    flood(&guard, 200, |n| v2("r", event(n)).id(&n.to_string()), 429);
+    let starred = |n: usize| github("g", event(n), &n.to_string()).with("X-GitHub-Event", "star");
+    flood(&guard, 1000, starred, 200);
+    let before = guard.metric("requests_unrecorded_total");
+    for n in 2000..2005 {
+        let refused = v2("r", event(n));
+        guard.send(&refused.id(&n.to_string())).is(429, "rate_limited");
+        guard.send(&refused.id("another")).is(409, "replay");
+        guard.send(&refused.id(&n.to_string())).is(429, "rate_limited");
+        guard.send(&starred(n)).is(200, "ignored");
+        guard.send(&starred(n).with("X-GitHub-Event", "push")).is(409, "replay");
+    }
+    assert!(guard.metric("requests_unrecorded_total") > before);
 }
 
 #[test]

@@ -66,15 +66,82 @@ fn no_event_is_taken_into_a_file_that_has_been_cut_short() {
         enqueue(&guard, [100]);
         truncate(&guard, name);
         enqueue(&guard, 0..5);
-        if name == "state/guard.db" {
-            assert_loss_is_told(&guard);
-        }
         guard.kill();
         hermes.run();
         guard.run();
         guard.await_state("e4", "delivered");
-        let runs = hermes.await_runs(5).into_iter().filter(|&n| n != 100);
-        assert_eq!(Vec::from_iter(runs), [0, 1, 2, 3, 4], "{name}");
+        let (earlier, later): (Vec<_>, Vec<_>) = hermes.await_runs(5).into_iter().partition(|&n| n == 100);
+        assert_eq!(later, [0, 1, 2, 3, 4], "{name}");
+        // Whether the earlier event was in the file that was cut depends on the last checkpoint.
+        if earlier.is_empty() {
+            assert_loss_is_told(&guard);
+        }
+    }
+}
+
+#[test]
+fn another_programs_backups_and_checkpoints_are_no_damage() {
+    let guard = Guard::start(&Mock::stopped(), QUEUED);
+    let backup = format!("VACUUM INTO '{}'", guard.path("backup.db").display());
+    for (n, sql) in ["PRAGMA wal_checkpoint", "PRAGMA wal_checkpoint(TRUNCATE)", &backup]
+        .iter()
+        .cycle()
+        .take(5)
+        .enumerate()
+    {
+        guard.send(&large(n, 100_000)).is(200, "queued");
+        database(&guard).execute_batch(sql).unwrap();
+    }
+    enqueue(&guard, [100]);
+    guard.stop();
+    assert!(!guard.log().contains("rebuil"), "{}", guard.log());
+}
+
+#[test]
+fn a_link_to_the_store_that_is_deleted_loses_nothing() {
+    let hermes = Mock::stopped();
+    let guard = Guard::new(&hermes, QUEUED);
+    guard.write("volume/guard.db", "");
+    fs::create_dir(guard.path("state")).unwrap();
+    std::os::unix::fs::symlink(guard.path("volume/guard.db"), guard.path("state/guard.db")).unwrap();
+    guard.run();
+    enqueue(&guard, [0]);
+    fs::remove_file(guard.path("state/guard.db")).unwrap();
+    enqueue(&guard, [1]);
+    guard.kill();
+    hermes.run();
+    guard.run();
+    assert_eq!(hermes.await_runs(2), [0, 1]);
+}
+
+#[test]
+fn a_file_that_cannot_be_opened_stops_the_start_and_says_what_to_do() {
+    let guard = Guard::new(&Mock::stopped(), QUEUED);
+    guard.write("state/guard.db", "x".repeat(PAGE));
+    guard.cli("run").exits(1).says("restore it from a backup, or move it away");
+}
+
+#[test]
+fn a_queue_that_has_lost_records_is_counted_again_and_sends_each_event_once() {
+    for damage in [
+        "DELETE FROM entries WHERE key GLOB 'slot:[0-9]'",
+        "DELETE FROM entries WHERE key = 'queue:'; PRAGMA application_id = 0",
+        "UPDATE entries SET value = x'01ff' WHERE key = 'queue:'",
+    ] {
+        let hermes = Mock::stopped();
+        let guard = Guard::start(&hermes, QUEUED);
+        enqueue(&guard, 0..30);
+        guard.stop();
+        database(&guard).execute_batch(damage).unwrap();
+        guard.run();
+        guard.await_log(&["put back in the queue"]);
+        guard.await_metric("queue_depth route=q", 30);
+        hermes.run();
+        guard.await_metric("queue_depth route=q", 0);
+        let mut runs = hermes.await_runs(30);
+        runs.sort_unstable();
+        assert_eq!(runs, Vec::from_iter(0..30), "{damage}");
+        assert_eq!(guard.log().matches("put back in the queue").count(), 1, "{damage}");
     }
 }
 

@@ -23,6 +23,21 @@ fn delivered_bodies_give_way_to_new_events() {
 }
 
 #[test]
+fn many_small_bodies_give_way_to_a_large_event_but_not_to_one_that_cannot_fit() {
+    let hermes = Mock::start();
+    let (guard, _volume) = Volume::under(Guard::new(&hermes, &format!("{QUEUED}max_body = '25MiB'")), 16);
+    guard.run();
+    for n in 0..500 {
+        guard.send(&large(n, 12_000)).is(200, "queued");
+    }
+    guard.await_metric("queue_depth route=q", 0);
+    guard.send(&large(1000, 12_000_000)).is(503, "store_unavailable");
+    guard.cli("deliveries show q e499").exits(0).says("--body prints it");
+    guard.send(&large(1, 12_000)).is(200, "duplicate");
+    guard.send(&github("q", event(1001) + &" ".repeat(1_500_000), "large")).is(200, "queued");
+}
+
+#[test]
 fn a_volume_full_of_waiting_events_says_so_and_drains_after_a_restart() {
     let hermes = Mock::stopped();
     let (guard, _volume) = Volume::under(Guard::new(&hermes, QUEUED), 16);

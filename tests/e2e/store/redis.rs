@@ -56,13 +56,19 @@ fn a_full_redis_keeps_its_connection_and_shows_as_full() {
 fn in_a_full_redis_delivered_bodies_give_way_to_new_events() {
     let (hermes, redis) = (Mock::start(), Redis::start());
     redis.query::<()>("CONFIG SET maxmemory 12mb");
-    let guard = Guard::start(&hermes, &format!("{QUEUED}{}", redis.store()));
+    let guard = Guard::start(&hermes, &format!("{QUEUED}max_body = '25MiB'\n{}", redis.store()));
     for n in 0..40 {
         guard.send(&large(n, 500_000)).is(200, "queued");
         guard.await_metric("queue_depth route=q", 0);
     }
     eventually("the metric to rise", || guard.metric("store_evicted_bodies_total") > Some(0.0));
     assert_eq!(hermes.await_runs(40), Vec::from_iter(0..40));
+
+    let kept = || redis.query::<Vec<String>>("KEYS *parcel*").len();
+    let before = kept();
+    guard.send(&large(100, 10_000_000)).is(503, "store_unavailable");
+    assert_eq!(kept(), before, "bodies were given up in vain");
+    guard.send(&large(101, 3_000_000)).is(200, "queued");
 }
 
 #[test]

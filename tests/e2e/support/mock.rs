@@ -105,6 +105,7 @@ struct State {
     silent: usize,
     connections: usize,
     probes: usize,
+    health: Option<u16>,
     releases: usize,
 }
 
@@ -119,6 +120,7 @@ impl Mock {
     pub fn stopped() -> Self {
         let mock = Self { port: Port::reserve(), shared: Arc::default(), acceptor: Mutex::default() };
         mock.set_secret(HERMES_SECRET);
+        mock.set_health(Some(200));
         mock
     }
 
@@ -196,6 +198,11 @@ impl Mock {
         self.runs().iter().map(number).collect()
     }
 
+    /// Has `/health` answered with another status, or with none, as a proxy might.
+    pub fn set_health(&self, status: Option<u16>) {
+        self.shared.state.lock().health = status;
+    }
+
     /// How many times `/health` was asked for.
     pub fn probes(&self) -> usize {
         self.shared.state.lock().probes
@@ -271,8 +278,9 @@ impl Shared {
 
     fn answer(&self, message: Message) -> Option<(u16, Value)> {
         if message.line.starts_with("GET /health ") {
-            self.state.lock().probes += 1;
-            return Some((200, json!({"status": "ok", "platform": "webhook"})));
+            let mut state = self.state.lock();
+            state.probes += 1;
+            return Some((state.health?, json!({"status": "ok", "platform": "webhook"})));
         }
         let mut request = Received {
             path: message.line.split(' ').nth(1)?.into(),
