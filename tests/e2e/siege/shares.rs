@@ -52,7 +52,13 @@ fn one_route_cannot_take_every_descriptor_through_http2_streams() {
     let (hermes, guard) = stalling_one_route("");
     let guard = guard.prelude("ulimit -n 64");
     guard.run();
-    let client = || guard.client_builder().http2_prior_knowledge().build().unwrap();
+    // Each connects first, or it would make a connection for every request.
+    let client = || {
+        let client =
+            guard.client_builder().http2_prior_knowledge().pool_max_idle_per_host(1).build().unwrap();
+        Answer::to(client.get(format!("{}/health", guard.url()))).unwrap();
+        client
+    };
     let clients = [client(), client()];
     thread::scope(|scope| {
         for n in 0..60 {
