@@ -79,8 +79,10 @@ pub struct Attempt {
     /// Which of the delivery's attempts this is, from 1.
     pub number: u32,
     pub follows_unknown: bool,
-    /// As it was when the attempt began, if the event comes from the queue.
-    pub ticket: Option<Ticket>,
+    /// When the event was queued, if it comes from the queue.
+    pub queued: Option<Time>,
+    /// Its size there, where that is known.
+    pub size: u64,
     /// Whether Hermes had answered its last probe, so that a lost answer may be the event's fault.
     pub found_hermes_up: bool,
     /// The fingerprint of the body that it carries, where the ID is not signed.
@@ -214,7 +216,8 @@ impl Delivery {
             upstream_id: self.upstream_id(),
             number: self.attempts,
             follows_unknown: self.doubt,
-            ticket: self.ticket.clone(),
+            queued: self.ticket.as_ref().map(|ticket| ticket.queued),
+            size: self.ticket.as_ref().map_or(0, |ticket| ticket.size),
             found_hermes_up: false,
             body: None,
             lease: Some(lease),
@@ -262,13 +265,14 @@ impl Delivery {
 
 impl Attempt {
     /// One that an earlier process made.
-    pub fn recalled(upstream_id: &str, number: u32, follows_unknown: bool) -> Self {
+    pub fn recalled(upstream_id: &str, number: u32, follows_unknown: bool, queued: Option<Time>) -> Self {
         Self {
             key: upstream_id.split('-').next().unwrap_or_default().to_owned(),
             upstream_id: upstream_id.to_owned(),
             number,
             follows_unknown,
-            ticket: None,
+            queued,
+            size: 0,
             found_hermes_up: false,
             body: None,
             lease: None,
@@ -290,8 +294,7 @@ impl Attempt {
 
     /// Whether the delivery has been put in the queue since this attempt began.
     pub fn was_queued_since(&self, delivery: &Delivery) -> bool {
-        let queued = |ticket: &Option<Ticket>| ticket.as_ref().map(|ticket| ticket.queued);
-        delivery.ticket.is_some() && queued(&delivery.ticket) != queued(&self.ticket)
+        delivery.ticket.as_ref().is_some_and(|ticket| Some(ticket.queued) != self.queued)
     }
 
     pub fn renew(&self, txn: &mut Txn) -> Result<()> {

@@ -108,7 +108,7 @@ impl Guard {
         attempt: &Attempt,
         reply: &Reply,
     ) -> Result<Settled> {
-        let is_direct = route.delivery == config::Delivery::Direct && attempt.ticket.is_none();
+        let is_direct = route.delivery == config::Delivery::Direct && attempt.queued.is_none();
         let survives = if is_direct && reply.verdict != Verdict::Undelivered {
             Survives::Kill
         } else {

@@ -40,7 +40,8 @@ pub fn settle(txn: &mut Txn, route: &Route, attempt: &Attempt, reply: &Reply) ->
 /// Hermes notes an ID before it tries a `deliver_only` target. On such a route, `duplicate` says
 /// only that it has tried.
 fn is_proof(txn: &mut Txn, route: &Route, delivery: &Delivery, attempt: &Attempt) -> Result<bool> {
-    let is_known_done = delivery.state == State::Delivered && !delivery.is_in_doubt();
+    let is_known_done =
+        delivery.state == State::Delivered && !delivery.is_in_doubt() && delivery.body == attempt.body;
     Ok(is_known_done || (attempt.has_id_of(delivery) && !route.deliver_only && !DeliverOnly::is_noted(txn)?))
 }
 
@@ -93,7 +94,7 @@ fn settle_late(
     }
     delivery.conclude(attempt, reply.verdict);
     let is_queued = route.delivery == config::Delivery::Queued;
-    let size = delivery.ticket.as_ref().or(attempt.ticket.as_ref()).map_or(0, |ticket| ticket.size);
+    let size = delivery.ticket.as_ref().map_or(attempt.size, |ticket| ticket.size);
     match delivery.state {
         _ if reply.verdict.is_done() => queue::finish(txn, route, &mut delivery, State::Delivered)?,
         State::Delivered if is_queued => queue::send_again(txn, delivery, size)?,

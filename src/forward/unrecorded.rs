@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use crate::delivery::Attempt;
 use crate::hermes::webhook::Verdict;
+use crate::time::Time;
 
 const PREFIX: &str = "unrecorded";
 
@@ -29,15 +30,20 @@ impl Unrecorded {
     }
 
     pub fn parse(state_dir: &Path, name: &str) -> Option<Self> {
-        let parts: Vec<_> = name.splitn(6, '.').collect();
-        let [PREFIX, verdict, upstream_id, number, follows_unknown, route] = *parts else { return None };
-        let attempt = Attempt::recalled(upstream_id, number.parse().ok()?, follows_unknown.parse().ok()?);
+        let parts: Vec<_> = name.splitn(7, '.').collect();
+        let [PREFIX, verdict, upstream_id, number, follows_unknown, queued, route] = *parts else {
+            return None;
+        };
+        let queued = queued.parse().ok().map(Time::from_millis);
+        let attempt =
+            Attempt::recalled(upstream_id, number.parse().ok()?, follows_unknown.parse().ok()?, queued);
         Some(Self::new(state_dir, route, &attempt, verdict.parse().ok()?))
     }
 
     pub fn name(&self) -> String {
-        let Attempt { upstream_id, number, follows_unknown, .. } = &self.attempt;
-        format!("{PREFIX}.{}.{upstream_id}.{number}.{follows_unknown}.{}", self.verdict, self.route)
+        let Attempt { upstream_id, number, follows_unknown, queued, .. } = &self.attempt;
+        let queued = queued.map_or("direct".into(), |queued| queued.millis().to_string());
+        format!("{PREFIX}.{}.{upstream_id}.{number}.{follows_unknown}.{queued}.{}", self.verdict, self.route)
     }
 
     pub fn detail(&self) -> String {

@@ -167,7 +167,7 @@ async fn send(
             }
         }
         // The body is there twice while it is decoded.
-        let size = attempt.ticket.as_ref().map_or(0, |ticket| ticket.size.saturating_mul(2));
+        let size = attempt.size.saturating_mul(2);
         let reserved = guard.room.reserve(TENANT, size.try_into().unwrap_or(usize::MAX)).await;
         let _reserved =
             reserved.map_err(|_| Unsent::ForNow("buffer_memory has no room for its body".into()))?;

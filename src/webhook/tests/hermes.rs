@@ -67,9 +67,15 @@ impl Hermes {
         };
         if verdict == self.success() && !is_excused {
             for run in self.said(*event, verdict).filter(|run| !run.is_excused) {
-                // The first exception: the answer was lost, and then Hermes forgot the ID.
+                // The first exception: an answer was lost, and then Hermes forgot the ID. That answer
+                // was the run's, or an earlier 502.
+                let had_failed = self.said(*event, Verdict::Undelivered).any(|failure| failure.id == run.id);
                 let lost = run.heard.is_none_or(|begun| index < begun);
-                assert!(lost && run.remembered <= now, "event {event} ran twice: {:#?}", self.calls);
+                assert!(
+                    (lost && run.remembered <= now) || had_failed,
+                    "event {event} ran twice: {:#?}",
+                    self.calls
+                );
             }
         }
         self.calls[index].verdict = verdict;

@@ -180,11 +180,19 @@ impl World {
     /// All is well from here on. The queue keeps its promises, and no replay has spoilt an ID.
     pub fn recover(&mut self) {
         let well = (Mood::Well, Mishap::None);
-        self.held.clear();
+        self.held.retain(|held| matches!(held, Held::Answer(_)));
         self.act(Action::StoreReturns);
         self.act(Action::Pause(false));
-        for action in [Action::Wait(61), Action::Work(well)].iter().cycle().take(6 * EVENTS) {
-            self.act(action.clone());
+        // The slow answers come only when others have taken over.
+        for _ in 0..2 {
+            for action in [Action::Wait(61), Action::Work(well)].iter().cycle().take(4 * EVENTS) {
+                self.act(action.clone());
+            }
+            for held in std::mem::take(&mut self.held) {
+                if let Held::Answer(flight) = held {
+                    self.land(flight, None);
+                }
+            }
         }
         for &n in &self.promised {
             if !self.is_ignored(n) && !self.is_parked(n) {
