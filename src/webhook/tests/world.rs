@@ -348,8 +348,10 @@ impl World {
     }
 
     fn retry(&mut self, which: Index) {
-        let (n, key) = which.get(&self.sent).clone();
-        let before = self.hermes.calls.iter().rfind(|call| call.id.starts_with(&key)).unwrap().id.clone();
+        let (_, key) = which.get(&self.sent).clone();
+        // Of twins, the record holds the later.
+        let last = self.hermes.calls.iter().rfind(|call| call.id.starts_with(&key)).unwrap();
+        let (n, before) = (last.event, last.id.clone());
         if let Ok(row) = finish(self.operator().retry("r", &key))
             && row.upstream_id != before
         {
