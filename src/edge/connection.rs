@@ -118,6 +118,8 @@ impl Connection {
             Some(acme::PROTOCOL) => return None,
             _ => Protocol::Http1,
         };
+        // A finished handshake is headway, or a distant sender would have one wait for all its round trips.
+        self.claims.iter().for_each(|claim| claim.advance());
         undecrypted.clear();
         let stream = InspectReader::new(stream, move |_| undecrypted.clear());
         Some((wire::stream(stream), protocol, client))

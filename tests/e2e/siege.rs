@@ -118,6 +118,29 @@ fn those_who_have_waited_longer_are_shed_before_a_sender_in_mid_upload() {
 }
 
 #[test]
+fn a_finished_handshake_and_a_whole_header_each_count_as_headway() {
+    let hermes = Mock::start();
+    let guard = besieged(&hermes, "max_connections = 8");
+    let idle = |count| Vec::from_iter((0..count).map(|_| Wire::plain(guard.address())));
+    let hook = v2("r", event(0)).sized().with("Expect", "100-continue");
+    let mut sender = guard.connect();
+    let mut first = idle(7);
+    guard.await_metric("connections", 8);
+    // Only now does it shake hands. Its first byte shows that the guard has finished too.
+    let (head, before) = (hook.head(), guard.metric("buffer_bytes"));
+    sender.write(&head[..1]);
+    eventually("the header to begin", || {
+        guard.metric("buffer_bytes") >= before.map(|bytes| bytes + 16_000.0)
+    });
+    let mut second = idle(7);
+    first.iter_mut().for_each(Wire::await_close);
+    assert_eq!(sender.write(&head[1..]).answer().status, 100);
+    let _third = idle(7);
+    second.iter_mut().for_each(Wire::await_close);
+    sender.write(&hook.body).answer().is(202, "accepted");
+}
+
+#[test]
 fn a_sender_waiting_for_hermes_outlasts_any_number_of_newcomers() {
     let hermes = Mock::start();
     let guard = besieged(&hermes, "max_connections = 4");

@@ -53,6 +53,7 @@ impl Exchange {
         let broken = |_| Outcome::BadRequest.saying("The body is cut short or badly framed");
         let declared = self.declared_length();
         let most = declared.unwrap_or(limit).min(limit);
+        self.note_headway();
         if self.expects_continue() {
             self.session.set_close_on_response_before_downstream_finish(false);
             self.session.write_continue_response().await.map_err(broken)?;
@@ -71,10 +72,11 @@ impl Exchange {
                 return self.hold(length).map(|()| piece);
             }
             if length / HEADWAY > body.len() / HEADWAY {
-                self.connection_claims.iter().chain(&self.memory).for_each(|claim| claim.advance());
+                self.note_headway();
             }
             if length > body.capacity() {
-                let capacity = if most <= SMALL_BODY { most } else { (length * 2).min(most) }.max(length);
+                let capacity =
+                    if most <= SMALL_BODY { most } else { (length + length / 2).min(most) }.max(length);
                 self.hold(capacity)?;
                 body.reserve_exact(capacity - body.len());
             }
@@ -82,6 +84,11 @@ impl Exchange {
             consume_budget().await;
         }
         Err(Outcome::BadRequest.saying(format!("The body comes in more than {MAX_PIECES} pieces")))
+    }
+
+    /// Sends the request, and its connection, to the back of the line for being shed.
+    fn note_headway(&self) {
+        self.connection_claims.iter().chain(&self.memory).for_each(|claim| claim.advance());
     }
 
     pub(super) fn declared_length(&self) -> Option<usize> {
