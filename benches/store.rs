@@ -74,7 +74,7 @@ async fn pass(store: Store, route: Arc<Route>, event: Arc<Event>) {
     let Admission::Forward { attempt, .. } = admitted.admission else {
         panic!("every event is new, and so is forwarded");
     };
-    let reply = Reply { verdict: Verdict::Accepted, status: None, body: "".into(), detail: String::new() };
+    let reply = Reply::without_answer(Verdict::Accepted, "");
     let record = move |txn: &mut Txn| settle(txn, &route, &attempt, &reply);
     store.transact("bench", Survives::Kill, record).await.unwrap();
 }

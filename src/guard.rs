@@ -85,6 +85,7 @@ impl Guard {
         self.certificates.adopt(&config)?;
         self.room.resize(config.limits.max_connections, config.limits.buffer_memory);
         self.metrics.declare(&config);
+        self.tallies.forget_removed(&config);
         self.overflow.forget_removed(&config);
         for warning in &config.origin.warnings {
             tracing::warn!("{warning}");

@@ -53,7 +53,6 @@ impl Guard {
         }
         self.adopt(next.clone())?;
         log_home_errors(&next);
-        self.tallies.forget_removed(&next);
         self.wake_queues();
         Ok(next)
     }

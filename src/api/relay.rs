@@ -18,7 +18,7 @@ use crate::config::{Client, Config};
 use crate::edge::{Exchange, Work};
 use crate::guard::Guard;
 use crate::hermes::api::{self, Group, Kind, SESSION_ID, SESSION_KEY};
-use crate::hermes::client::{Failure, Head, Response};
+use crate::hermes::client::{Failure, Head, Response, late};
 use crate::outcome::{Outcome, Refusal};
 use crate::payload::{Json, Object};
 use crate::store::{Survives, Txn, rate};
@@ -149,7 +149,6 @@ impl Relay<'_> {
         deadline: Instant,
     ) -> Result<Bytes, Failure> {
         let mut body = Vec::new();
-        let late = |_| Failure::Lost("timed out");
         while let Some(chunk) = timeout_at(deadline, response.chunk()).await.map_err(late)?? {
             body.extend_from_slice(&chunk);
             let held = self.call.size() + BUFFER.max(BUFFER / 2 + body.capacity());

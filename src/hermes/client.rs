@@ -212,6 +212,6 @@ fn broken(_: Box<pingora_core::Error>) -> Failure {
     Failure::Lost("the connection broke")
 }
 
-fn late(_: tokio::time::error::Elapsed) -> Failure {
+pub fn late(_: tokio::time::error::Elapsed) -> Failure {
     Failure::Lost("timed out")
 }

@@ -36,7 +36,7 @@ impl Operator<'_> {
     }
 
     pub async fn show(&self, route: &str, id: &str, with_body: bool) -> anyhow::Result<Shown> {
-        let (row, ()) = self.on_delivery(route, id, |_, _| Ok(Ok(()))).await?;
+        let row = self.on_delivery(route, id, |_, _| Ok(Ok(()))).await?;
         let parcel = self.body(route, &row.guard_id).await?;
         let body = parcel.map(|parcel| parcel.body);
         let encode = |body| base64::Engine::encode(&base64::prelude::BASE64_STANDARD, body);
@@ -49,11 +49,11 @@ impl Operator<'_> {
 
     /// Puts a parked, delivered or ignored event at the back of the queue.
     pub async fn retry(&self, route: &str, id: &str) -> anyhow::Result<Row> {
-        let (row, ()) = self.on_delivery(route, id, |_, _| Ok(Ok(()))).await?;
+        let row = self.on_delivery(route, id, |_, _| Ok(Ok(()))).await?;
         let size = self.body(route, &row.guard_id).await?.map(|parcel| parcel.size());
         let bounds = self.config.routes.get(route).cloned();
         let retry = move |txn: &mut Txn, delivery| requeue(txn, bounds.as_deref(), delivery, size);
-        Ok(self.on_delivery(route, id, retry).await?.0)
+        self.on_delivery(route, id, retry).await
     }
 
     /// The same for many, by time of arrival. Their time is when they were last sent.
@@ -103,7 +103,7 @@ impl Operator<'_> {
             queue.save(txn);
             Ok(Ok(()))
         };
-        Ok(self.on_delivery(route, id, erase).await?.0)
+        self.on_delivery(route, id, erase).await
     }
 
     /// Returns the routes whose queues are now paused, or running.
@@ -160,12 +160,12 @@ impl Operator<'_> {
 
     /// Runs `act` on the delivery with this ID, the sender's or the guard's, and reports the
     /// delivery as it then is. `act` may decline, with a reason.
-    async fn on_delivery<T: Send + 'static>(
+    async fn on_delivery(
         &self,
         route: &str,
         id: &str,
-        act: impl Fn(&mut Txn, Delivery) -> store::Result<Result<T, &'static str>> + Send + Sync + 'static,
-    ) -> anyhow::Result<(Row, T)> {
+        act: impl Fn(&mut Txn, Delivery) -> store::Result<Result<(), &'static str>> + Send + Sync + 'static,
+    ) -> anyhow::Result<Row> {
         self.routes(Some(route)).await?;
         let wanted = id.trim().to_owned();
         let work = move |txn: &mut Txn| {
@@ -180,7 +180,8 @@ impl Operator<'_> {
         let (delivery, result) = found.with_context(|| {
             format!("the route {route} remembers no delivery {id:?}; see `deliveries list`")
         })?;
-        Ok((Row::new(route, &delivery), result.map_err(|why| anyhow!("{id:?} is left as it was: {why}"))?))
+        result.map_err(|why| anyhow!("{id:?} is left as it was: {why}"))?;
+        Ok(Row::new(route, &delivery))
     }
 
     /// The route named, or all of them, including any that only the store still knows.

@@ -57,8 +57,13 @@ impl Guard {
     /// Direct routes too: one that used to be queued still sends what it has waiting. The worker of
     /// a route that has gone wakes to end.
     pub fn wake_queues(self: &Arc<Self>) {
-        self.workers.alarms.lock().values().for_each(|alarm| alarm.notify_one());
-        self.config().routes.keys().for_each(|route| self.wake_queue(route));
+        let config = self.config();
+        for (route, alarm) in self.workers.alarms.lock().iter() {
+            if !config.routes.contains_key(route) {
+                alarm.notify_one();
+            }
+        }
+        config.routes.keys().for_each(|route| self.wake_queue(route));
         self.workers.roll_alarm.notify_one();
     }
 

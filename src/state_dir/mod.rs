@@ -16,7 +16,7 @@ pub use self::lock::{LOCK_TIMEOUT, Lock, is_locked, lock, try_lock};
 pub use self::owner::Owner;
 
 const LOCK: &str = "lock";
-const DATABASE: &str = "guard.db";
+pub const DATABASE: &str = "guard.db";
 
 /// Whether a guard, or a command, has ever taken the folder.
 pub fn is_used(dir: &Path) -> bool {

@@ -13,6 +13,10 @@ use crate::hermes::webhook::{EVENT_FIELDS, EVENT_HEADER, Parcel};
 use crate::payload::Payload;
 use crate::scheme::{Header, Place, Verified};
 
+/// Hermes can spend minutes on a longer event type, and serves nothing meanwhile. Given a short one
+/// in a header, it does not look in the body.
+const MAX_TYPE: usize = 8 << 10;
+
 #[derive(Debug)]
 pub struct Event {
     /// The sender's own ID, whole.
@@ -36,12 +40,12 @@ impl Event {
         let (kind_place, stated) = Place::first(&route.event, headers, Some(&payload)).unzip();
         let kind_header = kind_place.and_then(Place::header);
         // Left to itself Hermes finds the type in the body, so it is looked up only when needed here.
-        let is_too_long = stated.is_none() && has_long_type(&payload);
         let needed = !route.filter.events.is_empty() || !route.filter.keep.is_empty();
-        let in_body = || {
-            let fields = payload.root().pick(EVENT_FIELDS);
-            fields.into_iter().find_map(|field| field?.text().filter(|text| !text.is_empty()))
-        };
+        let may_be_long = payload.body.len() > MAX_TYPE;
+        let looks_in_body = stated.is_none() && (needed || may_be_long);
+        let fields = if looks_in_body { payload.root().pick(EVENT_FIELDS) } else { Default::default() };
+        let is_too_long = may_be_long && fields.iter().flatten().any(|field| field.raw().len() > MAX_TYPE);
+        let in_body = || fields.into_iter().find_map(|field| field?.text().filter(|text| !text.is_empty()));
         let (is_stated, label) = (stated.is_some(), kind_header.and(stated.as_ref()).map(Fingerprint::of));
         let kind = stated.or_else(|| (needed || is_too_long).then(in_body)?);
         let kind = kind.or_else(|| is_too_long.then(|| "unknown".into()));
@@ -75,14 +79,6 @@ impl Event {
     pub fn size(&self) -> usize {
         self.parcel.body.len() + 4 * self.id.as_ref().map_or(0, String::len)
     }
-}
-
-/// Hermes can spend minutes on a type that long, and serves nothing meanwhile. Given a short one in
-/// a header, it does not look in the body.
-fn has_long_type(payload: &Payload) -> bool {
-    const MAX_TYPE: usize = 8 << 10;
-    payload.body.len() > MAX_TYPE
-        && payload.root().pick(EVENT_FIELDS).into_iter().flatten().any(|field| field.raw().len() > MAX_TYPE)
 }
 
 /// The payload, with the few of the sender's headers that go on.

@@ -1,7 +1,7 @@
 //! Automatic certificates, from a real `pebble`.
 
 use std::fs;
-use std::io::{BufRead, BufReader, Write};
+use std::io::{BufReader, Write};
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
@@ -109,11 +109,8 @@ impl RenewalInfo {
             for socket in listener.incoming().flatten() {
                 let mut stream =
                     rustls::StreamOwned::new(rustls::ServerConnection::new(tls.clone()).unwrap(), socket);
-                let lines = BufReader::new(&mut stream).lines().map_while(Result::ok);
-                let head = Vec::from_iter(lines.take_while(|line| !line.is_empty()));
-                let Some(body) = head.first().and_then(|line| line.split(' ').nth(1)).map(&answer) else {
-                    continue;
-                };
+                let Ok(request) = Message::read(&mut BufReader::new(&mut stream)) else { continue };
+                let body = answer(request.line.split(' ').nth(1).unwrap());
                 let head = "HTTP/1.1 200 OK\r\nRetry-After: 1\r\nConnection: close\r\nContent-Length";
                 let _ = write!(stream, "{head}: {}\r\n\r\n{body}", body.len());
             }

@@ -5,7 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 
 use crate::support::*;
 
-fn chmod(guard: &Guard, name: &str, mode: u32) {
+pub fn chmod(guard: &Guard, name: &str, mode: u32) {
     set_permissions(guard.path(name), Permissions::from_mode(mode)).unwrap();
 }
 

@@ -89,7 +89,7 @@ fn status_shows_routes_outcomes_queues_the_certificate_and_hermes() {
     {
         assert_has(&screen, part);
     }
-    let status = guard.cli("status --json").exits(0).json();
+    let status = guard.status();
     assert_eq!(status["recent_requests"], json!({"q": {"queued": 1}, "r": {"missing_signature": 1}}));
 }
 

@@ -1,22 +1,19 @@
 //! `state_dir`: its lock, its modes, and commands by other users than the guard's.
 
 use std::collections::BTreeMap;
-use std::fs::{self, File, Permissions};
-use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
+use std::fs::{self, File};
+use std::os::unix::fs::{MetadataExt, chown};
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 use std::thread;
 
 use rustix::process::geteuid;
 
+use crate::doctor::chmod;
 use crate::support::*;
 
 const QUEUED: &str = "[routes.r]\ndelivery = 'queued'";
 const NOBODY: u32 = 65534;
-
-fn chmod(guard: &Guard, name: &str, mode: u32) {
-    fs::set_permissions(guard.path(name), Permissions::from_mode(mode)).unwrap();
-}
 
 /// The owner and mode of each file in `state_dir`.
 fn files(guard: &Guard) -> BTreeMap<String, (u32, u32)> {

@@ -9,7 +9,7 @@ use serde_bytes::ByteBuf;
 use tokio::time::{Instant, timeout_at};
 
 pub use self::reply::{Reply, Verdict};
-use super::client::{Client, Failure, Head, Response};
+use super::client::{Client, Failure, Head, Response, late};
 use crate::config::{Hermes, Route};
 use crate::scheme::{Header, Place, Scheme};
 use crate::time::Time;
@@ -99,7 +99,7 @@ impl Client {
             let response = self.send(&hermes.webhook_url, head, &parcel.body, deadline).await?;
             let status = response.status;
             let body = timeout_at(deadline, read_answer(response)).await;
-            Ok(Reply::new(status, body.map_err(|_| Failure::Lost("timed out"))??))
+            Ok(Reply::new(status, body.map_err(late)??))
         };
         sent.await.unwrap_or_else(|failure: Failure| failure.into())
     }

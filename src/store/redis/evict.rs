@@ -1,6 +1,6 @@
 //! Giving up delivered bodies, when Redis has no room for a new event.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::sync::LazyLock;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -69,14 +69,14 @@ impl Redis {
         if search.not_before.is_some_and(|not_before| started < not_before) {
             return Ok(false);
         }
-        let (pattern, mut found) = (self.key("*", &format!("{BODY}:*")), BTreeMap::new());
+        let (pattern, mut found) = (self.key("*", &format!("{BODY}:*")), BTreeSet::new());
         // The first pass may have begun in the middle.
         let (mut bytes, mut passes) = (0, 0);
         while bytes < shortfall + SPARE && passes < 2 && started.elapsed() < SEARCH {
             let (next, keys) = self.find(&pattern, &search.cursor).await?;
             let sizes = self.delivered(&keys, false).await?;
             for (key, size) in keys.into_iter().zip(sizes) {
-                if size > 0 && bytes < shortfall + SPARE && found.insert(key, size).is_none() {
+                if size > 0 && bytes < shortfall + SPARE && found.insert(key) {
                     bytes += size;
                 }
             }
@@ -89,7 +89,7 @@ impl Redis {
         if bytes == 0 || bytes < shortfall {
             return Ok(false);
         }
-        let deleted = self.delivered(&Vec::from_iter(found.into_keys()), true).await?;
+        let deleted = self.delivered(&Vec::from_iter(found), true).await?;
         self.eviction.bodies.fetch_add(deleted.iter().filter(|&&size| size > 0).count() as u64, Relaxed);
         self.eviction.rounds.fetch_add(1, Relaxed);
         Ok(true)

@@ -99,7 +99,7 @@ impl Redis {
                     continue;
                 }
             }
-            let size: usize = writes.iter().map(|write| write.change.size().min(LARGE)).sum();
+            let size: usize = writes.iter().map(|write| write.change.size()).sum();
             let _sending = self.bytes_in_flight.acquire_many(size.min(LARGE) as u32).await;
             let script = self.commit(scope, &snapshot, writes, staged);
             match script.invoke_async(&mut connection).await? {

@@ -24,7 +24,7 @@ use self::database::Database;
 pub use self::file::check;
 use super::{Engine, Error, ErrorKind, Page, Result, Survives, Upkeep, Value, Work};
 
-pub const FILE: &str = "guard.db";
+pub const FILE: &str = crate::state_dir::DATABASE;
 
 /// How many handovers one commit takes in.
 const MAX_GROUP: usize = 16;

@@ -169,11 +169,10 @@ fn copy_rows(from: &Connection, list: &str, to: &Connection) -> Result<Option<Lo
     let mut losses = Losses::default();
     for rowid in list.query_map([], |row| row.get::<_, i64>(0))? {
         let Ok(rowid) = rowid else { return Ok(None) };
-        let row = from.query_row(
-            "SELECT scope, key, expires, value FROM entries WHERE rowid = ?",
-            [rowid],
-            |row| <(String, String, i64, Vec<u8>)>::try_from(row),
-        );
+        let select = from.prepare_cached("SELECT scope, key, expires, value FROM entries WHERE rowid = ?");
+        let row = select.and_then(|mut select| {
+            select.query_row([rowid], |row| <(String, String, i64, Vec<u8>)>::try_from(row))
+        });
         let key = || {
             from.query_row("SELECT key FROM entries WHERE rowid = ?", [rowid], |row| row.get::<_, String>(0))
         };
