@@ -7,14 +7,13 @@ use std::sync::Arc;
 
 use criterion::{BatchSize, BenchmarkId, Criterion, Throughput, criterion_group, criterion_main};
 use hermes_guard::config::{Config, Route};
-use hermes_guard::forward::settle::settle;
+use hermes_guard::delivery::{self, Admission, Event, settle};
 use hermes_guard::hermes::webhook::{Reply, Verdict};
 use hermes_guard::payload::Payload;
 use hermes_guard::scheme::Draft;
-use hermes_guard::store::{Settings, Store, Survives, Txn};
+use hermes_guard::store::{Durability, Settings, Store, Txn};
 use hermes_guard::time::Time;
-use hermes_guard::webhook::admission::{self, Admission};
-use hermes_guard::webhook::event::Event;
+use hermes_guard::webhook::event::describe;
 use prometheus::IntCounter;
 use tokio::task::JoinSet;
 
@@ -62,21 +61,21 @@ fn event(route: &Route, number: u64) -> Event {
     let draft = verifier.scheme.sign(&verifier.credentials[0], draft, now).unwrap();
     let verified = verifier.check(&draft.request(), &draft.body, now).unwrap();
     let payload = Payload::read(draft.body, &draft.headers, false).unwrap();
-    Event::new(route, &draft.headers, Ipv4Addr::LOCALHOST.into(), &verified, payload)
+    describe(route, &draft.headers, Ipv4Addr::LOCALHOST.into(), &verified, payload)
 }
 
 async fn pass(store: Store, route: Arc<Route>, event: Arc<Event>) {
     let admit = {
         let (route, event) = (route.clone(), event.clone());
-        move |txn: &mut Txn| admission::admit(txn, &route, &event)
+        move |txn: &mut Txn| delivery::admit(txn, &route, &event)
     };
-    let admitted = store.transact("bench", Survives::Kill, admit).await.unwrap();
-    let Admission::Forward { attempt, .. } = admitted.admission else {
+    let admitted = store.transact("bench", Durability::ProcessCrash, admit).await.unwrap();
+    let Some(Admission::Forward { attempt, .. }) = admitted.admission else {
         panic!("every event is new, and so is forwarded");
     };
     let reply = Reply::without_answer(Verdict::Accepted, "");
     let record = move |txn: &mut Txn| settle(txn, &route, &attempt, &reply);
-    store.transact("bench", Survives::Kill, record).await.unwrap();
+    store.transact("bench", Durability::ProcessCrash, record).await.unwrap();
 }
 
 criterion_group!(benches, store);

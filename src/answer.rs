@@ -36,7 +36,7 @@ impl Answer {
 
     /// A refusal's status, `Retry-After` and cause, around a body in the door's own shape.
     pub fn refusing(refusal: &Refusal, body: &impl Serialize) -> Self {
-        let mut answer = Self::json(refusal.outcome, body).because(refusal.detail.clone());
+        let mut answer = Self::json(refusal.outcome, body).log_detail(refusal.detail.clone());
         answer.headers.extend(refusal.retry_after().map(|seconds| (RETRY_AFTER, seconds.into())));
         answer
     }
@@ -47,7 +47,7 @@ impl Answer {
         (!matches!(*method, Method::GET | Method::HEAD)).then(refusal)
     }
 
-    pub fn because(self, detail: impl Into<Cow<'static, str>>) -> Self {
+    pub fn log_detail(self, detail: impl Into<Cow<'static, str>>) -> Self {
         Self { detail: detail.into(), ..self }
     }
 

@@ -129,14 +129,14 @@ impl Outcome {
     }
 
     /// A refusal with a cause that only the operator is told.
-    pub fn because(self, detail: impl Into<Cow<'static, str>>) -> Refusal {
+    pub fn log_detail(self, detail: impl Into<Cow<'static, str>>) -> Refusal {
         Refusal { detail: detail.into(), ..self.into() }
     }
 
     /// A refusal with a cause that the sender is told too.
-    pub fn saying(self, message: impl Into<Cow<'static, str>>) -> Refusal {
+    pub fn public_message(self, message: impl Into<Cow<'static, str>>) -> Refusal {
         let message = message.into();
-        Refusal { message: message.clone(), ..self.because(message) }
+        Refusal { message: message.clone(), ..self.log_detail(message) }
     }
 }
 
@@ -152,7 +152,7 @@ pub struct Refusal {
 }
 
 impl Refusal {
-    pub fn wait(self, wait: Duration) -> Self {
+    pub fn with_retry_after(self, wait: Duration) -> Self {
         Self { wait, ..self }
     }
 

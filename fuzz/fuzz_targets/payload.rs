@@ -11,7 +11,7 @@ use hermes_guard::outcome::Outcome;
 use hermes_guard::payload::{Path, Payload};
 use hermes_guard::scheme::Draft;
 use hermes_guard::time::Time;
-use hermes_guard::webhook::event::Event;
+use hermes_guard::webhook::event::describe;
 use http::HeaderValue;
 use libfuzzer_sys::fuzz_target;
 use serde_json::{Value, json};
@@ -84,8 +84,8 @@ fuzz_target!(|input: &[u8]| {
     }
 
     scheme.handshake.and_then(|handshake| handshake.answer(&payload, &credential.key));
-    let event = Event::new(route, &draft.headers, Ipv4Addr::LOCALHOST.into(), &verified, payload);
-    for (name, value) in &event.parcel.headers {
+    let event = describe(route, &draft.headers, Ipv4Addr::LOCALHOST.into(), &verified, payload);
+    for (name, value) in &event.request.headers {
         assert!(["Content-Type", "X-Forwarded-For", "X-GitHub-Event"].contains(&name.as_str()));
         assert!(value.len() <= 200 && HeaderValue::from_bytes(value).is_ok(), "{name} cannot be sent");
     }
@@ -93,7 +93,7 @@ fuzz_target!(|input: &[u8]| {
         let values = find(&whole, route.filter.exclude[0].path.steps()).into_iter();
         let mut scalars =
             values.flat_map(|value| value.as_array().map_or(std::slice::from_ref(value), |all| all));
-        assert_eq!(event.objection.is_some(), scalars.any(|value| value == "x" || value == "y"));
+        assert_eq!(event.filtered_by.is_some(), scalars.any(|value| value == "x" || value == "y"));
     }
 });
 

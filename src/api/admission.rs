@@ -6,12 +6,13 @@ use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
 use super::call::{Call, Idempotency};
-use super::slots::{Slot, Slots};
-use crate::config::{Client, units};
+use super::concurrency::{Concurrency, RunningCall};
+use crate::config::Client;
 use crate::fingerprint::Fingerprint;
 use crate::outcome::Outcome::{IdempotencyKeyConflict, NotFound, OutcomeUnknown, RateLimited};
 use crate::outcome::Refusal;
-use crate::store::{Lease, Record, Result, Txn, rate};
+use crate::store::{Lease, LeaseHolder, Record, Result, Txn, rate};
+use crate::units;
 
 /// From an ID's last use.
 const OWNED_FOR: Duration = units::days(30);
@@ -54,10 +55,9 @@ impl Record for Owned {
 }
 
 pub enum Admission {
-    /// With no slot, for a call that is not limited.
-    Forward(Permit, Option<Slot>),
+    /// A call that is not limited does not count as running.
+    Forward(Permit, Option<RunningCall>),
     Answered(Kept),
-    InFlight,
     Refused(Refusal),
 }
 
@@ -66,14 +66,29 @@ pub enum Admission {
 pub struct Permit {
     /// Those of the call's session IDs that are [`Owned`].
     pub own_sessions: Vec<String>,
-    key: Option<(Fingerprint, Lease)>,
+    pub key: Option<KeyLease>,
+}
+
+/// A running call's hold on its `Idempotency-Key`.
+#[derive(Clone, Copy, Debug)]
+pub struct KeyLease {
+    key: Fingerprint,
+    lease: Lease,
+    /// The client's `idempotency_window`.
+    window: Duration,
 }
 
 /// Idempotency, ownership, concurrency, then rate. Only a call that will be forwarded writes anything.
+/// `None` while the first call with its key is running.
 ///
-/// The slot is taken here, so that a copy of a running call needs none. It is part of the result,
-/// and so goes back if the transaction fails or runs again.
-pub fn admit(txn: &mut Txn, client: &Client, call: &Call, slots: &Slots) -> Result<Admission> {
+/// The call starts to count as running here, so that a copy of a running call does not. That is part
+/// of the result, and so is undone if the transaction fails or runs again.
+pub fn admit(
+    txn: &mut Txn,
+    client: &Client,
+    call: &Call,
+    concurrency: &Concurrency,
+) -> Result<Option<Admission>> {
     if let Some(Idempotency { key, request }) = call.idempotency
         && let Some(first) = txn.get::<Keyed>(key)?
     {
@@ -84,9 +99,9 @@ pub fn admit(txn: &mut Txn, client: &Client, call: &Call, slots: &Slots) -> Resu
     if client.namespace.is_some() {
         for id in call.target.owned_id().into_iter().chain(names.previous_response.as_deref()) {
             if !owns(txn, id)? {
-                return Ok(Admission::Refused(
-                    NotFound.saying("This key made no response or run with that ID"),
-                ));
+                return Ok(Some(Admission::Refused(
+                    NotFound.public_message("This key made no response or run with that ID"),
+                )));
             }
             used.push(id);
         }
@@ -94,65 +109,63 @@ pub fn admit(txn: &mut Txn, client: &Client, call: &Call, slots: &Slots) -> Resu
             own_sessions.extend(owns(txn, id)?.then(|| id.clone()));
         }
     }
-    let slot = match call.is_limited().then(|| slots.take(client)).transpose() {
-        Ok(slot) => slot,
-        Err(refusal) => return Ok(Admission::Refused(refusal)),
+    let running = match call.is_limited().then(|| concurrency.take(client)).transpose() {
+        Ok(running) => running,
+        Err(refusal) => return Ok(Some(Admission::Refused(refusal))),
     };
     if let Some(wait) = rate::spend(txn, client.rate.filter(|_| call.is_limited()))? {
-        return Ok(Admission::Refused(Refusal::from(RateLimited).wait(wait)));
+        return Ok(Some(Admission::Refused(Refusal::from(RateLimited).with_retry_after(wait))));
     }
     used.into_iter().chain(own_sessions.iter().map(String::as_str)).for_each(|id| own(txn, id));
     let key = call.idempotency.map(|Idempotency { key, request }| {
-        let lease = Lease::new(txn);
-        Keyed { request, progress: Progress::Running(lease) }.save(txn, client, key);
-        (key, lease)
+        let held = KeyLease { key, lease: Lease::new(txn), window: client.idempotency_window };
+        held.save(txn, &Keyed { request, progress: Progress::Running(held.lease) });
+        held
     });
-    Ok(Admission::Forward(Permit { own_sessions, key }, slot))
+    Ok(Some(Admission::Forward(Permit { own_sessions, key }, running)))
 }
 
 impl Keyed {
-    fn repeated(self, txn: &Txn, request: Fingerprint) -> Admission {
-        Admission::Refused(match self.progress {
+    fn repeated(self, txn: &Txn, request: Fingerprint) -> Option<Admission> {
+        let refusal = match self.progress {
             _ if request != self.request => IdempotencyKeyConflict.into(),
-            Progress::Running(lease) if lease.is_live(txn) => return Admission::InFlight,
-            Progress::Answered(kept) => return Admission::Answered(kept),
-            Progress::Streamed => IdempotencyKeyConflict
-                .saying("This Idempotency-Key has already started a stream, which cannot be played again"),
-            Progress::TooLarge => OutcomeUnknown
-                .saying("The first call with this Idempotency-Key ran, but its answer was too large to keep"),
+            Progress::Running(lease) if lease.is_live(txn) => return None,
+            Progress::Answered(kept) => return Some(Admission::Answered(kept)),
+            Progress::Streamed => IdempotencyKeyConflict.public_message(
+                "This Idempotency-Key has already started a stream, which cannot be played again",
+            ),
+            Progress::TooLarge => OutcomeUnknown.public_message(
+                "The first call with this Idempotency-Key ran, but its answer was too large to keep",
+            ),
             Progress::Running(_) | Progress::Unknown => OutcomeUnknown.into(),
-        })
-    }
-
-    fn save(&self, txn: &mut Txn, client: &Client, key: Fingerprint) {
-        let from = if let Progress::Running(lease) = self.progress { lease.until() } else { txn.now };
-        txn.put(key, self, from.max(txn.latest) + client.idempotency_window);
+        };
+        Some(Admission::Refused(refusal))
     }
 }
 
-impl Permit {
-    pub fn is_keyed(&self) -> bool {
-        self.key.is_some()
-    }
-
-    pub fn renew(&self, txn: &mut Txn, client: &Client) -> Result<()> {
-        let renewed = self.key.map(|(_, mut lease)| {
-            lease.renew(txn);
-            Progress::Running(lease)
-        });
-        self.settle(txn, client, renewed)
-    }
-
+impl KeyLease {
     /// Records what became of the call. `None` frees its key for another try. Harmless to apply twice.
-    pub fn settle(&self, txn: &mut Txn, client: &Client, progress: Option<Progress>) -> Result<()> {
-        let Some((key, lease)) = self.key else { return Ok(()) };
-        let is_ours = |keyed: &Keyed| matches!(keyed.progress, Progress::Running(held) if held == lease);
-        match (txn.get(key)?.filter(is_ours), progress) {
-            (Some(keyed), Some(progress)) => Keyed { progress, ..keyed }.save(txn, client, key),
-            (Some(_), None) => txn.delete::<Keyed>(key),
+    pub fn finish(&self, txn: &mut Txn, progress: Option<Progress>) -> Result<()> {
+        let is_ours = |keyed: &Keyed| matches!(keyed.progress, Progress::Running(held) if held == self.lease);
+        match (txn.get(self.key)?.filter(is_ours), progress) {
+            (Some(keyed), Some(progress)) => self.save(txn, &Keyed { progress, ..keyed }),
+            (Some(_), None) => txn.delete::<Keyed>(self.key),
             (None, _) => {}
         }
         Ok(())
+    }
+
+    fn save(&self, txn: &mut Txn, keyed: &Keyed) {
+        let from = if let Progress::Running(lease) = keyed.progress { lease.until() } else { txn.now };
+        txn.put(self.key, keyed, from.max(txn.latest) + self.window);
+    }
+}
+
+impl LeaseHolder for KeyLease {
+    fn renew(&self, txn: &mut Txn) -> Result<()> {
+        let mut lease = self.lease;
+        lease.renew(txn);
+        self.finish(txn, Some(Progress::Running(lease)))
     }
 }
 

@@ -43,7 +43,7 @@ pub fn from_hermes(status: StatusCode, headers: Vec<(HeaderName, HeaderValue)>, 
     let outcome = match status.as_u16() {
         200..300 => return Answer { outcome: Outcome::Ok, detail: "".into(), status, headers, body },
         400 => Outcome::BadRequest,
-        401 => return refusing(&Outcome::HermesRefused.because("its API key is not hermes.api_key")),
+        401 => return refusing(&Outcome::HermesRefused.log_detail("its API key is not hermes.api_key")),
         404 => Outcome::NotFound,
         429 => Outcome::HermesRateLimited,
         503 => Outcome::HermesUnavailable,
@@ -59,7 +59,7 @@ pub fn from_hermes(status: StatusCode, headers: Vec<(HeaderName, HeaderValue)>, 
             .headers
             .extend(Refusal::from(outcome).retry_after().map(|seconds| (RETRY_AFTER, seconds.into())));
     }
-    advise(answer.because(detail))
+    advise(answer.log_detail(detail))
 }
 
 /// What a retry is to get. Only a success is kept.

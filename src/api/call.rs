@@ -7,7 +7,7 @@ use crate::fingerprint::Fingerprint;
 use crate::hermes::api::{Group, Kind, SESSION_ID, SESSION_KEY, Target};
 use crate::outcome::{Outcome, Refusal};
 use crate::payload::{Json, Object};
-use crate::store::Survives;
+use crate::store::Durability;
 
 #[derive(Debug)]
 pub struct Call {
@@ -46,7 +46,7 @@ impl Call {
         let body = Object::read(body)?;
         let fields = body.root();
         if fields.members().any(|(name, _)| name.string().is_none()) {
-            return Err(Outcome::BadPayload.saying("A field's name is not Unicode text"));
+            return Err(Outcome::BadPayload.public_message("A field's name is not Unicode text"));
         }
         let names =
             if target.endpoint.kind == Kind::Run { Names::read(headers, fields)? } else { Names::default() };
@@ -78,8 +78,8 @@ impl Call {
     }
 
     /// Forgetting a key could run the agent twice.
-    pub fn survives(&self) -> Survives {
-        if self.idempotency.is_some() { Survives::PowerLoss } else { Survives::Kill }
+    pub fn durability(&self) -> Durability {
+        if self.idempotency.is_some() { Durability::PowerLoss } else { Durability::ProcessCrash }
     }
 }
 
@@ -112,7 +112,7 @@ fn header(headers: &HeaderMap, name: &str) -> Result<Option<String>, Refusal> {
     match (values.next(), values.next()) {
         (None, _) => Ok(None),
         (Some(Ok(text)), None) => Ok(Some(text.trim()).filter(|text| !text.is_empty()).map(str::to_owned)),
-        _ => Err(Outcome::BadRequest.saying(format!("Give the {name} header once, in UTF-8"))),
+        _ => Err(Outcome::BadRequest.public_message(format!("Give the {name} header once, in UTF-8"))),
     }
 }
 
@@ -122,7 +122,7 @@ fn name(value: Option<Json>, field: &str) -> Result<Option<String>, Refusal> {
     match serde_json::from_str::<Option<String>>(text) {
         Ok(name) => Ok(name.filter(|name| !name.is_empty())),
         Err(_) if text.parse::<f64>().is_ok() => Ok(Some(text.to_owned())),
-        Err(_) => Err(Outcome::BadPayload.saying(format!("`{field}` must be a string"))),
+        Err(_) => Err(Outcome::BadPayload.public_message(format!("`{field}` must be a string"))),
     }
 }
 

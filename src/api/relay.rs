@@ -1,6 +1,7 @@
 //! One admitted call to Hermes, and its answer back: whole, or as a stream.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use http::header::CONTENT_TYPE;
@@ -8,31 +9,34 @@ use http::{HeaderName, HeaderValue};
 use secrecy::ExposeSecret;
 use tokio::time::{Instant, timeout, timeout_at};
 
+use super::Door;
 use super::admission::{self, Permit, Progress};
 use super::answers::{self, MAX_KEPT};
 use super::call::Call;
+use super::concurrency::RunningCall;
 use super::namespace::{self, Outward, Renamed};
-use super::slots::Slot;
 use crate::answer::Answer;
 use crate::config::{Client, Config};
-use crate::edge::{Exchange, Work};
-use crate::guard::Guard;
 use crate::hermes::api::{self, Group, Kind, SESSION_ID, SESSION_KEY};
 use crate::hermes::client::{Failure, Head, Response, late};
 use crate::outcome::{Outcome, Refusal};
 use crate::payload::{Json, Object};
-use crate::store::{Survives, Txn, rate};
+use crate::store::{Durability, Txn, rate};
+use crate::telemetry;
+use crate::transport::{Exchange, Work};
 
 /// What passing on an answer takes: Pingora's buffer for reading it, and the piece being written.
 pub const BUFFER: usize = 128 << 10;
 /// How far into a stream its response's ID is looked for. It is in the first event.
 const MAX_FIRST_EVENT: usize = 64 << 10;
+/// How long the guard goes on trying to record a call's end, while the store fails.
+const RETRY_FOR: Duration = Duration::from_mins(10);
 /// Of Hermes's headers, these go on, and its own `X-Hermes-*`.
 const PASSED_BACK: [&str; 5] =
     ["content-type", "cache-control", "retry-after", "x-accel-buffering", "x-content-type-options"];
 
 pub struct Relay<'a> {
-    pub guard: &'a Guard,
+    pub door: &'a Door,
     pub config: &'a Config,
     pub client: &'a Arc<Client>,
     pub call: Arc<Call>,
@@ -40,7 +44,7 @@ pub struct Relay<'a> {
 }
 
 /// What has come of a call by the time that its client can be told anything.
-enum Reply<'a> {
+enum Relayed<'a> {
     Whole(Answer),
     /// Server-sent events.
     Stream(Answer, Response<'a>),
@@ -54,7 +58,7 @@ impl Relay<'_> {
         &self,
         exchange: &mut Exchange,
         body: Object,
-        slot: Option<Slot>,
+        running: Option<RunningCall>,
     ) -> Result<Answer, Refusal> {
         let request = match self.leased(self.request(exchange, body)).await {
             Ok(request) => request,
@@ -62,24 +66,24 @@ impl Relay<'_> {
         };
         let mut made = Vec::new();
         match self.leased(self.ask(exchange, request, &mut made)).await {
-            Ok(Reply::Whole(answer)) => {
-                self.record(made, self.permit.is_keyed().then(|| answers::keeping(&answer)).flatten()).await;
+            Ok(Relayed::Whole(answer)) => {
+                self.record(made, self.permit.key.and_then(|_| answers::keeping(&answer))).await;
                 Ok(answer)
             }
-            Ok(Reply::Stream(head, response)) => {
+            Ok(Relayed::Stream(head, response)) => {
                 self.record(made, Some(Progress::Streamed)).await;
-                Ok(self.stream(exchange, head, response, slot).await)
+                Ok(self.stream(exchange, head, response, running).await)
             }
-            Ok(Reply::Large(start, response)) => {
+            Ok(Relayed::Large(start, response)) => {
                 self.record(made, Some(Progress::TooLarge)).await;
-                Ok(self.stream(exchange, start, response, slot).await)
+                Ok(self.stream(exchange, start, response, running).await)
             }
             Err(failure @ Failure::Unreachable(_)) => {
-                Err(self.take_back(Outcome::HermesUnavailable.because(failure.to_string())).await)
+                Err(self.take_back(Outcome::HermesUnavailable.log_detail(failure.to_string())).await)
             }
             Err(failure @ Failure::Lost(_)) => {
                 self.record(made, Some(Progress::Unknown)).await;
-                Err(Outcome::HermesTimeout.because(failure.to_string()))
+                Err(Outcome::HermesTimeout.log_detail(failure.to_string()))
             }
         }
     }
@@ -112,18 +116,18 @@ impl Relay<'_> {
         exchange: &mut Exchange,
         (head, body): (Head, Object),
         made: &mut Vec<String>,
-    ) -> Result<Reply<'_>, Failure> {
+    ) -> Result<Relayed<'_>, Failure> {
         let (hermes, started) = (&self.config.hermes, Instant::now());
         let deadline = started + hermes.api_timeout;
-        let mut response = self.guard.hermes.send(&hermes.api_url, head, body.bytes(), deadline).await?;
+        let mut response = self.door.hermes.send(&hermes.api_url, head, body.bytes(), deadline).await?;
         drop(body);
-        self.guard.metrics.api_forwarded(started.elapsed());
+        self.door.metrics.hermes_answered(telemetry::Door::Api, started.elapsed());
         let (status, headers) = (response.status, self.headers(&response, made));
         let is_stream = |(name, value): &(HeaderName, HeaderValue)| {
             name == CONTENT_TYPE && value.as_bytes().starts_with(b"text/event-stream")
         };
         if status.is_success() && headers.iter().any(is_stream) {
-            return Ok(Reply::Stream(answers::from_hermes(status, headers, Default::default()), response));
+            return Ok(Relayed::Stream(answers::from_hermes(status, headers, Default::default()), response));
         }
         let body = self.buffer(exchange, &mut response, deadline).await?;
         if !status.is_success() && !api::ends_call(status, &body, hermes.allow_remote) {
@@ -136,9 +140,9 @@ impl Relay<'_> {
         if response.is_done() {
             response.release().await;
         } else if status.is_success() {
-            return Ok(Reply::Large(answer, response));
+            return Ok(Relayed::Large(answer, response));
         }
-        Ok(Reply::Whole(answer))
+        Ok(Relayed::Whole(answer))
     }
 
     /// Reads the body to its end, or until it is too large to keep or there is no memory for more.
@@ -186,7 +190,7 @@ impl Relay<'_> {
         exchange: &mut Exchange,
         mut head: Answer,
         mut response: Response<'_>,
-        mut slot: Option<Slot>,
+        mut running: Option<RunningCall>,
     ) -> Answer {
         let start = std::mem::take(&mut head.body);
         let is_events = start.is_empty();
@@ -201,13 +205,13 @@ impl Relay<'_> {
                 None => break,
                 Some(Ok(Ok(Some(chunk)))) => chunk,
                 Some(Ok(Ok(None))) => {
-                    drop(slot);
+                    drop(running);
                     response.release().await;
                     exchange.end_stream().await;
                     return head;
                 }
                 Some(_) => {
-                    return Answer { outcome: Outcome::HermesTimeout, ..head }.because("the stream broke");
+                    return Answer { outcome: Outcome::HermesTimeout, ..head }.log_detail("the stream broke");
                 }
             };
             // The client must own its response by the time that it can read the ID.
@@ -221,10 +225,10 @@ impl Relay<'_> {
                 }
             }
             // The client may call again as soon as it has the last byte.
-            slot.take_if(|_| response.is_done());
+            running.take_if(|_| response.is_done());
             listening = exchange.stream(chunk).await;
         }
-        head.because("the client left")
+        head.log_detail("the client left")
     }
 
     fn makes_id(&self) -> bool {
@@ -233,24 +237,28 @@ impl Relay<'_> {
     }
 
     async fn leased<T>(&self, task: impl Future<Output = T>) -> T {
-        if !self.permit.is_keyed() {
-            return task.await;
+        match &self.permit.key {
+            Some(key) => self.door.store.with_lease(&self.client.scope, key, task).await,
+            None => task.await,
         }
-        let (client, permit) = (self.client.clone(), self.permit.clone());
-        self.guard.store.renewing(&self.client.scope, move |txn| permit.renew(txn, &client), task).await
     }
 
     /// A store failure does not change the answer: Hermes has done what it has.
     async fn record(&self, made: Vec<String>, progress: Option<Progress>) {
-        if made.is_empty() && !self.permit.is_keyed() {
+        let (key, progress) = (self.permit.key, Arc::new(progress));
+        if made.is_empty() && key.is_none() {
             return;
         }
-        let (client, permit, progress) = (self.client.clone(), self.permit.clone(), Arc::new(progress));
         let work = move |txn: &mut Txn| {
             made.iter().for_each(|id| admission::own(txn, id));
-            permit.settle(txn, &client, Option::clone(&progress))
+            key.map_or(Ok(()), |key| key.finish(txn, Option::clone(&progress)))
         };
-        self.guard.store.insist(&self.client.scope, self.call.survives(), work).await;
+        let (store, scope, durability) =
+            (self.door.store.clone(), self.client.scope.clone(), self.call.durability());
+        if store.transact(&scope, durability, work.clone()).await.is_err() {
+            let retries = async move { store.transact_with_retry(&scope, durability, work).await };
+            tokio::spawn(timeout(RETRY_FOR, retries));
+        }
     }
 
     /// Frees the key and the rate of a call that never left.
@@ -258,9 +266,9 @@ impl Relay<'_> {
         self.record(Vec::new(), None).await;
         let rate = self.client.rate.filter(|_| self.call.is_limited());
         let _ = self
-            .guard
+            .door
             .store
-            .transact(&self.client.scope, Survives::Kill, move |txn| rate::refund(txn, rate))
+            .transact(&self.client.scope, Durability::ProcessCrash, move |txn| rate::refund(txn, rate))
             .await;
         refusal
     }

@@ -8,10 +8,10 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use clap::ArgGroup;
 
 use super::output::{self, Format, counted, table};
-use crate::config::units;
 use crate::control::{self, StoreCommand};
-use crate::queue::report::{Retried, Row, Selection, Shown, Stage};
+use crate::delivery::{Retried, Row, Selection, Shown, Stage};
 use crate::time::Time;
+use crate::units;
 
 #[derive(clap::Subcommand)]
 pub enum Command {

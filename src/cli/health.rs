@@ -5,10 +5,11 @@ use std::time::Duration;
 
 use anyhow::Context;
 
-use crate::config::{Whereabouts, reachable};
+use crate::config::ControlPaths;
+use crate::transport::reachable;
 
 pub fn run(file: &Path) -> anyhow::Result<()> {
-    let url = format!("http://{}/healthz", reachable(Whereabouts::load(file)?.admin));
+    let url = format!("http://{}/healthz", reachable(ControlPaths::load(file)?.admin));
     let client = reqwest::blocking::Client::builder()
         .tls_certs_only([])
         .no_proxy()

@@ -24,8 +24,8 @@ use anyhow::Context;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use self::output::{Format, print};
+use crate::app;
 use crate::config::{Config, Invalid, Route};
-use crate::edge;
 use crate::telemetry::log;
 
 const BAD_CONFIGURATION: u8 = 78;
@@ -112,7 +112,7 @@ impl Command {
             Self::Run => {
                 let config = Config::load(file)?;
                 let _log = log::start(config.log);
-                edge::run(config)?;
+                app::run(config)?;
             }
             Self::Deliveries(command) => deliveries::run(file, command)?,
             Self::Pause(args) => pause::run(file, args, true)?,

@@ -8,13 +8,14 @@ use anyhow::{Context, anyhow, bail, ensure};
 use reqwest::blocking::{Client, RequestBuilder, Response};
 use url::{Position, Url};
 
-use crate::config::{Config, Route, reachable, units};
+use crate::config::{Config, Route};
 use crate::control::{self, Command};
-use crate::edge::Addresses;
 use crate::hermes::connect::system_roots;
 use crate::hermes::webhook::EVENT_FIELDS;
 use crate::scheme::{Draft, Place};
 use crate::time::Time;
+use crate::transport::{Addresses, reachable};
+use crate::units;
 use crate::{payload, tls};
 
 pub struct Sender {

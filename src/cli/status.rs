@@ -3,10 +3,9 @@
 use std::path::Path;
 
 use super::output::{Format, table};
-use crate::control::{self, Command};
-use crate::queue::report::Summary;
-use crate::telemetry::UNKNOWN;
-use crate::telemetry::status::{Counts, Status};
+use crate::control::{self, Command, Status};
+use crate::delivery::Summary;
+use crate::telemetry::{Counts, UNKNOWN};
 
 pub fn run(file: &Path, format: Format) -> anyhow::Result<()> {
     let status: Status = control::demand(file, &Command::Status)?;

@@ -12,9 +12,10 @@ use strum::IntoEnumIterator;
 
 use super::reader::Section;
 use super::route::{max_body, quota};
-use super::{Hermes, secret, units};
+use super::{Hermes, secret};
 use crate::hermes::api::Group;
 use crate::scheme::{Scheme, Verifier};
+use crate::units;
 
 #[derive(Debug)]
 pub struct Client {

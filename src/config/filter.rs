@@ -3,8 +3,7 @@
 use toml::de::DeValue;
 
 use super::reader::{Section, Value};
-use crate::payload::Path;
-use crate::webhook::filter::{Condition, Filter};
+use crate::payload::{Condition, Filter, Path};
 
 pub fn read(route: &Section) -> Filter {
     let conditions = |key| route.value(key).map(|table| conditions("", &table)).unwrap_or_default();

@@ -8,8 +8,9 @@ use secrecy::{ExposeSecret, SecretString};
 use url::Url;
 
 use super::reader::{At, Section};
-use super::{secret, units};
+use super::secret;
 use crate::hermes::home::{Home, LastGood};
+use crate::units;
 
 #[derive(Debug)]
 pub struct Hermes {

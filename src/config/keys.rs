@@ -6,8 +6,8 @@ use secrecy::SecretString;
 
 use super::reader::{Section, Value, suggest};
 use super::secret::{self, Held};
-use super::units;
 use crate::scheme::{Credential, Header, Scheme};
+use crate::units;
 
 /// How a route's sender, and then the guard, prove themselves.
 pub struct Keys {

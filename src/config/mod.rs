@@ -1,5 +1,6 @@
 //! The configuration file, read into checked runtime types.
 
+mod adopt;
 mod client;
 mod filter;
 mod hermes;
@@ -11,7 +12,6 @@ mod secret;
 mod server;
 #[cfg(test)]
 mod tests;
-pub mod units;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -20,15 +20,20 @@ use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use arc_swap::ArcSwap;
 use toml::de::DeTable;
 
+pub use self::adopt::Adoption;
 pub use self::client::Client;
 pub use self::hermes::Hermes;
 use self::reader::{Findings, Reader, Section};
 pub use self::reader::{Problem, Watched};
-pub use self::route::{Delivery, MAX_BODY, QueueLimits, Route};
-pub use self::server::{Limits, Listen, LogFormat, Tls, reachable};
-use crate::store;
+pub use self::route::{DeliveryMode, MAX_BODY, QueueLimits, Route};
+use crate::hermes::health::ProbeTarget;
+use crate::hermes::webhook::Destination;
+use crate::telemetry::log::LogFormat;
+use crate::transport::{self, Limits, Listen};
+use crate::{store, tls, units};
 
 /// One immutable snapshot. What must outlast a reload lives in the store instead.
 #[derive(Debug)]
@@ -45,6 +50,10 @@ pub struct Config {
     pub clients: BTreeMap<String, Arc<Client>>,
     pub origin: Origin,
 }
+
+/// The configuration in force, which a reload replaces.
+#[derive(Clone)]
+pub struct LiveConfig(Arc<ArcSwap<Config>>);
 
 /// Where a configuration came from, and what was said of it on the way.
 #[derive(Debug, Default)]
@@ -76,7 +85,7 @@ pub struct Invalid {
 
 /// How to reach a running guard. Reading this much needs none of the secrets.
 #[derive(Debug)]
-pub struct Whereabouts {
+pub struct ControlPaths {
     pub state_dir: PathBuf,
     pub admin: SocketAddr,
 }
@@ -101,13 +110,13 @@ impl Config {
     }
 
     fn read(root: &Section, previous: Option<&Self>) -> Option<Self> {
-        let Whereabouts { state_dir, admin } = Whereabouts::read(root);
+        let ControlPaths { state_dir, admin } = ControlPaths::read(root);
         let cores = || std::thread::available_parallelism().ok();
         let threads =
             root.get::<NonZeroUsize>("threads").or_else(cores).map_or(1, |count| count.get().min(256));
-        let listen = Listen::read(&root.section("listen"));
-        let log = LogFormat::read(&root.section("log"));
-        let limits = Limits::read(&root.section("limits"));
+        let listen = server::listen(&root.section("listen"));
+        let log = server::log_format(&root.section("log"));
+        let limits = server::limits(&root.section("limits"));
         let has_clients = root.value("clients").is_some_and(|clients| !clients.entries().is_empty());
         let previous = previous.map(|config| &config.hermes);
         let (mut hermes, home) = Hermes::read(&root.section("hermes"), has_clients, previous);
@@ -137,10 +146,34 @@ impl Config {
         })
     }
 
-    /// The port of Hermes whose health is Hermes's health, to this guard.
-    pub fn health_url(&self) -> &url::Url {
+    pub fn tls(&self) -> tls::Settings {
+        tls::Settings {
+            source: self.listen.tls.clone(),
+            state_dir: self.state_dir.clone(),
+            host_names: self.listen.host_names(),
+        }
+    }
+
+    /// Where the health of Hermes is looked for.
+    pub fn probe_target(&self) -> ProbeTarget<'_> {
         let api_only = self.routes.is_empty() && !self.clients.is_empty();
-        if api_only { &self.hermes.api_url } else { &self.hermes.webhook_url }
+        // Only a queue waits for Hermes to finish starting.
+        let reads_home = !self.hermes.allow_remote && self.routes.values().any(|route| route.is_queued());
+        ProbeTarget {
+            url: if api_only { &self.hermes.api_url } else { &self.hermes.webhook_url },
+            home: reads_home.then_some(&self.hermes.home),
+            startup_wait: self.hermes.startup_wait,
+        }
+    }
+
+    /// Where a route's events go.
+    pub fn destination<'a>(&'a self, route: &'a Route) -> Destination<'a> {
+        Destination {
+            url: &self.hermes.webhook_url,
+            path: &route.path,
+            key: &route.hermes_key,
+            timeout: self.hermes.timeout,
+        }
     }
 
     /// The settings in which `next` differs, of those that only a restart can change.
@@ -157,10 +190,35 @@ impl Config {
     }
 }
 
-impl Whereabouts {
+impl transport::Settings for Config {
+    fn listen(&self) -> &Listen {
+        &self.listen
+    }
+
+    fn limits(&self) -> &Limits {
+        &self.limits
+    }
+}
+
+impl LiveConfig {
+    pub fn new(config: Arc<Config>) -> Self {
+        Self(Arc::new(config.into()))
+    }
+
+    /// A request keeps the snapshot that it began with.
+    pub fn snapshot(&self) -> Arc<Config> {
+        self.0.load_full()
+    }
+
+    pub fn replace(&self, config: Arc<Config>) {
+        self.0.store(config);
+    }
+}
+
+impl ControlPaths {
     pub fn load(file: &Path) -> Result<Self, Invalid> {
-        let (whereabouts, invalid) = read(file, |root| Some(Self::read(root)));
-        whereabouts.ok_or(invalid)
+        let (paths, invalid) = read(file, |root| Some(Self::read(root)));
+        paths.ok_or(invalid)
     }
 
     fn read(root: &Section) -> Self {

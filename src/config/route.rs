@@ -8,10 +8,10 @@ use secrecy::{ExposeSecret, SecretString};
 
 use super::keys::Keys;
 use super::reader::{Section, Value};
-use super::units::{self, days};
 use super::{filter, secret};
+use crate::payload::Filter;
 use crate::scheme::{Algorithm, Header, Key, Place, Scheme, Verifier};
-use crate::webhook::filter::Filter;
+use crate::units::{self, days};
 
 pub const MAX_BODY: usize = 25 << 20;
 
@@ -34,7 +34,7 @@ pub struct Route {
     pub event: Vec<Place>,
     pub gzip: bool,
     pub filter: Filter,
-    pub delivery: Delivery,
+    pub delivery: DeliveryMode,
     pub queue: QueueLimits,
     /// Whether it is known beforehand to be a `deliver_only` route in Hermes.
     pub deliver_only: bool,
@@ -42,7 +42,7 @@ pub struct Route {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
 #[strum(serialize_all = "lowercase")]
-pub enum Delivery {
+pub enum DeliveryMode {
     Direct,
     Queued,
 }
@@ -72,8 +72,8 @@ impl Route {
         let (id, event) = (places(section, "id"), places(section, "event"));
         let gzip = section.get("gzip").unwrap_or(false);
         let filter = filter::read(section);
-        let modes = [("direct", Delivery::Direct), ("queued", Delivery::Queued)];
-        let delivery = section.parse("delivery", units::choice(&modes)).unwrap_or(Delivery::Direct);
+        let modes = [("direct", DeliveryMode::Direct), ("queued", DeliveryMode::Queued)];
+        let delivery = section.parse("delivery", units::choice(&modes)).unwrap_or(DeliveryMode::Direct);
         let queue = QueueLimits::read(&section.section("queue"));
         let deliver_only = section.get("deliver_only").unwrap_or(false);
 
@@ -100,6 +100,10 @@ impl Route {
             queue,
             deliver_only,
         })
+    }
+
+    pub fn is_queued(&self) -> bool {
+        self.delivery == DeliveryMode::Queued
     }
 
     pub fn scheme(&self) -> &Scheme {

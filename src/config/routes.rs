@@ -8,10 +8,10 @@ use secrecy::ExposeSecret;
 use super::hermes::LazyHome;
 use super::keys::{Keys, Schemes, custom_scheme, scheme};
 use super::reader::{At, Section};
-use super::{Delivery, Limits, Listen, Route, secret, units};
-use crate::payload::Path;
-use crate::scheme::{Algorithm, Handshake, Place, Scheme};
-use crate::time::Time;
+use super::{Adoption, DeliveryMode, Route, secret};
+use crate::scheme::{Algorithm, Handshake, Scheme};
+use crate::transport::{Limits, Listen};
+use crate::units;
 use crate::{hermes, store};
 
 /// The rest of the configuration, which a route must fit.
@@ -60,10 +60,12 @@ pub fn read_all(root: &Section, around: &Surroundings) -> BTreeMap<String, Arc<R
         add(route, &value.at);
     }
     let followed = around.follow.then(|| around.home.get()).into_iter().flat_map(|home| &home.routes);
+    let can_queue = !matches!(around.store, store::Settings::Memory { .. });
     let is_configured = |name: &str| configured.iter().any(|&(known, _)| known == name);
     for (name, theirs) in followed.filter(|(name, theirs)| theirs.subscribed && !is_configured(name)) {
         let at = around.home.at.about(format!("the subscription {name:?}"));
-        match Route::follow(name, theirs, &defaults, &schemes, around) {
+        let adoption = Adoption::of(name, theirs, scheme(&defaults, &schemes));
+        match adoption.and_then(|adoption| adoption.into_route(&defaults, can_queue)) {
             Ok(Some(route)) => {
                 secret::warn_if_weak(&route.hermes_secret, &at);
                 add(route, &at);
@@ -76,39 +78,6 @@ pub fn read_all(root: &Section, around: &Surroundings) -> BTreeMap<String, Arc<R
 }
 
 impl Route {
-    /// A subscription of Hermes's, under `defaults`. What they leave open is chosen as `init` would.
-    fn follow(
-        name: &str,
-        theirs: &hermes::home::Route,
-        defaults: &Section,
-        schemes: &Schemes,
-        around: &Surroundings,
-    ) -> Result<Option<Self>, String> {
-        let adoption = theirs.adopt(name)?;
-        let scheme = scheme(defaults, schemes).unwrap_or_else(|| adoption.scheme.clone());
-        let credentials = vec![scheme.credential(adoption.secret.clone(), Time::NEVER)?];
-        let can_queue = !matches!(around.store, store::Settings::Memory { .. });
-        let queues = !scheme.retries && !defaults.sets("delivery");
-        let keys = Keys { scheme, credentials, hermes_secret: adoption.secret };
-        let Some(mut route) = Self::read(name, defaults, Some(keys)) else { return Ok(None) };
-        route.deliver_only |= theirs.deliver_only;
-        if let Some(field) =
-            adoption.event_field.filter(|_| !defaults.sets("event") && !defaults.sets("scheme"))
-        {
-            route.event = vec![Place::Field(Path::parse(field)?)];
-        }
-        route.pass_headers.extend(adoption.pass_headers);
-        route
-            .pass_headers
-            .retain(|header| hermes::webhook::may_pass(header, &route.verifier.scheme, &route.event));
-        match route.delivery {
-            Delivery::Queued if !can_queue => return Err("the memory store cannot hold its queue".into()),
-            Delivery::Direct if queues && can_queue => route.delivery = Delivery::Queued,
-            _ => {}
-        }
-        Ok(Some(route))
-    }
-
     /// What is wrong only in combination.
     fn check_fit(&self, section: &Section, around: &Surroundings) {
         let at = |key| section.value(key).map_or_else(|| section.at.clone(), |value| value.at);
@@ -149,10 +118,10 @@ impl Route {
             ));
         }
         match (self.delivery, around.store) {
-            (Delivery::Queued, store::Settings::Memory { .. }) => {
+            (DeliveryMode::Queued, store::Settings::Memory { .. }) => {
                 at("delivery").reject("a queue in the memory store would be lost at exit; use the sqlite or redis engine");
             }
-            (Delivery::Direct, _) if !scheme.retries => section.at.warn(format!(
+            (DeliveryMode::Direct, _) if !scheme.retries => section.at.warn(format!(
                 "{} does not retry, so an event is lost whenever Hermes is down or the rate is spent; set delivery = \"queued\"",
                 scheme.name
             )),

@@ -1,60 +1,37 @@
 //! The tables that hold for the whole guard: `[listen]`, `[log]`, `[limits]` and `[store]`.
 
-use std::net::{IpAddr, SocketAddr};
-use std::sync::Arc;
 use std::time::Duration;
 
-use ipnet::IpNet;
-use rustls::sign::CertifiedKey;
-
 use super::reader::{Section, Value};
-use super::{secret, units};
+use super::secret;
 use crate::store::{self, RedisSettings};
-use crate::tls::{self, acme::Acme};
+use crate::telemetry::log::LogFormat;
+use crate::tls::{self, Acme, Tls};
+use crate::transport::{Limits, Listen};
+use crate::units;
 
-#[derive(Debug)]
-pub struct Listen {
-    pub addresses: Vec<SocketAddr>,
-    pub tls: Tls,
-    pub trusted_proxies: Vec<IpNet>,
-    pub proxy_protocol: bool,
-    pub health: bool,
-    /// With no final slash.
-    pub public_url: Option<String>,
-}
-
-#[derive(Debug, strum::Display)]
-#[strum(serialize_all = "kebab-case")]
-pub enum Tls {
-    Off,
-    SelfSigned,
-    Files(Arc<CertifiedKey>),
-    Acme(Acme),
-}
-
-impl Listen {
-    pub(super) fn read(section: &Section) -> Self {
-        let mut addresses = section.list("address", units::address);
-        if addresses.is_empty() {
-            addresses.push(([0, 0, 0, 0], 8443).into());
-        }
-        let mut listen = Self {
-            addresses,
-            tls: section.value("tls").and_then(|value| Tls::read(&value)).unwrap_or(Tls::SelfSigned),
-            trusted_proxies: section.list("trusted_proxies", units::network),
-            proxy_protocol: section.get("proxy_protocol").unwrap_or(false),
-            health: section.get("health").unwrap_or(true),
-            public_url: section
-                .parse("public_url", units::web_url)
-                .map(|url| url.as_str().trim_end_matches('/').to_owned()),
-        };
-        if let (None, Tls::Acme(acme)) = (&listen.public_url, &listen.tls) {
-            listen.public_url = acme.domains.first().map(|domain| format!("https://{domain}"));
-        }
-        let public = listen.addresses.iter().any(|address| !address.ip().is_loopback());
-        let exposed = public && listen.trusted_proxies.is_empty();
-        let at = |key| section.value(key).map_or_else(|| section.at.clone(), |value| value.at);
-        match listen.tls {
+pub(super) fn listen(section: &Section) -> Listen {
+    let mut addresses = section.list("address", units::address);
+    if addresses.is_empty() {
+        addresses.push(([0, 0, 0, 0], 8443).into());
+    }
+    let mut listen = Listen {
+        addresses,
+        tls: section.value("tls").and_then(|value| tls(&value)).unwrap_or(Tls::SelfSigned),
+        trusted_proxies: section.list("trusted_proxies", units::network),
+        proxy_protocol: section.get("proxy_protocol").unwrap_or(false),
+        health: section.get("health").unwrap_or(true),
+        public_url: section
+            .parse("public_url", units::web_url)
+            .map(|url| url.as_str().trim_end_matches('/').to_owned()),
+    };
+    if let (None, Tls::Acme(acme)) = (&listen.public_url, &listen.tls) {
+        listen.public_url = acme.domains.first().map(|domain| format!("https://{domain}"));
+    }
+    let public = listen.addresses.iter().any(|address| !address.ip().is_loopback());
+    let exposed = public && listen.trusted_proxies.is_empty();
+    let at = |key| section.value(key).map_or_else(|| section.at.clone(), |value| value.at);
+    match listen.tls {
             Tls::Off if exposed => at("tls").reject(
                 "\"off\" would expose tokens and payloads; listen on loopback, or name the proxy that ends TLS in trusted_proxies",
             ),
@@ -66,48 +43,27 @@ impl Listen {
             }
             _ => {}
         }
-        if listen.proxy_protocol && listen.trusted_proxies.is_empty() {
-            at("proxy_protocol").reject("name the load balancers that speak it in trusted_proxies");
-        }
-        listen
+    if listen.proxy_protocol && listen.trusted_proxies.is_empty() {
+        at("proxy_protocol").reject("name the load balancers that speak it in trusted_proxies");
     }
-
-    pub fn trusts(&self, address: IpAddr) -> bool {
-        self.trusted_proxies.iter().any(|network| network.contains(&address))
-    }
-
-    /// The URL at which this machine reaches the listener bound to `address`.
-    pub fn local_url(&self, address: SocketAddr) -> String {
-        format!("{}://{}", if matches!(self.tls, Tls::Off) { "http" } else { "https" }, reachable(address))
-    }
+    listen
 }
 
-/// Loopback, in place of "every interface".
-pub fn reachable(address: SocketAddr) -> SocketAddr {
-    match address.ip() {
-        IpAddr::V4(ip) if ip.is_unspecified() => (std::net::Ipv4Addr::LOCALHOST, address.port()).into(),
-        IpAddr::V6(ip) if ip.is_unspecified() => (std::net::Ipv6Addr::LOCALHOST, address.port()).into(),
-        _ => address,
-    }
-}
-
-impl Tls {
-    fn read(value: &Value) -> Option<Self> {
-        if !value.raw().is_table() {
-            return value.parse(|text| match &*text.to_lowercase().replace(['_', ' '], "-") {
-                "off" => Ok(Self::Off),
-                "self-signed" => Ok(Self::SelfSigned),
+fn tls(value: &Value) -> Option<Tls> {
+    if !value.raw().is_table() {
+        return value.parse(|text| match &*text.to_lowercase().replace(['_', ' '], "-") {
+                "off" => Ok(Tls::Off),
+                "self-signed" => Ok(Tls::SelfSigned),
                 _ => Err("use \"self-signed\", \"off\", { cert = \"…\", key = \"…\" } or { acme = { domains = [\"…\"] } }".into()),
             });
-        }
-        let section = value.section()?;
-        if let Some(table) = section.value("acme") {
-            return acme(&table.section()?).map(Self::Acme);
-        }
-        let chain = section.required("cert", "\"PATH.pem\"").and_then(|path| path.at.read(&path.path()?));
-        let key = section.required("key", "\"PATH.pem\"").and_then(|path| path.at.read_secret(&path.path()?));
-        value.at.check(tls::certified(&chain?, &key?)).map(Self::Files)
     }
+    let section = value.section()?;
+    if let Some(table) = section.value("acme") {
+        return acme(&table.section()?).map(Tls::Acme);
+    }
+    let chain = section.required("cert", "\"PATH.pem\"").and_then(|path| path.at.read(&path.path()?));
+    let key = section.required("key", "\"PATH.pem\"").and_then(|path| path.at.read_secret(&path.path()?));
+    value.at.check(tls::certified(&chain?, &key?)).map(Tls::Files)
 }
 
 fn acme(section: &Section) -> Option<Acme> {
@@ -132,46 +88,25 @@ fn acme(section: &Section) -> Option<Acme> {
     })
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum LogFormat {
-    Text,
-    Json,
+pub(super) fn log_format(section: &Section) -> LogFormat {
+    section
+        .parse("format", units::choice(&[("text", LogFormat::Text), ("json", LogFormat::Json)]))
+        .unwrap_or(LogFormat::Text)
 }
 
-impl LogFormat {
-    pub(super) fn read(section: &Section) -> Self {
-        section
-            .parse("format", units::choice(&[("text", Self::Text), ("json", Self::Json)]))
-            .unwrap_or(Self::Text)
-    }
-}
-
-#[derive(Clone, Copy, Debug)]
-pub struct Limits {
-    pub header_timeout: Duration,
-    pub body_timeout: Duration,
-    pub idle_timeout: Duration,
-    pub drain_delay: Duration,
-    pub drain_timeout: Duration,
-    pub max_connections: usize,
-    pub buffer_memory: usize,
-}
-
-impl Limits {
-    pub(super) fn read(section: &Section) -> Self {
-        let seconds =
-            |key, default| section.parse_time(key, units::duration).unwrap_or(Duration::from_secs(default));
-        Self {
-            header_timeout: seconds("header_timeout", 10),
-            body_timeout: seconds("body_timeout", 30),
-            idle_timeout: seconds("idle_timeout", 75),
-            drain_delay: section.parse_time("drain_delay", units::delay).unwrap_or_default(),
-            drain_timeout: seconds("drain_timeout", 60),
-            max_connections: section
-                .parse("max_connections", units::count)
-                .map_or(10_000, |count| count.get() as usize),
-            buffer_memory: section.parse("buffer_memory", units::size).unwrap_or(128 << 20),
-        }
+pub(super) fn limits(section: &Section) -> Limits {
+    let seconds =
+        |key, default| section.parse_time(key, units::duration).unwrap_or(Duration::from_secs(default));
+    Limits {
+        header_timeout: seconds("header_timeout", 10),
+        body_timeout: seconds("body_timeout", 30),
+        idle_timeout: seconds("idle_timeout", 75),
+        drain_delay: section.parse_time("drain_delay", units::delay).unwrap_or_default(),
+        drain_timeout: seconds("drain_timeout", 60),
+        max_connections: section
+            .parse("max_connections", units::count)
+            .map_or(10_000, |count| count.get() as usize),
+        buffer_memory: section.parse("buffer_memory", units::size).unwrap_or(128 << 20),
     }
 }
 

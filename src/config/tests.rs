@@ -2,7 +2,8 @@ use std::time::Duration;
 
 use secrecy::ExposeSecret;
 
-use super::{Config, Delivery, Invalid, units};
+use super::{Config, DeliveryMode, Invalid};
+use crate::units;
 
 /// Good as text, as hex and as base64.
 const SECRET: &str = "5ec2e75ec2e75ec2e75ec2e75ec2e700";
@@ -60,7 +61,7 @@ fn the_defaults_are_the_documented_ones() {
     assert_eq!((rate.burst_size().get(), route.max_body, route.gzip), (30, 1 << 20, false));
     assert_eq!(
         (route.delivery, route.queue.max_events, route.queue.max_size),
-        (Delivery::Direct, 10_000, 1 << 30)
+        (DeliveryMode::Direct, 10_000, 1 << 30)
     );
     assert_eq!(format!("{} {}", config.listen.addresses[0], config.admin), "0.0.0.0:8443 127.0.0.1:9644");
 }
@@ -180,7 +181,10 @@ fn units_take_their_usual_spellings() {
         "scheme = ' Hermes_V2 '\ndelivery = 'Queued'\nrate = 'OFF'\nmax_body = 1_024\nevents = 'push'",
     )
     .routes["r"];
-    assert_eq!((&*route.scheme().name, route.delivery, route.rate), ("hermes-v2", Delivery::Queued, None));
+    assert_eq!(
+        (&*route.scheme().name, route.delivery, route.rate),
+        ("hermes-v2", DeliveryMode::Queued, None)
+    );
     assert_eq!((route.max_body, &route.filter.events[..]), (1024, &["push".to_owned()][..]));
 }
 

@@ -10,14 +10,14 @@ use anyhow::{Context, anyhow, ensure};
 use serde::de::DeserializeOwned;
 
 use super::{Command, SOCKET, StoreCommand, at_socket, offline};
-use crate::config::Whereabouts;
+use crate::config::ControlPaths;
 use crate::state_dir::{self, LOCK_TIMEOUT};
 
 const POLL: Duration = Duration::from_millis(20);
 
 /// Sends a command to the guard that `config_file` describes. `None` means that it is not running.
 pub fn ask<T: DeserializeOwned>(config_file: &Path, command: &Command) -> anyhow::Result<Option<T>> {
-    let Some(mut socket) = connect(&Whereabouts::load(config_file)?.state_dir)? else { return Ok(None) };
+    let Some(mut socket) = connect(&ControlPaths::load(config_file)?.state_dir)? else { return Ok(None) };
     socket.set_read_timeout(Some(Duration::from_mins(10)))?;
     socket.write_all(&serde_json::to_vec(command)?)?;
     socket.shutdown(Shutdown::Write)?;
@@ -28,7 +28,7 @@ pub fn ask<T: DeserializeOwned>(config_file: &Path, command: &Command) -> anyhow
 
 /// For a command that needs a running guard.
 pub fn demand<T: DeserializeOwned>(config_file: &Path, command: &Command) -> anyhow::Result<T> {
-    let socket = Whereabouts::load(config_file)?.state_dir.join(SOCKET);
+    let socket = ControlPaths::load(config_file)?.state_dir.join(SOCKET);
     ask(config_file, command)?.with_context(|| {
         format!(
             "the guard is not running: nothing answers at {} (a change of state_dir needs a restart)",

@@ -2,7 +2,7 @@
 
 mod client;
 mod offline;
-mod server;
+mod status;
 
 use std::fs::File;
 use std::io;
@@ -13,12 +13,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, to_value};
 
 pub use self::client::{ask, demand, is_serving, operate};
-pub use self::server::listen;
+pub use self::status::{RouteStatus, Status};
 use crate::config::Problem;
-use crate::queue::operate::Operator;
-use crate::queue::report::Selection;
+use crate::delivery::{Operator, Selection};
 
-const SOCKET: &str = "control.sock";
+pub const SOCKET: &str = "control.sock";
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Command {
@@ -48,7 +47,7 @@ pub struct Reloaded {
 
 impl StoreCommand {
     /// Logs a command that changes something, and returns whether this is one.
-    fn log(&self) -> bool {
+    pub fn log(&self) -> bool {
         let (command, route, id, since) = match self {
             Self::List { .. } | Self::Show { .. } | Self::RetryAll { dry_run: true, .. } => return false,
             Self::Retry { route, id } => ("retry", Some(route), Some(id), None),
@@ -62,7 +61,7 @@ impl StoreCommand {
         true
     }
 
-    async fn execute(self, operator: &Operator<'_>) -> anyhow::Result<Value> {
+    pub async fn execute(self, operator: &Operator<'_>) -> anyhow::Result<Value> {
         Ok(match self {
             Self::List { selection, limit } => to_value(operator.list(&selection, limit).await?),
             Self::Show { route, id, with_body } => to_value(operator.show(&route, &id, with_body).await?),
@@ -75,7 +74,7 @@ impl StoreCommand {
 }
 
 /// A socket's path may be only about 100 bytes long. A deeper one is reached through its open folder.
-fn at_socket<T>(state_dir: &Path, open: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
+pub fn at_socket<T>(state_dir: &Path, open: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
     let path = state_dir.join(SOCKET);
     if path.as_os_str().len() < 100 {
         return open(&path);

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::StoreCommand;
 use crate::config::Config;
-use crate::queue::operate::Operator;
+use crate::delivery::Operator;
 use crate::state_dir::{self, Owner};
 use crate::store::{Settings, Store};
 use crate::telemetry::Metrics;

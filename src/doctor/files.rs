@@ -4,12 +4,12 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use super::{Finding, problem, warning};
-use crate::config::units::days;
-use crate::config::{Config, Tls};
+use crate::config::Config;
+use crate::control::Status;
 use crate::hermes::home::Home;
-use crate::telemetry::status::Status;
 use crate::time::Time;
-use crate::tls;
+use crate::tls::{self, Tls};
+use crate::units::days;
 
 /// A group may read, since that is how a file is shared with the guard's user.
 pub fn permissions(config: &Config, home: Option<&Home>) -> Vec<Finding> {
@@ -58,7 +58,7 @@ pub fn certificate(config: &Config) -> Option<Finding> {
             "run the guard where port 443 of each domain reaches it; its log says why an order fails".into()
         }
     };
-    let Some(life) = tls::configured(config).as_deref().and_then(tls::validity) else {
+    let Some(life) = tls::configured(&config.tls()).as_deref().and_then(tls::validity) else {
         return matches!(config.listen.tls, Tls::Acme(_))
             .then(|| problem("certificate", "ACME has issued no certificate yet", fix));
     };
@@ -72,7 +72,7 @@ pub fn certificate(config: &Config) -> Option<Finding> {
 /// What ACME has yet to issue, or to save.
 pub fn acme(config: &Config, running: Option<&Status>) -> Vec<Finding> {
     let Tls::Acme(acme) = &config.listen.tls else { return Vec::new() };
-    let missing = tls::stored(acme, config).map(|issued| issued.missing(acme)).unwrap_or_default();
+    let missing = tls::stored(acme, &config.tls()).map(|issued| issued.missing(acme)).unwrap_or_default();
     let missing = missing.iter().map(|domain| {
         let fix = "have its port 443 reach the guard, or remove it from `domains`; `status` says why an order fails";
         problem("certificate", format!("the certificate is not good for {domain}"), fix)

@@ -11,10 +11,10 @@ use std::path::Path;
 use serde::Serialize;
 
 use crate::config::{Config, Problem};
+use crate::control::Status;
 use crate::hermes::home::Home;
 use crate::outcome::Outcome;
 use crate::store;
-use crate::telemetry::status::Status;
 
 #[derive(Debug, Serialize)]
 pub struct Finding {

@@ -6,9 +6,10 @@ use std::time::Duration;
 use url::Url;
 
 use super::{Finding, problem, warning};
-use crate::config::{Config, units};
-use crate::hermes::client::Client;
+use crate::config::Config;
+use crate::hermes::client::HermesClient;
 use crate::hermes::home::{DASHBOARD_PORT, Home, Listener};
+use crate::units;
 
 /// One of Hermes's servers: what it is called, and how to bind it to loopback.
 type Server = (&'static str, &'static str);
@@ -21,8 +22,9 @@ const DASHBOARD: Server = ("dashboard", "start it with --host 127.0.0.1, and rea
 
 pub fn reachability(config: &Config) -> anyhow::Result<Vec<Finding>> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let is_healthy =
-        |url| runtime.block_on(async { Client::default().is_healthy(url, Duration::from_secs(10)).await });
+    let is_healthy = |url| {
+        runtime.block_on(async { HermesClient::default().is_healthy(url, Duration::from_secs(10)).await })
+    };
     let down = upstreams(config).filter(|(_, url)| !is_healthy(url)).map(|(key, url)| {
         problem(
             "unreachable",
@@ -97,7 +99,7 @@ pub fn sockets(config: &Config, home: Option<&Home>) -> Vec<Finding> {
 fn upstreams(config: &Config) -> impl Iterator<Item = (&'static str, &Url)> {
     let hermes = &config.hermes;
     let webhook =
-        (config.health_url() == &hermes.webhook_url).then_some(("webhook_url", &hermes.webhook_url));
+        (config.probe_target().url == &hermes.webhook_url).then_some(("webhook_url", &hermes.webhook_url));
     webhook.into_iter().chain((!config.clients.is_empty()).then_some(("api_url", &hermes.api_url)))
 }
 

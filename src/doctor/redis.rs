@@ -7,7 +7,7 @@ use redis::InfoDict;
 use super::{Finding, problem, warning};
 use crate::store::{self, RedisSettings};
 
-const PATIENCE: Duration = Duration::from_secs(3);
+const TIMEOUT: Duration = Duration::from_secs(3);
 
 pub fn examine(settings: &RedisSettings) -> Vec<Finding> {
     inspect(settings).unwrap_or_else(|error| {
@@ -20,8 +20,8 @@ pub fn examine(settings: &RedisSettings) -> Vec<Finding> {
 }
 
 fn inspect(settings: &RedisSettings) -> store::Result<Vec<Finding>> {
-    let mut redis = settings.client()?.get_connection_with_timeout(PATIENCE)?;
-    redis.set_read_timeout(Some(PATIENCE))?;
+    let mut redis = settings.client()?.get_connection_with_timeout(TIMEOUT)?;
+    redis.set_read_timeout(Some(TIMEOUT))?;
     redis::cmd("TIME").exec(&mut redis)?;
     let Ok(info) = redis::cmd("INFO").query::<InfoDict>(&mut redis) else {
         let what = "this Redis user may not run INFO, so Redis's settings cannot be checked";

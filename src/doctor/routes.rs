@@ -5,7 +5,7 @@ use std::time::Duration;
 use secrecy::ExposeSecret;
 
 use super::{Finding, problem, warning};
-use crate::config::{Config, Route};
+use crate::config::{Adoption, Config, Route};
 use crate::hermes::home::{self, Home};
 use crate::hermes::webhook::{EVENT_HEADER, may_pass};
 use crate::scheme::{Header, Place};
@@ -19,7 +19,7 @@ pub fn examine(config: &Config, home: &Home) -> Vec<Finding> {
                 problem(part, format!("the {part} of Hermes's route {name} {}", fault.what), fault.fix)
             })
         }));
-        if !config.routes.contains_key(name) && theirs.adopt(name).is_ok() {
+        if !config.routes.contains_key(name) && Adoption::of(name, theirs, None).is_ok() {
             let what = format!("Hermes has a route {name}, which the guard does not serve");
             findings.push(warning("route", what, format!("add [routes.{name}], or remove it from Hermes")));
         }
@@ -50,7 +50,7 @@ pub fn examine(config: &Config, home: &Home) -> Vec<Finding> {
     findings
 }
 
-fn compare(ours: &Route, theirs: &home::Route) -> Vec<Finding> {
+fn compare(ours: &Route, theirs: &home::HomeRoute) -> Vec<Finding> {
     let name = &ours.name;
     let mut findings = Vec::new();
     if theirs.secret.as_ref().is_ok_and(|secret| secret.expose_secret() != ours.hermes_secret.expose_secret())

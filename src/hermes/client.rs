@@ -19,7 +19,7 @@ use tokio::time::{Instant, timeout_at};
 use url::Url;
 
 use super::connect::Connector;
-use crate::edge::{Descriptor, Descriptors, Room};
+use crate::transport::{Descriptor, Descriptors, Resources};
 
 /// Idle connections, unless descriptors are few.
 const POOL_SIZE: usize = 128;
@@ -40,7 +40,7 @@ pub enum Failure {
 }
 
 /// Pingora's own pool costs a task and two system calls for each use, so idle connections wait here.
-pub struct Client {
+pub struct HermesClient {
     connector: Connector,
     descriptors: Arc<Descriptors>,
     /// Oldest first.
@@ -63,7 +63,7 @@ pub struct Head {
 /// An answer whose body is still to be read. Dropping it before the end hangs up on Hermes.
 pub struct Response<'a> {
     pub status: StatusCode,
-    client: &'a Client,
+    client: &'a HermesClient,
     base: &'a Url,
     session: Box<HttpSession>,
     descriptor: Descriptor,
@@ -102,13 +102,13 @@ impl Head {
 }
 
 /// For a command, which has no listener to share descriptors with.
-impl Default for Client {
+impl Default for HermesClient {
     fn default() -> Self {
-        Self::new(Room::new(None).descriptors)
+        Self::new(Resources::new(None).descriptors)
     }
 }
 
-impl Client {
+impl HermesClient {
     pub fn new(descriptors: Arc<Descriptors>) -> Self {
         Self { connector: Connector::default(), descriptors, idle: Mutex::default() }
     }

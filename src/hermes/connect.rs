@@ -14,7 +14,7 @@ use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsConnector;
 use url::{Host, Url};
 
-use crate::edge::{Descriptors, wire};
+use crate::transport::{Descriptors, wire};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 /// Time for a stranger who was shed to close its socket.

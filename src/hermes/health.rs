@@ -3,17 +3,22 @@
 //! Hermes answers `/health`, and 202, for up to ten seconds before its start-up ends, and can drop
 //! an event that comes just then. Nothing that it serves marks the end, so the queues wait it out.
 
+use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use http::{Method, StatusCode};
 use parking_lot::Mutex;
 use serde::Deserialize;
+use tokio::task::spawn_blocking;
 use tokio::time::Instant;
 use url::Url;
 
-use super::client::{Client, Failure, Head};
+use super::client::{Failure, Head, HermesClient};
 use super::home::Gateway;
 
+/// Hermes stalls for seconds at a time while it delivers, and is not down for that.
+pub const PROBE_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long Hermes's start-up goes on after it has written that it is running, and a probe's interval.
 const AFTER_RUNNING: Duration = Duration::from_secs(5);
 
@@ -28,9 +33,19 @@ pub enum Probe {
     Nothing,
 }
 
-/// The probes so far.
-#[derive(Default)]
-pub struct Monitor(Mutex<History>);
+pub struct ProbeTarget<'a> {
+    pub url: &'a Url,
+    /// Hermes's home, if what it says of its start-up is to be read.
+    pub home: Option<&'a Path>,
+    /// How long a start-up may take, from the opening of the port.
+    pub startup_wait: Duration,
+}
+
+/// Probes Hermes, and remembers what it has met.
+pub struct Monitor {
+    client: Arc<HermesClient>,
+    history: Mutex<History>,
+}
 
 #[derive(Default)]
 struct History {
@@ -55,7 +70,7 @@ struct Startup {
     is_guess: bool,
 }
 
-impl Client {
+impl HermesClient {
     pub async fn is_healthy(&self, base: &Url, timeout: Duration) -> bool {
         self.probe(base, timeout).await == Probe::Hermes
     }
@@ -79,10 +94,28 @@ impl Client {
 }
 
 impl Monitor {
+    pub fn new(client: Arc<HermesClient>) -> Self {
+        Self { client, history: Mutex::default() }
+    }
+
+    /// Whether Hermes answered the last probe.
+    pub fn is_up(&self) -> bool {
+        self.history.lock().last == Some(Probe::Hermes)
+    }
+
+    pub async fn probe(&self, target: &ProbeTarget<'_>, timeout: Duration) {
+        let probe = self.client.probe(target.url, timeout).await;
+        let gateway = match target.home.map(Path::to_owned) {
+            Some(home) => spawn_blocking(move || Gateway::read(&home)).await.unwrap_or_default(),
+            None => None,
+        };
+        self.observe(probe, gateway, target.startup_wait);
+    }
+
     /// `gateway` is what Hermes has written of itself, if that can be read. `wait` is how long a
     /// start-up may take from the opening of the port.
     pub fn observe(&self, probe: Probe, gateway: Option<Gateway>, wait: Duration) {
-        let (mut history, now) = (self.0.lock(), Instant::now());
+        let (mut history, now) = (self.history.lock(), Instant::now());
         history.last = Some(probe);
         if probe == Probe::Silence {
             return;
@@ -112,7 +145,7 @@ impl Monitor {
     }
 
     pub fn readiness(&self) -> Readiness {
-        let history = self.0.lock();
+        let history = self.history.lock();
         let startup = history.startup.map(|(began, startup)| (began.elapsed(), startup));
         Readiness { probe: history.last.unwrap_or(Probe::Silence), startup }
     }

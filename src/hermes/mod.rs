@@ -1,6 +1,5 @@
 //! Everything that the guard assumes about Hermes.
 
-pub mod adopt;
 pub mod api;
 pub mod client;
 pub mod connect;

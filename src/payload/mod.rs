@@ -1,5 +1,6 @@
 //! What a verified body says, and the bytes in which Hermes will read it rightly.
 
+mod filter;
 mod form;
 mod json;
 mod keep;
@@ -13,6 +14,7 @@ use std::borrow::Cow;
 use bytes::Bytes;
 use http::HeaderMap;
 
+pub use self::filter::{Condition, Filter};
 pub use self::form::{is_form, wrapped};
 pub use self::json::Json;
 pub use self::object::Object;
@@ -82,11 +84,10 @@ impl Payload {
     fn from_json(body: Bytes) -> Result<Self, Refusal> {
         let (text, _, malformed) = encoding_rs::UTF_8.decode(&body);
         if malformed {
-            return Err(
-                Outcome::BadPayload.saying("The body is neither UTF-8 nor UTF-16 with a byte-order mark")
-            );
+            return Err(Outcome::BadPayload
+                .public_message("The body is neither UTF-8 nor UTF-16 with a byte-order mark"));
         }
-        let strict = json::validate(&text).map_err(|cause| Outcome::BadPayload.saying(cause))?;
+        let strict = json::validate(&text).map_err(|cause| Outcome::BadPayload.public_message(cause))?;
         match strict.trim_ascii_start().as_bytes().first() {
             Some(b'{') => {
                 let as_sent = matches!((&text, &strict), (Cow::Borrowed(text), Cow::Borrowed(_)) if text.len() == body.len());
@@ -101,18 +102,22 @@ impl Payload {
                 };
                 Ok(Self { body: wrap(&text).into(), rewritten: true, view })
             }
-            _ => Err(Outcome::BadPayload.saying("The body is JSON, but neither an object nor an array")),
+            _ => {
+                Err(Outcome::BadPayload
+                    .public_message("The body is JSON, but neither an object nor an array"))
+            }
         }
     }
 
     fn from_form(body: Bytes) -> Result<Self, Refusal> {
         if !str::from_utf8(&body).is_ok_and(|text| text.contains('=') && !text.contains('\0')) {
-            return Err(
-                Outcome::BadPayload.saying("The body is neither JSON nor the form that it is labelled as")
-            );
+            return Err(Outcome::BadPayload
+                .public_message("The body is neither JSON nor the form that it is labelled as"));
         }
         if body.iter().filter(|byte| byte.is_ascii_control()).nth(MAX_CONTROL_CHARACTERS).is_some() {
-            return Err(Outcome::BadPayload.saying("The form is full of unescaped control characters"));
+            return Err(
+                Outcome::BadPayload.public_message("The form is full of unescaped control characters")
+            );
         }
         Ok(Self { body, rewritten: false, view: View::Form })
     }

@@ -17,7 +17,7 @@ impl Object {
         }
         match Payload::from_json(body)? {
             Payload { rewritten: true, .. } => {
-                Err(Outcome::BadPayload.saying("The body must be a JSON object"))
+                Err(Outcome::BadPayload.public_message("The body must be a JSON object"))
             }
             Payload { view: View::Strict(strict), .. } => Ok(Self(strict.into())),
             Payload { body, .. } => Ok(Self(body)),

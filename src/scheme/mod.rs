@@ -3,7 +3,6 @@
 //! A [`Scheme`] is data. The presets and an operator's `[schemes.NAME]` are the same thing.
 
 pub mod diagnose;
-mod handshake;
 mod key;
 mod message;
 mod parts;
@@ -18,10 +17,9 @@ use std::time::Duration;
 
 use serde::Deserialize;
 
-pub use self::handshake::Handshake;
 pub use self::key::{Algorithm, Credential, Encoding, Key};
 use self::message::{Quirk, Slot, Template};
-pub use self::parts::{Header, Place, Stamp, Timestamp, Unit, one_or_many};
+pub use self::parts::{Handshake, Header, Place, Stamp, Timestamp, Unit, one_or_many};
 pub use self::sign::Draft;
 pub use self::verify::{Offer, Request, Verified, Verifier};
 use crate::time::Time;

@@ -187,3 +187,20 @@ pub fn one_or_many<'de, T: DeserializeOwned, D: Deserializer<'de>>(from: D) -> R
         .map(|value| T::deserialize(value).map_err(|error| D::Error::custom(error.message())))
         .collect()
 }
+
+/// The request with which a sender tests an endpoint.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, EnumString)]
+#[strum(ascii_case_insensitive)]
+pub enum Handshake {
+    Slack,
+    Zoom,
+    Discord,
+    /// A GET, which carries the route's `verify_token`.
+    Meta,
+}
+
+impl<'de> Deserialize<'de> for Handshake {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        word(from, "\"slack\", \"zoom\", \"discord\" or \"meta\"")
+    }
+}

@@ -76,7 +76,7 @@ impl Verifier {
         if scheme.signed.has(Slot::Id) {
             let found = Place::first(&scheme.id, headers, None);
             let (place, text) =
-                found.ok_or(MalformedSignature.because("the ID that the signature covers is missing"))?;
+                found.ok_or(MalformedSignature.log_detail("the ID that the signature covers is missing"))?;
             only(place.header().map(std::slice::from_ref).unwrap_or_default(), headers)?;
             id = text;
         }
@@ -102,7 +102,7 @@ impl Verifier {
             Some((index, (!scheme.is_token()).then(|| Fingerprint::of_parts(message))))
         });
         let Some((credential, content)) = matched else {
-            return Err(BadSignature.because(match live().next() {
+            return Err(BadSignature.log_detail(match live().next() {
                 Some(_) => "matches no live secret",
                 None => "every secret of the route is past its `until`",
             }));
@@ -121,9 +121,9 @@ impl Verifier {
 
     /// Compares in whole seconds, so that the tolerance is inclusive.
     fn fresh(&self, written: Option<&[u8]>, unit: Unit, now: Time) -> Result<(String, Time), Refusal> {
-        let written = written.ok_or(MalformedSignature.because("the timestamp is missing"))?;
+        let written = written.ok_or(MalformedSignature.log_detail("the timestamp is missing"))?;
         let read = str::from_utf8(written).ok().and_then(|text| Some((text, unit.read(text)?)));
-        let (text, time) = read.ok_or(MalformedSignature.because(match unit {
+        let (text, time) = read.ok_or(MalformedSignature.log_detail(match unit {
             Unit::Rfc3339 => "the timestamp is not an RFC 3339 time",
             _ => "the timestamp is not a whole number",
         }))?;
@@ -134,11 +134,13 @@ impl Verifier {
         let near_as = |other: Unit| other.read(text).is_some_and(|time| off(time) < 365 * 86_400);
         Err(match unit {
             Unit::Seconds if near_as(Unit::Millis) => {
-                StaleTimestamp.because("timestamp looks like milliseconds")
+                StaleTimestamp.log_detail("timestamp looks like milliseconds")
             }
-            Unit::Millis if near_as(Unit::Seconds) => StaleTimestamp.because("timestamp looks like seconds"),
-            _ if time < now => StaleTimestamp.because(format!("timestamp is {} s behind", off(time))),
-            _ => StaleTimestamp.because(format!("timestamp is {} s ahead", off(time))),
+            Unit::Millis if near_as(Unit::Seconds) => {
+                StaleTimestamp.log_detail("timestamp looks like seconds")
+            }
+            _ if time < now => StaleTimestamp.log_detail(format!("timestamp is {} s behind", off(time))),
+            _ => StaleTimestamp.log_detail(format!("timestamp is {} s ahead", off(time))),
         })
     }
 }
@@ -157,7 +159,9 @@ impl Scheme {
     fn signatures(&self, items: &[&[u8]]) -> Result<Vec<Vec<u8>>, Refusal> {
         let written: Vec<_> = items.iter().filter_map(|item| after(&self.prefix, item)).collect();
         if written.len() > MAX_SIGNATURES {
-            return Err(MalformedSignature.because(format!("offers more than {MAX_SIGNATURES} signatures")));
+            return Err(
+                MalformedSignature.log_detail(format!("offers more than {MAX_SIGNATURES} signatures"))
+            );
         }
         let length = self.algorithm.signature_len();
         let read = |encoding: Encoding| {
@@ -169,7 +173,7 @@ impl Scheme {
             return Ok(signatures);
         }
         let other = if self.encoding == Encoding::Hex { Encoding::Base64 } else { Encoding::Hex };
-        Err(MalformedSignature.because(if items.is_empty() {
+        Err(MalformedSignature.log_detail(if items.is_empty() {
             "the signature is empty".to_owned()
         } else if written.is_empty() {
             format!("the signature does not start with {:?}", self.prefix)
@@ -186,7 +190,7 @@ impl Scheme {
             preset.headers.iter().any(|header| headers.contains_key(&header.name))
                 && preset.items(headers).is_ok_and(|items| preset.signatures(&items).is_ok())
         });
-        MissingSignature.because(match (carried, self.headers.first()) {
+        MissingSignature.log_detail(match (carried, self.headers.first()) {
             (Some(other), _) => {
                 format!("carries a {} signature, but the route's scheme is {}", other.name, self.name)
             }
@@ -204,7 +208,7 @@ fn only<'a>(names: &[Header], headers: &'a HeaderMap) -> Result<Option<&'a Heade
     let mut values = headers.get_all(&header.name).iter();
     match (values.next(), values.next()) {
         (value, None) => Ok(value),
-        _ => Err(MalformedSignature.because(format!("{header} is repeated"))),
+        _ => Err(MalformedSignature.log_detail(format!("{header} is repeated"))),
     }
 }
 

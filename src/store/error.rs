@@ -42,6 +42,6 @@ impl Error {
 
 impl From<Error> for Refusal {
     fn from(error: Error) -> Self {
-        Outcome::StoreUnavailable.because(error.to_string())
+        Outcome::StoreUnavailable.log_detail(error.to_string())
     }
 }

@@ -21,6 +21,7 @@ pub struct Health {
 #[derive(Default)]
 struct State {
     up: bool,
+    size: u64,
     /// Whether an outage has been seen since the last transaction ran.
     was_away: bool,
     came_back: Option<Time>,
@@ -36,8 +37,15 @@ impl Health {
         self.state.lock().up
     }
 
-    pub fn set_up(&self, up: bool) {
-        self.state.lock().up = up;
+    pub fn size(&self) -> u64 {
+        self.state.lock().size
+    }
+
+    /// `size` is `None` if it failed.
+    pub fn note_maintenance(&self, size: Option<u64>) {
+        let mut state = self.state.lock();
+        state.up = size.is_some();
+        state.size = size.unwrap_or(state.size);
     }
 
     pub fn note(&self, error: &Error) {

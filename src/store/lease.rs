@@ -5,9 +5,9 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use tokio::time::{Instant, sleep};
+use tokio::time::sleep;
 
-use super::{Result, Store, Survives, Txn};
+use super::{Durability, Result, Store, Txn};
 use crate::time::Time;
 
 const TERM: Duration = Duration::from_secs(10);
@@ -52,31 +52,18 @@ impl PartialEq for Lease {
     }
 }
 
-/// Paces the looks at a lease that someone else holds, who may be another replica.
-pub struct Patience {
-    deadline: Instant,
-    pause: Duration,
-}
-
-impl Patience {
-    pub fn until(deadline: Instant) -> Self {
-        Self { deadline, pause: Duration::from_millis(5) }
-    }
-
-    /// Returns whether to look again.
-    pub async fn wait(&mut self) -> bool {
-        sleep(self.pause).await;
-        self.pause = (self.pause * 2).min(Duration::from_millis(250));
-        Instant::now() < self.deadline
-    }
+/// What has a lease written in a record.
+pub trait LeaseHolder: Clone + Send + Sync + 'static {
+    /// Does nothing if the lease has passed to another.
+    fn renew(&self, txn: &mut Txn) -> Result<()>;
 }
 
 impl Store {
-    /// Awaits `task`, calling `renew` often enough to keep a lease live meanwhile.
-    pub async fn renewing<T>(
+    /// Awaits `task`, and keeps the lease of `holder` live meanwhile.
+    pub async fn with_lease<T>(
         &self,
         scope: &str,
-        renew: impl Fn(&mut Txn) -> Result<()> + Clone + Send + Sync + 'static,
+        holder: &impl LeaseHolder,
         task: impl Future<Output = T>,
     ) -> T {
         let mut task = pin!(task);
@@ -84,7 +71,8 @@ impl Store {
             let renewal = async {
                 sleep(RENEWAL).await;
                 // The term allows for several failures in a row.
-                let _ = self.transact(scope, Survives::Kill, renew.clone()).await;
+                let holder = holder.clone();
+                let _ = self.transact(scope, Durability::ProcessCrash, move |txn| holder.renew(txn)).await;
             };
             tokio::select! {
                 biased;

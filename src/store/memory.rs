@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 
 use super::clock::{Clock, Reading};
 use super::txn::{Change, Write};
-use super::{Engine, Error, ErrorKind, Page, Result, Survives, Txn, Upkeep, Value, Work};
+use super::{Durability, Engine, Error, ErrorKind, Page, Result, Stats, Txn, Value, Work};
 use crate::time::Time;
 
 /// What an entry costs beside its key and value: its share of a table, and the allocator's rounding.
@@ -116,7 +116,7 @@ fn shard(hash: u64) -> usize {
 
 #[async_trait]
 impl Engine for Memory {
-    async fn transact(&self, scope: &str, _: Survives, work: Work) -> Result<Value> {
+    async fn transact(&self, scope: &str, _: Durability, work: Work) -> Result<Value> {
         self.transact_at(self.clock.read(), scope, &work)
     }
 
@@ -138,7 +138,7 @@ impl Engine for Memory {
         })
     }
 
-    async fn upkeep(&self) -> Result<Upkeep> {
+    async fn maintain(&self) -> Result<Stats> {
         self.tables.lock().begin_sweep();
         let mut seen = 0;
         while seen < SWEEP {
@@ -146,7 +146,7 @@ impl Engine for Memory {
             seen += entries;
             tokio::task::coop::consume_budget().await;
         }
-        Ok(Upkeep { size: self.tables.lock().size as u64, ..Upkeep::default() })
+        Ok(Stats { size: self.tables.lock().size as u64, ..Stats::default() })
     }
 }
 

@@ -7,6 +7,7 @@ mod clock;
 mod error;
 mod health;
 mod lease;
+mod loss;
 mod memory;
 pub mod rate;
 mod redis;
@@ -14,7 +15,6 @@ mod sqlite;
 #[cfg(test)]
 pub(crate) mod tests;
 mod txn;
-mod witness;
 
 use std::any::Any;
 use std::fmt::Display;
@@ -28,10 +28,10 @@ use prometheus::IntCounter;
 
 pub use self::error::{Error, ErrorKind, Result};
 use self::health::Health;
-pub use self::lease::{Lease, Patience};
+pub use self::lease::{Lease, LeaseHolder};
+pub use self::loss::LossDetector;
 pub use self::redis::RedisSettings;
 pub use self::txn::{Record, Txn};
-pub use self::witness::Witness;
 
 /// The version of everything stored: SQLite's schema, and the encoding of each [`Record`].
 const FORMAT: u8 = 1;
@@ -42,6 +42,8 @@ pub const BODY: &str = "parcel";
 /// Past this size a value is moved in pieces, so that it is neither copied whole nor waited for.
 const LARGE: usize = (1 << 20) + (64 << 10);
 
+const RETRY_EVERY: Duration = Duration::from_millis(500);
+
 #[derive(Clone, Debug, PartialEq)]
 pub enum Settings {
     Memory { max_size: usize },
@@ -51,16 +53,16 @@ pub enum Settings {
 
 /// What a transaction has survived by the time it returns.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Survives {
+pub enum Durability {
     /// The death of the process.
-    Kill,
+    ProcessCrash,
     /// The death of the machine: the write is synced to disk.
     PowerLoss,
 }
 
 /// What an engine says of itself.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Upkeep {
+pub struct Stats {
     /// In bytes. Zero where Redis will not tell.
     pub size: u64,
     /// Chosen at random, and lost along with the records. The memory engine has none.
@@ -102,9 +104,14 @@ impl Store {
         self.shared
     }
 
-    /// Whether the last upkeep succeeded.
+    /// Whether the last maintenance succeeded.
     pub fn is_up(&self) -> bool {
         self.health.is_up()
+    }
+
+    /// In bytes, at the last maintenance that succeeded.
+    pub fn size(&self) -> u64 {
+        self.health.size()
     }
 
     /// The last failure, if it was within a minute.
@@ -122,7 +129,7 @@ impl Store {
     pub async fn transact<T: Send + 'static>(
         &self,
         scope: &str,
-        survives: Survives,
+        durability: Durability,
         work: impl Fn(&mut Txn) -> Result<T> + Send + Sync + 'static,
     ) -> Result<T> {
         let health = self.health.clone();
@@ -130,7 +137,7 @@ impl Store {
             txn.recovering = health.is_recovering(txn.now);
             Ok(Box::new(work(txn)?))
         });
-        let value = self.noting(self.engine.transact(scope, survives, work).await)?;
+        let value = self.noting(self.engine.transact(scope, durability, work).await)?;
         Ok(*value.downcast().expect("an engine returns what the work returned"))
     }
 
@@ -140,23 +147,20 @@ impl Store {
         self.noting(value.and_then(|value| value.as_deref().map(txn::decode).transpose()))
     }
 
-    /// Records something that has already happened. If the store fails, goes on trying in the
-    /// background for ten minutes, so `work` must be harmless to apply twice.
-    pub async fn insist(
+    /// Tries until the store takes it, or it meets a damaged record. An error can hide a commit, so
+    /// `work` must be harmless to apply twice.
+    pub async fn transact_with_retry<T: Send + 'static>(
         &self,
         scope: &str,
-        survives: Survives,
-        work: impl Fn(&mut Txn) -> Result<()> + Clone + Send + Sync + 'static,
-    ) {
-        if self.transact(scope, survives, work.clone()).await.is_ok() {
-            return;
-        }
-        let (store, scope) = (self.clone(), scope.to_owned());
-        tokio::spawn(tokio::time::timeout(Duration::from_mins(10), async move {
-            while store.transact(&scope, survives, work.clone()).await.is_err() {
-                tokio::time::sleep(Duration::from_millis(500)).await;
+        durability: Durability,
+        work: impl Fn(&mut Txn) -> Result<T> + Clone + Send + Sync + 'static,
+    ) -> Result<T> {
+        loop {
+            match self.transact(scope, durability, work.clone()).await {
+                Err(error) if error.kind != ErrorKind::Damaged => tokio::time::sleep(RETRY_EVERY).await,
+                result => return result,
             }
-        }));
+        }
     }
 
     /// Visits each live `R` of a scope, in no order and perhaps twice, a page at a time so that
@@ -187,10 +191,10 @@ impl Store {
     }
 
     /// Prunes what has expired, and notes whether the store is up.
-    pub async fn upkeep(&self) -> Result<Upkeep> {
-        let upkeep = self.noting(self.engine.upkeep().await);
-        self.health.set_up(upkeep.is_ok());
-        upkeep
+    pub async fn maintain(&self) -> Result<Stats> {
+        let stats = self.noting(self.engine.maintain().await);
+        self.health.note_maintenance(stats.as_ref().ok().map(|stats| stats.size));
+        stats
     }
 
     fn noting<T>(&self, result: Result<T>) -> Result<T> {
@@ -200,14 +204,14 @@ impl Store {
 
 #[async_trait]
 trait Engine: Send + Sync {
-    async fn transact(&self, scope: &str, survives: Survives, work: Work) -> Result<Value>;
+    async fn transact(&self, scope: &str, durability: Durability, work: Work) -> Result<Value>;
 
     async fn load(&self, scope: &str, key: String) -> Result<Option<Bytes>>;
 
     /// The next page of one kind of record. The first page's cursor is empty.
     async fn scan(&self, scope: &str, kind: &'static str, cursor: String) -> Result<Page>;
 
-    async fn upkeep(&self) -> Result<Upkeep>;
+    async fn maintain(&self) -> Result<Stats>;
 }
 
 type Value = Box<dyn Any + Send>;

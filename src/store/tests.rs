@@ -1,8 +1,7 @@
 //! One suite, which every engine passes, and what only one engine does.
 
 mod format;
-mod queue;
-mod rig;
+pub mod rig;
 pub mod simulated;
 
 use std::collections::BTreeSet;
@@ -14,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use tokio::task::JoinSet;
 
 use self::rig::{Rig, SCOPE};
-use super::{Error, LARGE, Lease, Page, Record, Result, Settings, Store, Survives, Txn, rate};
+use super::{Durability, Error, LARGE, Lease, Page, Record, Result, Settings, Store, Txn, rate};
 use crate::time::Time;
 
 /// Makes each `async fn(Rig)` a test of each engine.
@@ -40,7 +39,7 @@ macro_rules! on_every_engine {
         }
     )*};
 }
-use on_every_engine;
+pub(crate) use on_every_engine;
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 struct Note(usize);
@@ -115,7 +114,7 @@ on_every_engine! {
     }
 
     async fn a_transaction_that_fails_writes_nothing_and_spares_its_neighbours(rig: Rig) {
-        let failing = rig.store.transact(SCOPE, Survives::Kill, |txn| {
+        let failing = rig.store.transact(SCOPE, Durability::ProcessCrash, |txn| {
             put("failed", 1)(txn)?;
             Err::<(), _>(Error::new("no"))
         });
@@ -140,12 +139,12 @@ on_every_engine! {
             Ok((next, left == right))
         };
         let mut tasks = JoinSet::new();
-        for survives in [Survives::Kill, Survives::PowerLoss].repeat(3) {
+        for durability in [Durability::ProcessCrash, Durability::PowerLoss].repeat(3) {
             let store = rig.replica();
             tasks.spawn(async move {
                 let mut seen = Vec::new();
                 for _ in 0..15 {
-                    seen.push(store.transact(SCOPE, survives, count).await.unwrap());
+                    seen.push(store.transact(SCOPE, durability, count).await.unwrap());
                 }
                 seen
             });
@@ -182,7 +181,7 @@ on_every_engine! {
         };
         rig.outlast(rig.run(soon).await).await;
         assert_eq!(rig.store.load::<Notes>(SCOPE, "n").await.unwrap(), None);
-        rig.store.upkeep().await.unwrap();
+        rig.store.maintain().await.unwrap();
         assert_eq!(rig.occupied().await, empty);
     }
 
@@ -195,7 +194,7 @@ on_every_engine! {
 
     async fn scopes_and_kinds_do_not_mix(rig: Rig) {
         rig.run(put("same", 1)).await;
-        rig.store.transact(&format!("{SCOPE}2"), Survives::Kill, put("same", 2)).await.unwrap();
+        rig.store.transact(&format!("{SCOPE}2"), Durability::ProcessCrash, put("same", 2)).await.unwrap();
         let every_byte = || Notes((0..=255).cycle().take(1 << 20).collect());
         let other_kind = every_byte();
         rig.run(move |txn| {
@@ -237,11 +236,11 @@ on_every_engine! {
 
     async fn upkeep_prunes_all_that_has_expired_and_nothing_else(rig: Rig) {
         rig.run(put("lasting", usize::MAX)).await;
-        rig.store.upkeep().await.unwrap();
+        rig.store.maintain().await.unwrap();
         let before = rig.occupied().await;
         rig.outlast(fill(&rig, 1201, Duration::from_millis(20)).await).await;
 
-        assert!(rig.store.upkeep().await.unwrap().size > 0 && rig.store.is_up());
+        assert!(rig.store.maintain().await.unwrap().size > 0 && rig.store.is_up());
         assert_eq!(rig.occupied().await, before);
         assert_eq!(scanned(&rig).await, [usize::MAX].into());
     }
@@ -305,7 +304,7 @@ async fn a_full_memory_store_refuses_what_is_new_and_evicts_nothing() {
     let rig = Rig::memory(1);
     rig.run(put("old", 1)).await;
     let both = |txn: &mut Txn| put("old", 2)(txn).and(put("new", 3)(txn));
-    let refusal = rig.store.transact(SCOPE, Survives::Kill, both).await.unwrap_err();
+    let refusal = rig.store.transact(SCOPE, Durability::ProcessCrash, both).await.unwrap_err();
     assert!(refusal.to_string().contains("raise [store] max_size"));
     assert_eq!(scanned(&rig).await, [1].into());
 
@@ -325,6 +324,6 @@ async fn without_redis_the_store_fails_and_says_that_it_is_down() {
     let store: Store = rig.store.clone();
     assert!(store.is_up());
     drop(rig);
-    assert!(store.transact(SCOPE, Survives::Kill, get("any")).await.is_err());
-    assert!(store.upkeep().await.is_err() && !store.is_up());
+    assert!(store.transact(SCOPE, Durability::ProcessCrash, get("any")).await.is_err());
+    assert!(store.maintain().await.is_err() && !store.is_up());
 }

@@ -5,31 +5,24 @@ use std::collections::HashMap;
 use prometheus::core::{Collector, MetricVec, MetricVecBuilder};
 use prometheus::proto::LabelPair;
 
-use super::{API, UNKNOWN};
-use crate::config::Config;
+use super::{API, Door, UNKNOWN};
+use crate::outcome::Outcome;
 
-/// Each value of the labels `route` and `client`, with its number of secrets or keys.
+/// The values of the labels `route` and `client`.
 #[derive(Default)]
 pub struct Labels {
-    routes: HashMap<String, usize>,
-    clients: HashMap<String, usize>,
+    pub routes: HashMap<String, RouteLabels>,
+    /// Each with its number of keys.
+    pub clients: HashMap<String, usize>,
+}
+
+pub struct RouteLabels {
+    pub secrets: usize,
+    /// How an attempt from its queue can end. Empty for a direct route.
+    pub attempt_outcomes: Vec<Outcome>,
 }
 
 impl Labels {
-    pub fn of(config: &Config) -> Self {
-        let routes =
-            config.routes.values().map(|route| (route.name.clone(), route.verifier.credentials.len()));
-        let clients =
-            config.clients.values().map(|client| (client.name.clone(), client.verifier.credentials.len()));
-        let mut labels = Self { routes: routes.collect(), clients: clients.collect() };
-        labels.routes.insert(UNKNOWN.into(), 0);
-        if !config.clients.is_empty() {
-            labels.routes.insert(API.into(), 0);
-            labels.clients.insert(UNKNOWN.into(), 0);
-        }
-        labels
-    }
-
     /// Removes each series of a route, client, secret, key or door that is not configured.
     pub fn prune<T: MetricVecBuilder>(&self, metric: &MetricVec<T>) {
         for series in metric.collect().iter().flat_map(|family| family.get_metric()) {
@@ -45,12 +38,15 @@ impl Labels {
 
     fn is_current(&self, labels: &[LabelPair]) -> bool {
         let value = |name| labels.iter().find(|label| label.name() == name).map(LabelPair::value);
+        let has_api = !self.clients.is_empty();
         let (credentials, index) = match (value("route"), value("client")) {
-            (Some(route), _) => (self.routes.get(route), value("secret")),
-            (_, Some(client)) => (self.clients.get(client), value("key")),
-            _ => return value("door") != Some("api") || !self.clients.is_empty(),
+            (Some(UNKNOWN), _) => return true,
+            (Some(API), _) | (_, Some(UNKNOWN)) => return has_api,
+            (Some(route), _) => (self.routes.get(route).map(|route| route.secrets), value("secret")),
+            (_, Some(client)) => (self.clients.get(client).copied(), value("key")),
+            (None, None) => return has_api || value("door") != Some(Door::Api.into()),
         };
         let index = index.and_then(|index| index.parse::<usize>().ok());
-        credentials.is_some_and(|&count| index.is_none_or(|index| index < count))
+        credentials.is_some_and(|count| index.is_none_or(|index| index < count))
     }
 }

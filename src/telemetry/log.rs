@@ -11,12 +11,11 @@ use parking_lot::{Condvar, Mutex};
 use prometheus::IntCounter;
 use strum::EnumCount;
 use tracing::Level;
+use tracing::field::display;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
-use super::escape;
-use crate::answer::Answer;
-use crate::config::LogFormat;
+use super::{Door, Served, escape};
 use crate::fingerprint::excerpt;
 use crate::outcome::Outcome;
 
@@ -40,6 +39,12 @@ static BUDGETS: LazyLock<[DefaultDirectRateLimiter; Outcome::COUNT]> =
     LazyLock::new(|| std::array::from_fn(|_| RateLimiter::direct(LINES)));
 static BACKLOG: Mutex<Backlog> = Mutex::new(Backlog { lines: Vec::new(), writing: false });
 static CHANGED: Condvar = Condvar::new();
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LogFormat {
+    Text,
+    Json,
+}
 
 struct Backlog {
     lines: Vec<u8>,
@@ -69,36 +74,28 @@ impl Drop for Log {
     }
 }
 
-/// A webhook request's one line. Text from the sender is quoted by the formatter.
-pub fn request(route: &str, answer: &Answer, source: IpAddr, id: Option<&str>, elapsed: Duration) {
-    if has_room(answer.outcome) {
-        tracing::info!(
-            route = %route,
-            outcome = %answer.outcome.word(),
-            status = answer.status.as_u16(),
-            %source,
-            delivery_id = id.map(excerpt),
-            duration_ms = milliseconds(elapsed),
-            detail = Some(&*answer.detail).filter(|detail| !detail.is_empty()),
-            "request"
-        );
+/// A request's one line. Text from the sender is quoted by the formatter.
+pub fn request(served: &Served, source: IpAddr, elapsed: Duration) {
+    let Served { door, name, delivery_id, endpoint, answer } = served;
+    if !has_room(answer.outcome) {
+        return;
     }
-}
-
-/// An API call's one line. `endpoint` has `*` for any ID.
-pub fn call(client: &str, endpoint: Option<&str>, answer: &Answer, source: IpAddr, elapsed: Duration) {
-    if has_room(answer.outcome) {
-        tracing::info!(
-            client = %client,
-            outcome = %answer.outcome.word(),
-            status = answer.status.as_u16(),
-            %source,
-            endpoint,
-            duration_ms = milliseconds(elapsed),
-            detail = Some(&*answer.detail).filter(|detail| !detail.is_empty()),
-            "call"
-        );
-    }
+    let (route, client, message) = match door {
+        Door::Webhook => (Some(display(name)), None, "request"),
+        Door::Api => (None, Some(display(name)), "call"),
+    };
+    tracing::info!(
+        route,
+        client,
+        outcome = %answer.outcome.word(),
+        status = answer.status.as_u16(),
+        %source,
+        delivery_id = delivery_id.as_deref().map(excerpt),
+        endpoint,
+        duration_ms = milliseconds(elapsed),
+        detail = Some(&*answer.detail).filter(|detail| !detail.is_empty()),
+        "{message}"
+    );
 }
 
 /// Whether a line with this outcome may be written now. A new event always may.

@@ -1,16 +1,46 @@
-//! Metrics, the log, and the admin port.
+//! Metrics and the log. Both are given values, and know nothing of the rest of the guard.
 
-pub mod admin;
 pub mod escape;
+mod gauges;
 mod labels;
 pub mod log;
 mod metrics;
-pub mod status;
-pub mod systemd;
 
-pub use self::metrics::Metrics;
+pub use self::gauges::{Gauges, QueueGauges};
+pub use self::labels::{Labels, RouteLabels};
+pub use self::metrics::{Counts, Metrics};
+use crate::answer::Answer;
 
 /// The `route` or `client` of a request that has none. No configured name can begin with `_`.
 pub const UNKNOWN: &str = "_unknown";
 /// The `route` of the API door's auth failures.
 const API: &str = "_api";
+
+#[derive(Clone, Copy, PartialEq, Eq, strum::IntoStaticStr)]
+#[strum(serialize_all = "lowercase")]
+pub enum Door {
+    Webhook,
+    Api,
+}
+
+/// A request that has its answer, as it is counted and logged.
+pub struct Served<'a> {
+    pub door: Door,
+    /// Its route or its client.
+    pub name: &'a str,
+    /// The sender's ID of a webhook.
+    pub delivery_id: Option<String>,
+    /// An API call's path, with `*` for any ID.
+    pub endpoint: Option<&'static str>,
+    pub answer: Answer,
+}
+
+impl<'a> Served<'a> {
+    pub fn webhook(route: &'a str, delivery_id: Option<String>, answer: Answer) -> Self {
+        Self { door: Door::Webhook, name: route, delivery_id, endpoint: None, answer }
+    }
+
+    pub fn call(client: &'a str, endpoint: Option<&'static str>, answer: Answer) -> Self {
+        Self { door: Door::Api, name: client, delivery_id: None, endpoint, answer }
+    }
+}

@@ -17,17 +17,38 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::{ClientHello, NoServerSessionStorage, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
 
+pub use self::acme::Acme;
 use self::acme::{Issued, Storage};
-use crate::config::{Config, Tls};
 use crate::state_dir;
 use crate::time::Time;
 
 pub const SELF_SIGNED: &str = "self-signed.crt";
 const SELF_SIGNED_KEY: &str = "self-signed.key";
 
+/// Where the certificate comes from.
+#[derive(Clone, Debug, Default, strum::Display)]
+#[strum(serialize_all = "kebab-case")]
+pub enum Tls {
+    #[default]
+    Off,
+    SelfSigned,
+    Files(Arc<CertifiedKey>),
+    Acme(Acme),
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Settings {
+    pub source: Tls,
+    pub state_dir: PathBuf,
+    /// What a self-signed certificate is made out to.
+    pub host_names: Vec<String>,
+}
+
 /// What each new handshake is given. Swapping it disturbs no connection.
 #[derive(Debug, Default)]
 pub struct Certificates {
+    /// Locked while they are applied, so that a reload and a renewal take turns.
+    settings: Mutex<Settings>,
     current: ArcSwapOption<CertifiedKey>,
     /// Served only while there is no `current`: until ACME has issued the first.
     stand_in: ArcSwapOption<CertifiedKey>,
@@ -41,16 +62,24 @@ pub struct Certificates {
 }
 
 impl Certificates {
-    pub fn adopt(&self, config: &Config) -> anyhow::Result<()> {
+    /// After an error, nothing has changed.
+    pub fn configure(&self, settings: Settings) -> anyhow::Result<()> {
+        let mut in_force = self.settings.lock();
+        self.load(&settings)?;
+        *in_force = settings;
+        Ok(())
+    }
+
+    fn load(&self, settings: &Settings) -> anyhow::Result<()> {
         let self_signed =
-            || self_signed(config).context("cannot set up the self-signed certificate").map(Some);
+            || self_signed(settings).context("cannot set up the self-signed certificate").map(Some);
         let mut issued = None;
-        let (current, stand_in) = match &config.listen.tls {
+        let (current, stand_in) = match &settings.source {
             Tls::Off => (None, None),
             Tls::SelfSigned => (self_signed()?, None),
             Tls::Files(certificate) => (Some(certificate.clone()), None),
             Tls::Acme(acme) => {
-                issued = acme.best_issued(&self.storage, &config.state_dir, self.issued.load_full());
+                issued = acme.best_issued(&self.storage, &settings.state_dir, self.issued.load_full());
                 match &issued {
                     Some(issued) => (Some(issued.certificate.clone()), None),
                     None => (None, self_signed()?),
@@ -131,26 +160,28 @@ pub fn validity(certificate: &CertifiedKey) -> Option<Range<Time>> {
     Some(Time::from_secs(validity.not_before.timestamp())..Time::from_secs(validity.not_after.timestamp()))
 }
 
-/// The certificate that `config` has the guard serve, if there is one yet. Creates nothing.
-pub fn configured(config: &Config) -> Option<Arc<CertifiedKey>> {
-    match &config.listen.tls {
+/// The certificate that `settings` have the guard serve, if there is one yet. Creates nothing.
+pub fn configured(settings: &Settings) -> Option<Arc<CertifiedKey>> {
+    match &settings.source {
         Tls::Off => None,
-        Tls::SelfSigned => config.state_dir.join(SELF_SIGNED).exists().then(|| self_signed(config).ok())?,
+        Tls::SelfSigned => {
+            settings.state_dir.join(SELF_SIGNED).exists().then(|| self_signed(settings).ok())?
+        }
         Tls::Files(certificate) => Some(certificate.clone()),
-        Tls::Acme(acme) => stored(acme, config).map(|issued| issued.certificate.clone()),
+        Tls::Acme(acme) => stored(acme, settings).map(|issued| issued.certificate.clone()),
     }
 }
 
 /// The certificate from ACME that a guard would start with.
-pub fn stored(acme: &acme::Acme, config: &Config) -> Option<Arc<Issued>> {
-    acme.best_issued(&Storage::default(), &config.state_dir, None)
+pub fn stored(acme: &Acme, settings: &Settings) -> Option<Arc<Issued>> {
+    acme.best_issued(&Storage::default(), &settings.state_dir, None)
 }
 
 /// Made once and kept, so that a sender can pin it.
-fn self_signed(config: &Config) -> anyhow::Result<Arc<CertifiedKey>> {
-    let (chain, key) = (config.state_dir.join(SELF_SIGNED), config.state_dir.join(SELF_SIGNED_KEY));
+fn self_signed(settings: &Settings) -> anyhow::Result<Arc<CertifiedKey>> {
+    let (chain, key) = (settings.state_dir.join(SELF_SIGNED), settings.state_dir.join(SELF_SIGNED_KEY));
     if !chain.exists() {
-        generate(config, &chain, &key)?;
+        generate(settings, &chain, &key)?;
     }
     certified(&std::fs::read(&chain)?, &std::fs::read(&key)?)
         .map_err(|cause| anyhow::anyhow!("{cause}; delete {} to have a new one made", chain.display()))
@@ -161,22 +192,11 @@ fn new_key() -> Result<rcgen::KeyPair, rcgen::Error> {
     rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)
 }
 
-fn generate(config: &Config, chain: &Path, key: &Path) -> anyhow::Result<()> {
-    let listen = &config.listen;
-    let mut names = ["localhost", "127.0.0.1", "::1"].map(String::from).to_vec();
-    let bound = listen.addresses.iter().map(|address| address.ip());
-    names.extend(bound.filter(|ip| !ip.is_unspecified()).map(|ip| ip.to_string()));
-    let public = listen.public_url.as_deref().and_then(|url| url::Url::parse(url).ok());
-    names.extend(
-        public.as_ref().and_then(url::Url::host_str).map(|host| host.trim_matches(['[', ']']).to_owned()),
-    );
-    names.sort();
-    names.dedup();
-
-    let mut params = rcgen::CertificateParams::new(names)?;
+fn generate(settings: &Settings, chain: &Path, key: &Path) -> anyhow::Result<()> {
+    let mut params = rcgen::CertificateParams::new(settings.host_names.clone())?;
     params.distinguished_name.push(rcgen::DnType::CommonName, "hermes-guard");
-    params.not_before = (std::time::SystemTime::now() - crate::config::units::days(1)).into();
-    params.not_after = params.not_before + crate::config::units::days(3650);
+    params.not_before = (std::time::SystemTime::now() - crate::units::days(1)).into();
+    params.not_after = params.not_before + crate::units::days(3650);
     let pair = new_key()?;
     // The key first: the certificate's presence says that both are whole.
     state_dir::write(key, pair.serialize_pem().as_bytes())?;

@@ -29,8 +29,12 @@ pub fn from_hermes(reply: Reply, id: Option<&str>) -> Result<Answer, Refusal> {
     let outcome = reply.verdict.outcome();
     let status = match (reply.verdict, reply.status) {
         // Hermes counts over a sliding minute, and does not say when there will be room.
-        (Verdict::Limited, _) => return Err(outcome.because(reply.detail).wait(Duration::from_mins(1))),
-        (Verdict::Refused | Verdict::TooLarge, _) | (_, None) => return Err(outcome.because(reply.detail)),
+        (Verdict::Limited, _) => {
+            return Err(outcome.log_detail(reply.detail).with_retry_after(Duration::from_mins(1)));
+        }
+        (Verdict::Rejected | Verdict::TooLarge, _) | (_, None) => {
+            return Err(outcome.log_detail(reply.detail));
+        }
         (_, Some(status)) => status,
     };
     let answer = match serde_json::from_slice::<BTreeMap<&str, &RawValue>>(&reply.body) {
@@ -41,7 +45,7 @@ pub fn from_hermes(reply: Reply, id: Option<&str>) -> Result<Answer, Refusal> {
         }
         Err(_) => Answer::text(outcome, reply.body.clone()),
     };
-    Ok(answer.with_status(status).because(reply.detail))
+    Ok(answer.with_status(status).log_detail(reply.detail))
 }
 
 /// Adds what this route's sender needs to see.

@@ -6,15 +6,16 @@ use std::sync::Arc;
 use http::header::HOST;
 use http::{HeaderMap, Method};
 
-use super::event::Event;
+use super::{event, handshake};
 use crate::answer::Answer;
 use crate::config::{Config, Route};
-use crate::edge::{Encoding, Exchange, Work};
-use crate::guard::Guard;
+use crate::delivery::Event;
 use crate::outcome::{Outcome, Refusal};
 use crate::payload::Payload;
 use crate::scheme::{Handshake, Request, Verified};
+use crate::telemetry::{Door, Metrics};
 use crate::time::Time;
+use crate::transport::{Encoding, Exchange, Work};
 
 pub enum Received {
     Handshake(Answer),
@@ -23,9 +24,9 @@ pub enum Received {
 
 /// Cheapest check first. Nothing here touches the store or Hermes.
 pub async fn receive(
-    guard: &Guard,
     config: &Config,
     route: &Arc<Route>,
+    metrics: &Metrics,
     exchange: &mut Exchange,
 ) -> Result<Received, Refusal> {
     let (verifier, scheme, now) = (&route.verifier, route.scheme(), Time::now());
@@ -38,7 +39,7 @@ pub async fn receive(
     }
     exchange.require_source(&route.allow_from)?;
     if let Some(token) = subscribing {
-        return Handshake::subscribe(exchange.head().uri.query().unwrap_or_default(), token)
+        return handshake::subscribe(exchange.head().uri.query().unwrap_or_default(), token)
             .map(Received::Handshake);
     }
     exchange.require_length(route.max_body)?;
@@ -54,8 +55,8 @@ pub async fn receive(
         move |headers: &HeaderMap| route.verifier.verify(&offer, &Request { headers, url: &url }, &body, now)
     };
     let verified = exchange.compute(Work::Hash(size), verify).await?;
-    exchange.vouch(&route.name).await?;
-    guard.metrics.secret_used(&route.name, verified.credential);
+    exchange.mark_authenticated(&route.name).await?;
+    metrics.credential_used(Door::Webhook, &route.name, verified.credential);
 
     // 3. The payload.
     let (route, source) = (route.clone(), exchange.source());
@@ -76,9 +77,9 @@ fn read_payload(
     let scheme = route.scheme();
     let payload = Payload::read(verified.body.clone(), headers, scheme.payload_form)?;
     let key = route.verifier.credentials.get(verified.credential).map(|credential| &credential.key);
-    Ok(match scheme.handshake.zip(key).and_then(|(handshake, key)| handshake.answer(&payload, key)) {
+    Ok(match scheme.handshake.zip(key).and_then(|(kind, key)| handshake::answer(kind, &payload, key)) {
         Some(answer) => Received::Handshake(answer),
-        None => Received::Event(Arc::new(Event::new(route, headers, source, verified, payload))),
+        None => Received::Event(Arc::new(event::describe(route, headers, source, verified, payload))),
     })
 }
 

@@ -12,19 +12,17 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use super::admission::{self, Admission};
-use super::event::Event;
+use super::event::describe;
 use crate::config::{Config, Route};
-use crate::delivery::Attempt;
-use crate::forward::settle::{Settled, settle};
+use crate::delivery::queue::{self, Step};
+use crate::delivery::{self, Admission, Attempt, Event, Settled, settle};
 use crate::hermes::health::Readiness;
 use crate::hermes::webhook::{Reply, Verdict};
 use crate::outcome::Outcome;
 use crate::payload::Payload;
-use crate::queue::{self, Step};
 use crate::scheme::Draft;
 use crate::store::tests::simulated::Machine;
-use crate::store::{Result, Store, Survives, Txn};
+use crate::store::{Durability, Result, Store, Txn};
 use crate::time::Time;
 
 /// One route of a guard, less its sockets.
@@ -67,7 +65,7 @@ impl Door {
         let verified =
             self.route.verifier.check(&draft.request(), &draft.body, self.machine.lock().wall()).ok()?;
         let payload = Payload::read(verified.body.clone(), &draft.headers, false).unwrap();
-        Some(Event::new(&self.route, &draft.headers, Ipv4Addr::LOCALHOST.into(), &verified, payload).into())
+        Some(describe(&self.route, &draft.headers, Ipv4Addr::LOCALHOST.into(), &verified, payload).into())
     }
 
     fn event(&self, id: &str, body: &str) -> Arc<Event> {
@@ -76,7 +74,9 @@ impl Door {
 
     fn admit(&self, event: &Arc<Event>) -> Admission {
         let event = event.clone();
-        self.transact(move |txn, route| admission::admit(txn, route, &event)).admission
+        self.transact(move |txn, route| delivery::admit(txn, route, &event))
+            .admission
+            .expect("no copy is in flight")
     }
 
     fn step(&self) -> Result<Step> {
@@ -118,7 +118,7 @@ impl Door {
         work: impl Fn(&mut Txn, &Route) -> Result<T> + Send + Sync + 'static,
     ) -> Result<T> {
         let route = self.route.clone();
-        finish(self.store.transact("r", Survives::Kill, move |txn| work(txn, &route)))
+        finish(self.store.transact("r", Durability::ProcessCrash, move |txn| work(txn, &route)))
     }
 }
 
@@ -134,9 +134,9 @@ const B: &str = r#"{"n":2}"#;
 
 #[test]
 fn the_upstream_id_changes_after_a_5xx_unless_an_earlier_attempt_may_have_run() {
-    use Verdict::{Crashed, Limited, Refused, TooLarge, Undelivered, Unknown, Unparsable, Unreachable};
+    use Verdict::{Crashed, Limited, Rejected, TooLarge, Undelivered, Unknown, Unparsable, Unreachable};
     let cases: [(&[Verdict], bool); 7] = [
-        (&[Unreachable, Limited, Refused, TooLarge, Unparsable, Unknown], false),
+        (&[Unreachable, Limited, Rejected, TooLarge, Unparsable, Unknown], false),
         (&[Crashed], true),
         (&[Undelivered], true),
         (&[Unreachable, Crashed], true),

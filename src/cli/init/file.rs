@@ -2,9 +2,8 @@
 
 use toml::Value;
 
-use crate::config::MAX_BODY;
-use crate::hermes::adopt::Adoption;
-use crate::hermes::home::{self, Home, Route};
+use crate::config::{Adoption, MAX_BODY};
+use crate::hermes::home::{self, Home};
 
 pub const STARTER_ROUTE: &str = "example";
 pub const STARTER_SECRET: &str = "secrets/example";
@@ -37,7 +36,7 @@ pub fn starter() -> String {
     )
 }
 
-pub fn for_home(home: &Home, routes: &[(&String, &Route, Adoption)]) -> String {
+pub fn for_home(home: &Home, routes: &[Adoption]) -> String {
     let has_api = home.api.enabled && home.api_key.is_ok();
     let mut text = format!(
         "\n[hermes]\nhome = {}  # where {{ hermes = true }} reads from\nwebhook_url = \"{}\"\n",
@@ -49,7 +48,7 @@ pub fn for_home(home: &Home, routes: &[(&String, &Route, Adoption)]) -> String {
     }
     text += "# follow = true  # also serve each later `hermes webhook subscribe`, the agent's own included\n";
     text += &defaults(home.rate_limit, home.max_body);
-    text.extend(routes.iter().map(|(name, theirs, adoption)| route(name, theirs, adoption)));
+    text.extend(routes.iter().map(Adoption::to_toml));
     if has_api {
         text += "\n# Hermes's API stays closed until it has a client. `hermes-guard key` makes a key.\n\
                  # [clients.n8n]\n# key = { file = \"secrets/n8n\" }\n";
@@ -68,27 +67,4 @@ fn defaults(rate_limit: u64, max_body: u64) -> String {
         "\n[defaults]\n# Together, within Hermes's own limit of {rate_limit} a minute for each route.\n\
          rate = \"{rate}/min\"\nburst = {burst}\nmax_body = \"{max_body}\"\n"
     )
-}
-
-fn route(name: &str, theirs: &Route, adoption: &Adoption) -> String {
-    let Adoption { scheme, evidence, event_field, pass_headers, .. } = adoption;
-    let key = if name.contains('.') { format!("\"{name}\"") } else { name.into() };
-    let mut text = format!(
-        "\n[routes.{key}]\nscheme = \"{}\"  # {evidence}\nsecret = {{ hermes = true }}\n",
-        scheme.name
-    );
-    if let Some(profile) = &theirs.profile {
-        text += &format!("profile = {}\n", Value::from(&**profile));
-    }
-    if let Some(field) = event_field {
-        text += &format!("event = {{ field = \"{field}\" }}  # where the names in Hermes's `events` are\n");
-    }
-    if !scheme.retries {
-        text += "delivery = \"queued\"  # this sender does not retry\n";
-    }
-    if !pass_headers.is_empty() {
-        let names = Vec::from_iter(pass_headers.iter().map(ToString::to_string));
-        text += &format!("pass_headers = {}  # Hermes's filters read these\n", Value::from(names));
-    }
-    text
 }

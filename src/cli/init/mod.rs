@@ -11,9 +11,10 @@ use anyhow::{Context, anyhow, ensure};
 use serde::Serialize;
 
 use super::output::{Format, table};
-use crate::config::{Config, units};
+use crate::config::{Adoption, Config};
 use crate::doctor;
 use crate::hermes::home::Home;
+use crate::units;
 
 const NO_ROUTES: &str = "Hermes has no webhook routes, under platforms.webhook.extra.routes or from `hermes webhook subscribe`; \
     add them there and here, or set follow = true";
@@ -74,8 +75,8 @@ pub fn run(file: &Path, args: &Args) -> anyhow::Result<()> {
     let body = match &home {
         Some(home) => {
             for (name, route) in &home.routes {
-                match route.adopt(name) {
-                    Ok(adoption) => adopted.push((name, route, adoption)),
+                match Adoption::of(name, route, None) {
+                    Ok(adoption) => adopted.push(adoption),
                     Err(reason) => report.left_out.push(LeftOut { name: name.clone(), reason }),
                 }
             }
@@ -113,8 +114,8 @@ pub fn run(file: &Path, args: &Args) -> anyhow::Result<()> {
         url: format!("{base}{}", route.path),
         scheme: route.scheme().name.clone(),
         delivery: route.delivery.to_string(),
-        evidence: (adopted.iter().find(|(name, ..)| **name == route.name))
-            .map_or("the default".into(), |(.., adoption)| adoption.evidence.clone()),
+        evidence: (adopted.iter().find(|adoption| adoption.name == route.name))
+            .map_or("the default".into(), |adoption| adoption.evidence.clone()),
     });
     report.routes = served.collect();
     report.notes.extend(config.origin.warnings.iter().map(ToString::to_string));

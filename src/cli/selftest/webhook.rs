@@ -7,17 +7,17 @@ use serde_json::json;
 
 use super::{Heard, Sheet, Verdict, new_id};
 use crate::cli::sender::Sender;
-use crate::config::{Config, Delivery, Route};
+use crate::config::{Config, Route};
 use crate::control::{self, Command, StoreCommand};
+use crate::delivery::{Row, Selection, Stage};
 use crate::hermes::health::Readiness;
 use crate::hermes::home::Home;
-use crate::queue::report::{Row, Selection, Stage};
 use crate::scheme::{Algorithm, Draft, Place};
 use crate::time::Time;
 
 const NOTE: &str = "This is a hermes-guard selftest. No action is needed.";
 const IGNORED: &str = "it was authentic, but a filter ignored it; try `send` with a real payload";
-const QUEUE_PATIENCE: Duration = Duration::from_secs(15);
+const QUEUE_TIMEOUT: Duration = Duration::from_secs(15);
 
 pub fn test(
     sender: &Sender,
@@ -92,7 +92,7 @@ fn genuine(
     if !taken {
         return Ok(());
     }
-    if route.delivery == Delivery::Queued {
+    if route.is_queued() {
         forwarded(config, route, sent, &mut sheet);
     }
     let duplicate =
@@ -149,7 +149,7 @@ fn forwarded(config: &Config, route: &Route, since: Time, sheet: &mut Sheet) {
         !matches!(row.state, Stage::Waiting | Stage::Sending)
             || !matches!(&*row.detail, "" | Readiness::STARTING)
     };
-    while Time::now() < since + QUEUE_PATIENCE + config.hermes.startup_wait
+    while Time::now() < since + QUEUE_TIMEOUT + config.hermes.startup_wait
         && first().is_some_and(|row| !is_settled(&row))
     {
         std::thread::sleep(Duration::from_millis(100));

@@ -31,7 +31,7 @@ pub struct Home {
     /// Requests to one route in any minute.
     pub rate_limit: u64,
     pub max_body: u64,
-    pub routes: BTreeMap<String, Route>,
+    pub routes: BTreeMap<String, HomeRoute>,
     pub api_key: Held,
     pub report: Report,
 }
@@ -56,7 +56,7 @@ pub struct Fault {
 }
 
 #[derive(Debug)]
-pub struct Route {
+pub struct HomeRoute {
     pub secret: Held,
     pub enabled: bool,
     /// Made by `hermes webhook subscribe`.
@@ -134,7 +134,9 @@ impl Home {
         let inherited = overridable(&webhook["secret"]);
         let routes = |table: &Value, subscribed| -> Vec<_> {
             let entries = table.as_object().into_iter().flatten();
-            entries.map(|(name, route)| (name.clone(), Route::new(route, &inherited, subscribed))).collect()
+            entries
+                .map(|(name, route)| (name.clone(), HomeRoute::new(route, &inherited, subscribed)))
+                .collect()
         };
         Self {
             dir: dir.to_owned(),
@@ -177,7 +179,7 @@ impl Listener {
     }
 }
 
-impl Route {
+impl HomeRoute {
     fn new(route: &Value, inherited: &Held, subscribed: bool) -> Self {
         let events = route["events"].as_array().map_or(std::slice::from_ref(&route["events"]), Vec::as_slice);
         let mut filtered_headers = BTreeSet::new();

@@ -2,16 +2,18 @@
 
 mod reply;
 
+use std::time::Duration;
+
 use bytes::Bytes;
 use http::{HeaderName, Method};
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 use tokio::time::{Instant, timeout_at};
+use url::Url;
 
 pub use self::reply::{Reply, Verdict};
-use super::client::{Client, Failure, Head, Response, late};
-use crate::config::{Hermes, Route};
-use crate::scheme::{Header, Place, Scheme};
+use super::client::{Failure, Head, HermesClient, Response, late};
+use crate::scheme::{Header, Key, Place, Scheme};
 use crate::time::Time;
 
 /// Hermes reads this before any other ID header, whatever the signature's scheme.
@@ -59,16 +61,25 @@ fn is_reserved(name: &HeaderName) -> bool {
     NAMES.contains(&name) || name.starts_with("svix-") || name.starts_with("webhook-")
 }
 
+/// One route of Hermes's.
+pub struct Destination<'a> {
+    pub url: &'a Url,
+    pub path: &'a str,
+    /// The route's secret there.
+    pub key: &'a Key,
+    pub timeout: Duration,
+}
+
 /// An event as Hermes will get it, less the ID and signature that each attempt adds.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Parcel {
+pub struct OutboundRequest {
     /// Each name as it is to be spelled, since Hermes's filters are case-sensitive.
     pub headers: Vec<(String, ByteBuf)>,
     #[serde(serialize_with = "bytes_out", deserialize_with = "bytes_in")]
     pub body: Bytes,
 }
 
-impl Parcel {
+impl OutboundRequest {
     /// A header that is there already keeps its spelling.
     pub fn set(&mut self, name: &str, value: &[u8]) {
         match self.headers.iter_mut().find(|(known, _)| known.eq_ignore_ascii_case(name)) {
@@ -90,13 +101,13 @@ impl Parcel {
     }
 }
 
-impl Client {
-    /// Signs `parcel` as of now and sends it under `id`.
-    pub async fn deliver(&self, hermes: &Hermes, route: &Route, id: &str, parcel: &Parcel) -> Reply {
-        let deadline = Instant::now() + hermes.timeout;
+impl HermesClient {
+    /// Signs `request` as of now and sends it under `id`.
+    pub async fn deliver(&self, to: &Destination<'_>, id: &str, request: &OutboundRequest) -> Reply {
+        let deadline = Instant::now() + to.timeout;
         let sent = async {
-            let head = signed_head(route, id, parcel, Time::now());
-            let response = self.send(&hermes.webhook_url, head, &parcel.body, deadline).await?;
+            let head = signed_head(to, id, request, Time::now());
+            let response = self.send(to.url, head, &request.body, deadline).await?;
             let status = response.status;
             let body = timeout_at(deadline, read_answer(response)).await;
             Ok(Reply::new(status, body.map_err(late)??))
@@ -119,11 +130,11 @@ async fn read_answer(mut response: Response<'_>) -> Result<Bytes, Failure> {
     Ok(body.into())
 }
 
-fn signed_head(route: &Route, id: &str, parcel: &Parcel, now: Time) -> Head {
+fn signed_head(to: &Destination, id: &str, request: &OutboundRequest, now: Time) -> Head {
     let timestamp = now.secs().to_string();
-    let signature = route.hermes_key.mac(&[timestamp.as_bytes(), b".", &parcel.body]).unwrap_or_default();
-    let mut head = Head::new(&Method::POST, &route.path);
-    parcel.headers.iter().for_each(|(name, value)| head.add(name, value));
+    let signature = to.key.mac(&[timestamp.as_bytes(), b".", &request.body]).unwrap_or_default();
+    let mut head = Head::new(&Method::POST, to.path);
+    request.headers.iter().for_each(|(name, value)| head.add(name, value));
     head.add(ID_HEADER, id);
     head.add("X-Webhook-Timestamp", timestamp);
     head.add("X-Webhook-Signature-V2", hex::encode(signature));

@@ -28,7 +28,7 @@ pub enum Verdict {
     Ignored,
     Limited,
     /// The secret or the route is not what Hermes has.
-    Refused,
+    Rejected,
     TooLarge,
     Unparsable,
     /// A `deliver_only` target failed. Hermes remembers the ID, and had not seen it before.
@@ -82,10 +82,10 @@ impl Reply {
                 return not_hermes(Verdict::TooLarge, "from a proxy; raise its limit on bodies");
             }
             (400 | 415 | 422 | 431, _) => (Verdict::Unparsable, "it cannot read the request"),
-            (401, _) => (Verdict::Refused, "its secret for this route is not the guard's hermes_secret"),
-            (403, _) => (Verdict::Refused, "the route is disabled there, or has no secret"),
+            (401, _) => (Verdict::Rejected, "its secret for this route is not the guard's hermes_secret"),
+            (403, _) => (Verdict::Rejected, "the route is disabled there, or has no secret"),
             (404, _) => {
-                (Verdict::Refused, "it has no such route or profile, or webhook_url is not its webhook port")
+                (Verdict::Rejected, "it has no such route or profile, or webhook_url is not its webhook port")
             }
             (413, _) => (Verdict::TooLarge, "its max_body_bytes is below the route's max_body"),
             (429, _) => (Verdict::Limited, "its rate_limit is below the route's rate plus burst"),
@@ -96,7 +96,7 @@ impl Reply {
             // Taken for Hermes's own, these would have the event run again under a new ID.
             (503, _) => return not_hermes(Verdict::ProxyUnavailable, "from a proxy"),
             (500.., _) => return not_hermes(Verdict::Unknown, "from a proxy"),
-            _ => (Verdict::Refused, "is webhook_url its webhook port?"),
+            _ => (Verdict::Rejected, "is webhook_url its webhook port?"),
         };
         let detail = if hint.is_empty() { String::new() } else { format!("Hermes said {code}: {hint}") };
         Self { verdict, status: Some(status), body, detail }
@@ -135,7 +135,7 @@ impl Verdict {
             Self::Duplicate => Outcome::Duplicate,
             Self::Ignored => Outcome::Ignored,
             Self::Limited => Outcome::HermesRateLimited,
-            Self::Refused | Self::TooLarge => Outcome::HermesRefused,
+            Self::Rejected | Self::TooLarge => Outcome::HermesRefused,
             Self::Unparsable | Self::Undelivered | Self::Crashed => Outcome::HermesFailed,
             Self::Unreachable | Self::ProxyUnavailable => Outcome::HermesUnavailable,
             Self::Foreign | Self::Unknown | Self::Unconfirmed => Outcome::HermesTimeout,
@@ -158,7 +158,7 @@ impl Verdict {
     pub fn is_free(self) -> bool {
         matches!(
             self,
-            Self::Unreachable | Self::ProxyUnavailable | Self::Limited | Self::Refused | Self::TooLarge
+            Self::Unreachable | Self::ProxyUnavailable | Self::Limited | Self::Rejected | Self::TooLarge
         )
     }
 }

@@ -18,7 +18,7 @@ use tokio::sync::{Mutex, Semaphore};
 use self::connection::Connection;
 use self::evict::Eviction;
 use self::transaction::Turns;
-use super::{Engine, ErrorKind, LARGE, Page, Result, Survives, Upkeep, Value, Work};
+use super::{Durability, Engine, ErrorKind, LARGE, Page, Result, Stats, Value, Work};
 
 /// The store's ID expires, as every key does that no queue holds, but not within the store's life.
 const ID_LIFE: Duration = Duration::from_hours(24 * 365 * 50);
@@ -99,7 +99,7 @@ impl Redis {
         self.connection.call(|mut redis| async move { Ok(commands.query_async(&mut redis).await?) }).await
     }
 
-    async fn inspect(&self, mut redis: MultiplexedConnection) -> Result<Upkeep> {
+    async fn inspect(&self, mut redis: MultiplexedConnection) -> Result<Stats> {
         // A write, so that it fails while Redis is loading its data or has become a replica.
         redis::cmd("DEL").arg(self.key("_upkeep", "probe")).exec_async(&mut redis).await?;
         let key = format!("{}:store-id", self.prefix);
@@ -114,7 +114,7 @@ impl Redis {
         // Many a managed Redis withholds this command.
         let info = redis::cmd("INFO").arg("memory").query_async::<InfoDict>(&mut redis).await;
         let size = info.ok().and_then(|info| info.get("used_memory")).unwrap_or_default();
-        Ok(Upkeep {
+        Ok(Stats {
             size,
             id: id.map(|id| id.parse().unwrap_or_default()),
             evicted: self.eviction.take_count(),
@@ -125,7 +125,7 @@ impl Redis {
 #[async_trait]
 impl Engine for Redis {
     /// What a commit survives is for Redis's own `appendfsync` to say.
-    async fn transact(&self, scope: &str, _: Survives, work: Work) -> Result<Value> {
+    async fn transact(&self, scope: &str, _: Durability, work: Work) -> Result<Value> {
         loop {
             let round = self.eviction.round();
             match self.run(scope, &work).await {
@@ -149,7 +149,7 @@ impl Engine for Redis {
     }
 
     /// Redis prunes by itself.
-    async fn upkeep(&self) -> Result<Upkeep> {
+    async fn maintain(&self) -> Result<Stats> {
         self.turns.forget_idle();
         self.connection.call(|redis| self.inspect(redis)).await
     }

@@ -11,7 +11,7 @@ use tokio::sync::oneshot;
 use super::database::Database;
 use super::space::Need;
 use crate::store::txn::{Change, Write};
-use crate::store::{BODY, Error, ErrorKind, LARGE, Result, Survives, Txn, Value, Work};
+use crate::store::{BODY, Durability, Error, ErrorKind, LARGE, Result, Txn, Value, Work};
 use crate::time::Time;
 
 /// How many bytes of a group's writes are gathered before they are handed to SQLite.
@@ -19,7 +19,7 @@ const MAX_PENDING: usize = 1 << 20;
 
 pub struct Transaction {
     pub scope: String,
-    pub survives: Survives,
+    pub durability: Durability,
     pub work: Work,
     pub reply: oneshot::Sender<Result<Value>>,
 }
@@ -57,7 +57,7 @@ impl Database {
     }
 
     fn set_durability(&mut self, group: &[Transaction]) -> Result<()> {
-        let needed = group.iter().map(|job| job.survives).max().unwrap_or(self.durability);
+        let needed = group.iter().map(|job| job.durability).max().unwrap_or(self.durability);
         if needed != self.durability {
             self.connection.pragma_update(None, "synchronous", needed.pragma())?;
             self.durability = needed;

@@ -9,7 +9,7 @@ use rusqlite::Connection;
 use super::file::{self, Watched};
 use super::space;
 use crate::store::clock::Clock;
-use crate::store::{ErrorKind, Result, Survives, Upkeep};
+use crate::store::{Durability, ErrorKind, Result, Stats};
 use crate::time::Time;
 
 /// In upkeeps. Truncating the log erases the last copy of each deleted body, but it must then grow again.
@@ -20,7 +20,7 @@ pub struct Database {
     /// After `connection`, since closing any descriptor of a file drops the process's locks on it.
     pub files: Files,
     /// What the connection's commits now survive.
-    pub durability: Survives,
+    pub durability: Durability,
     /// How many bytes of the file were in use at the last commit.
     pub size: u64,
     pub clock: Clock,
@@ -51,7 +51,7 @@ impl Database {
             size: size_of(&connection)?,
             connection,
             files,
-            durability: Survives::PowerLoss,
+            durability: Durability::PowerLoss,
             clock: Clock::default(),
             opened: (Instant::now(), Time::now()),
             failed_rebuild: None,
@@ -61,7 +61,7 @@ impl Database {
         })
     }
 
-    pub fn upkeep(&mut self) -> Result<Upkeep> {
+    pub fn maintain(&mut self) -> Result<Stats> {
         if self.id()?.is_none() {
             let id = fastrand::i32(1..);
             self.write(|db, _| Ok(db.connection.pragma_update(None, "application_id", id)?))?;
@@ -69,7 +69,7 @@ impl Database {
         self.checkpoint(self.upkeeps.is_multiple_of(TRUNCATE_EVERY))?;
         self.upkeeps += 1;
         self.keep_reserve();
-        Ok(Upkeep { size: self.size, id: self.id()?, evicted: std::mem::take(&mut self.evicted) })
+        Ok(Stats { size: self.size, id: self.id()?, evicted: std::mem::take(&mut self.evicted) })
     }
 
     pub fn id(&self) -> Result<Option<u32>> {
@@ -107,11 +107,11 @@ impl Files {
     }
 }
 
-impl Survives {
+impl Durability {
     /// The value of `PRAGMA synchronous` that gives it.
     pub(super) fn pragma(self) -> &'static str {
         match self {
-            Self::Kill => "NORMAL",
+            Self::ProcessCrash => "NORMAL",
             Self::PowerLoss => "FULL",
         }
     }

@@ -22,14 +22,14 @@ use tokio::sync::oneshot;
 use self::commit::Transaction;
 use self::database::Database;
 pub use self::file::check;
-use super::{Engine, Error, ErrorKind, Page, Result, Survives, Upkeep, Value, Work};
+use super::{Durability, Engine, Error, ErrorKind, Page, Result, Stats, Value, Work};
 
 pub const FILE: &str = crate::state_dir::DATABASE;
 
 /// How many handovers one commit takes in.
 const MAX_GROUP: usize = 16;
 /// How long a request waits for a disk that has stalled.
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct Sqlite {
     groups: mpsc::Sender<Vec<Job>>,
@@ -56,7 +56,7 @@ impl Sqlite {
         let (reply, result) = oneshot::channel();
         if !self.stalled.load(Relaxed) {
             self.gather(job(reply));
-            if let Ok(result) = tokio::time::timeout(PATIENCE, result).await {
+            if let Ok(result) = tokio::time::timeout(TIMEOUT, result).await {
                 return result.map_err(Error::new)?;
             }
             let stalled = self.stalled.clone();
@@ -91,8 +91,8 @@ impl Sqlite {
 
 #[async_trait]
 impl Engine for Sqlite {
-    async fn transact(&self, scope: &str, survives: Survives, work: Work) -> Result<Value> {
-        self.submit(|reply| Job::Transact(Transaction { scope: scope.to_owned(), survives, work, reply }))
+    async fn transact(&self, scope: &str, durability: Durability, work: Work) -> Result<Value> {
+        self.submit(|reply| Job::Transact(Transaction { scope: scope.to_owned(), durability, work, reply }))
             .await
     }
 
@@ -119,10 +119,10 @@ impl Engine for Sqlite {
     }
 
     /// Prunes a slice at a time, so that transactions go on meanwhile.
-    async fn upkeep(&self) -> Result<Upkeep> {
+    async fn maintain(&self) -> Result<Stats> {
         self.call(Database::check_files).await?;
         while self.call(Database::prune).await? {}
-        self.call(Database::upkeep).await
+        self.call(Database::maintain).await
     }
 }
 

@@ -11,13 +11,13 @@ use super::rig::{Rig, SCOPE, errors};
 use super::{Note, get, put};
 use crate::api::admission::{Keyed, Owned};
 use crate::config::Config;
+use crate::delivery::Operator;
+use crate::delivery::queue::{self, Queue, Step};
 use crate::delivery::{Delivery, Name, State};
 use crate::fingerprint::Fingerprint;
 use crate::hermes::health::Readiness;
-use crate::hermes::webhook::Parcel;
-use crate::queue::operate::Operator;
-use crate::queue::{self, Queue, Step};
-use crate::store::{Record, Settings, Store, Survives, Txn, Work, rate, sqlite, txn};
+use crate::hermes::webhook::OutboundRequest;
+use crate::store::{Durability, Record, Settings, Store, Txn, Work, rate, sqlite, txn};
 use crate::time::Time;
 
 const SCHEMA: &str = "
@@ -85,7 +85,7 @@ fn each_record_is_read_and_written_as_it_always_was() {
         ),
     );
     assert_means::<Name>(NAME, &format!("Name {{ delivery: \"k\", label: {label}, expires: Time(6) }}"));
-    assert_means::<Parcel>(PARCEL, r#"Parcel { headers: [("H", [118])], body: b"{}" }"#);
+    assert_means::<OutboundRequest>(PARCEL, r#"OutboundRequest { headers: [("H", [118])], body: b"{}" }"#);
     assert_means::<Queue>(
         QUEUE,
         "Queue { head: 5, tail: 6, waiting: 1, parked: 2, bytes: 300, paused: false, outages: 3, \
@@ -128,7 +128,7 @@ fn slots_budgets_and_names_are_written_as_they_always_were() {
     let writes = written(move |txn| {
         let mut delivery = Delivery::new(txn.now);
         delivery.key = "k".into();
-        queue::enqueue(txn, delivery, &Parcel::default(), []).unwrap();
+        queue::enqueue(txn, delivery, &OutboundRequest::default(), []).unwrap();
         rate::spend(txn, quota).unwrap();
     });
     assert_eq!([&writes["slot:0"], &writes["budget:"]], [&bytes(SLOT), &bytes(BUDGET)]);
@@ -195,7 +195,7 @@ async fn a_record_that_is_newer_or_damaged_is_an_error() {
         sqlite.db().execute("UPDATE entries SET value = ?", [bytes(hex)]).unwrap();
         redis.query::<()>(redis::cmd("SET").arg("hermes-guard:{r}:note:n").arg(bytes(hex)));
         for store in [&sqlite.store, &redis.store] {
-            let read = store.transact(SCOPE, Survives::Kill, get("n")).await;
+            let read = store.transact(SCOPE, Durability::ProcessCrash, get("n")).await;
             assert!(read.unwrap_err().to_string().contains(complaint));
             assert!(store.scan(SCOPE, |_: Note| {}).await.is_err());
         }

@@ -7,7 +7,7 @@ use prometheus::IntCounter;
 use tempfile::TempDir;
 use tokio::time::sleep;
 
-use crate::store::{RedisSettings, Result, Settings, Store, Survives, Txn, sqlite};
+use crate::store::{Durability, RedisSettings, Result, Settings, Store, Txn, sqlite};
 use crate::time::Time;
 
 pub const SCOPE: &str = "r";
@@ -48,7 +48,7 @@ impl Rig {
         let settings = RedisSettings { url, prefix: "hermes-guard".into(), ca: None };
         let rig = Self::open(Settings::Redis(settings), Some(server), dir);
         for _ in 0..3000 {
-            if rig.store.upkeep().await.is_ok() {
+            if rig.store.maintain().await.is_ok() {
                 return Self { store: rig.store.restarted(), ..rig };
             }
             sleep(Duration::from_millis(10)).await;
@@ -77,7 +77,7 @@ impl Rig {
         &self,
         work: impl Fn(&mut Txn) -> Result<T> + Send + Sync + 'static,
     ) -> T {
-        self.store.transact(SCOPE, Survives::Kill, work).await.unwrap()
+        self.store.transact(SCOPE, Durability::ProcessCrash, work).await.unwrap()
     }
 
     /// Only `work` sees this time. Records still expire by the engine's own clock.
@@ -103,7 +103,7 @@ impl Rig {
     /// How much the engine holds, in a measure of its own.
     pub async fn occupied(&self) -> i64 {
         match &self.settings {
-            Settings::Memory { .. } => self.store.upkeep().await.unwrap().size.try_into().unwrap(),
+            Settings::Memory { .. } => self.store.maintain().await.unwrap().size.try_into().unwrap(),
             Settings::Sqlite => {
                 self.db().query_one("SELECT count(*) FROM entries", [], |row| row.get(0)).unwrap()
             }

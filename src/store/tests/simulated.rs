@@ -11,7 +11,7 @@ use super::rig::errors;
 use crate::store::clock::{Clock, Reading};
 use crate::store::health::Health;
 use crate::store::memory::Memory;
-use crate::store::{Engine, Error, ErrorKind, Page, Result, Store, Survives, Upkeep, Value, Work};
+use crate::store::{Durability, Engine, Error, ErrorKind, Page, Result, Stats, Store, Value, Work};
 use crate::time::Time;
 
 #[derive(Default)]
@@ -35,7 +35,7 @@ impl Machine {
         Time::from_millis(self.now().millis() + 1000 * self.clock_offset)
     }
 
-    /// Upkeep looks at the clock all the while.
+    /// Maintenance looks at the clock all the while.
     pub fn wait(&mut self, time: Duration) {
         self.uptime += time;
         self.clock.compare(self.wall(), self.uptime);
@@ -65,7 +65,7 @@ impl Store {
 
 #[async_trait]
 impl Engine for Simulated {
-    async fn transact(&self, scope: &str, _: Survives, work: Work) -> Result<Value> {
+    async fn transact(&self, scope: &str, _: Durability, work: Work) -> Result<Value> {
         self.0.transact_at(self.1.lock().reach_store()?, scope, &work)
     }
 
@@ -77,7 +77,7 @@ impl Engine for Simulated {
         self.0.scan(scope, kind, cursor).await
     }
 
-    async fn upkeep(&self) -> Result<Upkeep> {
-        self.0.upkeep().await
+    async fn maintain(&self) -> Result<Stats> {
+        self.0.maintain().await
     }
 }

@@ -19,7 +19,7 @@ use super::{Acme, Storage};
 use crate::fingerprint::Fingerprint;
 use crate::tls::{Certificates, new_key};
 
-pub const ORDER_PATIENCE: Duration = Duration::from_mins(5);
+pub const ORDER_TIMEOUT: Duration = Duration::from_mins(5);
 
 impl Acme {
     /// Returns the chain and its key, in PEM.
@@ -46,11 +46,11 @@ impl Acme {
                 challenge.set_ready().await?;
             }
         }
-        let polling = RetryPolicy::new().timeout(ORDER_PATIENCE / 2);
+        let polling = RetryPolicy::new().timeout(ORDER_TIMEOUT / 2);
         if !matches!(order.poll_ready(&polling).await, Ok(OrderStatus::Ready)) {
             bail!(
                 "the challenge failed; each domain's port 443 must lead to this guard: {}",
-                objection(&mut order).await?
+                filtered_by(&mut order).await?
             );
         }
         let (key, mut request) = (new_key()?, CertificateParams::new(domains)?);
@@ -103,7 +103,7 @@ fn proof(domain: &str, digest: &[u8]) -> anyhow::Result<Arc<CertifiedKey>> {
 }
 
 /// What the authority says went wrong.
-async fn objection(order: &mut Order) -> anyhow::Result<String> {
+async fn filtered_by(order: &mut Order) -> anyhow::Result<String> {
     let mut authorizations = order.authorizations();
     while let Some(mut authorization) = authorizations.next().await.transpose()? {
         let challenges = &authorization.refresh().await?.challenges;

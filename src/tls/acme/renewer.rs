@@ -6,34 +6,33 @@ use std::time::Duration;
 use anyhow::Context;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::order::ORDER_PATIENCE;
+use super::order::ORDER_TIMEOUT;
 use super::schedule::Schedule;
 use super::{Acme, Issued};
-use crate::config::Tls;
-use crate::guard::Guard;
+use crate::tls::{Certificates, Tls};
 
 const POLL: Duration = Duration::from_secs(1);
 /// The pause after an order grows fourfold between these. Let's Encrypt allows five failures an hour.
 const FIRST_BACKOFF: Duration = Duration::from_secs(15);
 const MAX_BACKOFF: Duration = Duration::from_hours(1);
 
-impl Guard {
+impl Certificates {
     /// Orders a certificate whenever the served one is due, or is not the one that is configured.
-    pub async fn keep_certificate(self: Arc<Self>) {
+    pub async fn renew_forever(self: Arc<Self>) {
         let mut renewer: Option<Renewer> = None;
         loop {
-            let acme = match &self.config().listen.tls {
+            let acme = match &self.settings.lock().source {
                 Tls::Acme(acme) => Some(acme.clone()),
                 _ => None,
             };
             if renewer.as_ref().map(|renewer| &renewer.acme) != acme.as_ref() {
-                *self.certificates.order_error.lock() = None;
+                *self.order_error.lock() = None;
                 renewer = acme.map(Renewer::new);
             }
             if let Some(renewer) = &mut renewer {
                 renewer.step(&self).await;
             }
-            self.certificates.storage.flush();
+            self.storage.flush();
             sleep(POLL).await;
         }
     }
@@ -55,47 +54,47 @@ impl Renewer {
         Self { acme, schedule: None, full: Backoff::default(), partial: Backoff::default() }
     }
 
-    async fn step(&mut self, guard: &Guard) {
-        let served = guard.certificates.issued.load_full();
-        let is_due = self.is_due(guard, served.as_ref()).await;
+    async fn step(&mut self, certificates: &Certificates) {
+        let served = certificates.issued.load_full();
+        let is_due = self.is_due(certificates, served.as_ref()).await;
         let covered = served.as_ref().map(|served| served.covered(&self.acme)).unwrap_or_default();
         let is_complete = covered == self.acme.domains;
 
         if !is_due && is_complete && served.is_some_and(|served| served.is_from(&self.acme)) {
             self.full = Backoff::default();
-            *guard.certificates.order_error.lock() = None;
+            *certificates.order_error.lock() = None;
         } else if self.full.has_passed() {
-            let result = self.renew(guard, &self.acme.domains).await;
-            *guard.certificates.order_error.lock() = self.full.record(result);
+            let result = self.renew(certificates, &self.acme.domains).await;
+            *certificates.order_error.lock() = self.full.record(result);
         } else if !is_due {
             self.partial = Backoff::default();
         } else if !is_complete && !covered.is_empty() && self.partial.has_passed() {
             // A new domain that cannot be issued must not let the others expire.
-            let result = self.renew(guard, &covered).await;
+            let result = self.renew(certificates, &covered).await;
             self.partial.record(result);
         }
     }
 
-    async fn is_due(&mut self, guard: &Guard, served: Option<&Arc<Issued>>) -> bool {
+    async fn is_due(&mut self, certificates: &Certificates, served: Option<&Arc<Issued>>) -> bool {
         let Some(served) = served else { return true };
         self.schedule.take_if(|schedule| !schedule.is_for(served));
         let schedule = self.schedule.get_or_insert_with(|| Schedule::new(served.clone()));
-        let state_dir = guard.config().state_dir.clone();
-        schedule.update(&self.acme, self.acme.account(&guard.certificates.storage, &state_dir)).await;
+        let state_dir = certificates.settings.lock().state_dir.clone();
+        schedule.update(&self.acme, self.acme.account(&certificates.storage, &state_dir)).await;
         schedule.is_due()
     }
 
-    async fn renew(&self, guard: &Guard, domains: &[String]) -> anyhow::Result<()> {
-        let (certificates, state_dir) = (&guard.certificates, guard.config().state_dir.clone());
+    async fn renew(&self, certificates: &Certificates, domains: &[String]) -> anyhow::Result<()> {
+        let state_dir = certificates.settings.lock().state_dir.clone();
         let replaces = self.schedule.as_ref().and_then(Schedule::replaces);
         let issued =
-            timeout(ORDER_PATIENCE, self.acme.order(certificates, &state_dir, domains, replaces)).await;
+            timeout(ORDER_TIMEOUT, self.acme.order(certificates, &state_dir, domains, replaces)).await;
         certificates.challenges.lock().clear();
         let pem = issued.context("the authority took too long")??;
         Issued::parse(&pem).context("the authority sent a certificate that cannot be used")?;
         self.acme.store(&certificates.storage, &state_dir, domains, &pem);
         // The configuration may have changed meanwhile, and has the last word.
-        certificates.adopt(&guard.config())?;
+        certificates.load(&certificates.settings.lock())?;
         tracing::info!(domains = domains.join(" "), "certificate issued");
         Ok(())
     }

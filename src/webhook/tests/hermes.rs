@@ -123,7 +123,7 @@ impl Reply {
             Verdict::Duplicate => (200, r#"{"status": "duplicate", "delivery_id": "1"}"#),
             Verdict::Ignored => (200, r#"{"status": "ignored", "event": "push"}"#),
             Verdict::Limited => (429, r#"{"error": "Rate limit exceeded"}"#),
-            Verdict::Refused => (401, r#"{"error": "Invalid signature"}"#),
+            Verdict::Rejected => (401, r#"{"error": "Invalid signature"}"#),
             Verdict::TooLarge => (413, r#"{"error": "Payload too large"}"#),
             Verdict::Unparsable => (400, r#"{"error": "Cannot parse body"}"#),
             Verdict::Undelivered => {

@@ -80,7 +80,7 @@ fn simulate(drops_502s: bool) -> Result<(), TestError<History>> {
 
 fn action() -> impl Strategy<Value = Action> {
     use Verdict::*;
-    let turned_away = &[Unreachable, Limited, Ignored, Crashed, Refused, TooLarge, Unparsable, Foreign];
+    let turned_away = &[Unreachable, Limited, Ignored, Crashed, Rejected, TooLarge, Unparsable, Foreign];
     let mood = prop_oneof![
         Just(Mood::Well),
         select(turned_away).prop_map(Mood::TurnsAway),

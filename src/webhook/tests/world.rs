@@ -9,15 +9,15 @@ use proptest::sample::Index;
 
 use super::hermes::{Hermes, Mood};
 use super::{Door, finish};
-use crate::config::{Config, Delivery};
+use crate::config::Config;
+use crate::delivery::Operator;
+use crate::delivery::pending::PendingVerdict;
+use crate::delivery::queue::{Queue, Step};
 use crate::delivery::{self, Attempt, State};
-use crate::forward::unrecorded::Unrecorded;
-use crate::hermes::webhook::{Parcel, Verdict};
-use crate::queue::operate::Operator;
-use crate::queue::{Queue, Step};
+use crate::delivery::{Admission, Admitted};
+use crate::hermes::webhook::{OutboundRequest, Verdict};
 use crate::scheme::{Draft, Place};
 use crate::time::Time;
-use crate::webhook::admission::{self, Admission, Admitted};
 
 pub const EVENTS: usize = 4;
 /// The route's filter drops this event.
@@ -161,8 +161,8 @@ impl World {
             Action::RestartGuard => {
                 self.held.retain(|held| matches!(held, Held::Request { .. }));
                 for (_, attempt, verdict) in &mut self.unrecorded {
-                    let name = Unrecorded::new(Path::new(""), "r", attempt, *verdict).name();
-                    *attempt = Unrecorded::parse(Path::new(""), &name).unwrap().attempt;
+                    let name = PendingVerdict::new(Path::new(""), "r", attempt, *verdict).name();
+                    *attempt = PendingVerdict::parse(Path::new(""), &name).unwrap().attempt;
                 }
                 self.door.store = self.door.store.restarted();
                 self.record_unrecorded();
@@ -237,22 +237,23 @@ impl World {
     fn request(&mut self, n: usize, draft: &Draft, fate: Fate) -> bool {
         let Some(event) = self.door.receive(draft) else { return false };
         let Ok(Admitted { admission, .. }) =
-            self.door.try_transact(move |txn, route| admission::admit(txn, route, &event))
+            self.door.try_transact(move |txn, route| delivery::admit(txn, route, &event))
         else {
             return false;
         };
+        let Some(admission) = admission else { return true };
         match admission {
             Admission::Forward { attempt, doubtful_body } => self.fly(n, attempt, Some(doubtful_body), fate),
             Admission::Ignored(_) => assert!(self.is_ignored(n), "no rule ignored event {n}"),
             Admission::Queued => _ = self.promised.insert(n),
-            Admission::Duplicate if self.door.route.delivery == Delivery::Queued => {
+            Admission::Duplicate if self.door.route.is_queued() => {
                 assert!(
                     self.promised.contains(&n) || self.has_forgotten,
                     "event {n} is a duplicate of nothing"
                 );
             }
             Admission::Duplicate => self.assert_taken(n),
-            Admission::InFlight | Admission::Refused(_) => {}
+            Admission::Refused(_) => {}
         }
         true
     }
@@ -260,7 +261,8 @@ impl World {
     fn work(&mut self, fate: Fate) {
         match self.door.step() {
             Ok(Step::Send(delivery, attempt)) => {
-                let parcel: Parcel = finish(self.door.store.load("r", &delivery.key)).unwrap().unwrap();
+                let parcel: OutboundRequest =
+                    finish(self.door.store.load("r", &delivery.key)).unwrap().unwrap();
                 let n = serde_json::from_slice::<serde_json::Value>(&parcel.body).unwrap()["n"].as_u64();
                 self.fly(n.unwrap() as usize, attempt, None, fate);
             }

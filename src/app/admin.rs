@@ -1,0 +1,67 @@
+//! The admin port. It is read-only, since an agent on the same host can reach it.
+
+use std::sync::Arc;
+
+use http::{Method, StatusCode};
+use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
+
+use super::report::Reporter;
+use crate::answer::Answer;
+use crate::config::Config;
+use crate::outcome::{Outcome, Refusal};
+use crate::telemetry::QueueGauges;
+use crate::transport::{Exchange, Handler};
+
+pub struct Admin {
+    reporter: Arc<Reporter>,
+    draining: CancellationToken,
+    /// As last seen, to show while the store is down.
+    queues: Mutex<Vec<QueueGauges>>,
+}
+
+impl Handler for Admin {
+    type Config = Config;
+
+    fn config(&self) -> Arc<Config> {
+        self.reporter.config.snapshot()
+    }
+
+    async fn handle(&self, _: &Config, exchange: &mut Exchange, refusal: Option<Refusal>) {
+        let answer = match refusal {
+            Some(refusal) => refusal.into(),
+            None => self.answer(&exchange.head().method, exchange.head().uri.path()).await,
+        };
+        exchange.answer(answer).await;
+    }
+}
+
+impl Admin {
+    pub fn new(reporter: Arc<Reporter>, draining: CancellationToken) -> Self {
+        Self { reporter, draining, queues: Mutex::default() }
+    }
+
+    async fn answer(&self, method: &Method, path: &str) -> Answer {
+        if let Some(refusal) = Answer::unless_reading(method) {
+            return refusal;
+        }
+        let text = |status, text| Answer::text(Outcome::Ok, text).with_status(status);
+        match path {
+            "/metrics" => Answer::new(Outcome::Ok, prometheus::TEXT_FORMAT, self.metrics().await.into()),
+            "/readyz" if self.draining.is_cancelled() => text(StatusCode::SERVICE_UNAVAILABLE, "draining\n"),
+            "/readyz" if !self.reporter.store.is_up() => {
+                text(StatusCode::SERVICE_UNAVAILABLE, "the store is unavailable\n")
+            }
+            "/healthz" | "/readyz" => text(StatusCode::OK, "ok\n"),
+            _ => Refusal::from(Outcome::UnknownRoute).into(),
+        }
+    }
+
+    async fn metrics(&self) -> String {
+        if let Some(queues) = self.reporter.queue_gauges().await {
+            *self.queues.lock() = queues;
+        }
+        let gauges = self.reporter.gauges(self.queues.lock().clone());
+        self.reporter.metrics.render(&gauges).unwrap_or_default()
+    }
+}

@@ -1,0 +1,174 @@
+//! The running guard. Only this layer sees all the parts: it makes them, joins them and starts them.
+
+mod admin;
+mod control;
+mod process;
+mod purge;
+mod recent;
+mod reload;
+mod report;
+mod router;
+mod systemd;
+mod watch;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use self::admin::Admin;
+use self::control::ControlServer;
+use self::process::Signals;
+use self::recent::RecentCounts;
+use self::reload::{Configurable, Reloader};
+use self::report::Reporter;
+use self::router::Router;
+use crate::config::{Config, LiveConfig};
+use crate::delivery::{Forwarder, Workers};
+use crate::hermes::client::HermesClient;
+use crate::hermes::health::Monitor;
+use crate::shutdown::Shutdown;
+use crate::store::{LossDetector, Store};
+use crate::telemetry::Metrics;
+use crate::tls::Certificates;
+use crate::transport::{Addresses, Listeners, Resources, Server};
+use crate::{api, state_dir, webhook};
+
+const ADMIN_CONNECTIONS: usize = 64;
+const ADMIN_MEMORY: usize = 16 << 20;
+const FIRST_PROBE_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// Serves until TERM or INT.
+pub fn run(config: Config) -> anyhow::Result<()> {
+    process::raise_descriptor_limit();
+    reload::log_home_errors(&config);
+    // Before the ports open, so that a command which has seen them open waits for this guard.
+    let _lock = state_dir::lock(&config.state_dir, || crate::control::is_serving(&config.state_dir))?;
+    let (listeners, addresses) = Listeners::bind(&config.listen.addresses, config.admin)?;
+    let threads = config.threads;
+    let app = App::assemble(Arc::new(config), addresses)?;
+    process::run(threads, app.serve(listeners))
+}
+
+struct App {
+    router: Router,
+    forwarder: Arc<Forwarder>,
+    workers: Arc<Workers>,
+    reloader: Arc<Reloader>,
+    reporter: Arc<Reporter>,
+    shutdown: Shutdown,
+}
+
+impl App {
+    /// Gives each part the few others that it needs.
+    fn assemble(first: Arc<Config>, addresses: Addresses) -> anyhow::Result<Self> {
+        let config = LiveConfig::new(first.clone());
+        let shutdown = Shutdown::default();
+        let metrics = Arc::new(Metrics::new()?);
+        let resources = Resources::new(Some(&metrics.shed));
+        let certificates = Arc::new(Certificates::default());
+        let recent = Arc::new(RecentCounts::new(metrics.clone()));
+        let store = Store::open(&first.store, &first.state_dir, metrics.store_errors.clone())?;
+        let client = Arc::new(HermesClient::new(resources.descriptors.clone()));
+        let hermes = Arc::new(Monitor::new(client.clone()));
+
+        let forwarder =
+            Arc::new(Forwarder::new(store.clone(), client.clone(), metrics.clone(), &first.state_dir));
+        let workers = Arc::new(Workers {
+            config: config.clone(),
+            store: store.clone(),
+            forwarder: forwarder.clone(),
+            hermes: hermes.clone(),
+            metrics: metrics.clone(),
+            resources: resources.clone(),
+            shutdown: shutdown.clone(),
+        });
+        let webhooks = Arc::new(webhook::Door::new(store.clone(), forwarder.clone(), metrics.clone()));
+        let router = Router {
+            config: config.clone(),
+            webhooks: webhooks.clone(),
+            api: api::Door::new(store.clone(), client, metrics.clone()),
+            hermes: hermes.clone(),
+            metrics: metrics.clone(),
+        };
+        let configurable = Configurable {
+            certificates: certificates.clone(),
+            resources: resources.clone(),
+            metrics: metrics.clone(),
+            recent: recent.clone(),
+            webhooks,
+        };
+        let reloader = Arc::new(Reloader::new(config.clone(), configurable, workers.clone())?);
+        let reporter = Arc::new(Reporter {
+            config,
+            addresses,
+            store,
+            losses: LossDetector::open(&first.store, &first.state_dir).into(),
+            hermes,
+            certificates,
+            resources,
+            metrics,
+            recent,
+            reloader: reloader.clone(),
+        });
+        Ok(Self { router, forwarder, workers, reloader, reporter, shutdown })
+    }
+
+    async fn serve(self, listeners: Listeners) -> anyhow::Result<()> {
+        let Self { router, forwarder, workers, reloader, reporter, shutdown } = self;
+        let Reporter { config, store, losses, hermes, certificates, resources, metrics, recent, .. } =
+            &*reporter;
+        let mut signals = Signals::catch()?;
+
+        // So that the first `/health` and `/readyz` are already true.
+        let first = config.snapshot();
+        let target = first.probe_target();
+        let _ = tokio::join!(hermes.probe(&target, FIRST_PROBE_TIMEOUT), store.maintain());
+        if !hermes.is_up() {
+            tracing::warn!(url = %target.url, "Hermes is down");
+        }
+        forwarder.record_pending(&first).await;
+
+        let control = ControlServer {
+            reporter: reporter.clone(),
+            reloader: reloader.clone(),
+            workers: workers.clone(),
+        };
+        let _socket = control.listen(&first.state_dir)?;
+        let public = Arc::new(Server {
+            handler: router,
+            tls: Some(certificates.server_config()?.into()),
+            resources: resources.clone(),
+            shutdown: shutdown.clone(),
+        });
+        for listener in listeners.public {
+            tracing::info!(address = %listener.local_addr()?, "listening");
+            public.serve(listener)?;
+        }
+        // It has its own resources and outlasts the others, so that a flood and a drain can be watched.
+        let admin = Arc::new(Server {
+            handler: Admin::new(reporter.clone(), shutdown.draining.clone()),
+            tls: None,
+            resources: resources.set_aside(ADMIN_CONNECTIONS, ADMIN_MEMORY),
+            shutdown: shutdown.never_closing(),
+        });
+        tracing::info!(address = %listeners.admin.local_addr()?, "admin listening");
+        admin.serve(listeners.admin)?;
+
+        tokio::spawn(purge::run());
+        tokio::spawn(watch::hermes(hermes.clone(), config.clone()));
+        tokio::spawn(watch::store(store.clone(), losses.clone(), metrics.clone(), workers.clone()));
+        tokio::spawn(reloader.clone().watch_files());
+        tokio::spawn(certificates.clone().renew_forever());
+        tokio::spawn(recent.clone().sample_forever());
+        workers.start();
+        tracing::info!(version = env!("CARGO_PKG_VERSION"), routes = first.routes.len(), "ready");
+        systemd::notify("READY=1");
+        drop(first);
+
+        while signals.asks_for_reload().await {
+            // A failure is in the log.
+            let _ = reloader.reload().await;
+        }
+        signals.drain(&shutdown, config.snapshot().limits).await;
+        Ok(())
+    }
+}

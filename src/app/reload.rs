@@ -1,0 +1,155 @@
+//! A new configuration without a restart: on HUP, on request, or when a file changes.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use anyhow::bail;
+use strum::IntoEnumIterator;
+use tokio::sync::Mutex;
+use tokio::time::sleep;
+
+use super::recent::RecentCounts;
+use crate::config::{Config, LiveConfig, Route, Watched};
+use crate::delivery::Workers;
+use crate::hermes::home::Home;
+use crate::hermes::webhook::Verdict;
+use crate::telemetry::{Labels, Metrics, RouteLabels};
+use crate::tls::Certificates;
+use crate::transport::Resources;
+use crate::webhook;
+
+const POLL: Duration = Duration::from_millis(500);
+
+pub struct Reloader {
+    config: LiveConfig,
+    configurable: Configurable,
+    workers: Arc<Workers>,
+    /// The files of the last attempt, good or bad. The lock also makes reloads take turns.
+    watched: Mutex<Vec<Watched>>,
+    last_succeeded: AtomicBool,
+}
+
+/// The parts that must be told of a new configuration. The others read it as they need it.
+pub struct Configurable {
+    pub certificates: Arc<Certificates>,
+    pub resources: Resources,
+    pub metrics: Arc<Metrics>,
+    pub recent: Arc<RecentCounts>,
+    pub webhooks: Arc<webhook::Door>,
+}
+
+impl Reloader {
+    /// Applies the first configuration.
+    pub fn new(
+        config: LiveConfig,
+        configurable: Configurable,
+        workers: Arc<Workers>,
+    ) -> anyhow::Result<Self> {
+        let first = config.snapshot();
+        configurable.apply(&first)?;
+        let watched = Mutex::new(first.origin.files.clone());
+        Ok(Self { config, configurable, workers, watched, last_succeeded: true.into() })
+    }
+
+    pub fn last_succeeded(&self) -> bool {
+        self.last_succeeded.load(Relaxed)
+    }
+
+    /// A failure is logged, and changes nothing else.
+    pub async fn reload(&self) -> anyhow::Result<Arc<Config>> {
+        let result = self.try_reload(&mut *self.watched.lock().await).await;
+        self.last_succeeded.store(result.is_ok(), Relaxed);
+        match &result {
+            Ok(config) => tracing::info!(routes = config.routes.len(), "reloaded"),
+            Err(error) => {
+                format!("{error:#}").lines().for_each(|cause| tracing::error!(cause, "reload failed"))
+            }
+        }
+        result
+    }
+
+    async fn try_reload(&self, watched: &mut Vec<Watched>) -> anyhow::Result<Arc<Config>> {
+        let current = self.config.snapshot();
+        let previous = current.clone();
+        let loaded = tokio::task::spawn_blocking(move || previous.reload()).await?;
+        watched.clone_from(
+            &loaded.as_ref().map_or_else(|invalid| &*invalid.origin, |config| &config.origin).files,
+        );
+        let next = Arc::new(loaded?);
+        // The rest was checked against these settings, so it cannot be applied without them.
+        if let settings @ [_, ..] = &*current.needs_restart(&next) {
+            bail!(
+                "changing {} needs a restart; until then, the whole file is left unapplied",
+                settings.join(", ")
+            );
+        }
+        self.configurable.apply(&next)?;
+        self.config.replace(next.clone());
+        log_home_errors(&next);
+        self.workers.wake_all();
+        Ok(next)
+    }
+
+    /// Polling sees through every kind of replacement, Kubernetes's symlink swap included.
+    pub async fn watch_files(self: Arc<Self>) {
+        let mut before = Vec::new();
+        loop {
+            sleep(POLL).await;
+            let loaded = self.watched.lock().await.clone();
+            let now: Vec<_> = loaded.iter().map(|file| Watched::new(&file.path)).collect();
+            let changed = now.iter().zip(&loaded).filter(|(now, loaded)| now != loaded);
+            let (settled, changing): (Vec<_>, Vec<_>) =
+                changed.map(|(now, _)| now).partition(|file| before.contains(*file));
+            // A file that is still changing may be half written. But the agent could keep one of
+            // Hermes's changing for ever, so those hold up no other.
+            let hermes_files = Home::files(&self.config.snapshot().hermes.home);
+            if !settled.is_empty() && changing.iter().all(|file| hermes_files.contains(&file.path)) {
+                let _ = self.reload().await;
+            }
+            before = now;
+        }
+    }
+}
+
+impl Configurable {
+    /// Whole, or not at all.
+    fn apply(&self, config: &Config) -> anyhow::Result<()> {
+        self.certificates.configure(config.tls())?;
+        self.resources.resize(config.limits.max_connections, config.limits.buffer_memory);
+        self.metrics.declare(labels(config));
+        self.recent.forget_removed(config);
+        self.webhooks.forget_removed(config);
+        for warning in &config.origin.warnings {
+            tracing::warn!("{warning}");
+        }
+        for cause in &config.origin.unserved {
+            tracing::error!(%cause, "a route is not served");
+        }
+        Ok(())
+    }
+}
+
+fn labels(config: &Config) -> Labels {
+    let of_route = |route: &Route| RouteLabels {
+        secrets: route.verifier.credentials.len(),
+        attempt_outcomes: if route.is_queued() {
+            Verdict::iter().map(Verdict::outcome).collect()
+        } else {
+            Vec::new()
+        },
+    };
+    let clients =
+        config.clients.iter().map(|(name, client)| (name.clone(), client.verifier.credentials.len()));
+    Labels {
+        routes: config.routes.iter().map(|(name, route)| (name.clone(), of_route(route))).collect(),
+        clients: clients.collect(),
+    }
+}
+
+pub fn log_home_errors(config: &Config) {
+    for cause in &config.origin.home_errors {
+        tracing::error!(%cause, "cannot use Hermes's home");
+    }
+}

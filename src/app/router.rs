@@ -1,0 +1,75 @@
+//! The public port: which door a request is for.
+
+use std::sync::Arc;
+
+use http::Method;
+use serde_json::json;
+
+use crate::answer::Answer;
+use crate::config::{Config, LiveConfig};
+use crate::hermes::health::Monitor;
+use crate::outcome::{Outcome, Refusal};
+use crate::telemetry::{Metrics, Served, UNKNOWN, log};
+use crate::transport::{Exchange, Handler};
+use crate::{api, webhook};
+
+pub struct Router {
+    pub config: LiveConfig,
+    pub webhooks: Arc<webhook::Door>,
+    pub api: api::Door,
+    pub hermes: Arc<Monitor>,
+    pub metrics: Arc<Metrics>,
+}
+
+impl Handler for Router {
+    type Config = Config;
+
+    fn config(&self) -> Arc<Config> {
+        self.config.snapshot()
+    }
+
+    /// Every request but a health check is counted and logged here, and nowhere else.
+    async fn handle(&self, config: &Config, exchange: &mut Exchange, refusal: Option<Refusal>) {
+        let refused = |answer| Served::webhook(UNKNOWN, None, answer);
+        let served = match refusal {
+            Some(refusal) => refused(refusal.into()),
+            None => match (exchange.head().uri.path(), &exchange.head().method) {
+                (_, &Method::CONNECT) => refused(Refusal::from(Outcome::MethodNotAllowed).into()),
+                ("/health", method) if config.listen.health => {
+                    let answer = self.health(method);
+                    return exchange.answer(answer).await;
+                }
+                (path, _) if api::is_for(config, path) => Box::pin(self.api.serve(config, exchange)).await,
+                (path, _) => match webhook::route(config, path) {
+                    Some(route) => self.webhooks.serve(config, route, exchange).await,
+                    None => refused(unknown(path)),
+                },
+            },
+        };
+        let elapsed = exchange.elapsed();
+        self.metrics.answered(&served, elapsed);
+        log::request(&served, exchange.source(), elapsed);
+        exchange.answer(served.answer).await;
+    }
+}
+
+impl Router {
+    /// As Hermes answers it, but from the guard's last probe: nothing a stranger asks is passed on.
+    fn health(&self, method: &Method) -> Answer {
+        if let Some(refusal) = Answer::unless_reading(method) {
+            refusal
+        } else if self.hermes.is_up() {
+            Answer::json(Outcome::Ok, &json!({ "status": "ok", "platform": "webhook" }))
+        } else {
+            Refusal::from(Outcome::HermesUnavailable).into()
+        }
+    }
+}
+
+/// Only a webhook's path is logged, to show a misspelt name. Any other may hold someone's secret.
+fn unknown(path: &str) -> Answer {
+    let near_miss = path.starts_with("/webhooks/") || path.starts_with("/p/");
+    Outcome::UnknownRoute
+        .log_detail(if near_miss { crate::fingerprint::excerpt(path) } else { "" }.to_owned())
+        .into()
+}

@@ -1,0 +1,64 @@
+//! The background tasks that check on Hermes and on the store, and log each change.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::sleep;
+
+use crate::config::LiveConfig;
+use crate::delivery::Workers;
+use crate::hermes::health::{Monitor, PROBE_TIMEOUT, Probe};
+use crate::store::{LossDetector, Stats, Store};
+use crate::telemetry::Metrics;
+
+const PROBE_EVERY: Duration = Duration::from_secs(2);
+const MAINTAIN_EVERY: Duration = Duration::from_secs(1);
+
+pub async fn hermes(monitor: Arc<Monitor>, config: LiveConfig) {
+    let mut was_up = monitor.is_up();
+    loop {
+        sleep(PROBE_EVERY).await;
+        monitor.probe(&config.snapshot().probe_target(), PROBE_TIMEOUT).await;
+        let hermes = monitor.readiness();
+        match (was_up, hermes.probe) {
+            (true, Probe::Other) => {
+                tracing::warn!(cause = "something else answers in its place", "Hermes is down");
+            }
+            (true, Probe::Silence | Probe::Nothing) => tracing::warn!("Hermes is down"),
+            (false, Probe::Hermes) => tracing::info!(starting = hermes.is_starting(), "Hermes is up"),
+            _ => {}
+        }
+        was_up = hermes.probe == Probe::Hermes;
+    }
+}
+
+pub async fn store(store: Store, losses: Arc<LossDetector>, metrics: Arc<Metrics>, workers: Arc<Workers>) {
+    let (mut was_failing, mut was_full) = (false, false);
+    loop {
+        let stats = store.maintain().await;
+        match (was_failing, &stats) {
+            (false, Err(error)) => tracing::error!(%error, "the store is failing"),
+            (true, Ok(_)) => tracing::info!("the store works again"),
+            _ => {}
+        }
+        let refusal = store.recent_refusal();
+        if let (false, Some(error)) = (was_full, &refusal) {
+            tracing::error!(%error, "the store is full");
+        }
+        (was_failing, was_full) = (stats.is_err(), refusal.is_some());
+
+        let Stats { id, evicted, .. } = stats.unwrap_or_default();
+        if evicted > 0 {
+            metrics.store_evicted.inc_by(evicted);
+            tracing::warn!(bodies = evicted, "gave up delivered bodies to make room");
+        }
+        if id.is_some_and(|id| losses.observe(id)) {
+            tracing::error!(
+                effect = "events that were waiting may be gone, and old requests can run again",
+                "the store has lost its records"
+            );
+            workers.repair_all();
+        }
+        sleep(MAINTAIN_EVERY).await;
+    }
+}

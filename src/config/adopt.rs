@@ -1,0 +1,148 @@
+//! How the guard serves a route that Hermes has. `init` writes these choices down, and `follow`
+//! applies them.
+
+use secrecy::{ExposeSecret, SecretString};
+use toml::Value;
+
+use super::keys::Keys;
+use super::reader::Section;
+use super::{DeliveryMode, Route};
+use crate::hermes::home::HomeRoute;
+use crate::hermes::webhook::may_pass;
+use crate::payload::Path;
+use crate::scheme::{Header, Place, Scheme};
+use crate::time::Time;
+use crate::units;
+
+const GITHUB_EVENTS: &str = "branch_protection_rule check_run check_suite code_scanning_alert commit_comment \
+    dependabot_alert deployment_status discussion discussion_comment fork gollum issue_comment issues \
+    merge_group milestone page_build pull_request pull_request_review pull_request_review_comment \
+    pull_request_review_thread push release repository repository_dispatch secret_scanning_alert \
+    security_advisory sponsorship star watch workflow_dispatch workflow_job workflow_run";
+const GITLAB_EVENTS: &str = "merge_request tag_push wiki_page";
+const STRIPE_OBJECTS: &str =
+    "charge checkout customer invoice payment_intent payment_method payout refund setup_intent";
+
+pub struct Adoption {
+    pub name: String,
+    /// Why that scheme.
+    pub evidence: String,
+    secret: SecretString,
+    scheme: Scheme,
+    /// The field in which to read the event type, where the scheme's own names are not the route's.
+    event_field: Option<&'static str>,
+    /// Those that Hermes's filters read.
+    pass_headers: Vec<Header>,
+    is_queued: bool,
+    deliver_only: bool,
+    profile: Option<String>,
+}
+
+impl Adoption {
+    /// `scheme` is the operator's choice, if there is one. The error says why the route cannot be
+    /// served safely.
+    pub fn of(name: &str, theirs: &HomeRoute, scheme: Option<Scheme>) -> Result<Self, String> {
+        units::name(name)?;
+        if !theirs.enabled {
+            return Err("it is disabled in Hermes".into());
+        }
+        let secret = theirs.secret.clone().map_err(|fault| format!("its secret {fault}"))?;
+        if let Some(fault) = theirs.prompt_fault() {
+            return Err(format!("its prompt {fault}"));
+        }
+        let (inferred, evidence) = infer_scheme(&theirs.events, &secret);
+        let names_object_kinds = scheme.is_none()
+            && inferred == "gitlab-token"
+            && !theirs.events.iter().any(|event| event.ends_with(" Hook"));
+        let inferred = Scheme::preset(inferred).ok_or("its scheme is not a preset")?;
+        let headers = theirs.filtered_headers.iter().filter_map(|header| Header::parse(header).ok());
+        let scheme = scheme.unwrap_or_else(|| inferred.clone());
+        Ok(Self {
+            name: name.to_owned(),
+            evidence,
+            secret,
+            event_field: names_object_kinds.then_some("object_kind"),
+            pass_headers: headers.filter(|header| may_pass(header, inferred, &inferred.event)).collect(),
+            is_queued: !scheme.retries,
+            deliver_only: theirs.deliver_only,
+            profile: theirs.profile.clone(),
+            scheme,
+        })
+    }
+
+    /// The route's table, for `init`.
+    pub fn to_toml(&self) -> String {
+        let Self { name, scheme, evidence, .. } = self;
+        let key = if name.contains('.') { format!("\"{name}\"") } else { name.into() };
+        let mut text = format!(
+            "\n[routes.{key}]\nscheme = \"{}\"  # {evidence}\nsecret = {{ hermes = true }}\n",
+            scheme.name
+        );
+        if let Some(profile) = &self.profile {
+            text += &format!("profile = {}\n", Value::from(&**profile));
+        }
+        if let Some(field) = self.event_field {
+            text +=
+                &format!("event = {{ field = \"{field}\" }}  # where the names in Hermes's `events` are\n");
+        }
+        if self.is_queued {
+            text += "delivery = \"queued\"  # this sender does not retry\n";
+        }
+        if !self.pass_headers.is_empty() {
+            let names = Vec::from_iter(self.pass_headers.iter().map(ToString::to_string));
+            text += &format!("pass_headers = {}  # Hermes's filters read these\n", Value::from(names));
+        }
+        text
+    }
+
+    /// The route, for `follow`. What `defaults` set wins. `None` if they have an error of their own.
+    pub(super) fn into_route(self, defaults: &Section, can_queue: bool) -> Result<Option<Route>, String> {
+        let credentials = vec![self.scheme.credential(self.secret.clone(), Time::NEVER)?];
+        let keys = Keys { scheme: self.scheme, credentials, hermes_secret: self.secret };
+        let Some(mut route) = Route::read(&self.name, defaults, Some(keys)) else { return Ok(None) };
+        if route.is_queued() && !can_queue {
+            return Err("the memory store cannot hold its queue".into());
+        }
+        if self.is_queued && can_queue && !defaults.sets("delivery") {
+            route.delivery = DeliveryMode::Queued;
+        }
+        if let Some(field) = self.event_field
+            && !defaults.sets("event")
+        {
+            route.event = vec![Place::Field(Path::parse(field)?)];
+        }
+        route.deliver_only |= self.deliver_only;
+        route.pass_headers.extend(self.pass_headers);
+        route.pass_headers.retain(|header| may_pass(header, &route.verifier.scheme, &route.event));
+        Ok(Some(route))
+    }
+}
+
+/// A preset's name, and the evidence for it.
+fn infer_scheme(events: &[String], secret: &SecretString) -> (&'static str, String) {
+    const STANDARD: &str = "standard-webhooks";
+    let issued = secret.expose_secret().starts_with("whsec_");
+    let fits = |scheme: &Scheme| scheme.credential(secret.clone(), Time::NEVER).is_ok();
+    let senders = events.iter().filter_map(|event| Some((sender_of(event, issued)?, event)));
+    // Other senders use GitHub's plainer names too, so theirs count for more.
+    match senders.min_by_key(|&(scheme, _)| scheme == "github") {
+        Some((scheme, event)) => (scheme, format!("inferred from the event {event:?}")),
+        None if issued && Scheme::preset(STANDARD).is_some_and(fits) => {
+            (STANDARD, "inferred from the form of its secret".into())
+        }
+        None => ("hermes-v2", "the default, as its events name no known sender".into()),
+    }
+}
+
+/// `issued` says that the secret has the form that Stripe gives its own.
+fn sender_of(event: &str, issued: bool) -> Option<&'static str> {
+    let among = |words: &str, word| words.split(' ').any(|known| known == word);
+    match (event.split_once(':'), event.split_once('.')) {
+        _ if event.ends_with(" Hook") || among(GITLAB_EVENTS, event) => Some("gitlab-token"),
+        _ if among(GITHUB_EVENTS, event) => Some("github"),
+        (Some(("jira", _)), _) => Some("jira"),
+        (Some(("repo" | "pullrequest", _)), _) => Some("bitbucket"),
+        (_, Some((object, _))) if issued && among(STRIPE_OBJECTS, object) => Some("stripe"),
+        _ => None,
+    }
+}

@@ -1,0 +1,50 @@
+//! What `status` shows of a running guard.
+
+use serde::{Deserialize, Serialize};
+
+use crate::delivery::Summary;
+use crate::telemetry::Counts;
+use crate::transport::Addresses;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Status {
+    pub version: String,
+    pub addresses: Addresses,
+    pub hermes_up: bool,
+    /// Whether the queues are waiting for Hermes to finish starting.
+    #[serde(default)]
+    pub hermes_starting: bool,
+    pub store_up: bool,
+    /// Its last failure, if that was within a minute.
+    #[serde(default)]
+    pub store_error: Option<String>,
+    /// When it was found to have lost its records, if that was within a week.
+    #[serde(default)]
+    pub store_lost_at: Option<String>,
+    pub last_reload_ok: bool,
+    /// What cannot be used in Hermes's home, and the routes that are left out for it.
+    #[serde(default)]
+    pub hermes_home_errors: Vec<String>,
+    pub tls: String,
+    /// Absent without TLS, and until ACME has issued one.
+    pub certificate_expires: Option<String>,
+    /// Why the last order failed, while one is still needed.
+    #[serde(default)]
+    pub acme_order_error: Option<String>,
+    /// Certificates and accounts that are only in memory.
+    #[serde(default)]
+    pub acme_unsaved_files: Vec<String>,
+    pub routes: Vec<RouteStatus>,
+    pub clients: Vec<String>,
+    pub queues: Vec<Summary>,
+    pub recent_since: String,
+    pub recent_requests: Counts,
+    pub recent_calls: Counts,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct RouteStatus {
+    pub name: String,
+    pub scheme: String,
+    pub delivery: String,
+}

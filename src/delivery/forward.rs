@@ -1,0 +1,178 @@
+//! One attempt at a delivery, direct or queued: sending it, and recording what Hermes said.
+
+use std::path::{Path, PathBuf};
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::task::spawn_blocking;
+use tokio::time::{Instant, timeout};
+
+use super::pending::PendingVerdict;
+use super::settle::{Settled, settle};
+use super::wakeups::Wakeups;
+use super::{Attempt, Delivery};
+use crate::config::{Config, Route};
+use crate::hermes::client::HermesClient;
+use crate::hermes::webhook::{OutboundRequest, Reply, Verdict};
+use crate::store::{Durability, Result, Store, Txn};
+use crate::telemetry::{Door, Metrics};
+
+/// A verdict that the store has not taken by now is written to `state_dir` too.
+const PENDING_AFTER: Duration = Duration::from_millis(250);
+
+pub struct Forwarder {
+    store: Store,
+    hermes: Arc<HermesClient>,
+    metrics: Arc<Metrics>,
+    state_dir: PathBuf,
+    pub wakeups: Wakeups,
+}
+
+/// A reply on its way into the store.
+#[derive(Clone)]
+struct Settlement {
+    route: Arc<Route>,
+    attempt: Attempt,
+    reply: Reply,
+}
+
+impl Forwarder {
+    pub fn new(store: Store, hermes: Arc<HermesClient>, metrics: Arc<Metrics>, state_dir: &Path) -> Self {
+        Self { store, hermes, metrics, state_dir: state_dir.to_owned(), wakeups: Wakeups::default() }
+    }
+
+    /// Makes an attempt for a sender that is waiting, and returns the reply to give it.
+    pub async fn forward(
+        self: &Arc<Self>,
+        config: &Config,
+        route: &Arc<Route>,
+        attempt: Attempt,
+        request: &OutboundRequest,
+    ) -> Result<Reply> {
+        let sending = self.send(config, route, &attempt, request);
+        let reply = self.store.with_lease(&route.name, &attempt, sending).await;
+        match self.record(route, attempt, reply.clone()).await {
+            Ok(settled) if settled.is_unconfirmed => Ok(Reply::unconfirmed()),
+            // Only the store can say what it is a duplicate of.
+            Err(error) if reply.verdict == Verdict::Duplicate => Err(error),
+            _ => Ok(reply),
+        }
+    }
+
+    pub(super) async fn send(
+        &self,
+        config: &Config,
+        route: &Route,
+        attempt: &Attempt,
+        request: &OutboundRequest,
+    ) -> Reply {
+        let started = Instant::now();
+        let reply = self.hermes.deliver(&config.destination(route), &attempt.upstream_id, request).await;
+        if reply.verdict != Verdict::Unreachable {
+            self.metrics.hermes_answered(Door::Webhook, started.elapsed());
+            if attempt.follows_unknown {
+                self.metrics.forwarded_after_unknown(&route.name);
+            }
+        }
+        reply
+    }
+
+    /// Records a reply. After an error it is still recorded, once the store is back, by this process
+    /// or by the next: a 502 that was forgotten would have the retry's `duplicate` count as done.
+    pub(super) async fn record(
+        self: &Arc<Self>,
+        route: &Arc<Route>,
+        attempt: Attempt,
+        reply: Reply,
+    ) -> Result<Settled> {
+        let settlement = Settlement { route: route.clone(), attempt, reply };
+        let mut recording = pin!(self.record_once(&settlement));
+        let early = timeout(PENDING_AFTER, &mut recording).await;
+        if let Ok(Ok(settled)) = early {
+            return Ok(settled);
+        }
+        let pending =
+            PendingVerdict::new(&self.state_dir, &route.name, &settlement.attempt, settlement.reply.verdict);
+        let written = spawn_blocking({
+            let pending = pending.clone();
+            move || pending.write()
+        });
+        let result = match early {
+            Ok(failure) => failure,
+            Err(_) => recording.await,
+        };
+        let (forwarder, settlement, is_recorded) = (self.clone(), settlement.clone(), result.is_ok());
+        tokio::spawn(async move {
+            let _ = written.await;
+            if is_recorded {
+                pending.remove()
+            } else {
+                forwarder.record_with_retry(settlement, pending).await
+            }
+        });
+        result
+    }
+
+    /// Records what the last process heard and could not, before anything is sent again.
+    pub async fn record_pending(self: &Arc<Self>, config: &Config) {
+        for pending in PendingVerdict::find(&self.state_dir) {
+            // Its file waits for the route to come back.
+            let Some(route) = config.routes.get(&pending.route).cloned() else { continue };
+            let reply = Reply::without_answer(pending.verdict, pending.detail());
+            let settlement = Settlement { route, attempt: pending.attempt.clone(), reply };
+            if self.store.is_up() && self.record_once(&settlement).await.is_ok() {
+                pending.remove();
+            } else {
+                tokio::spawn(self.clone().record_with_retry(settlement, pending));
+            }
+        }
+    }
+
+    async fn record_once(&self, settlement: &Settlement) -> Result<Settled> {
+        let route = &settlement.route;
+        let settled = self.store.transact(&route.name, settlement.durability(), settlement.work()).await?;
+        self.follow_up(route, &settled);
+        Ok(settled)
+    }
+
+    /// There are no more of these than there were attempts in flight when the store went away.
+    async fn record_with_retry(self: Arc<Self>, settlement: Settlement, pending: PendingVerdict) {
+        let (route, durability) = (&settlement.route, settlement.durability());
+        if let Ok(settled) = self.store.transact_with_retry(&route.name, durability, settlement.work()).await
+        {
+            self.follow_up(route, &settled);
+        }
+        pending.remove();
+    }
+
+    fn follow_up(&self, route: &Route, settled: &Settled) {
+        if let Some(delivery) = &settled.parked {
+            log_parked(route, delivery);
+        }
+        if settled.is_late {
+            self.wakeups.wake(&route.name);
+        }
+    }
+}
+
+impl Settlement {
+    fn work(&self) -> impl Fn(&mut Txn) -> Result<Settled> + Clone + use<> {
+        let Self { route, attempt, reply } = self.clone();
+        move |txn| settle(txn, &route, &attempt, &reply)
+    }
+
+    /// A direct sender retries what a power cut forgets, but a forgotten 502 would lose its event.
+    fn durability(&self) -> Durability {
+        let is_direct = !self.route.is_queued() && self.attempt.queued.is_none();
+        if is_direct && self.reply.verdict != Verdict::Undelivered {
+            Durability::ProcessCrash
+        } else {
+            Durability::PowerLoss
+        }
+    }
+}
+
+pub(super) fn log_parked(route: &Route, delivery: &Delivery) {
+    tracing::warn!(route = %route.name, delivery_id = delivery.display_id(), detail = delivery.detail, "parked");
+}

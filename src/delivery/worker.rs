@@ -1,0 +1,235 @@
+//! One task for each route, which sends its queued events to Hermes.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use tokio::time::{sleep, timeout};
+
+use super::forward::{Forwarder, log_parked};
+use super::queue::{self, Step, registry};
+use super::wakeups::Wakeup;
+use super::{Attempt, Delivery};
+use crate::config::{Config, LiveConfig, Route};
+use crate::hermes::health::{Monitor, PROBE_TIMEOUT, Probe};
+use crate::hermes::webhook::{OutboundRequest, Reply, Verdict};
+use crate::shutdown::Shutdown;
+use crate::store::{Durability, ErrorKind, Result, Store, Txn};
+use crate::telemetry::{Metrics, log};
+use crate::transport::Resources;
+
+/// The longest sleep while there is work, or while another replica may make some.
+const POLL: Duration = Duration::from_millis(500);
+/// For a direct route, which another replica may still have as queued.
+const SLOW_POLL: Duration = Duration::from_secs(5);
+/// All workers have one share of `buffer_memory` between them. No route can have this name.
+const TENANT: &str = "_queues";
+const UPDATE_REGISTRY_EVERY: Duration = Duration::from_mins(30);
+
+pub struct Workers {
+    pub config: LiveConfig,
+    pub store: Store,
+    pub forwarder: Arc<Forwarder>,
+    pub hermes: Arc<Monitor>,
+    pub metrics: Arc<Metrics>,
+    pub resources: Resources,
+    pub shutdown: Shutdown,
+}
+
+/// Why a claimed event did not leave.
+enum Unsent {
+    ForNow(String),
+    ForGood(&'static str),
+}
+
+impl Workers {
+    pub fn start(self: &Arc<Self>) {
+        tokio::spawn(self.clone().update_registry_forever());
+        self.wake_all();
+    }
+
+    /// Starts a worker for each new route, and wakes the others: that of a route which has gone, to end.
+    /// Direct routes have one too, since one that used to be queued still sends what it has waiting.
+    pub fn wake_all(self: &Arc<Self>) {
+        let mut workers = self.forwarder.wakeups.workers.lock();
+        workers.values().for_each(|wakeup| wakeup.notify.notify_one());
+        for route in self.config.snapshot().routes.keys() {
+            if !workers.contains_key(route) {
+                let wakeup = workers.entry(route.clone()).or_default().clone();
+                self.shutdown.tasks.spawn(self.clone().work(route.clone(), wakeup));
+            }
+        }
+        self.forwarder.wakeups.registry.notify_one();
+    }
+
+    /// For when the store has lost some of its records.
+    pub fn repair_all(self: &Arc<Self>) {
+        self.wake_all();
+        self.forwarder.wakeups.ask_for_repair();
+    }
+
+    async fn update_registry_forever(self: Arc<Self>) {
+        loop {
+            while registry::update(&self.store, &self.config.snapshot()).await.is_err() {
+                sleep(POLL).await;
+            }
+            let _ = timeout(UPDATE_REGISTRY_EVERY, self.forwarder.wakeups.registry.notified()).await;
+        }
+    }
+
+    async fn work(self: Arc<Self>, name: String, wakeup: Arc<Wakeup>) {
+        let (mut was_failing, mut needs_repair) = (false, false);
+        while !self.shutdown.closing.is_cancelled() {
+            let config = {
+                // Under the lock, so that a route which comes back finds this worker or starts another.
+                let mut workers = self.forwarder.wakeups.workers.lock();
+                let config = self.config.snapshot();
+                if !config.routes.contains_key(&name) {
+                    workers.remove(&name);
+                }
+                config
+            };
+            let Some(route) = config.routes.get(&name) else { return };
+            needs_repair |= wakeup.needs_repair.swap(false, Relaxed);
+            // Boxed, because a thousand sleeping workers should not each hold memory for a forward.
+            let result = Box::pin(self.take_step(&config, route, &mut needs_repair)).await;
+            if let Err(error) = &result
+                && !was_failing
+                && route.is_queued()
+            {
+                tracing::error!(route = %name, %error, "the queue cannot move");
+            }
+            was_failing = result.is_err();
+            drop(config);
+            let pause = result.unwrap_or(POLL);
+            if !pause.is_zero() {
+                let _ =
+                    self.shutdown.closing.run_until_cancelled(timeout(pause, wakeup.notify.notified())).await;
+            }
+        }
+    }
+
+    /// Returns how long to sleep before the next.
+    async fn take_step(
+        &self,
+        config: &Config,
+        route: &Arc<Route>,
+        needs_repair: &mut bool,
+    ) -> Result<Duration> {
+        let step = {
+            let (route, hermes) = (route.clone(), self.hermes.readiness());
+            move |txn: &mut Txn| queue::step(txn, &route, &hermes)
+        };
+        let pause = match self.store.transact(&route.name, Durability::ProcessCrash, step).await? {
+            Step::Idle if !self.store.is_shared() => Duration::MAX,
+            Step::Idle if route.is_queued() => POLL,
+            Step::Idle => SLOW_POLL,
+            Step::Wait(pause) => pause.min(POLL),
+            Step::Parked(delivery) => {
+                log_parked(route, &delivery);
+                Duration::ZERO
+            }
+            Step::Send(delivery, attempt) => {
+                self.attempt(config, route, &delivery, attempt).await?;
+                Duration::ZERO
+            }
+            Step::Gap => {
+                *needs_repair = true;
+                return Ok(Duration::ZERO);
+            }
+        };
+        // A repair judges each event against the first in line, so that one must be sound by now.
+        if *needs_repair && !pause.is_zero() {
+            let events = queue::repair(&self.store, &route.name).await?;
+            *needs_repair = false;
+            if events > 0 {
+                tracing::warn!(route = %route.name, events, "put back in the queue");
+                return Ok(Duration::ZERO);
+            }
+        }
+        Ok(pause)
+    }
+
+    async fn attempt(
+        &self,
+        config: &Config,
+        route: &Arc<Route>,
+        delivery: &Delivery,
+        attempt: Attempt,
+    ) -> Result<()> {
+        let reply =
+            match self.store.with_lease(&route.name, &attempt, self.send(config, route, &attempt)).await {
+                Ok(reply) => {
+                    self.observe(config, route, delivery, &reply);
+                    reply
+                }
+                Err(Unsent::ForNow(why)) => Reply::without_answer(Verdict::Unreachable, why),
+                Err(Unsent::ForGood(why)) => {
+                    let park = {
+                        let route = route.clone();
+                        move |txn: &mut Txn| queue::park_unsent(txn, &route, &attempt, why)
+                    };
+                    if let Step::Parked(delivery) =
+                        self.store.transact(&route.name, Durability::PowerLoss, park).await?
+                    {
+                        log_parked(route, &delivery);
+                    }
+                    return Ok(());
+                }
+            };
+        self.forwarder.record(route, attempt, reply).await.map(drop)
+    }
+
+    async fn send(
+        &self,
+        config: &Config,
+        route: &Route,
+        attempt: &Attempt,
+    ) -> std::result::Result<Reply, Unsent> {
+        // Behind a proxy, only a fresh probe tells a Hermes that has just come back.
+        if !attempt.found_hermes_up || attempt.follows_unknown {
+            self.hermes.probe(&config.probe_target(), PROBE_TIMEOUT).await;
+            if let Some(why) = self.hermes.readiness().hold(Duration::ZERO) {
+                return Err(Unsent::ForNow(why.into()));
+            }
+        }
+        // The body is there twice while it is decoded.
+        let size = attempt.size.saturating_mul(2).try_into().unwrap_or(usize::MAX);
+        let Ok(_reserved) = self.resources.reserve(TENANT, size).await else {
+            return Err(Unsent::ForNow("buffer_memory has no room for its body".into()));
+        };
+        let request = self.load(route, attempt).await?;
+        Ok(self.forwarder.send(config, route, attempt, &request).await)
+    }
+
+    async fn load(&self, route: &Route, attempt: &Attempt) -> std::result::Result<OutboundRequest, Unsent> {
+        const DAMAGED: &str = "its body is damaged in the store; `forget` it, and have the sender redeliver";
+        const MISSING: &str =
+            "its body is missing from the store; `forget` it, and have the sender redeliver";
+        match self.store.load::<OutboundRequest>(&route.name, &attempt.key).await {
+            Ok(Some(request)) if request.has_hole() => Err(Unsent::ForGood(DAMAGED)),
+            Ok(Some(request)) => Ok(request),
+            Ok(None) => Err(Unsent::ForGood(MISSING)),
+            Err(error)
+                if matches!(error.kind, ErrorKind::Damaged | ErrorKind::Corrupt | ErrorKind::Newer) =>
+            {
+                Err(Unsent::ForGood(DAMAGED))
+            }
+            Err(error) => Err(Unsent::ForNow(format!("cannot read its body: {error}"))),
+        }
+    }
+
+    /// Counts and logs an attempt that was sent.
+    fn observe(&self, config: &Config, route: &Route, delivery: &Delivery, reply: &Reply) {
+        if reply.verdict == Verdict::Unreachable {
+            // Whatever answers next has only just started, even if no probe finds it down.
+            self.hermes.observe(Probe::Nothing, None, config.hermes.startup_wait);
+        }
+        let outcome = reply.verdict.outcome();
+        self.metrics.queue_attempted(&route.name, outcome);
+        if log::has_room(outcome) {
+            let detail = Some(&*reply.detail).filter(|detail| !detail.is_empty());
+            tracing::info!(route = %route.name, outcome = %outcome.word(), delivery_id = delivery.display_id(), detail, "attempt");
+        }
+    }
+}

@@ -1,0 +1,135 @@
+//! The gauges. They are made anew for each scrape, from the state that they show.
+
+use std::ops::Range;
+
+use prometheus::{IntGaugeVec, Opts, Registry};
+
+use crate::time::Time;
+
+pub struct Gauges {
+    pub hermes_up: bool,
+    pub connections: usize,
+    pub buffer_bytes: usize,
+    pub store_up: bool,
+    pub store_size: u64,
+    pub store_full: bool,
+    pub store_lost_at: Option<Time>,
+    pub queues: Vec<QueueGauges>,
+    /// When the served certificate is valid. `None` without TLS.
+    pub certificate: Option<Range<Time>>,
+    pub acme_order_failing: bool,
+    pub acme_unsaved_files: usize,
+    pub reload_success: bool,
+    pub home_errors: usize,
+    pub secrets_missing: usize,
+}
+
+#[derive(Clone)]
+pub struct QueueGauges {
+    pub route: String,
+    pub waiting: u64,
+    pub parked: u64,
+    pub bytes: u64,
+    pub paused: bool,
+    pub oldest_age_seconds: u64,
+    pub blocked: bool,
+}
+
+impl Gauges {
+    pub(super) fn register(&self, registry: &Registry) -> prometheus::Result<()> {
+        let gauges = |name, labels: &[&str], help| {
+            let gauges = IntGaugeVec::new(Opts::new(name, help), labels)?;
+            registry.register(Box::new(gauges.clone())).map(|()| gauges)
+        };
+        let gauge = |name, help, value| {
+            gauges(name, &[], help).map(|gauges| gauges.with_label_values::<&str>(&[]).set(value))
+        };
+        let by_queue = |name, help, value: fn(&QueueGauges) -> i64| {
+            gauges(name, &["route"], help).map(|gauges| {
+                for queue in &self.queues {
+                    gauges.with_label_values(&[&queue.route]).set(value(queue));
+                }
+            })
+        };
+
+        gauges("build_info", &["version"], "Always 1.")?
+            .with_label_values(&[env!("CARGO_PKG_VERSION")])
+            .set(1);
+        gauge("hermes_up", "Whether Hermes answered the last health probe.", self.hermes_up.into())?;
+        gauge("connections", "Open connections on the public listeners.", number(self.connections))?;
+        gauge("buffer_bytes", "How much of buffer_memory is claimed.", number(self.buffer_bytes))?;
+
+        gauge("store_up", "Whether the store passed its last check.", self.store_up.into())?;
+        gauge(
+            "store_size_bytes",
+            "The size of the store; for Redis, all the memory it uses.",
+            number(self.store_size),
+        )?;
+        gauge(
+            "store_full",
+            "Whether the store has turned something away for room in the last minute.",
+            self.store_full.into(),
+        )?;
+        gauge(
+            "store_lost_timestamp_seconds",
+            "When the store was last found to have lost its records.",
+            self.store_lost_at.map_or(0, Time::secs),
+        )?;
+
+        by_queue("queue_depth", "Events waiting.", |queue| number(queue.waiting))?;
+        by_queue("queue_parked", "Events set aside until an operator acts.", |queue| number(queue.parked))?;
+        by_queue("queue_bytes", "The size of the waiting and parked events.", |queue| number(queue.bytes))?;
+        by_queue("queue_paused", "Whether the queue is paused.", |queue| queue.paused.into())?;
+        by_queue("queue_oldest_age_seconds", "How long the first event in line has waited.", |queue| {
+            number(queue.oldest_age_seconds)
+        })?;
+        by_queue(
+            "queue_blocked",
+            "Whether the first event in line is held, or has failed to get through.",
+            |queue| queue.blocked.into(),
+        )?;
+
+        if let Some(Range { start, end }) = self.certificate {
+            gauge(
+                "certificate_start_timestamp_seconds",
+                "When the served certificate became valid.",
+                start.secs(),
+            )?;
+            gauge(
+                "certificate_expiry_timestamp_seconds",
+                "When the served certificate expires.",
+                end.secs(),
+            )?;
+        }
+        gauge(
+            "acme_order_failing",
+            "Whether a certificate is needed, and the last order for it failed.",
+            self.acme_order_failing.into(),
+        )?;
+        gauge(
+            "acme_unsaved_files",
+            "Certificates and accounts that could not be written, and are only in memory.",
+            number(self.acme_unsaved_files),
+        )?;
+
+        gauge(
+            "config_reload_success",
+            "Whether the last attempt to load the configuration succeeded.",
+            self.reload_success.into(),
+        )?;
+        gauge(
+            "hermes_home_errors",
+            "Files and keys in Hermes's home that cannot be used.",
+            number(self.home_errors),
+        )?;
+        gauge(
+            "hermes_secrets_missing",
+            "Secrets that configured routes want from Hermes and cannot have.",
+            number(self.secrets_missing),
+        )
+    }
+}
+
+fn number(count: impl TryInto<i64>) -> i64 {
+    count.try_into().unwrap_or(i64::MAX)
+}

@@ -1,0 +1,130 @@
+//! One connection, from accept until it speaks HTTP.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use pingora_core::protocols::Stream;
+use tokio::net::TcpStream;
+use tokio::time::{Instant, sleep, sleep_until};
+use tokio_util::io::InspectReader;
+
+use super::pool::{Claim, Pool};
+use super::socket::{Socket, Undecrypted};
+use super::{Handler, Server, Settings, http1, http2, source, wire};
+use crate::outcome::Refusal;
+use crate::tls::{Tls, acme};
+
+/// A ClientHello with post-quantum key shares is under 3 KiB.
+const MAX_HANDSHAKE: usize = 16 << 10;
+/// What TLS holds for a connection, until its peer sends a large record.
+const TLS_COST: usize = 12 << 10;
+/// At shutdown, how long a request that may be on its way has to arrive.
+const LAST_CALL: Duration = Duration::from_millis(200);
+
+pub struct Connection<H> {
+    pub server: Arc<Server<H>>,
+    pub peer: IpAddr,
+    /// What the connection holds: its place among the connections, then its memory. An authentic request protects all of it.
+    pub claims: Vec<Arc<Claim>>,
+}
+
+enum Protocol {
+    Http1,
+    Http2,
+}
+
+impl<H: Handler> Connection<H> {
+    pub fn new(server: Arc<Server<H>>, peer: IpAddr) -> Result<Self, Refusal> {
+        let claims = vec![server.resources.connections.claim(1)?];
+        Ok(Self { server, peer, claims })
+    }
+
+    pub fn memory(&self) -> &Arc<Pool> {
+        &self.server.resources.memory
+    }
+
+    pub async fn serve(mut self, socket: TcpStream) {
+        let Some(seat) = self.claims.first().cloned() else { return };
+        let config = self.server.handler.config();
+        let deadline = Instant::now() + config.limits().header_timeout;
+        let has_tls = self.server.tls.is_some() && !matches!(config.listen().tls, Tls::Off);
+        let Ok(buffers) = has_tls.then(|| self.memory().claim(TLS_COST)).transpose() else { return };
+        self.claims.extend(buffers.clone());
+        let tls_buffers = buffers.clone();
+        let buffers_shed = async {
+            match &buffers {
+                Some(buffers) => buffers.shed().await,
+                None => std::future::pending().await,
+            }
+        };
+        // Each stage is boxed, so that a connection holds memory only for the one it is in.
+        let serving = async move {
+            let opened = self.before(deadline, Box::pin(self.open(config, socket, tls_buffers))).await;
+            let Some((stream, protocol, client)) = opened.flatten() else { return };
+            self.peer = client;
+            match protocol {
+                Protocol::Http1 => Box::pin(http1::serve(&self, stream, deadline)).await,
+                Protocol::Http2 => Box::pin(http2::serve(self, stream, deadline)).await,
+            }
+        };
+        tokio::select! {
+            biased;
+            () = seat.shed() => {}
+            () = buffers_shed => {}
+            () = serving => {}
+        }
+    }
+
+    /// The PROXY header and the TLS handshake, where there are any.
+    async fn open(
+        &self,
+        config: Arc<H::Config>,
+        mut socket: TcpStream,
+        tls_buffers: Option<Arc<Claim>>,
+    ) -> Option<(Stream, Protocol, IpAddr)> {
+        let Some(tls) = &self.server.tls else {
+            return Some((wire::stream(socket), Protocol::Http1, self.peer));
+        };
+        let (mut client, mut early) = (None, Vec::new());
+        if config.listen().proxy_protocol && config.listen().trusts(self.peer) {
+            (client, early) = source::read_proxy_header(&mut socket).await?;
+        }
+        let client = client.unwrap_or(self.peer);
+        let mut socket = Socket::new(socket, early);
+        let Some(tls_buffers) = tls_buffers else {
+            return Some((wire::stream(socket), Protocol::Http1, client));
+        };
+        let undecrypted = Undecrypted::new(tls_buffers);
+        socket.undecrypted = Some(undecrypted.clone());
+        socket.ration = Some(MAX_HANDSHAKE);
+        let mut stream = tls.accept(socket).await.ok()?;
+        let (socket, session) = stream.get_mut();
+        socket.ration = None;
+        let protocol = match session.alpn_protocol() {
+            Some(b"h2") => Protocol::Http2,
+            // The handshake was the whole of the challenge.
+            Some(acme::PROTOCOL) => return None,
+            _ => Protocol::Http1,
+        };
+        // A finished handshake is headway, or a distant sender would have one wait for all its round trips.
+        self.claims.iter().for_each(|claim| claim.advance());
+        undecrypted.clear();
+        let stream = InspectReader::new(stream, move |_| undecrypted.clear());
+        Some((wire::stream(stream), protocol, client))
+    }
+
+    /// Awaits something that is not yet a request, giving up at `deadline` or soon after shutdown.
+    pub async fn before<T>(&self, deadline: Instant, future: impl Future<Output = T>) -> Option<T> {
+        let last_call = async {
+            self.server.shutdown.closing.cancelled().await;
+            sleep(LAST_CALL).await;
+        };
+        tokio::select! {
+            biased;
+            output = future => Some(output),
+            () = sleep_until(deadline) => None,
+            () = last_call => None,
+        }
+    }
+}

@@ -1,0 +1,94 @@
+//! What a request holds, and whether it can be shed.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::OwnedSemaphorePermit;
+use tokio::time::timeout;
+
+use super::Exchange;
+use crate::outcome::{Outcome, Refusal};
+use crate::transport::pool::{Claim, Proof};
+use crate::transport::share::{Share, Shares};
+
+/// How long a request waits while its route or client is at its share. Senders allow about ten seconds.
+const SHARE_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// While it lasts, neither a request nor its connection can be shed.
+pub(super) struct Protection {
+    share: Share,
+    _proofs: Vec<Proof>,
+}
+
+impl Exchange {
+    /// Has at least `bytes` counted against `buffer_memory`, until the request ends. The body, what
+    /// is made of it, and the answer take that room one after another.
+    pub fn hold(&mut self, bytes: usize) -> Result<(), Refusal> {
+        if bytes > self.data {
+            if let Some(protection) = &mut self.protection {
+                protection.share.grow(bytes - self.data)?;
+            }
+            self.memory.as_ref().ok_or(Outcome::Overloaded)?.grow(bytes - self.data)?;
+            self.data = bytes;
+        }
+        Ok(())
+    }
+
+    /// Marks the request as authentic: neither it nor its connection will be shed. `tenant` is its
+    /// route or client. While that is at its share, the request waits as a stranger would.
+    pub async fn mark_authenticated(&mut self, tenant: &str) -> Result<(), Refusal> {
+        let memory =
+            self.connection_claims.iter().skip(1).chain(&self.memory).map(|claim| claim.amount()).sum();
+        let share = match self.shares.try_take(tenant, memory) {
+            Some(share) => share,
+            None => {
+                let waiting = timeout(SHARE_TIMEOUT, self.shares.take(tenant, memory));
+                let claim = self.memory.clone();
+                Box::pin(unless_shed(claim, waiting)).await?.map_err(|_| Shares::refusal())?
+            }
+        };
+        let proofs = self.connection_claims.iter().chain(&self.memory).map(Claim::prove);
+        self.protection = Some(Protection { share, _proofs: proofs.collect::<Result<_, _>>()? });
+        Ok(())
+    }
+
+    /// Awaits `task` as a stranger would, giving way if its room is needed or the client leaves.
+    pub async fn while_sheddable<T>(&mut self, task: impl Future<Output = T>) -> Result<T, Refusal> {
+        let tenant = self.protection.take().map(|protection| protection.share.tenant().to_owned());
+        let output = unless_shed(self.memory.clone(), self.unless_gone(task)).await?;
+        let output = output.ok_or(Outcome::Timeout.log_detail("the client left"))?;
+        if let Some(tenant) = tenant {
+            self.mark_authenticated(&tenant).await?;
+        }
+        Ok(output)
+    }
+
+    /// Waits until no other request of the same route or client has a turn. All strangers take
+    /// turns with each other.
+    pub async fn turn(&mut self) -> Result<OwnedSemaphorePermit, Refusal> {
+        let turns = match &self.protection {
+            Some(protection) => protection.share.turns(),
+            None => self.shares.strangers_turns(),
+        };
+        let turn = unless_shed(self.memory.clone(), turns.acquire_owned()).await?;
+        turn.map_err(|_| Outcome::Overloaded.into())
+    }
+
+    /// Lets other tasks run. Fails if the request has been shed.
+    pub async fn yield_now(&mut self) -> Result<(), Refusal> {
+        unless_shed(self.memory.clone(), tokio::task::yield_now()).await
+    }
+}
+
+/// Awaits `task`, unless `memory` is shed first, or there is none.
+pub(super) async fn unless_shed<T>(
+    memory: Option<Arc<Claim>>,
+    task: impl Future<Output = T>,
+) -> Result<T, Refusal> {
+    let memory = memory.ok_or(Outcome::Overloaded)?;
+    tokio::select! {
+        biased;
+        () = memory.shed() => Err(memory.refusal()),
+        output = task => Ok(output),
+    }
+}

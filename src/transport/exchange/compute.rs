@@ -1,0 +1,53 @@
+//! Work that takes as long as its body is large, kept off the runtime's threads.
+
+use http::HeaderMap;
+use tokio::sync::Semaphore;
+use tokio::task::spawn_blocking;
+
+use super::{Exchange, unless_shed};
+use crate::outcome::{Outcome, Refusal};
+
+/// Parsing makes copies of a body and drops them again. They are outside `buffer_memory`, which a
+/// body need only fit once, so few jobs run at a time. Small ones never wait for a large one.
+static SMALL_JOBS: Semaphore = Semaphore::const_new(4);
+static LARGE_JOBS: Semaphore = Semaphore::const_new(1);
+const SMALL_JOB: usize = 1 << 20;
+/// What takes about a millisecond at most.
+const QUICK_HASH: usize = 1 << 20;
+const QUICK_PARSE: usize = 64 << 10;
+
+/// What is to be done, to how many bytes.
+#[derive(Clone, Copy)]
+pub enum Work {
+    Hash(usize),
+    Parse(usize),
+}
+
+impl Exchange {
+    /// Runs `job` on the request's headers: in place if it is quick, and else on another thread, in
+    /// its tenant's turn. The caller must [`Self::hold`] what it keeps.
+    pub async fn compute<T: Send + 'static>(
+        &mut self,
+        work: Work,
+        job: impl FnOnce(&HeaderMap) -> Result<T, Refusal> + Send + 'static,
+    ) -> Result<T, Refusal> {
+        match work {
+            Work::Hash(..=QUICK_HASH) | Work::Parse(..=QUICK_PARSE) => job(self.headers()),
+            Work::Hash(_) | Work::Parse(..=SMALL_JOB) => Box::pin(self.offload(&SMALL_JOBS, job)).await,
+            Work::Parse(_) => Box::pin(self.offload(&LARGE_JOBS, job)).await,
+        }
+    }
+
+    async fn offload<T: Send + 'static>(
+        &mut self,
+        jobs: &'static Semaphore,
+        job: impl FnOnce(&HeaderMap) -> Result<T, Refusal> + Send + 'static,
+    ) -> Result<T, Refusal> {
+        let turn = self.turn().await?;
+        let permit = unless_shed(self.memory.clone(), jobs.acquire()).await?;
+        let headers = self.headers().clone();
+        // The permits go with the job, which runs to its end even if this request is dropped.
+        let finished = spawn_blocking(move || (job(&headers), turn, permit)).await;
+        finished.map_err(|_| Outcome::Overloaded.log_detail("reading the body was cut short"))?.0
+    }
+}

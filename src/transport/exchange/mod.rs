@@ -1,0 +1,133 @@
+//! One request and its answer, whichever HTTP carries them.
+
+mod claims;
+mod compute;
+mod read;
+mod write;
+
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::HeaderMap;
+use ipnet::IpNet;
+use pingora_core::protocols::http::ServerSession;
+use pingora_http::RequestHeader;
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+use self::claims::{Protection, unless_shed};
+pub use self::compute::Work;
+use super::connection::Connection;
+use super::pool::Claim;
+use super::share::Shares;
+use super::{Settings, source};
+use crate::outcome::{Outcome, Refusal};
+
+pub const MAX_HEADER: usize = 32 << 10;
+pub const MAX_HEADER_FIELDS: usize = 200;
+/// What a request holds before its body: its task, and a first buffer for its header.
+pub const REQUEST_COST: usize = 16 << 10;
+/// Each time that this much more of a body has come, its sender is the last to be shed.
+pub const HEADWAY: usize = 8 << 10;
+
+/// What a map of this many header fields takes, beside their text and beyond [`REQUEST_COST`].
+pub fn fields_cost(fields: usize) -> usize {
+    fields.saturating_sub(20) * 256
+}
+
+pub struct Exchange {
+    body_timeout: Duration,
+    session: Box<ServerSession>,
+    /// False if the header was refused before it could be believed.
+    parsed: bool,
+    /// Whether it is still certain where this request ends, and so where the next begins.
+    framed: bool,
+    source: IpAddr,
+    started: Instant,
+    /// `None` if there was none to be had.
+    memory: Option<Arc<Claim>>,
+    /// How much of that is for the body, what is made of it, or the answer.
+    data: usize,
+    connection_claims: Vec<Arc<Claim>>,
+    shares: Arc<Shares>,
+    protection: Option<Protection>,
+    draining: CancellationToken,
+    progress: Progress,
+}
+
+#[derive(PartialEq)]
+enum Progress {
+    Unanswered,
+    Begun,
+    Answered,
+}
+
+impl Exchange {
+    pub(super) fn new<H>(
+        connection: &Connection<H>,
+        settings: &impl Settings,
+        session: Box<ServerSession>,
+        parsed: bool,
+        memory: Option<Arc<Claim>>,
+        started: Instant,
+    ) -> Self {
+        let peer = connection.peer;
+        Self {
+            source: if parsed {
+                source::of(settings.listen(), peer, &session.req_header().headers)
+            } else {
+                peer
+            },
+            connection_claims: connection.claims.clone(),
+            data: 0,
+            shares: connection.server.resources.shares.clone(),
+            protection: None,
+            draining: connection.server.shutdown.draining.clone(),
+            progress: Progress::Unanswered,
+            body_timeout: settings.limits().body_timeout,
+            session,
+            parsed,
+            framed: parsed,
+            started,
+            memory,
+        }
+    }
+
+    /// Not for a request that came with a refusal, which may have none.
+    pub fn head(&self) -> &RequestHeader {
+        self.session.req_header()
+    }
+
+    pub fn headers(&self) -> &HeaderMap {
+        &self.head().headers
+    }
+
+    pub fn source(&self) -> IpAddr {
+        self.source
+    }
+
+    pub fn elapsed(&self) -> Duration {
+        self.started.elapsed()
+    }
+
+    /// An empty list admits any source.
+    pub fn require_source(&self, allowed: &[IpNet]) -> Result<(), Refusal> {
+        let admitted = allowed.is_empty() || allowed.iter().any(|network| network.contains(&self.source));
+        admitted.then_some(()).ok_or(Outcome::Forbidden.log_detail("the source is not in allow_from"))
+    }
+
+    /// Awaits `task`, unless the client leaves first. The body must have been read.
+    pub async fn unless_gone<T>(&mut self, task: impl Future<Output = T>) -> Option<T> {
+        tokio::select! {
+            biased;
+            output = task => Some(output),
+            _ = self.session.read_body_or_idle(true) => None,
+        }
+    }
+
+    /// What is left once the answer is out, if it got out. The request can be shed again.
+    pub(super) fn into_rest(self) -> Option<(Box<ServerSession>, Option<Arc<Claim>>)> {
+        (self.progress == Progress::Answered).then_some((self.session, self.memory))
+    }
+}

@@ -1,0 +1,103 @@
+//! Reading a request's body.
+
+use bytes::Bytes;
+use http::header::{CONTENT_LENGTH, EXPECT};
+use tokio::task::coop::consume_budget;
+use tokio::time::timeout;
+
+use super::{Exchange, HEADWAY, unless_shed};
+use crate::outcome::{Outcome, Refusal};
+
+/// Up to this size a body gets all its room with its first byte.
+const SMALL_BODY: usize = 16 << 10;
+/// The most that Pingora reads of an HTTP/1 body at once.
+const READ_BUFFER: usize = 64 << 10;
+/// A request's fixed cost covers a read buffer of this size.
+const COVERED_BODY: usize = 4 << 10;
+/// Chunks or frames in one body. Each has a cost, however little it carries.
+const MAX_PIECES: usize = 100_000;
+
+impl Exchange {
+    /// Refuses a body by the length it declares.
+    pub fn require_length(&self, limit: usize) -> Result<(), Refusal> {
+        match self.declared_length() {
+            Some(length) if length > limit => {
+                Err(Outcome::TooLarge.log_detail(format!("{length} bytes, over max_body")))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Reads the whole body, within `limit`, `body_timeout` and `buffer_memory`.
+    pub async fn body(&mut self, limit: usize) -> Result<Bytes, Refusal> {
+        self.framed = false;
+        let (memory, time) = (self.memory.clone(), self.body_timeout);
+        let body = unless_shed(memory, timeout(time, self.gather(limit))).await?;
+        let body = body.map_err(|_| Outcome::Timeout.log_detail("the body is overdue"))??;
+        self.framed = true;
+        Ok(body)
+    }
+
+    /// Counts the buffer that Pingora is about to read an HTTP/1 body into. Chunk extensions and
+    /// trailers can fill it without a byte of body.
+    pub(super) fn hold_read_buffer(&mut self) -> Result<(), Refusal> {
+        let size = self.declared_length().map_or(READ_BUFFER, |length| length.min(READ_BUFFER));
+        if size <= COVERED_BODY || self.session.is_http2() || self.session.is_body_done() {
+            return Ok(());
+        }
+        self.memory.as_ref().ok_or(Outcome::Overloaded)?.grow(size)
+    }
+
+    /// Into one buffer that grows as bytes arrive, so a length that is only declared holds little.
+    async fn gather(&mut self, limit: usize) -> Result<Bytes, Refusal> {
+        let broken = |_| Outcome::BadRequest.public_message("The body is cut short or badly framed");
+        let declared = self.declared_length();
+        let most = declared.unwrap_or(limit).min(limit);
+        self.note_headway();
+        if self.expects_continue() {
+            self.session.set_close_on_response_before_downstream_finish(false);
+            self.session.write_continue_response().await.map_err(broken)?;
+        }
+        self.hold_read_buffer()?;
+        let mut body = Vec::new();
+        for _ in 0..=MAX_PIECES {
+            let Some(piece) = self.session.read_request_body().await.map_err(broken)? else {
+                return Ok(body.into());
+            };
+            let length = body.len() + piece.len();
+            if length > limit {
+                return Err(Outcome::TooLarge.log_detail("over max_body"));
+            }
+            if body.is_empty() && declared == Some(length) && !self.session.is_http2() {
+                return self.hold(length).map(|()| piece);
+            }
+            if length / HEADWAY > body.len() / HEADWAY {
+                self.note_headway();
+            }
+            if length > body.capacity() {
+                let capacity =
+                    if most <= SMALL_BODY { most } else { (length + length / 2).min(most) }.max(length);
+                self.hold(capacity)?;
+                body.reserve_exact(capacity - body.len());
+            }
+            body.extend_from_slice(&piece);
+            consume_budget().await;
+        }
+        Err(Outcome::BadRequest.public_message(format!("The body comes in more than {MAX_PIECES} pieces")))
+    }
+
+    /// Sends the request, and its connection, to the back of the line for being shed.
+    fn note_headway(&self) {
+        self.connection_claims.iter().chain(&self.memory).for_each(|claim| claim.advance());
+    }
+
+    pub(super) fn declared_length(&self) -> Option<usize> {
+        // Pingora has checked that a list of lengths holds one number, repeated.
+        let text = self.headers().get(CONTENT_LENGTH)?.to_str().ok()?.split(',').next()?;
+        Some(text.trim().parse().unwrap_or(usize::MAX))
+    }
+
+    pub(super) fn expects_continue(&self) -> bool {
+        self.headers().get(EXPECT).is_some_and(|value| value.as_bytes().eq_ignore_ascii_case(b"100-continue"))
+    }
+}

@@ -1,0 +1,140 @@
+//! Writing an answer, whole or as a stream.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::header::{CONTENT_LENGTH, TRANSFER_ENCODING};
+use http::{Method, StatusCode, Version};
+use pingora_core::protocols::http::ServerSession;
+use pingora_core::{ErrorType, OrErr};
+use pingora_http::ResponseHeader;
+use tokio::time::timeout;
+
+use super::{Exchange, Progress};
+use crate::answer::Answer;
+use crate::outcome::Refusal;
+use crate::transport::http2::SEND_BUFFER;
+
+/// A body up to this size that is on its way anyway costs less to read off than a new connection does.
+const SMALL_BODY: usize = 64 << 10;
+/// A request's fixed cost covers an answer of this size, as every refusal is.
+const SMALL_ANSWER: usize = 1 << 10;
+
+impl Exchange {
+    /// A client that has gone, or that does not read, is no error: its connection just ends.
+    /// Does nothing if the answer has gone out as a stream.
+    pub async fn answer(&mut self, answer: Answer) {
+        if self.progress != Progress::Unanswered {
+            return;
+        }
+        // Else a replayed request could hold its room for as long as it left the answer unread.
+        self.protection = None;
+        // With no memory to wait in, the answer gets as far as it can at once.
+        let is_counted = answer.body.len() <= SMALL_ANSWER || self.hold_answer(answer.body.len()).is_ok();
+        let (memory, limit) = (self.memory.clone().filter(|_| is_counted), self.body_timeout);
+        let shed = async {
+            if let Some(memory) = memory {
+                memory.shed().await;
+            }
+        };
+        let written = tokio::select! {
+            biased;
+            written = within(limit, self.write(answer)) => written,
+            () = shed => false,
+        };
+        self.progress = if written { Progress::Answered } else { Progress::Begun };
+    }
+
+    /// Sends the status and headers of `head`, for a body of `length` if that is known. This and
+    /// [`Self::stream`] return whether the client is still there.
+    pub async fn begin_stream(&mut self, head: &Answer, length: Option<usize>) -> bool {
+        self.progress = Progress::Begun;
+        let limit = self.body_timeout;
+        let write = async {
+            let mut head = response_header(head)?;
+            match (length, self.head().version) {
+                (Some(length), _) => head.insert_header(CONTENT_LENGTH, length)?,
+                (None, Version::HTTP_11) => head.insert_header(TRANSFER_ENCODING, "chunked")?,
+                _ => self.session.set_keepalive(None),
+            }
+            self.write_head(head).await
+        };
+        within(limit, write).await
+    }
+
+    pub async fn stream(&mut self, piece: Bytes) -> bool {
+        within(self.body_timeout, self.write_body(piece)).await
+    }
+
+    /// Without this the stream is cut off, which tells the client that it is not whole.
+    pub async fn end_stream(&mut self) {
+        if within(self.body_timeout, self.session.finish_body()).await {
+            self.progress = Progress::Answered;
+        }
+    }
+
+    async fn write(&mut self, answer: Answer) -> pingora_core::Result<()> {
+        let mut head = response_header(&answer)?;
+        if answer.status != StatusCode::NO_CONTENT {
+            head.insert_header(CONTENT_LENGTH, answer.body.len())?;
+        }
+        self.write_head(head).await?;
+        let bodiless = answer.body.is_empty() || (self.parsed && self.head().method == Method::HEAD);
+        if bodiless {
+            return self.session.finish_body().await;
+        }
+        // Queued whatever the client's window, so that a stream never waits with DATA frames unread.
+        if let ServerSession::H2(session) = &mut *self.session
+            && answer.body.len() <= SMALL_ANSWER
+            && let Some(mut stream) = session.take_response_body_writer()
+        {
+            let sent = stream.send_data(answer.body, true);
+            return sent.or_err(ErrorType::WriteError, "the stream is closed");
+        }
+        self.write_body(answer.body).await?;
+        self.session.finish_body().await
+    }
+
+    async fn write_body(&mut self, body: Bytes) -> pingora_core::Result<()> {
+        if !self.session.is_http2() {
+            return self.session.write_response_body(body, false).await;
+        }
+        // Copies, since a slice that waits in HTTP/2's queue would keep the whole body alive.
+        for piece in body.chunks(SEND_BUFFER) {
+            self.session.write_response_body(Bytes::copy_from_slice(piece), false).await?;
+        }
+        Ok(())
+    }
+
+    /// One that is large for its pool, as the metrics of many routes are, counts as a third of that.
+    /// So it can be sent, but few like it can wait.
+    fn hold_answer(&mut self, size: usize) -> Result<(), Refusal> {
+        self.hold(size.min(self.memory.as_ref().map_or(size, |memory| memory.capacity() / 3)))
+    }
+
+    async fn write_head(&mut self, head: ResponseHeader) -> pingora_core::Result<()> {
+        let rest_is_small = |exchange: &Self| {
+            !exchange.expects_continue()
+                && exchange.declared_length().is_some_and(|length| length <= SMALL_BODY)
+        };
+        let reusable = self.framed
+            && (self.session.is_body_done() || (rest_is_small(self) && self.hold_read_buffer().is_ok()));
+        if !reusable || self.draining.is_cancelled() {
+            self.session.set_keepalive(None);
+        }
+        self.session.set_close_on_response_before_downstream_finish(false);
+        self.session.write_response_header(Box::new(head)).await
+    }
+}
+
+fn response_header(answer: &Answer) -> pingora_core::Result<ResponseHeader> {
+    let mut head = ResponseHeader::build_no_case(answer.status, Some(answer.headers.len() + 3))?;
+    for (name, value) in &answer.headers {
+        head.append_header(name, value)?;
+    }
+    Ok(head)
+}
+
+async fn within(limit: Duration, write: impl Future<Output = pingora_core::Result<()>>) -> bool {
+    matches!(timeout(limit, write).await, Ok(Ok(())))
+}

@@ -1,0 +1,42 @@
+//! Sockets, TLS, HTTP and the limits on them: all that lies between a peer and a [`Handler`].
+
+mod accept;
+mod connection;
+mod descriptors;
+mod encoding;
+mod exchange;
+mod http1;
+mod http2;
+mod pool;
+mod resources;
+mod settings;
+mod share;
+mod socket;
+mod source;
+pub mod wire;
+
+use std::sync::Arc;
+
+pub use self::accept::{Addresses, Listeners, Server};
+pub use self::descriptors::{Descriptor, Descriptors};
+pub use self::encoding::Encoding;
+pub use self::exchange::{Exchange, Work};
+pub use self::resources::Resources;
+pub use self::settings::{Limits, Listen, Settings, reachable};
+use crate::outcome::Refusal;
+
+/// What answers the requests on a port.
+pub trait Handler: Send + Sync + 'static {
+    type Config: Settings;
+
+    /// The configuration in force. A request keeps the one that it began with.
+    fn config(&self) -> Arc<Self::Config>;
+
+    /// Answers one request. `refusal` is what is already known to be wrong with it.
+    fn handle(
+        &self,
+        config: &Self::Config,
+        exchange: &mut Exchange,
+        refusal: Option<Refusal>,
+    ) -> impl Future<Output = ()> + Send;
+}

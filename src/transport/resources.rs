@@ -1,0 +1,55 @@
+//! All that a listener has to share out.
+
+use std::sync::Arc;
+
+use prometheus::IntCounterVec;
+
+use super::descriptors::Descriptors;
+use super::pool::{Pool, Proof};
+use super::share::{Share, Shares};
+use crate::outcome::Refusal;
+
+#[derive(Clone)]
+pub struct Resources {
+    pub connections: Arc<Pool>,
+    pub memory: Arc<Pool>,
+    pub descriptors: Arc<Descriptors>,
+    pub(super) shares: Arc<Shares>,
+}
+
+pub struct Reservation {
+    _memory: Proof,
+    _share: Share,
+}
+
+impl Resources {
+    /// Has no capacity until it is resized. `shed` counts what is shed, by resource.
+    pub fn new(shed: Option<&IntCounterVec>) -> Self {
+        let pool = |resource| Pool::new(resource, shed.map(|shed| shed.with_label_values(&[resource])));
+        let connections = pool("connections");
+        let descriptors = Descriptors::new(connections.clone());
+        Self { connections, memory: pool("memory"), descriptors, shares: Arc::default() }
+    }
+
+    /// A fixed amount for another port of this process, which a flood on this one cannot take.
+    pub fn set_aside(&self, connections: usize, memory: usize) -> Self {
+        let aside = Self::new(None);
+        aside.resize(connections, memory);
+        Self { descriptors: self.descriptors.clone(), ..aside }
+    }
+
+    pub fn resize(&self, connections: usize, memory: usize) {
+        self.descriptors.resize(connections);
+        self.memory.resize(memory);
+        // Each authentic request needs a second descriptor, to reach Hermes.
+        self.shares.resize(connections.min(self.descriptors.budget() / 2), memory);
+    }
+
+    /// Counts memory that belongs to no request, until the result is dropped. It waits for `tenant`'s
+    /// share, and takes half of the pool at most, so that it always fits in the end.
+    pub async fn reserve(&self, tenant: &str, memory: usize) -> Result<Reservation, Refusal> {
+        let memory = memory.min(self.memory.capacity() / 2);
+        let share = self.shares.take(tenant, memory).await;
+        Ok(Reservation { _memory: self.memory.claim(memory)?.prove()?, _share: share })
+    }
+}

@@ -1,0 +1,59 @@
+//! The latest requests that the store did not record, because their route was past its allowance.
+//!
+//! A captured copy of one could otherwise be sent under another ID or event type, as a new event.
+
+use std::collections::HashMap;
+use std::num::NonZeroUsize;
+use std::time::Instant;
+
+use lru::LruCache;
+use parking_lot::Mutex;
+
+use crate::config::{Config, Route};
+use crate::delivery::Identity;
+use crate::fingerprint::Fingerprint;
+use crate::outcome::{Outcome, Refusal};
+
+/// About 2 MiB, which only a route that is past its allowance ever takes.
+const PER_ROUTE: NonZeroUsize = NonZeroUsize::new(16_000).unwrap();
+
+/// By route, and then by signed content.
+#[derive(Default)]
+pub struct UnrecordedRequests(Mutex<HashMap<String, LruCache<Fingerprint, First>>>);
+
+/// How a content first came.
+struct First {
+    id: Option<Fingerprint>,
+    label: Option<Fingerprint>,
+    until: Instant,
+}
+
+impl UnrecordedRequests {
+    pub fn note(&self, route: &Route, identity: &Identity) {
+        let window =
+            if identity.stale_at.is_some() { Some(route.dedupe_window) } else { route.replay_window };
+        let Some((content, window)) = identity.content.zip(window) else { return };
+        let first = First { id: identity.id, label: identity.label, until: Instant::now() + window };
+        let mut routes = self.0.lock();
+        routes.entry(route.name.clone()).or_insert_with(|| LruCache::new(PER_ROUTE)).put(content, first);
+    }
+
+    pub fn refuse_altered_copy(&self, route: &Route, identity: &Identity) -> Result<(), Refusal> {
+        let routes = self.0.lock();
+        match routes.get(&route.name).zip(identity.content).and_then(|(seen, content)| seen.peek(&content)) {
+            Some(first)
+                if Instant::now() < first.until
+                    && (first.id, first.label) != (identity.id, identity.label) =>
+            {
+                Err(Outcome::Replay.public_message(
+                    "This signed content already came under another delivery ID or event type",
+                ))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub fn forget_removed(&self, config: &Config) {
+        self.0.lock().retain(|route, _| config.routes.contains_key(route));
+    }
+}
