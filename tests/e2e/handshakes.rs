@@ -22,8 +22,7 @@ fn handshake(scheme: &str, body: Value) -> Answer {
 #[test]
 fn slack_gets_its_challenge_back() {
     let answer = handshake("slack", json!({"type": "url_verification", "challenge": "3eZbrw1a"}));
-    assert_eq!(answer.status, 200);
-    assert!(answer.text == "3eZbrw1a" || answer.json()["challenge"] == "3eZbrw1a", "{answer:?}");
+    assert_eq!((answer.status, answer.json()), (200, json!({"challenge": "3eZbrw1a"})));
 }
 
 #[test]
@@ -64,10 +63,13 @@ fn meta_gets_its_challenge_back_only_with_the_routes_verify_token() {
     };
     let answer = subscribe("with", "the-verify-token-of-this-route");
     assert_eq!((answer.status, &*answer.text), (200, "1158201444"));
-    for (route, token) in [("with", "guessed"), ("with", ""), ("with", SECRET), ("without", "")] {
-        let answer = subscribe(route, token);
-        assert!(matches!(answer.status, 401 | 403 | 405), "{answer:?}");
-        assert!(!answer.text.contains("1158201444"));
+    for (route, token, status, word) in [
+        ("with", "guessed", 401, "bad_signature"),
+        ("with", "", 401, "bad_signature"),
+        ("with", SECRET, 401, "bad_signature"),
+        ("without", "", 405, "method_not_allowed"),
+    ] {
+        assert!(!subscribe(route, token).is(status, word).text.contains("1158201444"));
     }
     hermes.assert_untouched();
 }

@@ -53,9 +53,9 @@ fn spelling_a_signature_differently_does_not_make_a_new_event() {
     let name = "X-Webhook-Signature-V2";
     let upper_case = hook.with(name, hook.header(name).to_uppercase());
     let padded = hook.with("X-Webhook-Timestamp", format!("0{}", hook.header("X-Webhook-Timestamp")));
-    for respelled in [upper_case, padded] {
-        assert!(matches!(guard.send(&respelled.id("b")).status, 401 | 409));
-    }
+    guard.send(&upper_case.id("b")).is(409, "replay");
+    // The timestamp is signed as it is spelled.
+    guard.send(&padded.id("b")).is(401, "bad_signature");
     assert_eq!(hermes.requests().len(), 1);
 }
 

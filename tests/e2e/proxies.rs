@@ -39,7 +39,7 @@ fn behind_trusted_proxies_the_source_is_the_last_address_that_is_not_one() {
     let from = |chain| hook.with("X-Forwarded-For", chain);
     let two_lines = from("192.0.2.7").and("X-Forwarded-For", "198.51.100.1");
     for forged in [hook.clone(), from("192.0.2.7, 198.51.100.1"), from("192.0.2.7, junk"), two_lines] {
-        assert!(matches!(guard.send(&forged).status, 400 | 403), "{forged:?}");
+        guard.send(&forged).is(403, "forbidden");
     }
     guard.send(&from("198.51.100.1, 192.0.2.7, 203.0.113.5")).is(202, "accepted");
     assert_eq!(last_source(&hermes), "192.0.2.7");
@@ -66,15 +66,15 @@ fn the_proxy_protocol_is_required_of_trusted_proxies_and_taken_from_nobody_else(
     let request = v2("open", event(1)).bytes();
     let with_preamble = [proxy_v1("192.0.2.1"), request.clone()].concat();
     let cases = [
-        ("proxy_protocol = true, trusted_proxies = ['127.0.0.1/32']", &request),
-        ("proxy_protocol = true, trusted_proxies = ['203.0.113.0/24']", &with_preamble),
-        ("trusted_proxies = ['127.0.0.1/32']", &with_preamble),
+        ("proxy_protocol = true, trusted_proxies = ['127.0.0.1/32']", &request, None),
+        ("proxy_protocol = true, trusted_proxies = ['203.0.113.0/24']", &with_preamble, Some(400)),
+        ("trusted_proxies = ['127.0.0.1/32']", &with_preamble, Some(400)),
     ];
-    for (listen, bytes) in cases {
+    for (listen, bytes, status) in cases {
         let hermes = Mock::start();
         let guard = Guard::start(&hermes, &format!("listen = {{ {listen} }}\n{ROUTES}"));
         let answer = guard.connect().write(bytes).try_answer();
-        assert!(answer.is_none_or(|answer| answer.status == 400), "{listen}");
+        assert_eq!(answer.map(|answer| answer.status), status, "{listen}");
         hermes.assert_untouched();
     }
 }

@@ -118,8 +118,7 @@ fn a_captured_request_does_not_run_again_under_another_id() {
     guard.send(&hook).is(409, "replay");
 
     guard.send(&github("github", saying("<github>"), "first")).is(202, "accepted");
-    let again = guard.send(&github("github", saying("<github>"), "second"));
-    assert!(["replay", "duplicate"].contains(&&*again.word()), "{again:?}");
+    guard.send(&github("github", saying("<github>"), "second")).is(409, "replay");
 
     let hook = Sender::new("svix").sign("svix", saying("<svix>"));
     guard.send(&hook).is(202, "accepted");

@@ -40,9 +40,6 @@ const PRESETS: &[Preset] = &[
     preset("sentry", PLAIN, &[("Request-ID", "ID"), ("Sentry-Hook-Resource", "TYPE")]),
     preset("pagerduty", r#"{"event":{"id":"ID","event_type":"TYPE"}}"#, &[("X-Webhook-Id", "ID")]),
     preset("grafana", PLAIN, &[]),
-    preset("twilio", "To=%2B15550100&Body=hello+there", &[]),
-    preset("zoom", r#"{"event":"TYPE"}"#, &[]),
-    preset("paddle", r#"{"event_id":"ID","notification_id":"ID","event_type":"TYPE"}"#, &[]),
     preset("zendesk", PLAIN, &[]),
     preset("hubspot", r#"[{"eventId":1}]"#, &[]),
     preset("telegram", r#"{"update_id":ID}"#, &[]),
@@ -55,6 +52,9 @@ const PRESETS: &[Preset] = &[
     Preset { success: Some(200), ..preset("linear", r#"{"type":"TYPE","webhookTimestamp":MILLIS}"#, &[("Linear-Delivery", "ID")]) },
     Preset { success: Some(200), ..preset("todoist", r#"{"event_name":"TYPE"}"#, &[("X-Todoist-Delivery-ID", "ID")]) },
     Preset { success: Some(200), ..preset("meta", r#"{"object":"TYPE"}"#, &[]) },
+    Preset { success: Some(204), ..preset("twilio", "To=%2B15550100&Body=hello+there", &[]) },
+    Preset { success: Some(200), ..preset("zoom", r#"{"event":"TYPE"}"#, &[]) },
+    Preset { success: Some(200), ..preset("paddle", r#"{"event_id":"ID","notification_id":"ID","event_type":"TYPE"}"#, &[]) },
     Preset { success: Some(204), ..preset("discord", r#"{"version":1,"type":1,"event":{"type":"TYPE"}}"#, &[]) },
 ];
 
@@ -105,11 +105,10 @@ fn each_senders_event_runs_once_and_gets_the_status_that_it_counts_as_success() 
     let guard = Guard::start(&hermes, &all_routes());
     for (n, preset) in PRESETS.iter().enumerate() {
         let hook = preset.hook();
-        preset.assert_success(&guard.send(&hook));
-        let again = guard.send(&hook);
-        if preset.has("ID") || again.status != 409 {
-            preset.assert_success(&again);
-        }
+        let statuses = [(); 2].map(|()| guard.send(&hook).status);
+        // Grafana gives no ID and signs no timestamp, so its repeat is a replay.
+        let usual = if preset.name == "grafana" { [202, 409] } else { [202, 200] };
+        assert_eq!(statuses, preset.success.map_or(usual, |status| [status; 2]), "{}", preset.name);
         assert_eq!(hermes.requests().len(), n + 1, "{}", preset.name);
     }
 }

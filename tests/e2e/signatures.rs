@@ -60,12 +60,13 @@ fn a_stripe_retry_with_a_new_timestamp_and_a_changed_body_is_a_duplicate() {
 fn a_rotation_header_passes_on_its_second_signature_and_runs_once_however_it_is_arranged() {
     // The header, what starts a signature in it, and what stands between two.
     let senders = [
-        ("stripe", "Stripe-Signature", "v1=", ","),
-        ("paddle", "Paddle-Signature", "h1=", ";"),
-        ("pagerduty", "X-PagerDuty-Signature", "v1=", ","),
-        ("standard-webhooks", "webhook-signature", "v1,", " "),
+        ("stripe", "Stripe-Signature", "v1=", ",", 202, (200, "duplicate")),
+        ("paddle", "Paddle-Signature", "h1=", ";", 200, (200, "duplicate")),
+        // It signs no timestamp, so a repeat without an ID is a replay.
+        ("pagerduty", "X-PagerDuty-Signature", "v1=", ",", 202, (409, "replay")),
+        ("standard-webhooks", "webhook-signature", "v1,", " ", 202, (200, "duplicate")),
     ];
-    for (scheme, header, marker, separator) in senders {
+    for (scheme, header, marker, separator, first, repeat) in senders {
         let hermes = Mock::start();
         let guard = Guard::start(&hermes, &format!("[routes.r]\nscheme = '{scheme}'"));
         // The body has no ID, so that it can be known only by its signed content.
@@ -78,10 +79,10 @@ fn a_rotation_header_passes_on_its_second_signature_and_runs_once_however_it_is_
         let send = |list: &[&str]| guard.send(&hook.with(header, start.to_owned() + &list.join(separator)));
 
         send(&[bad]).is(401, "bad_signature");
-        assert!(send(&[bad, good]).is_success(), "{scheme}");
+        send(&[bad, good]).is(first, "accepted");
         for list in [&[good, bad][..], &[good], &[good, good]] {
             let again = send(list);
-            assert!(["duplicate", "replay"].contains(&&*again.word()), "{scheme}: {again:?}");
+            assert_eq!((again.status, &*again.word()), repeat, "{scheme}");
         }
         assert_eq!(hermes.requests().len(), 1, "{scheme}");
     }
