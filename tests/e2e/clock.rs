@@ -6,13 +6,12 @@ use std::process::Command;
 use crate::queue::{QUEUED, enqueue, hook};
 use crate::support::*;
 
-fn on_a_fake_clock(hermes: &Mock, config: &str) -> Guard {
-    let preload = Output::of(Command::new("faketime").args(["-m", "-f", "+0", "printenv", "LD_PRELOAD"]));
+/// A running guard whose system clock follows [`set_clock`]. Its timers keep real time.
+pub fn on_a_fake_clock(hermes: &Mock, config: &str) -> Guard {
     let guard = Guard::new(hermes, config);
     set_clock(&guard, "+0");
     let file = guard.path("clock");
-    let guard = guard
-        .env("LD_PRELOAD", preload.exits(0).stdout.trim())
+    let guard = with_libfaketime(guard)
         .env("FAKETIME_TIMESTAMP_FILE", file.to_str().unwrap())
         .env("FAKETIME_NO_CACHE", "1")
         .env("FAKETIME_DONT_FAKE_MONOTONIC", "1");
@@ -20,9 +19,25 @@ fn on_a_fake_clock(hermes: &Mock, config: &str) -> Guard {
     guard
 }
 
-fn set_clock(guard: &Guard, offset: &str) {
-    guard.write("clock.new", offset);
+/// `time` is an offset, such as `+200` or `+40d`, or [`this_second`].
+pub fn set_clock(guard: &Guard, time: &str) {
+    guard.write("clock.new", time);
     fs::rename(guard.path("clock.new"), guard.path("clock")).unwrap();
+}
+
+/// A clock that is set to this stands still.
+pub fn this_second() -> String {
+    jiff::Timestamp::now().strftime("%F %T").to_string()
+}
+
+/// Stops every clock of the guard and its commands, so that no timer fires and nothing times out.
+pub fn without_timers(guard: Guard) -> Guard {
+    with_libfaketime(guard).env("FAKETIME", &this_second()).env("FAKETIME_DONT_FAKE_MONOTONIC", "0")
+}
+
+fn with_libfaketime(guard: Guard) -> Guard {
+    let preload = Output::of(Command::new("faketime").args(["-m", "-f", "+0", "printenv", "LD_PRELOAD"]));
+    guard.env("LD_PRELOAD", preload.exits(0).stdout.trim()).env("TZ", "UTC")
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use crate::siege::Http2;
 use crate::support::*;
 
 #[test]
@@ -72,9 +73,10 @@ fn a_route_may_say_where_its_event_type_is() {
 fn a_payload_field_cannot_add_a_header_to_the_forward() {
     let hermes = Mock::start();
     let guard = Guard::start(&hermes, "[routes.r]\nevent.field = 'kind'");
-    let answer = guard.send(&v2("r", r#"{"kind":"a\r\nX-Injected: yes"}"#));
-    assert!(matches!(answer.status, 202 | 400), "{answer:?}");
-    assert!(hermes.requests().iter().all(|r| r.header("X-Injected").is_none()));
+    guard.send(&v2("r", r#"{"kind":"a\r\nX-Injected: yes"}"#)).is(202, "accepted");
+    let received = hermes.requests().remove(0);
+    assert_eq!(received.header("X-Injected"), None);
+    assert_eq!(received.header("X-GitHub-Event"), Some("unknown"));
 }
 
 #[test]
@@ -171,20 +173,43 @@ fn hermess_own_502_proves_that_an_unknown_attempt_did_not_run() {
     assert_eq!([(); 3].map(|()| guard.send(&hook).status), [504, 502, 202]);
 }
 
-#[test]
-fn a_client_that_hangs_up_does_not_cancel_the_forward() {
+/// `send` sends a request, and returns the connection.
+fn hanging_up_does_not_cancel_the_forward<T>(send: impl Fn(&Guard, &Hook) -> T) {
     let hermes = Mock::start();
-    let guard = Guard::start(&hermes, "[routes.r]");
+    let config = "threads = 1\nlisten.tls = 'self-signed'\nhermes.timeout = '5m'\n[routes.r]";
+    let guard = Guard::start(&hermes, config);
     hermes.script([Act::Stall]);
     let hook = v2("r", event(1)).id("a");
-    let mut wire = guard.connect();
-    wire.write(hook.bytes());
+    let connection = send(&guard, &hook);
     hermes.await_requests(1);
-    drop(wire);
-    guard.get("/health");
+    drop(connection);
+    // The guard's one thread learns of the hang-up before it can serve a later connection.
+    guard.send(&v2("r", event(2))).is(202, "accepted");
     hermes.release();
+    // No retry has come, so only the first forward can have heard Hermes's answer.
+    assert_eq!(guard.await_state("a", "delivered")["attempts"], 1);
     guard.send(&hook).is(200, "duplicate");
-    assert_eq!(hermes.requests().len(), 1);
+    assert_eq!(hermes.requests().len(), 2);
+}
+
+#[test]
+fn a_client_that_hangs_up_does_not_cancel_the_forward() {
+    hanging_up_does_not_cancel_the_forward(|guard, hook| {
+        let mut wire = guard.connect();
+        wire.write(hook.bytes());
+        wire
+    });
+}
+
+#[test]
+fn an_http2_client_that_hangs_up_does_not_cancel_the_forward() {
+    hanging_up_does_not_cancel_the_forward(|guard, hook| {
+        let mut client = Http2::connect(guard, u16::MAX);
+        let answer = client.start(hook).unwrap();
+        // A later stream's answer shows that all of the first has been sent.
+        assert_eq!(client.send(&Hook::unsigned("r", "{}")).unwrap().status(), 401);
+        (client, answer)
+    });
 }
 
 #[test]

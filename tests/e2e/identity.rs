@@ -2,6 +2,7 @@
 
 use std::thread;
 
+use crate::clock::{on_a_fake_clock, set_clock, this_second};
 use crate::support::*;
 
 #[test]
@@ -248,8 +249,9 @@ fn duplicates_and_replays_are_still_known_after_kill_9() {
 #[test]
 fn a_forward_cut_short_by_kill_9_is_retried_under_the_same_id() {
     let hermes = Mock::start();
-    // So long that the retry can only pass if the lease has ended with its holder.
-    let guard = Guard::start(&hermes, "hermes.timeout = '5m'\n[routes.r]");
+    let guard = on_a_fake_clock(&hermes, "hermes.timeout = '5m'\n[routes.r]");
+    // The lease cannot expire, so the retry passes only if the lease has ended with its holder.
+    set_clock(&guard, &this_second());
     hermes.script([Act::Stall]);
     let hook = v2("r", event(1)).id("a");
     let mut wire = guard.connect();

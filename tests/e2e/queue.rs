@@ -206,9 +206,8 @@ fn a_full_disk_is_503_and_the_same_request_runs_once_when_there_is_room() {
     use rustix::process::{Resource, Rlimit, getrlimit, prlimit};
 
     let hermes = Mock::stopped();
-    // With the signal ignored, a write past the limit fails as it does on a full disk.
-    let guard = Guard::new(&hermes, QUEUED).prelude("trap '' XFSZ");
-    guard.run();
+    let guard = Guard::start(&hermes, QUEUED);
+    // A write past this limit raises XFSZ, which ends a process that does not handle it.
     let roomy = getrlimit(Resource::Fsize);
     let tight = Rlimit { current: Some(1 << 20), ..roomy };
     prlimit(Some(guard.pid()), Resource::Fsize, tight).unwrap();

@@ -3,7 +3,7 @@
 mod http2;
 mod shares;
 
-use std::io::{Read, Write};
+use std::io::{BufReader, Read, Write};
 use std::net::TcpStream;
 use std::sync::Arc;
 use std::thread;
@@ -283,22 +283,16 @@ fn replays_whose_answers_are_never_read_cannot_hold_on_to_buffer_memory() {
 fn the_cap_on_a_handshake_spares_a_request_that_arrives_with_its_end() {
     let hermes = Mock::start();
     let guard = besieged(&hermes, "");
-    let (config, name) = (client_config(&guard, "http/1.1"), "localhost".try_into().unwrap());
-    let mut session = rustls::ClientConnection::new(config, name).unwrap();
-    let request = v2("r", event(0) + &" ".repeat(50_000)).bytes();
+    let request = v2("r", event(0) + &" ".repeat(50_000)).with("Expect", "100-continue").bytes();
     let (early, late) = request.split_at(30_000);
+    let mut stream = BufReader::new(tls_stream(&guard, "http/1.1"));
     // Written now, it leaves together with the handshake's last message.
-    session.writer().write_all(early).unwrap();
-    let mut stream = rustls::StreamOwned::new(session, TcpStream::connect(guard.address()).unwrap());
-    stream.sock.set_read_timeout(Some(DEADLINE)).unwrap();
-    stream.flush().unwrap();
-    eventually("the guard to have read it", || {
-        guard.metric("buffer_bytes").unwrap() + guard.metric("requests_total").unwrap() > 0.0
-    });
-    stream.write_all(late).unwrap();
-    let mut status = [0; 12];
-    stream.read_exact(&mut status).unwrap();
-    assert_eq!(str::from_utf8(&status), Ok("HTTP/1.1 202"));
+    stream.get_mut().conn.writer().write_all(early).unwrap();
+    stream.get_mut().flush().unwrap();
+    // The guard reads past the cap with no further byte to wake it.
+    assert_has(&Message::read(&mut stream).unwrap().line, "HTTP/1.1 100");
+    stream.get_mut().write_all(late).unwrap();
+    assert_has(&Message::read(&mut stream).unwrap().line, "HTTP/1.1 202");
 }
 
 fn tls_stream(guard: &Guard, protocol: &str) -> rustls::StreamOwned<rustls::ClientConnection, TcpStream> {
@@ -321,14 +315,14 @@ fn client_config(guard: &Guard, protocol: &str) -> Arc<rustls::ClientConfig> {
 }
 
 /// One HTTP/2 connection. Its methods return `None` once the guard has cut it or the stream off.
-struct Http2 {
+pub struct Http2 {
     client: SendRequest<Bytes>,
     runtime: Runtime,
 }
 
 impl Http2 {
     /// `window` is how much of an answer's body it will take.
-    fn connect(guard: &Guard, window: u16) -> Self {
+    pub fn connect(guard: &Guard, window: u16) -> Self {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
         let (client, connection) = runtime.block_on(async {
             let socket = tokio::net::TcpStream::connect(guard.address()).await.unwrap();
@@ -355,9 +349,20 @@ impl Http2 {
     }
 
     /// Sends a whole request, and waits for the header of its answer.
-    fn send(&mut self, hook: &Hook) -> Option<http::Response<h2::RecvStream>> {
+    pub fn send(&mut self, hook: &Hook) -> Option<http::Response<h2::RecvStream>> {
+        let answer = self.start(hook)?;
+        self.finish(answer)
+    }
+
+    /// Queues a whole request, which leaves while a later call waits.
+    pub fn start(&mut self, hook: &Hook) -> Option<ResponseFuture> {
         let (answer, mut body) = self.open(hook)?;
         body.send_data(hook.body.clone().into(), true).ok()?;
+        Some(answer)
+    }
+
+    /// Waits for the header of an answer.
+    pub fn finish(&self, answer: ResponseFuture) -> Option<http::Response<h2::RecvStream>> {
         self.runtime.block_on(async { tokio::time::timeout(DEADLINE, answer).await.unwrap().ok() })
     }
 }
