@@ -2,6 +2,7 @@
 
 use std::fs;
 
+use crate::clock::{on_a_fake_clock, set_clock};
 use crate::queue::{QUEUED, enqueue, hook};
 use crate::support::*;
 
@@ -123,8 +124,12 @@ fn retry_parked_sends_only_what_was_parked() {
 #[test]
 fn retry_runs_an_event_that_was_parked_for_its_age() {
     let hermes = Mock::stopped();
-    let guard = Guard::start(&hermes, &format!("{QUEUED}queue.max_age = '4s'"));
+    let guard = on_a_fake_clock(&hermes, &format!("{QUEUED}queue.max_age = '3m'"));
     enqueue(&guard, [0]);
+    // A running guard would doubt the jump. Hermes tolerates a timestamp that is this far ahead.
+    guard.stop();
+    set_clock(&guard, "+200");
+    guard.run();
     guard.await_state("e0", "parked");
     hermes.run();
     guard.cli("deliveries retry q e0").exits(0);

@@ -5,6 +5,7 @@ use std::os::linux::net::SocketAddrExt;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::thread;
+use std::time::{Duration, Instant};
 
 use crate::support::*;
 
@@ -122,6 +123,14 @@ fn during_the_drain_delay_the_guard_is_unready_but_serves() {
     eventually("/readyz to fail", || guard.admin_get("/readyz").status == 503);
     assert_eq!(guard.admin_get("/healthz").status, 200);
     guard.send(&v2("r", event(1))).is(202, "accepted");
+}
+
+#[test]
+fn the_guard_stops_by_itself_once_the_drain_delay_is_over() {
+    let guard = Guard::start(&Mock::stopped(), "limits.drain_delay = '1s'\n[routes.r]");
+    let start = Instant::now();
+    guard.stop();
+    assert!(start.elapsed() >= Duration::from_secs(1));
 }
 
 #[test]

@@ -3,10 +3,11 @@
 use std::fs;
 use std::io::{BufRead, BufReader};
 use std::os::unix::fs::symlink;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
+use std::time::Instant;
 
 use crate::api::{Caller, clients, prompt};
+use crate::clock::{on_a_fake_clock, set_clock};
 use crate::support::*;
 
 const OTHER_SECRET: &str = "another-secret-that-is-long-enough";
@@ -21,31 +22,32 @@ fn a_hundred_reloads_fail_no_request_admit_no_replay_and_refill_no_budget() {
     let guard = Guard::start(&hermes, &config(0));
     guard.send(&v2("scarce", event(0))).is(202, "accepted");
     let call = Caller(&guard, "a").request("POST", "/v1/responses");
+    let called = Instant::now();
     let stream = call.json(&json!({"input": prompt("[[drip:600]]"), "stream": true})).send().unwrap();
 
-    let (done, started) = (AtomicBool::new(false), std::time::Instant::now());
-    let sent = thread::scope(|scope| {
-        let traffic = scope.spawn(|| {
-            let mut wire = guard.connect();
-            let round = |&n: &usize| {
-                let hook = v2("r", event(n));
-                wire.write(hook.id(&format!("e{n}")).bytes()).answer().is(202, "accepted");
-                wire.write(hook.id(&format!("replay{n}")).bytes()).answer().is(409, "replay");
-                wire.write(v2("scarce", event(n)).bytes()).answer().is(429, "rate_limited");
-            };
-            (1..).take_while(|_| !done.load(Relaxed) && started.elapsed() < DEADLINE).inspect(round).count()
+    let mut wire = guard.connect();
+    let mut sent = 0;
+    for n in 1..=100 {
+        thread::scope(|scope| {
+            let reload = scope.spawn(|| {
+                guard.configure(&config(n));
+                guard.cli("reload").exits(0).says("reloaded: 2 routes");
+            });
+            loop {
+                sent += 1;
+                let hook = v2("r", event(sent));
+                wire.write(hook.id(&format!("e{sent}")).bytes()).answer().is(202, "accepted");
+                wire.write(hook.id(&format!("replay{sent}")).bytes()).answer().is(409, "replay");
+                wire.write(v2("scarce", event(sent)).bytes()).answer().is(429, "rate_limited");
+                if reload.is_finished() {
+                    break;
+                }
+            }
         });
-        for n in 1..=100 {
-            guard.configure(&config(n));
-            guard.cli("reload").exits(0).says("reloaded: 2 routes");
-        }
-        done.store(true, Relaxed);
-        traffic.join().unwrap()
-    });
-    assert!(sent > 0);
+    }
     assert_eq!(hermes.run_count(), sent + 1);
-    // The model makes one token a second, so this one is made after the last reload.
-    let token = format!("\"{} \"", started.elapsed().as_secs() + 1);
+    // Token `n` is made at least `n` seconds after the call, so this one follows the last reload.
+    let token = format!("\"{} \"", called.elapsed().as_secs() + 1);
     assert!(BufReader::new(stream).lines().any(|line| line.unwrap().contains(&token)));
 }
 
@@ -129,11 +131,15 @@ fn a_new_certificate_is_served_to_new_connections_while_old_ones_go_on() {
 #[test]
 fn raising_the_tolerance_does_not_let_an_old_request_in_again() {
     let hermes = Mock::start();
-    let guard = Guard::start(&hermes, "[routes.r]\ntolerance = '3s'");
+    let guard = on_a_fake_clock(&hermes, "[routes.r]\ntolerance = '2m'");
     let hook = v2("r", event(1));
     guard.send(&hook.id("first")).is(202, "accepted");
-    // Past the tolerance, and the margin by which a signature outlives it.
-    let_pass(20.0);
+    // Past the tolerance, and the margin by which a signature outlives it. A running guard would
+    // doubt the jump, and let nothing expire.
+    guard.stop();
+    set_clock(&guard, "+200");
+    guard.run();
+    guard.send(&hook.id("second")).is(401, "stale_timestamp");
     guard.configure("[routes.r]\ntolerance = '8h'");
     guard.cli("reload").exits(0);
     guard.send(&hook.id("second")).is(409, "replay");

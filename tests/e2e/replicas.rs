@@ -7,6 +7,7 @@ use std::process::Command;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::thread;
 
+use crate::clock::without_timers;
 use crate::queue::{QUEUED, enqueue, hook};
 use crate::support::*;
 
@@ -109,7 +110,11 @@ fn the_operators_commands_work_from_any_replica() {
 #[test]
 fn unauthenticated_traffic_never_touches_redis() {
     let (hermes, redis) = (Mock::start(), Redis::start());
-    let guard = replica(&hermes, &format!("[routes.r]\nrate = '30/min'\n{}", redis.store()));
+    // Without its periodic checks, whose number would depend on how long the requests take.
+    let config = format!("[routes.r]\nrate = '30/min'\n{}", redis.store());
+    let guard = without_timers(Guard::new(&hermes, &config));
+    guard.run();
+    await_readiness(&guard, 200);
     let commands = || {
         let info: redis::InfoDict = redis.query("INFO stats");
         info.get::<usize>("total_commands_processed").unwrap()
@@ -119,9 +124,10 @@ fn unauthenticated_traffic_never_touches_redis() {
         guard.send(&v2("r", "{}").with_body(event(n)).id(&n.to_string())).is(401, "bad_signature");
         guard.send(&Hook::unsigned("r", event(n))).is(401, "missing_signature");
     }
-    // The guard's periodic checks go on meanwhile.
+    // The bound allows for what the guard does once, just after its start.
     let used = commands() - before;
-    assert!(used < 500, "{used} commands");
+    assert!(used < 50, "{used} commands");
+    guard.send(&v2("r", event(0))).is(202, "accepted");
 }
 
 #[test]
@@ -239,6 +245,7 @@ impl Balancer {
         let mut config = format!(
             "global
                maxconn 100
+               nbthread 1
                stats socket {}
              listen guards
                bind {}
@@ -265,13 +272,15 @@ impl Balancer {
         Self { _process, port, dir }
     }
 
-    fn is_up(&self, n: usize) -> bool {
+    /// One column of the statistics of guard `n`.
+    fn stat(&self, n: usize, name: &str) -> String {
         let mut stats = String::new();
         let mut socket = UnixStream::connect(self.dir.path().join("stats")).unwrap();
         socket.write_all(b"show stat\n").unwrap();
         socket.read_to_string(&mut stats).unwrap();
         let row = stats.lines().find(|line| line.starts_with(&format!("guards,g{n},")));
-        row.unwrap().contains(",UP,")
+        let column = stats.split(',').position(|heading| heading == name);
+        row.unwrap().split(',').nth(column.unwrap()).unwrap().into()
     }
 }
 
@@ -279,7 +288,7 @@ impl Balancer {
 fn a_rolling_restart_behind_haproxy_fails_no_request() {
     let (hermes, redis) = (Mock::start(), Redis::start());
     let config = "listen = { proxy_protocol = true, trusted_proxies = ['127.0.0.1/32'] }
-                  limits.drain_delay = '3s'
+                  limits.drain_delay = '10m'
                   [routes.r]";
     let guards = replicas(&hermes, &redis, config);
     let balancer = Balancer::start(&guards);
@@ -287,9 +296,16 @@ fn a_rolling_restart_behind_haproxy_fails_no_request() {
     thread::scope(|scope| {
         let restarts = scope.spawn(|| {
             for (n, guard) in guards.iter().enumerate() {
-                guard.stop();
+                guard.signal(Signal::TERM);
+                eventually("HAProxy to drop the replica", || balancer.stat(n, "status") == "DOWN");
+                eventually("its connections to end", || balancer.stat(n, "scur") == "0");
+                // The delay has done its work, however long that took. INT cuts it short.
+                guard.signal(Signal::INT);
+                assert_eq!(guard.wait().code(), Some(0));
                 guard.run();
-                eventually("HAProxy to see the replica", || balancer.is_up(n));
+                eventually("the replica to serve again", || {
+                    guard.metric("requests_total outcome=accepted") > Some(0.0)
+                });
             }
         });
         at_once(4, |_| {
