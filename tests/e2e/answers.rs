@@ -84,7 +84,7 @@ fn a_duplicate_is_no_proof_on_a_deliver_only_route() {
     assert_eq!(hermes.await_runs(5), [100, 101, 0, 1, 2]);
     guard.send(&hook(1)).is(200, "duplicate");
     guard.cli("deliveries retry q e1").exits(0);
-    assert_eq!(hermes.await_runs(6)[5], 1);
+    assert_eq!(hermes.await_runs(6), [100, 101, 0, 1, 2, 1]);
 }
 
 #[test]

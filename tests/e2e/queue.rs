@@ -88,6 +88,8 @@ fn a_stuck_route_does_not_hold_up_another() {
     hermes.await_requests(1);
     enqueue(&guard, 0..3);
     assert_eq!(hermes.await_runs(4), [100, 0, 1, 2]);
+    hermes.release();
+    assert_eq!(hermes.await_runs(5), [100, 0, 1, 2, 101]);
 }
 
 #[test]
@@ -278,7 +280,9 @@ fn the_bodies_that_workers_hold_count_against_buffer_memory() {
     guard.send(&v2("r", event(100))).is(202, "accepted");
     assert_eq!(hermes.run_count(), 3);
     hermes.release();
-    hermes.await_runs(7);
+    let mut runs = hermes.await_runs(7);
+    runs.sort_unstable();
+    assert_eq!(runs, [0, 1, 2, 3, 4, 5, 100]);
 }
 
 #[test]

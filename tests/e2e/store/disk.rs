@@ -13,7 +13,7 @@ fn delivered_bodies_give_way_to_new_events() {
     guard.run();
     for n in 0..50 {
         guard.send(&large(n, BODY)).is(200, "queued");
-        hermes.await_runs(n + 1);
+        assert_eq!(hermes.await_runs(n + 1).len(), n + 1);
     }
     guard.await_log(&["gave up delivered bodies"]);
     assert!(guard.metric("store_evicted_bodies_total") > Some(0.0));

@@ -14,6 +14,7 @@ use serde_json::Value;
 use tempfile::TempDir;
 use toml::Table;
 
+use super::mock::RunLimit;
 use super::process::{Output, Port, Process};
 use super::{Answer, HERMES_SECRET, Hook, SECRET, Wire, eventually, http, tls, wait_for};
 
@@ -27,6 +28,10 @@ pub trait Upstream {
     /// A stand-in has started as soon as it listens.
     fn startup_wait(&self) -> &str {
         "0s"
+    }
+
+    fn run_limit(&self) -> RunLimit {
+        RunLimit::default()
     }
 }
 
@@ -42,6 +47,7 @@ pub struct Guard {
     prelude: Option<String>,
     log: Arc<Mutex<String>>,
     client: OnceLock<(Client, String)>,
+    run_limit: RunLimit,
 }
 
 impl Guard {
@@ -77,6 +83,7 @@ impl Guard {
             prelude: None,
             log: Arc::default(),
             client: OnceLock::new(),
+            run_limit: hermes.run_limit(),
         };
         guard.configure(config);
         guard
@@ -243,7 +250,11 @@ impl Guard {
     }
 
     pub fn try_send(&self, hook: &Hook) -> reqwest::Result<Answer> {
-        Answer::to(hook.request(&self.client().0, self.url()))
+        let answer = Answer::to(hook.request(&self.client().0, self.url()))?;
+        if let Some(limit) = &mut *self.run_limit.lock() {
+            *limit += usize::from(matches!(&*answer.word(), "accepted" | "delivered" | "queued"));
+        }
+        Ok(answer)
     }
 
     #[track_caller]
@@ -340,6 +351,13 @@ impl Drop for Guard {
             eprintln!("--- the log of {} ends:\n{tail}", self.address());
         } else {
             assert!(!log.contains("panicked at"), "the guard panicked:\n{log}");
+            // A run too many must have the chance to happen before the mock counts them.
+            let is_running = self.process.get_mut().as_mut().is_some_and(|p| p.exited().is_none());
+            if is_running && self.run_limit.lock().is_some() {
+                eventually("the queues to empty after the last `await_runs`", || {
+                    self.metric("queue_depth").unwrap_or(0.0) == 0.0
+                });
+            }
         }
     }
 }

@@ -82,7 +82,12 @@ pub struct Mock {
     port: Port,
     shared: Arc<Shared>,
     acceptor: Mutex<Option<JoinHandle<()>>>,
+    run_limit: RunLimit,
 }
+
+/// The most runs that a test accounts for: those that its last [`Mock::await_runs`] returned, and
+/// one for each new event that [`super::Guard::send`] has handed over since. `None` before that call.
+pub type RunLimit = Arc<Mutex<Option<usize>>>;
 
 #[derive(Default)]
 struct Shared {
@@ -118,7 +123,12 @@ impl Mock {
 
     /// A Hermes that is down: its port refuses connections.
     pub fn stopped() -> Self {
-        let mock = Self { port: Port::reserve(), shared: Arc::default(), acceptor: Mutex::default() };
+        let mock = Self {
+            port: Port::reserve(),
+            shared: Arc::default(),
+            acceptor: Mutex::default(),
+            run_limit: Arc::default(),
+        };
         mock.set_secret(HERMES_SECRET);
         mock.set_health(Some(200));
         mock
@@ -191,11 +201,16 @@ impl Mock {
     }
 
     /// Waits for `count` runs, or more, and returns the number of each one's [`super::event`].
+    ///
+    /// A run that comes later fails the test too: each guard, when dropped, first empties its
+    /// queues, and the mock then checks its [`RunLimit`].
     #[track_caller]
     pub fn await_runs(&self, count: usize) -> Vec<u64> {
         eventually(&format!("{count} runs"), || self.run_count() >= count);
         let number = |run: &Received| run.json()["n"].as_u64().unwrap();
-        self.runs().iter().map(number).collect()
+        let runs = self.runs();
+        *self.run_limit.lock() = Some(runs.len());
+        runs.iter().map(number).collect()
     }
 
     /// Has `/health` answered with another status, or with none, as a proxy might.
@@ -233,12 +248,22 @@ impl Upstream for Mock {
     fn api_url(&self) -> String {
         self.port.url()
     }
+
+    fn run_limit(&self) -> RunLimit {
+        Arc::clone(&self.run_limit)
+    }
 }
 
 impl Drop for Mock {
     fn drop(&mut self) {
         self.stop();
         self.release();
+        if !thread::panicking()
+            && let Some(limit) = *self.run_limit.lock()
+        {
+            let late = Vec::from_iter(self.runs().iter().skip(limit).map(|run| run.json()["n"].as_u64()));
+            assert!(late.is_empty(), "these events ran after the last `await_runs`: {late:?}");
+        }
     }
 }
 
