@@ -1,8 +1,8 @@
 //! The operator's commands: `deliveries`, `pause` and `resume`.
 
-use std::fs;
+use std::fs::{self, File};
 
-use crate::clock::{on_a_fake_clock, set_clock};
+use crate::clock::{on_a_fake_clock, set_clock, without_timers};
 use crate::queue::{QUEUED, enqueue, hook};
 use crate::support::*;
 
@@ -235,4 +235,103 @@ fn forgetting_the_first_in_a_paused_queue_does_not_hide_the_age_of_the_rest() {
     enqueue(&guard, 0..2);
     guard.cli("deliveries forget q e0").exits(0);
     eventually("the age to rise", || guard.metric("queue_oldest_age_seconds route=q") > Some(0.0));
+}
+
+#[test]
+fn pause_says_why_there_is_nothing_to_pause() {
+    let guard = Guard::start(&Mock::stopped(), "[routes.r]");
+    guard.cli("pause").exits(1).says(r#"no route has delivery = "queued""#);
+    guard.cli("pause r").exits(1).says(r#"the route r does not have delivery = "queued""#);
+    for command in ["pause", "resume"] {
+        guard.cli(&format!("{command} absent")).exits(1).says(r#"there is no route "absent"; there are: r"#);
+    }
+    guard.cli("resume").exits(0).says("there is no queue to resume");
+}
+
+#[test]
+fn a_route_that_has_become_direct_can_be_paused_only_while_it_has_a_backlog() {
+    let hermes = Mock::stopped();
+    let guard = Guard::start(&hermes, QUEUED);
+    enqueue(&guard, [0]);
+    guard.configure(&QUEUED.replace("queued", "direct"));
+    guard.cli("reload").exits(0);
+    guard.cli("pause q").exits(0).says("paused: q");
+    guard.await_metric("queue_paused route=q", 1);
+    guard.cli("deliveries forget q e0").exits(0);
+    guard.cli("pause q").exits(1).says("there is no queue to pause");
+
+    // The earlier pause can still be lifted, or it would hold the route once that is queued again.
+    guard.cli("resume q").exits(0).says("resumed: q");
+    guard.configure(QUEUED);
+    guard.cli("reload").exits(0);
+    hermes.run();
+    enqueue(&guard, [1]);
+    assert_eq!(hermes.await_runs(1), [1]);
+}
+
+#[test]
+fn a_bulk_retry_takes_only_finished_queued_events_that_have_their_bodies() {
+    let hermes = Mock::start();
+    let other = QUEUED.replace("routes.q", "routes.other");
+    let brief = QUEUED.replace("routes.q", "routes.brief") + "queue.keep_delivered = '1s'\n";
+    let guard = Guard::start(&hermes, &format!("{other}{brief}[routes.direct]\n{QUEUED}events = ['push']"));
+    guard.send(&v2("direct", event(100))).is(202, "accepted");
+    for (route, n) in [("brief", 101), ("other", 102)] {
+        guard.send(&github(route, event(n), route)).is(200, "queued");
+        guard.await_state(route, "delivered");
+    }
+    hermes.script([Act::Accept, Act::Ignore, Act::Status(413)]);
+    enqueue(&guard, 0..3);
+    guard.await_state("e2", "parked");
+    guard.cli("pause").exits(0);
+    enqueue(&guard, [3]);
+    guard.send(&hook(4).with("X-GitHub-Event", "star")).is(200, "ignored");
+    eventually("the body to go", || guard.cli("deliveries show brief brief").text().contains("not kept"));
+
+    let retry = |arguments: &str| guard.cli(&format!("deliveries retry --since 1h {arguments}"));
+    retry("--dry-run").exits(0).says("would queue 4 events").says("skipped 1: its body is not kept");
+    retry("absent").exits(1).says("there is no route");
+    assert_eq!(retry("direct").exits(0).stdout, "queued 0 events again\n");
+    retry("brief").exits(0).says("queued 0 events").says("skipped 1: its body is not kept");
+    assert_eq!(ids(&guard.deliveries("--state waiting")), ["e3"]);
+    assert_eq!(retry("q").exits(0).stdout, "queued 3 events again\n");
+    assert_eq!(retry("q").exits(0).stdout, "queued 0 events again\n");
+    guard.cli("resume").exits(0);
+    assert_eq!(hermes.await_runs(8), [100, 101, 102, 0, 3, 0, 1, 2]);
+}
+
+#[test]
+fn a_bulk_retry_skips_what_has_changed_since_it_made_its_list() {
+    let (hermes, redis) = (Mock::start(), Redis::start());
+    let config = format!("{QUEUED}{}", redis.store());
+    let guard = Guard::start(&hermes, &config);
+    hermes.script([Act::Status(413); 3]);
+    enqueue(&guard, 0..3);
+    guard.await_state("e2", "parked");
+    guard.stop();
+
+    // The command is held at its first write, when it has listed all three.
+    redis.query::<()>("CLIENT PAUSE 600000 WRITE");
+    let operator = without_timers(Guard::new(&hermes, &config));
+    let mut command = operator.command();
+    command.args(["deliveries", "retry", "--parked"]).stdout(File::create(operator.path("report")).unwrap());
+    let mut retry = Process::spawn(&mut command);
+    eventually("the command to write", || {
+        redis.query::<redis::InfoDict>("INFO clients").get("blocked_clients") == Some(1)
+    });
+    retry.signal(Signal::STOP);
+    redis.query::<()>("CLIENT UNPAUSE");
+
+    guard.run();
+    guard.await_state("e0", "delivered");
+    guard.cli("deliveries retry q e1").exits(0);
+    guard.await_state("e1", "delivered");
+    guard.cli("deliveries forget q e2").exits(0);
+    retry.signal(Signal::CONT);
+    assert_eq!(retry.wait().code(), Some(0));
+    assert_eq!(
+        operator.read("report"),
+        "queued 1 event again\nskipped 1: it has expired\nskipped 1: it has moved on meanwhile\n"
+    );
+    assert_eq!(hermes.await_runs(2), [0, 1]);
 }

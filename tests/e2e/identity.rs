@@ -263,3 +263,21 @@ fn a_forward_cut_short_by_kill_9_is_retried_under_the_same_id() {
     assert_eq!((hermes.requests().len(), hermes.run_count()), (2, 1));
     guard.await_metric("forwards_after_unknown_total route=r", 1);
 }
+
+#[test]
+fn no_direct_event_is_lost_or_run_twice_while_the_guard_is_killed_at_random() {
+    const EVENTS: usize = 400;
+    let hermes = Mock::start();
+    let guards = [Guard::start(&hermes, &crash::CONFIG.replace("queued", "direct"))];
+    let [guard] = &guards;
+    // On a direct route, the sender hears of each of Hermes's faults.
+    crash::run_events(&hermes, &guards, EVENTS, &[200, 202, 429, 500, 503, 504], 15, |_, _| {
+        guard.kill();
+        guard.run();
+    });
+    let forwards = hermes.requests().len();
+    for n in 0..EVENTS {
+        guard.send(&crash::hook(n)).is(200, "duplicate");
+    }
+    assert_eq!(hermes.requests().len(), forwards, "the guard forgot an event that it had answered");
+}

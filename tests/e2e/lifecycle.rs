@@ -7,6 +7,7 @@ use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use crate::siege::Http2;
 use crate::support::*;
 
 #[test]
@@ -123,6 +124,51 @@ fn during_the_drain_delay_the_guard_is_unready_but_serves() {
     eventually("/readyz to fail", || guard.admin_get("/readyz").status == 503);
     assert_eq!(guard.admin_get("/healthz").status, 200);
     guard.send(&v2("r", event(1))).is(202, "accepted");
+}
+
+/// No timeout of this guard can close a connection within the test's deadline.
+fn http2_guard(hermes: &Mock, drain_delay: &str) -> Guard {
+    let config = format!(
+        "listen.tls = 'self-signed'
+         hermes.timeout = '5m'
+         limits = {{ drain_delay = '{drain_delay}', drain_timeout = '10m', idle_timeout = '10m' }}
+         [routes.r]"
+    );
+    Guard::start(hermes, &config)
+}
+
+#[test]
+fn term_sends_an_http2_client_goaway_and_finishes_its_streams() {
+    let hermes = Mock::start();
+    let guard = http2_guard(&hermes, "0s");
+    hermes.script([Act::Stall; 2]);
+    let mut client = Http2::connect(&guard, u16::MAX);
+    let answers = [1, 2].map(|n| client.start(&v2("r", event(n))).unwrap());
+    // A later stream's answer shows that all of these have been sent.
+    assert_eq!(client.send(&Hook::unsigned("r", "{}")).unwrap().status(), 401);
+    hermes.await_requests(2);
+
+    guard.signal(Signal::TERM);
+    client.await_goaway();
+    eventually("the port to close", || !guard.public.is_open());
+    hermes.release();
+    assert_eq!(answers.map(|answer| client.finish(answer).unwrap().status()), [202, 202]);
+    // The client has not closed its end.
+    assert_eq!(guard.wait().code(), Some(0));
+}
+
+#[test]
+fn during_the_drain_delay_a_new_http2_connection_gets_its_answer_and_goaway() {
+    let hermes = Mock::start();
+    let guard = http2_guard(&hermes, "5m");
+    guard.signal(Signal::TERM);
+    eventually("/readyz to fail", || guard.admin_get("/readyz").status == 503);
+    let mut client = Http2::connect(&guard, u16::MAX);
+    // A GOAWAY that did not wait for the first request would have come by the second answer.
+    client.ping();
+    client.ping();
+    assert_eq!(client.send(&v2("r", event(1))).unwrap().status(), 202);
+    client.await_goaway();
 }
 
 #[test]

@@ -317,6 +317,7 @@ fn client_config(guard: &Guard, protocol: &str) -> Arc<rustls::ClientConfig> {
 /// One HTTP/2 connection. Its methods return `None` once the guard has cut it or the stream off.
 pub struct Http2 {
     client: SendRequest<Bytes>,
+    pings: h2::PingPong,
     runtime: Runtime,
 }
 
@@ -324,7 +325,7 @@ impl Http2 {
     /// `window` is how much of an answer's body it will take.
     pub fn connect(guard: &Guard, window: u16) -> Self {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-        let (client, connection) = runtime.block_on(async {
+        let (client, mut connection) = runtime.block_on(async {
             let socket = tokio::net::TcpStream::connect(guard.address()).await.unwrap();
             socket.set_nodelay(true).unwrap();
             let stream = TlsConnector::from(client_config(guard, "h2"))
@@ -332,8 +333,15 @@ impl Http2 {
             let stream = stream.await.unwrap();
             h2::client::Builder::new().initial_window_size(window.into()).handshake(stream).await.unwrap()
         });
+        let pings = connection.ping_pong().unwrap();
         runtime.spawn(connection);
-        Self { client, runtime }
+        Self { client, pings, runtime }
+    }
+
+    /// Sends what is queued, and reads all that the guard sent before its answer to a PING.
+    pub fn ping(&mut self) {
+        let pong = self.pings.ping(h2::Ping::opaque());
+        self.runtime.block_on(async { tokio::time::timeout(DEADLINE, pong).await.unwrap().unwrap() });
     }
 
     /// Sends the header alone.
@@ -359,6 +367,19 @@ impl Http2 {
         let (answer, mut body) = self.open(hook)?;
         body.send_data(hook.body.clone().into(), true).ok()?;
         Some(answer)
+    }
+
+    /// Waits until the connection takes no new stream, and asserts that a polite GOAWAY is why.
+    #[track_caller]
+    pub fn await_goaway(&self) {
+        let error = wait_for("a GOAWAY", || {
+            self.runtime.block_on(async {
+                tokio::task::yield_now().await;
+                self.client.clone().ready().await.err()
+            })
+        });
+        assert!(error.is_go_away() && error.is_remote(), "{error:?}");
+        assert_eq!(error.reason(), Some(h2::Reason::NO_ERROR));
     }
 
     /// Waits for the header of an answer.
