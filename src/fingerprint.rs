@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use base64::Engine as _;
 use base64::display::Base64Display;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use serde::{Deserialize, Serialize};
@@ -19,7 +20,16 @@ impl Fingerprint {
     /// The fingerprint of the parts joined end to end, wherever the cuts between them fall.
     pub fn of_parts(parts: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Self {
         let hash = parts.into_iter().fold(Sha256::new(), Sha256::chain_update).finalize();
-        Self(std::array::from_fn(|i| hash[i]))
+        Self(hash.first_chunk().copied().unwrap_or_default())
+    }
+
+    pub fn as_bytes(&self) -> &[u8; 16] {
+        &self.0
+    }
+
+    /// The reverse of [`Display`](fmt::Display).
+    pub fn parse(text: &str) -> Option<Self> {
+        BASE64_URL_SAFE_NO_PAD.decode(text).ok()?.try_into().ok().map(Self)
     }
 }
 
@@ -31,5 +41,5 @@ impl fmt::Display for Fingerprint {
 
 /// As much of a peer's text as is worth keeping in a record or a log line.
 pub fn excerpt(text: &str) -> &str {
-    &text[..text.floor_char_boundary(200)]
+    text.split_at(text.floor_char_boundary(200)).0
 }

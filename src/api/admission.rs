@@ -11,7 +11,7 @@ use crate::config::Client;
 use crate::fingerprint::Fingerprint;
 use crate::outcome::Outcome::{IdempotencyKeyConflict, NotFound, OutcomeUnknown, RateLimited};
 use crate::outcome::Refusal;
-use crate::store::{Lease, LeaseHolder, Record, Result, Txn, rate};
+use crate::store::{Kind, Lease, LeaseHolder, Record, Result, Txn, rate};
 use crate::units;
 
 /// From an ID's last use.
@@ -19,7 +19,7 @@ const OWNED_FOR: Duration = units::days(30);
 
 /// What became of the first call with an `Idempotency-Key`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Keyed {
+pub struct IdempotentCall {
     pub request: Fingerprint,
     pub progress: Progress,
 }
@@ -46,12 +46,18 @@ pub struct Kept {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Owned;
 
-impl Record for Keyed {
-    const KIND: &'static str = "keyed";
+impl Record for IdempotentCall {
+    type Name = Fingerprint;
+
+    const KIND: &'static Kind = Kind::IDEMPOTENT_CALL;
+    const DESCRIPTION: &'static str = "idempotency";
 }
 
 impl Record for Owned {
-    const KIND: &'static str = "owned";
+    type Name = Fingerprint;
+
+    const KIND: &'static Kind = Kind::OWNERSHIP;
+    const DESCRIPTION: &'static str = "ownership";
 }
 
 pub enum Admission {
@@ -90,7 +96,7 @@ pub fn admit(
     concurrency: &Concurrency,
 ) -> Result<Option<Admission>> {
     if let Some(Idempotency { key, request }) = call.idempotency
-        && let Some(first) = txn.get::<Keyed>(key)?
+        && let Some(first) = txn.get::<IdempotentCall>(&key)?
     {
         return Ok(first.repeated(txn, request));
     }
@@ -106,26 +112,35 @@ pub fn admit(
             used.push(id);
         }
         for id in names.session_header.iter().chain(&names.session_field) {
-            own_sessions.extend(owns(txn, id)?.then(|| id.clone()));
+            if owns(txn, id)? {
+                own_sessions.push(id.clone());
+            }
         }
     }
     let running = match call.is_limited().then(|| concurrency.take(client)).transpose() {
         Ok(running) => running,
         Err(refusal) => return Ok(Some(Admission::Refused(refusal))),
     };
-    if let Some(wait) = rate::spend(txn, client.rate.filter(|_| call.is_limited()))? {
+    if call.is_limited()
+        && let Some(wait) = rate::spend(txn, client.rate)?
+    {
         return Ok(Some(Admission::Refused(Refusal::from(RateLimited).with_retry_after(wait))));
     }
-    used.into_iter().chain(own_sessions.iter().map(String::as_str)).for_each(|id| own(txn, id));
-    let key = call.idempotency.map(|Idempotency { key, request }| {
-        let held = KeyLease { key, lease: Lease::new(txn), window: client.idempotency_window };
-        held.save(txn, &Keyed { request, progress: Progress::Running(held.lease) });
-        held
-    });
+    for id in used.into_iter().chain(own_sessions.iter().map(String::as_str)) {
+        own(txn, id)?;
+    }
+    let key = match call.idempotency {
+        Some(Idempotency { key, request }) => {
+            let key = KeyLease { key, lease: Lease::new(txn), window: client.idempotency_window };
+            key.save(txn, &IdempotentCall { request, progress: Progress::Running(key.lease) })?;
+            Some(key)
+        }
+        None => None,
+    };
     Ok(Some(Admission::Forward(Permit { own_sessions, key }, running)))
 }
 
-impl Keyed {
+impl IdempotentCall {
     fn repeated(self, txn: &Txn, request: Fingerprint) -> Option<Admission> {
         let refusal = match self.progress {
             _ if request != self.request => IdempotencyKeyConflict.into(),
@@ -146,18 +161,18 @@ impl Keyed {
 impl KeyLease {
     /// Records what became of the call. `None` frees its key for another try. Harmless to apply twice.
     pub fn finish(&self, txn: &mut Txn, progress: Option<Progress>) -> Result<()> {
-        let is_ours = |keyed: &Keyed| matches!(keyed.progress, Progress::Running(held) if held == self.lease);
-        match (txn.get(self.key)?.filter(is_ours), progress) {
-            (Some(keyed), Some(progress)) => self.save(txn, &Keyed { progress, ..keyed }),
-            (Some(_), None) => txn.delete::<Keyed>(self.key),
+        let is_ours = |first: &IdempotentCall| matches!(first.progress, Progress::Running(lease) if lease == self.lease);
+        match (txn.get(&self.key)?.filter(is_ours), progress) {
+            (Some(first), Some(progress)) => self.save(txn, &IdempotentCall { progress, ..first })?,
+            (Some(_), None) => txn.delete::<IdempotentCall>(&self.key),
             (None, _) => {}
         }
         Ok(())
     }
 
-    fn save(&self, txn: &mut Txn, keyed: &Keyed) {
-        let from = if let Progress::Running(lease) = keyed.progress { lease.until() } else { txn.now };
-        txn.put(self.key, keyed, from.max(txn.latest) + self.window);
+    fn save(&self, txn: &mut Txn, first: &IdempotentCall) -> Result<()> {
+        let from = if let Progress::Running(lease) = first.progress { lease.until() } else { txn.now };
+        txn.put(&self.key, first, from.max(txn.latest) + self.window)
     }
 }
 
@@ -169,10 +184,10 @@ impl LeaseHolder for KeyLease {
     }
 }
 
-pub fn own(txn: &mut Txn, id: &str) {
-    txn.put(Fingerprint::of(id), &Owned, txn.latest + OWNED_FOR);
+pub fn own(txn: &mut Txn, id: &str) -> Result<()> {
+    txn.put(&Fingerprint::of(id), &Owned, txn.latest + OWNED_FOR)
 }
 
 fn owns(txn: &mut Txn, id: &str) -> Result<bool> {
-    Ok(txn.get::<Owned>(Fingerprint::of(id))?.is_some())
+    Ok(txn.get::<Owned>(&Fingerprint::of(id))?.is_some())
 }

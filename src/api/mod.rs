@@ -6,6 +6,8 @@ pub mod call;
 mod concurrency;
 mod namespace;
 mod relay;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 use std::time::Duration;

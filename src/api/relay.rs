@@ -250,7 +250,9 @@ impl Relay<'_> {
             return;
         }
         let work = move |txn: &mut Txn| {
-            made.iter().for_each(|id| admission::own(txn, id));
+            for id in &made {
+                admission::own(txn, id)?;
+            }
             key.map_or(Ok(()), |key| key.finish(txn, Option::clone(&progress)))
         };
         let (store, scope, durability) =

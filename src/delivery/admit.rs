@@ -1,13 +1,22 @@
-//! What an authentic event does to the store before it goes to Hermes.
+//! What an authentic event does to the store before it goes to Hermes: identity, filter, then rate.
 
-use super::event::Event;
-use super::identity::{Standing, id_conflict};
+use std::time::Duration;
+
+use super::alias::{Alias, AliasName};
+use super::attempt::Attempt;
+use super::event::{Event, Identity};
 use super::queue;
+use super::record::Delivery;
+use super::state::{Move, State};
 use crate::config::{DeliveryMode, Route};
-use crate::delivery::{Attempt, Delivery, Name, State};
 use crate::outcome::{Outcome, Refusal};
 use crate::store::rate::{self, Allowance};
 use crate::store::{Result, Txn};
+
+/// For this long, what Hermes has ignored is not sent to it again.
+const IGNORED_FOR: Duration = Duration::from_secs(60);
+/// A content's alias outlives its timestamp by this, so that it cannot expire within a transaction.
+const MARGIN: Duration = Duration::from_secs(15);
 
 #[derive(Debug)]
 pub enum Admission {
@@ -26,17 +35,17 @@ pub enum Admission {
 pub struct Admitted {
     /// `None` while another request is forwarding the same event.
     pub admission: Option<Admission>,
-    /// The request is new, and was not recorded.
-    pub is_left_out: bool,
+    /// The request is new, but its route was past its allowance.
+    pub is_unrecorded: bool,
 }
 
 /// The rate bounds the records of events that go on. The others are recorded only within an
 /// allowance, and past it get the same answer, so that a sender cannot fill the store with them.
 pub fn admit(txn: &mut Txn, route: &Route, event: &Event) -> Result<Admitted> {
-    let admission = decide(txn, route, event)?;
+    let admission = identify(txn, route, event)?;
     let allowance = match &admission {
         Some(Admission::Forward { .. } | Admission::Queued) => {
-            return Ok(Admitted { admission, is_left_out: false });
+            return Ok(Admitted { admission, is_unrecorded: false });
         }
         Some(Admission::Refused(Refusal { outcome: Outcome::RateLimited | Outcome::QueueFull, .. })) => {
             Allowance::Refused
@@ -44,54 +53,146 @@ pub fn admit(txn: &mut Txn, route: &Route, event: &Event) -> Result<Admitted> {
         Some(Admission::Ignored(_)) if event.filtered_by.is_some() => Allowance::Filtered,
         _ => Allowance::Repeated,
     };
-    let is_left_out = txn.writes_records() && !allowance.spend(txn)?;
-    if is_left_out {
+    let is_unrecorded = txn.writes_records() && !allowance.spend(txn)?;
+    if is_unrecorded {
         txn.discard_records();
     }
-    Ok(Admitted { admission, is_left_out })
+    Ok(Admitted { admission, is_unrecorded })
 }
 
-/// Identity, then filter, then rate: only an event that will be forwarded spends the budget.
-fn decide(txn: &mut Txn, route: &Route, event: &Event) -> Result<Option<Admission>> {
-    let identity = &event.identity;
-    let (mut delivery, is_copy) = match identity.standing(txn, route)? {
-        Standing::Open { delivery, is_copy } => (*delivery, is_copy),
-        Standing::InFlight => return Ok(None),
-        Standing::Ignored => {
-            return Ok(Some(Admission::Ignored("Hermes ignored it less than a minute ago".into())));
-        }
-        Standing::Duplicate => return Ok(Some(Admission::Duplicate)),
-        Standing::Refused(refusal) => return Ok(Some(Admission::Refused(refusal))),
-    };
-    // A copy that is turned away writes nothing, so that replays use up no allowance.
-    let turn_away = |txn: &mut Txn, mut delivery: Delivery, state, why: &str| {
-        if is_copy { txn.discard_records() } else { delivery.enter(txn, state, why) }
-    };
-    if let Some(filtered_by) = &event.filtered_by {
-        turn_away(txn, delivery, State::Filtered, filtered_by);
-        return Ok(Some(Admission::Ignored(filtered_by.clone())));
+pub fn id_conflict() -> Refusal {
+    Outcome::IdConflict.public_message("This delivery ID came with another body within the route's dedupe_window; give each event its own ID")
+}
+
+/// Has this event been here before? It is looked up by its content, and only failing that by its ID.
+/// The first rule that matches wins.
+fn identify(txn: &mut Txn, route: &Route, event: &Event) -> Result<Option<Admission>> {
+    let identity = &*event.identity;
+    // The request was fresh when it began, but may have been so slow that its record has expired.
+    if identity.stale_at.is_some_and(|stale_at| stale_at <= txn.now) {
+        let stale = Outcome::StaleTimestamp.log_detail("timestamp is stale by the store's clock");
+        return Ok(Some(Admission::Refused(stale)));
     }
-    let refusal = match route.delivery {
-        // Hermes might call it a duplicate of the other body, when the sender is long gone.
-        DeliveryMode::Queued if delivery.is_in_doubt() && identity.clashes_with(&delivery) => {
-            Some(id_conflict())
-        }
-        DeliveryMode::Queued => queue::refusal(txn, route, event.request.size())?,
-        DeliveryMode::Direct => rate::spend(txn, route.rate)?
-            .map(|wait| Refusal::from(Outcome::RateLimited).with_retry_after(wait)),
+    let by_content = find(txn, identity.content_alias(route))?;
+    let is_copy = by_content.is_some();
+    let found = if is_copy { by_content } else { find(txn, identity.id_alias())? };
+    let Some((alias, mut delivery)) = found else {
+        let mut delivery = Delivery::new(txn.wall);
+        delivery.sender_id = identity.sender_id;
+        delivery.shown_id.clone_from(&identity.shown_id);
+        return take_in(txn, route, event, delivery, false).map(Some);
     };
-    if let Some(refusal) = refusal {
-        turn_away(txn, delivery, State::Refused, refusal.outcome.word());
-        return Ok(Some(Admission::Refused(refusal)));
+    let replay = |why| Some(Admission::Refused(Outcome::Replay.public_message(why)));
+    let admission = match delivery.state() {
+        _ if is_copy && alias.event_header != identity.event_header => {
+            replay("This signed content already came as another event type")
+        }
+        State::Forwarding(lease) if lease.is_live(txn) => None,
+        State::Ignored
+            if txn.wall.distance(delivery.updated) < IGNORED_FOR && !identity.clashes_with(&delivery) =>
+        {
+            Some(Admission::Ignored("Hermes ignored it less than a minute ago".into()))
+        }
+        state if state.is_open() => return take_in(txn, route, event, delivery, is_copy).map(Some),
+        _ if is_copy && delivery.sender_id != identity.sender_id => {
+            replay("This signed content already came under another delivery ID")
+        }
+        _ if is_copy && identity.sender_id.is_none() && identity.stale_at.is_none() => replay(
+            "These signed bytes already came within the route's replay_window; a new event needs a different body",
+        ),
+        _ if identity.clashes_with(&delivery) => Some(Admission::Refused(id_conflict())),
+        _ => Some(Admission::Duplicate),
+    };
+    // Whatever the answer, this content now belongs to the delivery and cannot start another.
+    if !is_copy && let Some(content) = identity.content_alias(route) {
+        add_alias(txn, route, identity, content, &mut delivery)?;
+        delivery.save(txn)?;
     }
-    delivery.carry(identity.body);
+    Ok(admission)
+}
+
+/// Makes the first move of a delivery that is new, or still open. `is_copy` says that this very
+/// content has come before. Only an event that will be forwarded spends the rate.
+fn take_in(
+    txn: &mut Txn,
+    route: &Route,
+    event: &Event,
+    mut delivery: Delivery,
+    is_copy: bool,
+) -> Result<Admission> {
+    let identity = &*event.identity;
+    delivery.event_type.clone_from(&identity.event_type);
+    // Long enough to be listed, even if no alias will ever find it.
+    delivery.expires = delivery.expires.max(txn.latest + route.dedupe_window);
+    // A copy never records its ID, or a replay could suppress a future event.
+    let id_alias = if is_copy { None } else { identity.id_alias() };
+    for name in identity.content_alias(route).into_iter().chain(id_alias) {
+        add_alias(txn, route, identity, name, &mut delivery)?;
+    }
+
+    let turned_away = match &event.filtered_by {
+        Some(rule) => Some((Move::Filter, rule.as_str(), Admission::Ignored(rule.clone()))),
+        None => refusal(txn, route, event, &delivery)?
+            .map(|refusal| (Move::Refuse, refusal.outcome.word(), Admission::Refused(refusal))),
+    };
+    if let Some((step, detail, admission)) = turned_away {
+        if is_copy {
+            // So that replays use up no allowance.
+            txn.discard_records();
+        } else {
+            delivery.make(txn, step, detail)?;
+        }
+        return Ok(admission);
+    }
+
+    // After an unknown outcome with another body, nobody can say which of the two Hermes has.
+    let is_body_unknown = delivery.is_in_doubt && delivery.body != identity.body;
+    delivery.body = if is_body_unknown { None } else { identity.body };
     if route.is_queued() {
         // The delivery's own ID, since this request may be a replay under another.
-        let ([content, _], id) = (identity.names(route), delivery.id.map(Name::of_id));
-        queue::enqueue(txn, delivery, &event.request, content.into_iter().chain(id))?;
-        return Ok(Some(Admission::Queued));
+        let aliases =
+            identity.content_alias(route).into_iter().chain(delivery.sender_id.map(AliasName::SenderId));
+        queue::enqueue(txn, delivery, &event.request, aliases)?;
+        return Ok(Admission::Queued);
     }
-    let mut attempt = delivery.begin(txn, State::Forwarding);
+    let mut attempt = Attempt::begin(txn, &mut delivery, Move::Forward)?;
     attempt.body = identity.body;
-    Ok(Some(Admission::Forward { attempt, doubtful_body: identity.clashes_with(&delivery) }))
+    Ok(Admission::Forward { attempt, doubtful_body: identity.clashes_with(&delivery) })
+}
+
+/// Why the event cannot go on now. If it can, a direct route's rate has been spent on it.
+fn refusal(txn: &mut Txn, route: &Route, event: &Event, delivery: &Delivery) -> Result<Option<Refusal>> {
+    match route.delivery {
+        // Hermes might call it a duplicate of the other body, when the sender is long gone.
+        DeliveryMode::Queued if delivery.is_in_doubt && event.identity.clashes_with(delivery) => {
+            Ok(Some(id_conflict()))
+        }
+        DeliveryMode::Queued => queue::refusal(txn, route, event.request.size()),
+        DeliveryMode::Direct => {
+            let wait = rate::spend(txn, route.rate)?;
+            Ok(wait.map(|wait| Refusal::from(Outcome::RateLimited).with_retry_after(wait)))
+        }
+    }
+}
+
+fn find(txn: &mut Txn, name: Option<AliasName>) -> Result<Option<(Alias, Delivery)>> {
+    name.map_or(Ok(None), |name| name.find(txn))
+}
+
+fn add_alias(
+    txn: &mut Txn,
+    route: &Route,
+    identity: &Identity,
+    name: AliasName,
+    delivery: &mut Delivery,
+) -> Result<()> {
+    let end_of_dedupe = txn.latest + route.dedupe_window;
+    let expires = match (name, identity.stale_at) {
+        (AliasName::SenderId(_), _) => end_of_dedupe,
+        // Past its timestamp too, or raising `tolerance` would let old requests in again.
+        (AliasName::Content(_), Some(stale_at)) => end_of_dedupe.max(stale_at + MARGIN),
+        (AliasName::Content(_), None) => txn.latest + route.replay_window.unwrap_or_default(),
+    };
+    delivery.expires = delivery.expires.max(expires);
+    txn.put(&name, &Alias { delivery: delivery.id, event_header: identity.event_header, expires }, expires)
 }

@@ -2,8 +2,12 @@
 
 use std::sync::Arc;
 
-use super::Identity;
+use super::alias::AliasName;
+use super::record::Delivery;
+use crate::config::Route;
+use crate::fingerprint::Fingerprint;
 use crate::hermes::webhook::OutboundRequest;
+use crate::time::Time;
 
 #[derive(Debug)]
 pub struct Event {
@@ -15,9 +19,42 @@ pub struct Event {
     pub request: OutboundRequest,
 }
 
+/// What a request is known by.
+#[derive(Clone, Debug, Default)]
+pub struct Identity {
+    pub sender_id: Option<Fingerprint>,
+    pub shown_id: Option<String>,
+    /// All that the signature covers.
+    pub content: Option<Fingerprint>,
+    pub stale_at: Option<Time>,
+    /// No signature covers it.
+    pub event_header: Option<Fingerprint>,
+    /// The body, where another event could come under the same ID.
+    pub body: Option<Fingerprint>,
+    pub event_type: Option<String>,
+}
+
 impl Event {
     /// The memory that it takes until it is answered. The log and the answer each copy the ID.
     pub fn size(&self) -> usize {
-        self.request.body.len() + 4 * self.sender_id.as_ref().map_or(0, String::len)
+        let id = self.sender_id.as_ref().map_or(0, String::len);
+        self.request.body.len().saturating_add(id.saturating_mul(4))
+    }
+}
+
+impl Identity {
+    /// `None` where the route does not remember contents.
+    pub(super) fn content_alias(&self, route: &Route) -> Option<AliasName> {
+        let is_remembered = self.stale_at.is_some() || route.replay_window.is_some();
+        if is_remembered { self.content.map(AliasName::Content) } else { None }
+    }
+
+    pub(super) fn id_alias(&self) -> Option<AliasName> {
+        self.sender_id.map(AliasName::SenderId)
+    }
+
+    /// Whether this is another body than the one that Hermes has under the same unsigned ID.
+    pub(super) fn clashes_with(&self, delivery: &Delivery) -> bool {
+        self.body.is_some() && self.body != delivery.body
     }
 }

@@ -8,10 +8,11 @@ use std::time::Duration;
 use tokio::task::spawn_blocking;
 use tokio::time::{Instant, timeout};
 
+use super::attempt::Attempt;
 use super::pending::PendingVerdict;
+use super::record::Delivery;
 use super::settle::{Settled, settle};
 use super::wakeups::Wakeups;
-use super::{Attempt, Delivery};
 use crate::config::{Config, Route};
 use crate::hermes::client::HermesClient;
 use crate::hermes::webhook::{OutboundRequest, Reply, Verdict};
@@ -174,5 +175,5 @@ impl Settlement {
 }
 
 pub(super) fn log_parked(route: &Route, delivery: &Delivery) {
-    tracing::warn!(route = %route.name, delivery_id = delivery.display_id(), detail = delivery.detail, "parked");
+    tracing::warn!(route = %route.name, delivery_id = delivery.id_for_log(), detail = delivery.detail, "parked");
 }

@@ -5,7 +5,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use crate::delivery::Attempt;
+use super::attempt::Attempt;
 use crate::hermes::webhook::Verdict;
 use crate::time::Time;
 
@@ -36,7 +36,7 @@ impl PendingVerdict {
         };
         let queued = queued.parse().ok().map(Time::from_millis);
         let attempt =
-            Attempt::recalled(upstream_id, number.parse().ok()?, follows_unknown.parse().ok()?, queued);
+            Attempt::restored(upstream_id, number.parse().ok()?, follows_unknown.parse().ok()?, queued)?;
         Some(Self::new(state_dir, route, &attempt, verdict.parse().ok()?))
     }
 
@@ -47,7 +47,10 @@ impl PendingVerdict {
     }
 
     pub fn detail(&self) -> String {
-        if self.verdict.is_done() { String::new() } else { format!("{}, before a restart", self.verdict) }
+        match self.verdict {
+            Verdict::Accepted | Verdict::Delivered | Verdict::Duplicate => String::new(),
+            verdict => format!("{verdict}, before a restart"),
+        }
     }
 
     pub fn write(&self) {

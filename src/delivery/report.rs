@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::delivery::{Delivery, State};
+use super::record::Delivery;
+use super::state::State;
 use crate::time::Time;
 
 /// A delivery, as it is reported.
@@ -24,7 +25,7 @@ pub struct Row {
     pub detail: String,
 }
 
-/// A [`State`], without the workings.
+/// A [`State`] as the commands name it. A lease that has lapsed shows as what it leaves behind.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum, strum::Display)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
@@ -91,11 +92,13 @@ impl Selection {
 
 impl Stage {
     fn of(delivery: &Delivery) -> Self {
-        match delivery.state {
-            State::Forwarding(lease) | State::Sending(lease) if Time::now() < lease.until() => Self::Sending,
-            State::Waiting | State::Sending(_) => Self::Waiting,
+        match delivery.state() {
+            State::Forwarding(lease) | State::Sending(_, lease) if Time::now() < lease.until() => {
+                Self::Sending
+            }
+            State::Waiting(_) | State::Sending(..) => Self::Waiting,
             State::Unknown | State::Forwarding(_) => Self::Unknown,
-            State::Parked => Self::Parked,
+            State::Parked(_) => Self::Parked,
             State::Delivered => Self::Delivered,
             State::Ignored => Self::Ignored,
             State::Filtered => Self::Filtered,
@@ -110,10 +113,10 @@ impl Row {
         Self {
             route: route.to_owned(),
             id: delivery.shown_id.clone(),
-            guard_id: delivery.key.clone(),
+            guard_id: delivery.id.to_string(),
             upstream_id: delivery.upstream_id(),
             state: Stage::of(delivery),
-            event: delivery.kind.clone(),
+            event: delivery.event_type.clone(),
             attempts: delivery.attempts,
             received: delivery.received.to_string(),
             updated: delivery.updated.to_string(),

@@ -1,11 +1,18 @@
-//! What a reply does to its delivery, however late it is recorded.
+//! What each of Hermes's verdicts does to a delivery, however late it is recorded.
 
-use super::queue;
+use std::time::Duration;
+
+use super::attempt::Attempt;
+use super::deliver_only;
+use super::queue::{self, FAILURE_STRIKES, LOST_ANSWER_STRIKES, MAX_STRIKES, Queue};
+use super::record::Delivery;
+use super::state::{Move, State};
 use crate::config::Route;
-use crate::delivery::{Attempt, DeliverOnly, Delivery, State};
 use crate::hermes::webhook::{Reply, Verdict};
 use crate::store::rate::{self, Allowance};
 use crate::store::{Result, Txn};
+
+use Verdict::*;
 
 #[derive(Debug, Default)]
 pub struct Settled {
@@ -16,93 +23,159 @@ pub struct Settled {
     pub parked: Option<Box<Delivery>>,
 }
 
-/// Harmless to apply twice.
+/// Records the reply to an attempt. Harmless to apply twice.
 pub fn settle(txn: &mut Txn, route: &Route, attempt: &Attempt, reply: &Reply) -> Result<Settled> {
-    let Some(mut delivery) = txn.get::<Delivery>(&attempt.key)? else { return Ok(Settled::default()) };
-    if matches!(reply.verdict, Verdict::Delivered | Verdict::Undelivered) {
-        DeliverOnly::note(txn);
+    let Some(mut delivery) = txn.get::<Delivery>(&attempt.delivery)? else { return Ok(Settled::default()) };
+    if matches!(reply.verdict, Delivered | Undelivered) {
+        deliver_only::remember(txn)?;
     }
-    let is_unconfirmed = reply.verdict == Verdict::Duplicate && !is_proof(txn, route, &delivery, attempt)?;
+    let is_unconfirmed = reply.verdict == Duplicate && !duplicate_is_proof(txn, route, &delivery, attempt)?;
     let reply = if is_unconfirmed { &Reply::unconfirmed() } else { reply };
     let is_late = !attempt.is_latest(&delivery);
-    let mut parked = None;
-    if is_late {
-        settle_late(txn, route, delivery, attempt, reply)?;
-    } else if delivery.ticket.is_some() {
-        queue::settle(txn, route, &mut delivery, attempt, reply)?;
-        parked = (delivery.state == State::Parked).then(|| delivery.into());
-    } else {
-        settle_direct(txn, route, delivery, attempt, reply)?;
+    match delivery.state() {
+        _ if is_late => end_overtaken(txn, route, &mut delivery, attempt, reply)?,
+        State::Sending(..) => end_queued(txn, route, &mut delivery, attempt, reply)?,
+        _ => end_direct(txn, route, &mut delivery, attempt, reply)?,
     }
-    Ok(Settled { is_unconfirmed, is_late, parked })
+    let was_parked_now = !is_late && delivery.state().is_parked();
+    Ok(Settled { is_unconfirmed, is_late, parked: was_parked_now.then(|| delivery.into()) })
 }
 
-/// Hermes notes an ID before it tries a `deliver_only` target. On such a route, `duplicate` says
-/// only that it has tried.
-fn is_proof(txn: &mut Txn, route: &Route, delivery: &Delivery, attempt: &Attempt) -> Result<bool> {
-    let is_known_done =
-        delivery.state == State::Delivered && !delivery.is_in_doubt() && delivery.body == attempt.body;
-    Ok(is_known_done || (attempt.has_id_of(delivery) && !route.deliver_only && !DeliverOnly::is_noted(txn)?))
+/// Parks an event that was claimed from its queue, and then could not be sent at all.
+pub fn park_unsent(txn: &mut Txn, route: &Route, attempt: &Attempt, why: &str) -> Result<Option<Delivery>> {
+    let Some(mut delivery) = attempt.delivery_if_latest(txn)? else { return Ok(None) };
+    rate::refund(txn, route.rate)?;
+    update_upstream_id(&mut delivery, attempt, Unreachable);
+    Queue::load(txn)?.park_first(txn, &mut delivery, why)?;
+    Ok(Some(delivery))
 }
 
-fn settle_direct(
+/// The sender is waiting for the reply, and will retry if need be.
+fn end_direct(
     txn: &mut Txn,
     route: &Route,
-    mut delivery: Delivery,
+    delivery: &mut Delivery,
     attempt: &Attempt,
     reply: &Reply,
 ) -> Result<()> {
-    // While every new event is refunded, the rate does not bound their records.
-    if reply.verdict.is_free()
+    // If every new event were refunded, the rate would not bound their records.
+    if spares_rate(reply.verdict)
         && route.rate.is_some()
         && (attempt.number > 1 || Allowance::Refused.spend(txn)?)
     {
         rate::refund(txn, route.rate)?;
     }
-    delivery.conclude(attempt, reply.verdict);
-    let state = match reply.verdict {
-        verdict if verdict.is_done() => State::Delivered,
-        Verdict::Ignored => State::Ignored,
-        Verdict::Unknown | Verdict::Foreign | Verdict::Unconfirmed => State::Unknown,
-        _ => State::Failed,
+    update_upstream_id(delivery, attempt, reply.verdict);
+    let step = match reply.verdict {
+        Accepted | Delivered | Duplicate => Move::Deliver,
+        Ignored => Move::Ignore,
+        Unknown | Foreign | Unconfirmed => Move::LoseAnswer,
+        Limited | Rejected | TooLarge | Unparsable | Undelivered | Crashed | Unreachable
+        | ProxyUnavailable => Move::Fail,
     };
-    delivery.enter(txn, state, &reply.detail);
-    Ok(())
+    delivery.make(txn, step, &reply.detail)
 }
 
-/// An attempt that has been overtaken can still say that Hermes has the event, or that the ID which
-/// later attempts have used is one that Hermes failed on.
-fn settle_late(
+/// The event is first in its queue, and the guard must retry it.
+fn end_queued(
     txn: &mut Txn,
     route: &Route,
-    mut delivery: Delivery,
+    delivery: &mut Delivery,
+    attempt: &Attempt,
+    reply: &Reply,
+) -> Result<()> {
+    let has_newer_id = !attempt.has_id_of(delivery);
+    update_upstream_id(delivery, attempt, reply.verdict);
+    // Otherwise an outage would leave no budget for the backlog.
+    if spares_rate(reply.verdict) || matches!(reply.verdict, Foreign | Unknown) {
+        rate::refund(txn, route.rate)?;
+    }
+    let mut queue = Queue::load(txn)?;
+    let backoff = match reply.verdict {
+        Accepted | Delivered | Duplicate => return queue.finish_first(txn, route, delivery, Move::Deliver),
+        Ignored => return queue.finish_first(txn, route, delivery, Move::Ignore),
+        // It was a duplicate of a 502, which has been recorded meanwhile.
+        Unconfirmed if has_newer_id => Some(Duration::ZERO),
+        Unconfirmed | TooLarge => None,
+        Unparsable | Undelivered | Crashed => {
+            queue::backoff_after_failure(delivery.add_strikes(FAILURE_STRIKES))
+        }
+        Unknown if attempt.found_hermes_up && delivery.add_strikes(LOST_ANSWER_STRIKES) >= MAX_STRIKES => {
+            None
+        }
+        // Any other event would fare the same.
+        Unknown | Unreachable | ProxyUnavailable | Foreign | Limited | Rejected => Some(queue.count_outage()),
+    };
+    match backoff {
+        Some(backoff) => queue.defer_first(txn, delivery, backoff, &reply.detail),
+        None => queue.park_first(txn, delivery, &reply.detail),
+    }
+}
+
+/// A later attempt has begun. This one can still say that Hermes has the event, or that the ID which
+/// later attempts have used is one that Hermes failed on.
+fn end_overtaken(
+    txn: &mut Txn,
+    route: &Route,
+    delivery: &mut Delivery,
     attempt: &Attempt,
     reply: &Reply,
 ) -> Result<()> {
     let is_news = match reply.verdict {
         // What has been queued again under another ID is meant to run again.
-        Verdict::Accepted | Verdict::Delivered => {
-            attempt.has_id_of(&delivery) || !attempt.was_queued_since(&delivery)
-        }
-        Verdict::Duplicate | Verdict::Undelivered => {
-            attempt.has_id_of(&delivery) && (delivery.state != State::Delivered || delivery.is_in_doubt())
-        }
+        Accepted | Delivered => attempt.has_id_of(delivery) || !attempt.was_queued_since(delivery),
+        Duplicate | Undelivered => attempt.has_id_of(delivery) && !is_known_done(delivery),
         _ => false,
     };
     if !is_news {
         return Ok(());
     }
-    delivery.conclude(attempt, reply.verdict);
-    let is_queued = route.is_queued();
-    let size = delivery.ticket.as_ref().map_or(attempt.size, |ticket| ticket.size);
-    match delivery.state {
-        _ if reply.verdict.is_done() => queue::finish(txn, route, &mut delivery, State::Delivered)?,
-        State::Delivered if is_queued => queue::send_again(txn, delivery, size)?,
-        State::Parked if delivery.detail == Reply::unconfirmed().detail => {
-            queue::send_again(txn, delivery, size)?;
+    update_upstream_id(delivery, attempt, reply.verdict);
+    match delivery.state() {
+        _ if reply.verdict != Undelivered => queue::finish(txn, route, delivery, Move::Deliver),
+        State::Delivered if route.is_queued() => queue::requeue(txn, delivery, attempt.size),
+        State::Parked(ticket) if delivery.detail == Reply::unconfirmed().detail => {
+            let size = ticket.size;
+            queue::requeue(txn, delivery, size)
         }
-        State::Delivered | State::Unknown => delivery.enter(txn, State::Failed, &reply.detail),
+        State::Delivered | State::Unknown => delivery.make(txn, Move::Fail, &reply.detail),
         _ => delivery.save(txn),
     }
-    Ok(())
+}
+
+/// Chooses the upstream ID of the next attempt, and notes whether Hermes may have the event under it.
+///
+/// Hermes remembers an ID that it failed on, so a 5xx calls for a new one. But if an earlier attempt
+/// may have run, only Hermes's own word that the ID was new makes that safe.
+fn update_upstream_id(delivery: &mut Delivery, attempt: &Attempt, verdict: Verdict) {
+    match verdict {
+        Accepted | Delivered => {
+            delivery.body = attempt.body.or(delivery.body);
+            delivery.is_in_doubt = false;
+        }
+        _ if !attempt.has_id_of(delivery) => {}
+        Undelivered => delivery.change_upstream_id(),
+        Crashed if !attempt.follows_unknown => delivery.change_upstream_id(),
+        Duplicate | ProxyUnavailable | Foreign | Unknown | Unconfirmed => delivery.is_in_doubt = true,
+        Crashed | Ignored | Limited | Rejected | TooLarge | Unparsable | Unreachable => {
+            delivery.is_in_doubt = attempt.follows_unknown;
+        }
+    }
+}
+
+/// Whether Hermes's `duplicate` shows that it has taken this event.
+fn duplicate_is_proof(txn: &mut Txn, route: &Route, delivery: &Delivery, attempt: &Attempt) -> Result<bool> {
+    if is_known_done(delivery) && delivery.body == attempt.body {
+        return Ok(true);
+    }
+    Ok(attempt.has_id_of(delivery) && !deliver_only::applies(txn, Some(route))?)
+}
+
+fn is_known_done(delivery: &Delivery) -> bool {
+    *delivery.state() == State::Delivered && !delivery.is_in_doubt
+}
+
+/// Whether the request was turned away before Hermes's own rate limit counted it.
+fn spares_rate(verdict: Verdict) -> bool {
+    matches!(verdict, Unreachable | ProxyUnavailable | Limited | Rejected | TooLarge)
 }

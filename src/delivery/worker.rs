@@ -6,10 +6,12 @@ use std::time::Duration;
 
 use tokio::time::{sleep, timeout};
 
+use super::attempt::Attempt;
 use super::forward::{Forwarder, log_parked};
 use super::queue::{self, Step, registry};
+use super::record::Delivery;
+use super::settle::park_unsent;
 use super::wakeups::Wakeup;
-use super::{Attempt, Delivery};
 use crate::config::{Config, LiveConfig, Route};
 use crate::hermes::health::{Monitor, PROBE_TIMEOUT, Probe};
 use crate::hermes::webhook::{OutboundRequest, Reply, Verdict};
@@ -36,10 +38,10 @@ pub struct Workers {
     pub shutdown: Shutdown,
 }
 
-/// Why a claimed event did not leave.
+/// Why a claimed event was not sent.
 enum Unsent {
-    ForNow(String),
-    ForGood(&'static str),
+    Transient(String),
+    Permanent(&'static str),
 }
 
 impl Workers {
@@ -48,8 +50,8 @@ impl Workers {
         self.wake_all();
     }
 
-    /// Starts a worker for each new route, and wakes the others: that of a route which has gone, to end.
-    /// Direct routes have one too, since one that used to be queued still sends what it has waiting.
+    /// Starts a worker for each new route, and wakes the others. A removed route's worker then ends.
+    /// Direct routes have a worker too, since one that used to be queued still sends what it has waiting.
     pub fn wake_all(self: &Arc<Self>) {
         let mut workers = self.forwarder.wakeups.workers.lock();
         workers.values().for_each(|wakeup| wakeup.notify.notify_one());
@@ -138,7 +140,7 @@ impl Workers {
                 return Ok(Duration::ZERO);
             }
         };
-        // A repair judges each event against the first in line, so that one must be sound by now.
+        // A repair judges each event against the first in the queue, so the first must be sound by now.
         if *needs_repair && !pause.is_zero() {
             let events = queue::repair(&self.store, &route.name).await?;
             *needs_repair = false;
@@ -163,13 +165,13 @@ impl Workers {
                     self.observe(config, route, delivery, &reply);
                     reply
                 }
-                Err(Unsent::ForNow(why)) => Reply::without_answer(Verdict::Unreachable, why),
-                Err(Unsent::ForGood(why)) => {
+                Err(Unsent::Transient(why)) => Reply::without_answer(Verdict::Unreachable, why),
+                Err(Unsent::Permanent(why)) => {
                     let park = {
                         let route = route.clone();
-                        move |txn: &mut Txn| queue::park_unsent(txn, &route, &attempt, why)
+                        move |txn: &mut Txn| park_unsent(txn, &route, &attempt, why)
                     };
-                    if let Step::Parked(delivery) =
+                    if let Some(delivery) =
                         self.store.transact(&route.name, Durability::PowerLoss, park).await?
                     {
                         log_parked(route, &delivery);
@@ -190,13 +192,13 @@ impl Workers {
         if !attempt.found_hermes_up || attempt.follows_unknown {
             self.hermes.probe(&config.probe_target(), PROBE_TIMEOUT).await;
             if let Some(why) = self.hermes.readiness().hold(Duration::ZERO) {
-                return Err(Unsent::ForNow(why.into()));
+                return Err(Unsent::Transient(why.into()));
             }
         }
         // The body is there twice while it is decoded.
         let size = attempt.size.saturating_mul(2).try_into().unwrap_or(usize::MAX);
         let Ok(_reserved) = self.resources.reserve(TENANT, size).await else {
-            return Err(Unsent::ForNow("buffer_memory has no room for its body".into()));
+            return Err(Unsent::Transient("buffer_memory has no room for its body".into()));
         };
         let request = self.load(route, attempt).await?;
         Ok(self.forwarder.send(config, route, attempt, &request).await)
@@ -206,16 +208,15 @@ impl Workers {
         const DAMAGED: &str = "its body is damaged in the store; `forget` it, and have the sender redeliver";
         const MISSING: &str =
             "its body is missing from the store; `forget` it, and have the sender redeliver";
-        match self.store.load::<OutboundRequest>(&route.name, &attempt.key).await {
-            Ok(Some(request)) if request.has_hole() => Err(Unsent::ForGood(DAMAGED)),
+        match self.store.load::<OutboundRequest>(&route.name, &attempt.delivery).await {
             Ok(Some(request)) => Ok(request),
-            Ok(None) => Err(Unsent::ForGood(MISSING)),
+            Ok(None) => Err(Unsent::Permanent(MISSING)),
             Err(error)
                 if matches!(error.kind, ErrorKind::Damaged | ErrorKind::Corrupt | ErrorKind::Newer) =>
             {
-                Err(Unsent::ForGood(DAMAGED))
+                Err(Unsent::Permanent(DAMAGED))
             }
-            Err(error) => Err(Unsent::ForNow(format!("cannot read its body: {error}"))),
+            Err(error) => Err(Unsent::Transient(format!("cannot read its body: {error}"))),
         }
     }
 
@@ -229,7 +230,7 @@ impl Workers {
         self.metrics.queue_attempted(&route.name, outcome);
         if log::has_room(outcome) {
             let detail = Some(&*reply.detail).filter(|detail| !detail.is_empty());
-            tracing::info!(route = %route.name, outcome = %outcome.word(), delivery_id = delivery.display_id(), detail, "attempt");
+            tracing::info!(route = %route.name, outcome = %outcome.word(), delivery_id = delivery.id_for_log(), detail, "attempt");
         }
     }
 }

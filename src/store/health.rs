@@ -1,4 +1,4 @@
-//! How the store has fared lately.
+//! The store's recent errors and outages.
 
 use std::time::{Duration, Instant};
 

@@ -1,4 +1,4 @@
-//! A claim on a piece of work that ends with its holder.
+//! A claim on a piece of work, which lapses unless its holder keeps renewing it.
 
 use std::pin::pin;
 use std::sync::LazyLock;
@@ -31,7 +31,7 @@ impl Lease {
     /// a result.
     pub fn is_live(&self, txn: &Txn) -> bool {
         // One that ends too far ahead was written before the clock stepped back.
-        let in_term = txn.now < self.until && self.until <= txn.now + 2 * TERM;
+        let in_term = txn.now < self.until && self.until <= txn.now + TERM + TERM;
         // A store that is not shared has one process at a time, so any other holder is dead.
         txn.recovering || (in_term && (txn.shared || self.process == *THIS_PROCESS))
     }
@@ -52,7 +52,7 @@ impl PartialEq for Lease {
     }
 }
 
-/// What has a lease written in a record.
+/// The holder of a lease that is written in a record.
 pub trait LeaseHolder: Clone + Send + Sync + 'static {
     /// Does nothing if the lease has passed to another.
     fn renew(&self, txn: &mut Txn) -> Result<()>;

@@ -6,18 +6,21 @@
 mod clock;
 mod error;
 mod health;
+mod key;
+mod kind;
 mod lease;
 mod loss;
 mod memory;
+mod range;
 pub mod rate;
+mod record;
 mod redis;
 mod sqlite;
 #[cfg(test)]
-pub(crate) mod tests;
+pub mod tests;
 mod txn;
 
 use std::any::Any;
-use std::fmt::Display;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
@@ -28,17 +31,17 @@ use prometheus::IntCounter;
 
 pub use self::error::{Error, ErrorKind, Result};
 use self::health::Health;
+use self::key::Key;
+pub use self::key::{KeyBytes, Name};
+pub use self::kind::Kind;
 pub use self::lease::{Lease, LeaseHolder};
 pub use self::loss::LossDetector;
+pub use self::range::Order;
+use self::range::{Page, Query};
+pub use self::record::Record;
 pub use self::redis::RedisSettings;
-pub use self::txn::{Record, Txn};
+pub use self::txn::Txn;
 
-/// The version of everything stored: SQLite's schema, and the encoding of each [`Record`].
-const FORMAT: u8 = 1;
-
-/// The kind of the records that hold events' bodies. One that has an expiry has been delivered, and
-/// a full store gives it up before it refuses anything new.
-pub const BODY: &str = "parcel";
 /// Past this size a value is moved in pieces, so that it is neither copied whole nor waited for.
 const LARGE: usize = (1 << 20) + (64 << 10);
 
@@ -67,7 +70,7 @@ pub struct Stats {
     pub size: u64,
     /// Chosen at random, and lost along with the records. The memory engine has none.
     pub id: Option<u32>,
-    /// How many delivered bodies it has given up for room since it last said.
+    /// How many delivered bodies it has evicted since the last maintenance.
     pub evicted: u64,
 }
 
@@ -119,12 +122,12 @@ impl Store {
         self.health.recent_error()
     }
 
-    /// That failure, if it was for want of room.
+    /// That failure, if the store was full.
     pub fn recent_refusal(&self) -> Option<Error> {
         self.recent_error().filter(|error| error.kind == ErrorKind::Full)
     }
 
-    /// Runs `work` atomically on one scope. It may run more than once, so it must do nothing but
+    /// Runs `work` atomically on one scope, and on the records that scopes share. It may run more than once, so it must do nothing but
     /// use its [`Txn`]. After an error the writes have either all been made or none has.
     pub async fn transact<T: Send + 'static>(
         &self,
@@ -138,13 +141,13 @@ impl Store {
             Ok(Box::new(work(txn)?))
         });
         let value = self.noting(self.engine.transact(scope, durability, work).await)?;
-        Ok(*value.downcast().expect("an engine returns what the work returned"))
+        value.downcast().map(|value| *value).map_err(|_| Error::new("the engine returned another type"))
     }
 
     /// Reads one record that may be large, outside any transaction.
-    pub async fn load<R: Record>(&self, scope: &str, name: impl Display) -> Result<Option<R>> {
-        let value = self.engine.load(scope, txn::key::<R>(name)).await;
-        self.noting(value.and_then(|value| value.as_deref().map(txn::decode).transpose()))
+    pub async fn load<R: Record>(&self, scope: &str, name: &R::Name) -> Result<Option<R>> {
+        let value = self.engine.load(R::KIND.scope(scope), record::key::<R>(name)).await;
+        self.noting(value.and_then(|value| value.as_deref().map(record::decode).transpose()))
     }
 
     /// Tries until the store takes it, or it meets a damaged record. An error can hide a commit, so
@@ -163,33 +166,6 @@ impl Store {
         }
     }
 
-    /// Visits each live `R` of a scope, in no order and perhaps twice, a page at a time so that
-    /// transactions go on meanwhile.
-    pub async fn scan<R: Record>(&self, scope: &str, mut visit: impl FnMut(R)) -> Result<()> {
-        let mut cursor = String::new();
-        loop {
-            let page = self.noting(self.engine.scan(scope, R::KIND, cursor).await)?;
-            for value in page.values {
-                visit(txn::decode(&value)?);
-            }
-            let Some(next) = page.next else { return Ok(()) };
-            cursor = next;
-        }
-    }
-
-    /// Whether a scope has a live `R`.
-    pub async fn has_any<R: Record>(&self, scope: &str) -> Result<bool> {
-        let mut next = Some(String::new());
-        while let Some(cursor) = next {
-            let page = self.noting(self.engine.scan(scope, R::KIND, cursor).await)?;
-            if !page.values.is_empty() {
-                return Ok(true);
-            }
-            next = page.next;
-        }
-        Ok(false)
-    }
-
     /// Prunes what has expired, and notes whether the store is up.
     pub async fn maintain(&self) -> Result<Stats> {
         let stats = self.noting(self.engine.maintain().await);
@@ -206,22 +182,17 @@ impl Store {
 trait Engine: Send + Sync {
     async fn transact(&self, scope: &str, durability: Durability, work: Work) -> Result<Value>;
 
-    async fn load(&self, scope: &str, key: String) -> Result<Option<Bytes>>;
+    async fn load(&self, scope: &str, key: Key) -> Result<Option<Bytes>>;
 
-    /// The next page of one kind of record. The first page's cursor is empty.
-    async fn scan(&self, scope: &str, kind: &'static str, cursor: String) -> Result<Page>;
+    /// Called once before the pages of a range, for an engine whose index may be incomplete.
+    async fn prepare_range(&self, _scope: &str, _kind: &'static Kind) -> Result<()> {
+        Ok(())
+    }
+
+    async fn page(&self, scope: &str, query: &Query) -> Result<Page>;
 
     async fn maintain(&self) -> Result<Stats>;
 }
 
 type Value = Box<dyn Any + Send>;
 type Work = Box<dyn Fn(&mut Txn) -> Result<Value> + Send + Sync>;
-
-struct Page {
-    values: Vec<Bytes>,
-    next: Option<String>,
-}
-
-impl Page {
-    const SIZE: usize = 500;
-}

@@ -12,10 +12,10 @@ use governor::state::{NotKeyed, StateStore};
 use governor::{Quota, RateLimiter};
 use serde::{Deserialize, Serialize};
 
-use super::{Record, Result, Txn};
+use super::{Kind, Record, Result, Txn};
 use crate::time::Time;
 
-/// A budget for records that the route's rate does not pay for. It is what bounds them.
+/// A budget that bounds the records of requests which do not spend the route's rate.
 #[derive(Clone, Copy, Debug)]
 pub enum Allowance {
     /// Events turned away for now: by the rate, a full queue or an absent Hermes.
@@ -33,8 +33,8 @@ pub fn spend(txn: &mut Txn, quota: Option<Quota>) -> Result<Option<Duration>> {
 /// Gives back a unit that was spent on an event which Hermes never took in.
 pub fn refund(txn: &mut Txn, quota: Option<Quota>) -> Result<()> {
     if let Some(quota) = quota {
-        let debt = owed(txn, "", quota)?.saturating_sub(quota.replenish_interval());
-        save(txn, "", quota, debt);
+        let debt = current_debt(txn, "", quota)?.saturating_sub(quota.replenish_interval());
+        save(txn, "", quota, debt)?;
     }
     Ok(())
 }
@@ -42,6 +42,7 @@ pub fn refund(txn: &mut Txn, quota: Option<Quota>) -> Result<()> {
 impl Allowance {
     /// Returns whether there was a unit to spend.
     pub fn spend(self, txn: &mut Txn) -> Result<bool> {
+        #[expect(clippy::unwrap_used, reason = "evaluated at compile time")]
         const fn quota(burst: u32, per_minute: u32) -> Quota {
             Quota::per_minute(NonZeroU32::new(per_minute).unwrap())
                 .allow_burst(NonZeroU32::new(burst).unwrap())
@@ -58,12 +59,12 @@ impl Allowance {
 fn spend_from(txn: &mut Txn, name: &str, quota: Quota) -> Result<Option<Duration>> {
     // The limiter's clock stands at zero, so its "theoretical arrival time" is the debt.
     let clock = FakeRelativeClock::default();
-    let debt = Debt(Cell::new(owed(txn, name, quota)?));
+    let debt = Debt(Cell::new(current_debt(txn, name, quota)?));
     let limiter = RateLimiter::<_, _, _, NoOpMiddleware<Nanos>>::new(quota, debt, clock.clone());
     if let Err(refusal) = limiter.check() {
         return Ok(Some(refusal.wait_time_from(clock.now())));
     }
-    save(txn, name, quota, limiter.into_state_store().0.get());
+    save(txn, name, quota, limiter.into_state_store().0.get())?;
     Ok(None)
 }
 
@@ -77,25 +78,28 @@ struct Budget {
 }
 
 impl Record for Budget {
-    const KIND: &'static str = "budget";
+    type Name = str;
+
+    const KIND: &'static Kind = Kind::BUDGET;
+    const DESCRIPTION: &'static str = "budget";
 }
 
 /// Under a changed quota the units that are spent stay spent, and come back at the new pace.
-fn owed(txn: &mut Txn, name: &str, quota: Quota) -> Result<Duration> {
+fn current_debt(txn: &mut Txn, name: &str, quota: Quota) -> Result<Duration> {
     let Some(budget) = txn.get_unless_damaged::<Budget>(name)? else { return Ok(Duration::ZERO) };
     let debt = budget.debt.saturating_sub(txn.now.since(budget.at));
     let paced = debt.as_secs_f64() * quota.replenish_interval().div_duration_f64(budget.interval);
     let debt = Duration::try_from_secs_f64(paced).unwrap_or_default().min(quota.burst_size_replenished_in());
     if txn.now < budget.at {
         // The clock has stepped back. Nothing would come back until it had caught up.
-        save(txn, name, quota, debt);
+        save(txn, name, quota, debt)?;
     }
     Ok(debt)
 }
 
-fn save(txn: &mut Txn, name: &str, quota: Quota, debt: Duration) {
+fn save(txn: &mut Txn, name: &str, quota: Quota, debt: Duration) -> Result<()> {
     let budget = Budget { at: txn.now, debt, interval: quota.replenish_interval() };
-    txn.put(name, &budget, txn.now + debt + Duration::from_secs(1));
+    txn.put(name, &budget, txn.now + debt + Duration::from_secs(1))
 }
 
 struct Debt(Cell<Duration>);

@@ -1,6 +1,7 @@
 //! One suite, which every engine passes, and what only one engine does.
 
-mod format;
+pub mod format;
+mod ranges;
 pub mod rig;
 pub mod simulated;
 
@@ -13,7 +14,8 @@ use serde::{Deserialize, Serialize};
 use tokio::task::JoinSet;
 
 use self::rig::{Rig, SCOPE};
-use super::{Durability, Error, LARGE, Lease, Page, Record, Result, Settings, Store, Txn, rate};
+use super::kind::{Class, Spelling};
+use super::{Durability, Error, Kind, LARGE, Lease, Record, Result, Settings, Store, Txn, rate};
 use crate::time::Time;
 
 /// Makes each `async fn(Rig)` a test of each engine.
@@ -45,7 +47,10 @@ pub(crate) use on_every_engine;
 struct Note(usize);
 
 impl Record for Note {
-    const KIND: &'static str = "note";
+    type Name = str;
+
+    const KIND: &'static Kind = &Kind::new(200, "note", Spelling::Text, Class::Ordered);
+    const DESCRIPTION: &'static str = "note";
 }
 
 /// Its keys sort right beside those of a [`Note`].
@@ -53,14 +58,25 @@ impl Record for Note {
 struct Notes(#[serde(with = "serde_bytes")] Vec<u8>);
 
 impl Record for Notes {
-    const KIND: &'static str = "notes";
+    type Name = str;
+
+    const KIND: &'static Kind = &Kind::new(201, "notes", Spelling::Text, Class::Body);
+    const DESCRIPTION: &'static str = "notes";
+}
+
+/// A count that every scope shares, as a limit over all routes would be.
+#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
+struct Total(usize);
+
+impl Record for Total {
+    type Name = ();
+
+    const KIND: &'static Kind = &Kind::new(202, "total", Spelling::Text, Class::Singleton).shared("_all");
+    const DESCRIPTION: &'static str = "total";
 }
 
 fn put(name: &'static str, number: usize) -> impl Fn(&mut Txn) -> Result<()> + Clone {
-    move |txn| {
-        txn.put(name, &Note(number), Time::NEVER);
-        Ok(())
-    }
+    move |txn| txn.put(name, &Note(number), Time::NEVER)
 }
 
 fn get(name: &'static str) -> impl Fn(&mut Txn) -> Result<Option<Note>> {
@@ -72,7 +88,9 @@ async fn fill(rig: &Rig, count: usize, life: Duration) -> Time {
     let mut expires = Time::default();
     for start in (0..count).step_by(100) {
         let batch = move |txn: &mut Txn| {
-            (start..count.min(start + 100)).for_each(|n| txn.put(n, &Note(n), txn.now + life));
+            for n in start..count.min(start + 100) {
+                txn.put(&*format!("{n:05}"), &Note(n), txn.now + life)?;
+            }
             Ok(txn.now + life)
         };
         expires = rig.run(batch).await;
@@ -82,7 +100,7 @@ async fn fill(rig: &Rig, count: usize, life: Duration) -> Time {
 
 async fn scanned(rig: &Rig) -> BTreeSet<usize> {
     let mut seen = BTreeSet::new();
-    rig.store.scan(SCOPE, |Note(n)| _ = seen.insert(n)).await.unwrap();
+    rig.store.for_each(SCOPE, |Note(n)| _ = seen.insert(n)).await.unwrap();
     seen
 }
 
@@ -156,11 +174,7 @@ on_every_engine! {
     async fn a_large_value_is_stored_whole_and_keeps_its_bytes_under_a_new_expiry(rig: Rig) {
         let large = || Notes((0..=250).cycle().take(2 * LARGE + 1).collect());
         let (empty, value) = (rig.occupied().await, large());
-        rig.run(move |txn| {
-            txn.put("n", &value, txn.now + Duration::from_mins(1));
-            Ok(())
-        })
-        .await;
+        rig.run(move |txn| txn.put("n", &value, txn.now + Duration::from_mins(1))).await;
         rig.run(|txn| {
             txn.expire::<Notes>("n", Time::NEVER);
             Ok(())
@@ -197,20 +211,16 @@ on_every_engine! {
         rig.store.transact(&format!("{SCOPE}2"), Durability::ProcessCrash, put("same", 2)).await.unwrap();
         let every_byte = || Notes((0..=255).cycle().take(1 << 20).collect());
         let other_kind = every_byte();
-        rig.run(move |txn| {
-            txn.put("same", &other_kind, Time::NEVER);
-            Ok(())
-        })
-        .await;
+        rig.run(move |txn| txn.put("same", &other_kind, Time::NEVER)).await;
         assert_eq!(scanned(&rig).await, [1].into());
-        assert!(rig.run(|txn| txn.get("same")).await == Some(every_byte()));
+        assert!(rig.store.load(SCOPE, "same").await.unwrap() == Some(every_byte()));
     }
 
     async fn a_record_is_gone_once_the_expiry_that_it_was_last_given_has_passed(rig: Rig) {
         let expiring = |name, number, millis| {
             move |txn: &mut Txn| {
                 let expires = txn.now + Duration::from_millis(millis);
-                txn.put(name, &Note(number), expires);
+                txn.put(name, &Note(number), expires)?;
                 Ok(expires)
             }
         };
@@ -227,14 +237,34 @@ on_every_engine! {
         assert_eq!(scanned(&rig).await, [3, 4].into());
     }
 
-    async fn a_scan_visits_every_record_however_the_pages_fall(rig: Rig) {
-        for count in [0, Page::SIZE, 5 * Page::SIZE + 1] {
-            fill(&rig, count, Duration::from_hours(1)).await;
-            assert_eq!(scanned(&rig).await, (0..count).collect());
+    async fn a_limit_that_spans_scopes_is_spent_in_the_same_commit_as_each_ones_own_record(rig: Rig) {
+        let take_one_of_20 = |txn: &mut Txn| {
+            let Total(total) = txn.get(&())?.unwrap_or_default();
+            if total < 20 {
+                txn.put(&(), &Total(total + 1), Time::NEVER)?;
+                txn.put(&*total.to_string(), &Note(total), Time::NEVER)?;
+            }
+            Ok(())
+        };
+        let (scopes, mut tasks) = (["a", "b", "c", "d"], JoinSet::new());
+        for scope in scopes {
+            let store = rig.replica();
+            tasks.spawn(async move {
+                for _ in 0..8 {
+                    store.transact(scope, Durability::ProcessCrash, take_one_of_20).await.unwrap();
+                }
+            });
         }
+        tasks.join_all().await;
+        let mut taken = Vec::new();
+        for scope in scopes {
+            rig.store.for_each(scope, |Note(n)| taken.push(n)).await.unwrap();
+        }
+        taken.sort_unstable();
+        assert_eq!(taken, Vec::from_iter(0..20));
     }
 
-    async fn upkeep_prunes_all_that_has_expired_and_nothing_else(rig: Rig) {
+    async fn maintenance_prunes_all_that_has_expired_and_nothing_else(rig: Rig) {
         rig.run(put("lasting", usize::MAX)).await;
         rig.store.maintain().await.unwrap();
         let before = rig.occupied().await;
@@ -316,6 +346,23 @@ async fn a_full_memory_store_refuses_what_is_new_and_evicts_nothing() {
     .await;
     rig.run(put("new", 5)).await;
     assert_eq!(scanned(&rig).await, [5].into());
+}
+
+#[tokio::test]
+async fn a_new_expiry_does_not_rewrite_a_body_on_sqlite() {
+    let rig = Rig::sqlite();
+    rig.run(|txn| txn.put("n", &Notes(vec![7; 1 << 20]), Time::NEVER)).await;
+    let db = rig.db();
+    let pages_in_log = |mode| {
+        db.query_one(&format!("PRAGMA wal_checkpoint({mode})"), [], |row| row.get::<_, i64>(1)).unwrap()
+    };
+    assert_eq!(pages_in_log("TRUNCATE"), 0);
+    rig.run(|txn| {
+        txn.expire::<Notes>("n", txn.now + Duration::from_hours(1));
+        Ok(())
+    })
+    .await;
+    assert!((1..10).contains(&pages_in_log("PASSIVE")));
 }
 
 #[tokio::test]

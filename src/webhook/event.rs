@@ -24,55 +24,72 @@ pub fn describe(
     payload: Payload,
 ) -> Event {
     let scheme = route.scheme();
-    let (id_place, id) = Place::first(&route.id, headers, Some(&payload)).unzip();
-    let (kind_place, stated) = Place::first(&route.event, headers, Some(&payload)).unzip();
-    let kind_header = kind_place.and_then(Place::header);
-    // Left to itself Hermes finds the type in the body, so it is looked up only when needed here.
-    let needed = !route.filter.events.is_empty() || !route.filter.keep.is_empty();
-    let may_be_long = payload.body.len() > MAX_TYPE;
-    let looks_in_body = stated.is_none() && (needed || may_be_long);
-    let fields = if looks_in_body { payload.root().pick(EVENT_FIELDS) } else { Default::default() };
-    let is_too_long = may_be_long && fields.iter().flatten().any(|field| field.raw().len() > MAX_TYPE);
-    let in_body = || fields.into_iter().find_map(|field| field?.text().filter(|text| !text.is_empty()));
-    let (is_stated, label) = (stated.is_some(), kind_header.and(stated.as_ref()).map(Fingerprint::of));
-    let kind = stated.or_else(|| (needed || is_too_long).then(in_body)?);
-    let kind = kind.or_else(|| is_too_long.then(|| "unknown".into()));
+    let (id_place, sender_id) = Place::first(&route.id, headers, Some(&payload)).unzip();
+    let (type_place, stated_type) = Place::first(&route.event, headers, Some(&payload)).unzip();
+    let type_header = type_place.and_then(Place::header);
+    let event_header = type_header.and(stated_type.as_ref()).map(Fingerprint::of);
+    let is_stated = stated_type.is_some();
+    let (event_type, is_too_long) =
+        if is_stated { (stated_type, false) } else { type_in_body(route, &payload) };
 
     let body = || Fingerprint::of(&verified.body);
     let id_may_clash = id_place.is_some_and(|place| !scheme.covers(place)) && !scheme.retries_change_body;
     let identity = Identity {
-        id: id.as_ref().map(Fingerprint::of).or_else(|| scheme.unique_bodies.then(body)),
-        shown_id: id.as_deref().map(|id| excerpt(id).to_owned()),
+        sender_id: sender_id.as_ref().map(Fingerprint::of).or_else(|| scheme.unique_bodies.then(body)),
+        shown_id: sender_id.as_deref().map(|id| excerpt(id).to_owned()),
         content: verified.content,
         stale_at: verified.stale_at,
-        label,
-        body: id_may_clash
-            .then(|| verified.content.filter(|_| scheme.signs_body_alone()).unwrap_or_else(body)),
-        kind: kind.as_deref().map(|kind| excerpt(kind).to_owned()),
+        event_header,
+        body: id_may_clash.then(|| match verified.content {
+            // That spares hashing it again.
+            Some(content) if scheme.signs_body_alone() => content,
+            _ => body(),
+        }),
+        event_type: event_type.as_deref().map(|text| excerpt(text).to_owned()),
     };
-    let filtered_by = route.filter.rule_against(kind.as_deref(), &payload);
+    let filtered_by = route.filter.rule_against(event_type.as_deref(), &payload);
 
-    let trimmed = !route.filter.keep.is_empty();
-    let payload = if trimmed && filtered_by.is_none() { payload.keep(&route.filter.keep) } else { payload };
-    let mut request = outbound(route, headers, kind_header, payload);
+    let is_trimmed = !route.filter.keep.is_empty();
+    let payload =
+        if is_trimmed && filtered_by.is_none() { payload.keep(&route.filter.keep) } else { payload };
+    let mut request = outbound(route, headers, type_header, payload);
     request.set("X-Forwarded-For", source.to_string().as_bytes());
-    if let Some(kind) = identity.kind.as_ref().filter(|_| is_stated || trimmed || is_too_long) {
-        let sendable = HeaderValue::from_bytes(kind.as_bytes()).is_ok();
-        request.set(EVENT_HEADER, if sendable { kind.as_bytes() } else { b"unknown" });
+    if let Some(event_type) = &identity.event_type
+        && (is_stated || is_trimmed || is_too_long)
+    {
+        let is_sendable = HeaderValue::from_bytes(event_type.as_bytes()).is_ok();
+        request.set(EVENT_HEADER, if is_sendable { event_type.as_bytes() } else { b"unknown" });
     }
-    Event { sender_id: id, identity: identity.into(), filtered_by, request }
+    Event { sender_id, identity: identity.into(), filtered_by, request }
+}
+
+/// The event type that Hermes would find in the body, and whether a field that it reads is too long.
+/// Hermes can do that by itself, so the type is given only where the guard needs it.
+fn type_in_body(route: &Route, payload: &Payload) -> (Option<String>, bool) {
+    let is_needed = !route.filter.events.is_empty() || !route.filter.keep.is_empty();
+    if !is_needed && payload.body.len() <= MAX_TYPE {
+        return (None, false);
+    }
+    let fields = payload.root().pick(EVENT_FIELDS);
+    let is_too_long = fields.iter().flatten().any(|field| field.raw().len() > MAX_TYPE);
+    let found = fields.into_iter().flatten().find_map(|field| field.text().filter(|text| !text.is_empty()));
+    match (is_too_long, is_needed) {
+        (true, _) => (found.or_else(|| Some("unknown".into())), true),
+        (false, true) => (found, false),
+        (false, false) => (None, false),
+    }
 }
 
 /// The payload, with the few of the sender's headers that go on.
 fn outbound(
     route: &Route,
     headers: &HeaderMap,
-    kind_header: Option<&Header>,
+    type_header: Option<&Header>,
     payload: Payload,
 ) -> OutboundRequest {
     let mut request = OutboundRequest { headers: Vec::with_capacity(5), body: payload.body };
     let configured =
-        route.pass_headers.iter().chain(kind_header).map(|header| (&header.name, header.spelling.as_str()));
+        route.pass_headers.iter().chain(type_header).map(|header| (&header.name, header.spelling.as_str()));
     for (name, spelling) in configured.chain([(&CONTENT_TYPE, "Content-Type"), (&USER_AGENT, "User-Agent")]) {
         if let Some(value) = headers.get(name) {
             request.set(spelling, value.as_bytes());

@@ -126,8 +126,8 @@ impl Admit for Arrival<'_> {
         if may_be_queued {
             door.forwarder.wakeups.wake(&route.name);
         }
-        let Admitted { admission, is_left_out } = admitted?;
-        if is_left_out {
+        let Admitted { admission, is_unrecorded } = admitted?;
+        if is_unrecorded {
             door.unrecorded.note(route, &event.identity);
             door.metrics.unrecorded.inc();
         }

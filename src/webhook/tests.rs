@@ -14,15 +14,15 @@ use parking_lot::Mutex;
 
 use super::event::describe;
 use crate::config::{Config, Route};
-use crate::delivery::queue::{self, Step};
-use crate::delivery::{self, Admission, Attempt, Event, Settled, settle};
+use crate::delivery::tests::{Attempt, Settled, Step, step};
+use crate::delivery::{self, Admission, Event, settle};
 use crate::hermes::health::Readiness;
 use crate::hermes::webhook::{Reply, Verdict};
 use crate::outcome::Outcome;
 use crate::payload::Payload;
 use crate::scheme::Draft;
 use crate::store::tests::simulated::Machine;
-use crate::store::{Durability, Result, Store, Txn};
+use crate::store::{Durability, ErrorKind, Result, Store, Txn};
 use crate::time::Time;
 
 /// One route of a guard, less its sockets.
@@ -80,7 +80,7 @@ impl Door {
     }
 
     fn step(&self) -> Result<Step> {
-        self.try_transact(|txn, route| queue::step(txn, route, &Readiness::READY))
+        self.try_transact(|txn, route| step(txn, route, &Readiness::READY))
     }
 
     fn try_settle(&self, attempt: &Attempt, verdict: Verdict) -> Result<Settled> {
@@ -118,7 +118,9 @@ impl Door {
         work: impl Fn(&mut Txn, &Route) -> Result<T> + Send + Sync + 'static,
     ) -> Result<T> {
         let route = self.route.clone();
-        finish(self.store.transact("r", Durability::ProcessCrash, move |txn| work(txn, &route)))
+        let result = finish(self.store.transact("r", Durability::ProcessCrash, move |txn| work(txn, &route)));
+        // Any other error, such as a move that a state does not allow, is a fault in the rules.
+        result.inspect_err(|error| assert_eq!(error.kind, ErrorKind::Unavailable, "{error}"))
     }
 }
 

@@ -19,12 +19,12 @@ const PER_ROUTE: NonZeroUsize = NonZeroUsize::new(16_000).unwrap();
 
 /// By route, and then by signed content.
 #[derive(Default)]
-pub struct UnrecordedRequests(Mutex<HashMap<String, LruCache<Fingerprint, First>>>);
+pub struct UnrecordedRequests(Mutex<HashMap<String, LruCache<Fingerprint, FirstArrival>>>);
 
 /// How a content first came.
-struct First {
-    id: Option<Fingerprint>,
-    label: Option<Fingerprint>,
+struct FirstArrival {
+    sender_id: Option<Fingerprint>,
+    event_header: Option<Fingerprint>,
     until: Instant,
 }
 
@@ -33,7 +33,11 @@ impl UnrecordedRequests {
         let window =
             if identity.stale_at.is_some() { Some(route.dedupe_window) } else { route.replay_window };
         let Some((content, window)) = identity.content.zip(window) else { return };
-        let first = First { id: identity.id, label: identity.label, until: Instant::now() + window };
+        let first = FirstArrival {
+            sender_id: identity.sender_id,
+            event_header: identity.event_header,
+            until: Instant::now() + window,
+        };
         let mut routes = self.0.lock();
         routes.entry(route.name.clone()).or_insert_with(|| LruCache::new(PER_ROUTE)).put(content, first);
     }
@@ -43,7 +47,8 @@ impl UnrecordedRequests {
         match routes.get(&route.name).zip(identity.content).and_then(|(seen, content)| seen.peek(&content)) {
             Some(first)
                 if Instant::now() < first.until
-                    && (first.id, first.label) != (identity.id, identity.label) =>
+                    && (first.sender_id, first.event_header)
+                        != (identity.sender_id, identity.event_header) =>
             {
                 Err(Outcome::Replay.public_message(
                     "This signed content already came under another delivery ID or event type",

@@ -4,74 +4,66 @@
 //! only under that delivery's lease. So there is one worker at a time and events go in order,
 //! however many replicas take part.
 
+mod backoff;
 pub mod registry;
 mod repair;
-mod settle;
 mod step;
 
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+pub use self::backoff::{FAILURE_STRIKES, LOST_ANSWER_STRIKES, MAX_STRIKES, backoff_after_failure};
 pub use self::repair::repair;
-pub use self::settle::{finish, settle};
-pub use self::step::{Step, park_unsent, step};
+pub use self::step::{Step, step};
+use super::alias::{Alias, AliasName};
+use super::id::DeliveryId;
+use super::record::Delivery;
+use super::state::{Move, Ticket};
+use super::version1;
 use crate::config::Route;
-use crate::delivery::{Delivery, Name, State, Ticket};
 use crate::hermes::webhook::OutboundRequest;
 use crate::outcome::{Outcome, Refusal};
-use crate::store::{self, ErrorKind, Record, Result, Txn};
+use crate::store::{ErrorKind, Kind, Record, Result, Txn};
 use crate::time::Time;
 
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Queue {
-    pub head: u64,
-    pub tail: u64,
+    /// The number of the first slot.
+    head: u64,
+    /// The number that the next slot will get.
+    tail: u64,
     pub waiting: u64,
     pub parked: u64,
     /// Of the waiting and the parked.
     pub bytes: u64,
     pub paused: bool,
     /// Attempts in a row that found Hermes away.
-    pub outages: u32,
-    pub not_before: Time,
+    outages: u32,
+    /// The end of the first event's backoff.
+    not_before: Time,
 }
 
 #[derive(Serialize, Deserialize)]
-struct Slot {
-    delivery: String,
-}
+struct Slot(DeliveryId);
 
-impl Record for Queue {
-    const KIND: &'static str = "queue";
-}
-
-impl Record for Slot {
-    const KIND: &'static str = "slot";
-}
-
-/// Stored under its delivery's key.
-impl Record for OutboundRequest {
-    const KIND: &'static str = store::BODY;
-}
-
-/// What the first place in the line holds.
+/// What the first slot holds.
 pub enum Head {
     Waiting(Box<Delivery>),
     /// Its event was forgotten, or has ended.
     Gone,
-    /// The key of a delivery whose record cannot be read.
-    Damaged(String),
-    /// The store has no such place.
-    Lost,
+    /// A delivery whose record cannot be read.
+    Damaged(DeliveryId),
+    /// The store has no such slot.
+    Missing,
 }
 
 /// Why the queue cannot take an event of this size, if it cannot.
 pub fn refusal(txn: &mut Txn, route: &Route, size: u64) -> Result<Option<Refusal>> {
     let queue = Queue::load(txn)?;
-    let limit = if queue.waiting + queue.parked >= route.queue.max_events {
+    let limit = if queue.waiting.saturating_add(queue.parked) >= route.queue.max_events {
         "max_events"
-    } else if queue.bytes + size > route.queue.max_size {
+    } else if queue.bytes.saturating_add(size) > route.queue.max_size {
         "max_size"
     } else {
         return Ok(None);
@@ -81,96 +73,189 @@ pub fn refusal(txn: &mut Txn, route: &Route, size: u64) -> Result<Option<Refusal
     Ok(Some(Outcome::QueueFull.log_detail(detail).with_retry_after(Duration::from_secs(30))))
 }
 
-/// Stores the event, and keeps those of `names` that find it alive for as long as it is queued.
+/// Stores the event, and keeps those of `aliases` that find it alive for as long as it is queued.
 pub fn enqueue(
     txn: &mut Txn,
-    delivery: Delivery,
-    parcel: &OutboundRequest,
-    names: impl IntoIterator<Item = String>,
+    mut delivery: Delivery,
+    request: &OutboundRequest,
+    aliases: impl IntoIterator<Item = AliasName>,
 ) -> Result<()> {
-    txn.put(&delivery.key, parcel, Time::NEVER);
-    Queue::load(txn)?.push(txn, delivery, parcel.size(), names)
+    txn.put(&delivery.id, request, Time::NEVER)?;
+    Queue::load(txn)?.push(txn, &mut delivery, request.size(), aliases)
 }
 
-/// Puts an event whose body is in the store at the back of the line.
-pub fn send_again(txn: &mut Txn, mut delivery: Delivery, size: u64) -> Result<()> {
+/// Puts an event whose body is in the store at the back of the queue.
+pub fn requeue(txn: &mut Txn, delivery: &mut Delivery, size: u64) -> Result<()> {
     let mut queue = Queue::load(txn)?;
-    let mut names = queue.release(txn, &mut delivery)?;
-    if names.is_empty() {
-        names.extend(delivery.id.map(Name::of_id));
+    queue.release(txn, delivery)?;
+    let mut aliases = delivery.state().ticket().map(|ticket| ticket.pinned.clone()).unwrap_or_default();
+    if aliases.is_empty() {
+        aliases.extend(delivery.sender_id.map(AliasName::SenderId));
     }
-    txn.expire::<OutboundRequest>(&delivery.key, Time::NEVER);
-    queue.push(txn, delivery, size, names)
+    txn.expire::<OutboundRequest>(&delivery.id, Time::NEVER);
+    queue.push(txn, delivery, size, aliases)
+}
+
+/// Ends a delivery wherever it is. If it has a slot, the worker steps over that later.
+pub fn finish(txn: &mut Txn, route: &Route, delivery: &mut Delivery, step: Move) -> Result<()> {
+    if delivery.state().ticket().is_none() {
+        return delivery.make(txn, step, "");
+    }
+    Queue::load(txn)?.finish(txn, route, delivery, step)
+}
+
+/// Erases a delivery and its body.
+pub fn erase(txn: &mut Txn, delivery: &Delivery) -> Result<()> {
+    let mut queue = Queue::load(txn)?;
+    queue.release(txn, delivery)?;
+    txn.delete::<OutboundRequest>(&delivery.id);
+    txn.delete::<Delivery>(&delivery.id);
+    // A paused queue has no worker to step over its slot.
+    while matches!(queue.first(txn)?, Head::Gone) {
+        queue.advance(txn);
+    }
+    queue.save(txn)
+}
+
+pub fn set_paused(txn: &mut Txn, paused: bool) -> Result<()> {
+    Queue { paused, ..Queue::load(txn)? }.save(txn)
 }
 
 impl Queue {
     pub fn load(txn: &mut Txn) -> Result<Self> {
-        Ok(txn.get("")?.unwrap_or_default())
+        Ok(txn.get(&())?.unwrap_or_default())
     }
 
-    pub fn save(&self, txn: &mut Txn) {
-        if self.head == self.tail && self.waiting + self.parked == 0 && !self.paused {
-            txn.delete::<Self>("");
-        } else {
-            txn.put("", self, Time::NEVER);
+    pub fn first(&self, txn: &mut Txn) -> Result<Head> {
+        let slot = if self.head < self.tail { txn.get_unless_damaged(&self.head)? } else { None };
+        let Some(Slot(id)) = slot else { return Ok(Head::Missing) };
+        match txn.get::<Delivery>(&id) {
+            Ok(Some(delivery)) if delivery.state().is_in_line() => Ok(Head::Waiting(delivery.into())),
+            Ok(_) => Ok(Head::Gone),
+            Err(error) if error.kind == ErrorKind::Damaged => Ok(Head::Damaged(id)),
+            Err(error) => Err(error),
         }
+    }
+
+    pub fn finish_first(
+        mut self,
+        txn: &mut Txn,
+        route: &Route,
+        delivery: &mut Delivery,
+        step: Move,
+    ) -> Result<()> {
+        self.advance(txn);
+        self.finish(txn, route, delivery, step)
+    }
+
+    /// Has the first event, and so those behind it, wait for `backoff`.
+    pub fn defer_first(
+        mut self,
+        txn: &mut Txn,
+        delivery: &mut Delivery,
+        backoff: Duration,
+        why: &str,
+    ) -> Result<()> {
+        self.not_before = txn.now + backoff;
+        self.save(txn)?;
+        delivery.make(txn, Move::Defer, why)
+    }
+
+    /// Sets the first event aside, so that those behind it move.
+    pub fn park_first(mut self, txn: &mut Txn, delivery: &mut Delivery, why: &str) -> Result<()> {
+        self.advance(txn);
+        self.waiting = self.waiting.saturating_sub(1);
+        self.parked = self.parked.saturating_add(1);
+        self.save(txn)?;
+        delivery.make(txn, Move::Park, why)
+    }
+
+    /// Notes an attempt that found Hermes away, and returns the backoff.
+    pub fn count_outage(&mut self) -> Duration {
+        self.outages = self.outages.saturating_add(1);
+        backoff::backoff_after_outage(self.outages)
     }
 
     fn push(
         mut self,
         txn: &mut Txn,
-        mut delivery: Delivery,
+        delivery: &mut Delivery,
         size: u64,
-        names: impl IntoIterator<Item = String>,
+        aliases: impl IntoIterator<Item = AliasName>,
     ) -> Result<()> {
         let mut pinned = Vec::new();
-        for key in names {
-            if let Some(name) = txn.get::<Name>(&key)?.filter(|name| name.delivery == delivery.key) {
-                txn.put(&key, &name, Time::NEVER);
-                pinned.push(key);
+        for name in aliases {
+            if let Some(alias) = txn.get::<Alias>(&name)?.filter(|alias| alias.delivery == delivery.id) {
+                txn.put(&name, &alias, Time::NEVER)?;
+                pinned.push(name);
             }
         }
-        delivery.ticket = Some(Ticket { queued: txn.latest, size, failures: 0, pinned });
-        txn.put(self.tail, &Slot { delivery: delivery.key.clone() }, Time::NEVER);
-        (self.tail, self.waiting, self.bytes) = (self.tail + 1, self.waiting + 1, self.bytes + size);
-        self.save(txn);
-        delivery.enter(txn, State::Waiting, "");
+        txn.put(&self.tail, &Slot(delivery.id), Time::NEVER)?;
+        self.tail = self.tail.saturating_add(1);
+        self.waiting = self.waiting.saturating_add(1);
+        self.bytes = self.bytes.saturating_add(size);
+        self.save(txn)?;
+        delivery.make(txn, Move::Enqueue(Ticket { queued: txn.latest, size, strikes: 0, pinned }), "")
+    }
+
+    fn finish(mut self, txn: &mut Txn, route: &Route, delivery: &mut Delivery, step: Move) -> Result<()> {
+        self.release(txn, delivery)?;
+        self.save(txn)?;
+        let keep_until = if route.queue.keep_delivered.is_zero() {
+            txn.now
+        } else {
+            txn.latest + route.queue.keep_delivered
+        };
+        txn.expire::<OutboundRequest>(&delivery.id, keep_until);
+        delivery.expires = delivery.expires.max(keep_until);
+        delivery.make(txn, step, "")
+    }
+
+    /// Stops counting a delivery, and lets its aliases expire again. The caller takes its ticket away.
+    fn release(&mut self, txn: &mut Txn, delivery: &Delivery) -> Result<()> {
+        let Some(ticket) = delivery.state().ticket() else { return Ok(()) };
+        let count = if delivery.state().is_parked() { &mut self.parked } else { &mut self.waiting };
+        *count = count.saturating_sub(1);
+        self.bytes = self.bytes.saturating_sub(ticket.size);
+        for name in &ticket.pinned {
+            if let Some(alias) = txn.get_unless_damaged::<Alias>(name)? {
+                txn.put(name, &alias, alias.expires)?;
+            }
+        }
         Ok(())
     }
 
-    pub fn first(&self, txn: &mut Txn) -> Result<Head> {
-        let slot = if self.head < self.tail { txn.get_unless_damaged::<Slot>(self.head)? } else { None };
-        let Some(slot) = slot else { return Ok(Head::Lost) };
-        match txn.get::<Delivery>(&slot.delivery) {
-            Ok(Some(delivery)) if delivery.is_in_line() => Ok(Head::Waiting(delivery.into())),
-            Ok(_) => Ok(Head::Gone),
-            Err(error) if error.kind == ErrorKind::Damaged => Ok(Head::Damaged(slot.delivery)),
-            Err(error) => Err(error),
+    fn advance(&mut self, txn: &mut Txn) {
+        txn.delete::<Slot>(&self.head);
+        self.head = self.head.saturating_add(1);
+        self.outages = 0;
+        self.not_before = Time::default();
+    }
+
+    fn save(&self, txn: &mut Txn) -> Result<()> {
+        if self.head == self.tail && self.waiting == 0 && self.parked == 0 && !self.paused {
+            txn.delete::<Self>(&());
+            return Ok(());
         }
+        txn.put(&(), self, Time::NEVER)
     }
+}
 
-    pub fn advance(&mut self, txn: &mut Txn) {
-        txn.delete::<Slot>(self.head);
-        (self.head, self.outages, self.not_before) = (self.head + 1, 0, Time::default());
-    }
+impl Record for Queue {
+    type Name = ();
 
-    /// Sets the first event aside, so that those behind it move.
-    fn park(&mut self, txn: &mut Txn, delivery: &mut Delivery, why: &str) {
-        self.advance(txn);
-        (self.waiting, self.parked) = (self.waiting.saturating_sub(1), self.parked + 1);
-        delivery.enter(txn, State::Parked, why);
-    }
+    const KIND: &'static Kind = Kind::QUEUE;
+    const DESCRIPTION: &'static str = "queue";
+}
 
-    /// Stops counting a delivery, and lets its names expire again. Returns those names.
-    pub fn release(&mut self, txn: &mut Txn, delivery: &mut Delivery) -> Result<Vec<String>> {
-        let Some(ticket) = delivery.ticket.take() else { return Ok(Vec::new()) };
-        let count = if delivery.state == State::Parked { &mut self.parked } else { &mut self.waiting };
-        (*count, self.bytes) = (count.saturating_sub(1), self.bytes.saturating_sub(ticket.size));
-        for key in &ticket.pinned {
-            if let Some(name) = txn.get_unless_damaged::<Name>(key)? {
-                txn.put(key, &name, name.expires);
-            }
-        }
-        Ok(ticket.pinned)
+impl Record for Slot {
+    type Name = u64;
+
+    const KIND: &'static Kind = Kind::QUEUE_SLOT;
+    const DESCRIPTION: &'static str = "queue slot";
+    const VERSION: u8 = 2;
+
+    fn upgrade(_: u8, fields: &[u8]) -> Option<Self> {
+        version1::queue_slot(fields).map(Self)
     }
 }

@@ -1,64 +1,68 @@
 //! Making a queue whole again after the store has lost some of its records.
 
-use std::collections::BTreeMap;
-
 use super::{Head, Queue};
-use crate::delivery::{Delivery, State};
+use crate::delivery::id::DeliveryId;
+use crate::delivery::record::Delivery;
+use crate::delivery::state::State;
 use crate::store::{Durability, Result, Store, Txn};
 
-/// New events can keep the counts moving, and then they are left as they are.
+/// New events can keep the counts moving. After this many tries they are left as they are.
 const RECOUNTS: usize = 5;
 
-/// Puts the counts right, and the events that have no place back in line. Returns how many had none.
+/// Puts the counts right, and requeues the events that have no slot. Returns how many had none.
 pub async fn repair(store: &Store, route: &str) -> Result<usize> {
-    // By key, whether each event is parked, and its size.
-    let mut held = BTreeMap::new();
+    let mut queued = Vec::new();
     for _ in 0..RECOUNTS {
         let before = store.transact(route, Durability::ProcessCrash, Queue::load).await?;
-        held.clear();
-        let note = |Delivery { key, state, ticket, .. }| {
-            held.extend(ticket.map(|ticket| (key, (state == State::Parked, ticket.size))));
+        let mut recounted = Queue { waiting: 0, parked: 0, bytes: 0, ..before };
+        queued.clear();
+        let count = |delivery: Delivery| {
+            let Some(ticket) = delivery.state().ticket() else { return };
+            let count =
+                if delivery.state().is_parked() { &mut recounted.parked } else { &mut recounted.waiting };
+            *count = count.saturating_add(1);
+            recounted.bytes = recounted.bytes.saturating_add(ticket.size);
+            queued.push(delivery.id);
         };
-        store.scan(route, note).await?;
-        let parked = held.values().filter(|(is_parked, _)| *is_parked).count() as u64;
-        let (waiting, bytes) = (held.len() as u64 - parked, held.values().map(|(_, size)| size).sum());
-        let recount = move |txn: &mut Txn| {
+        store.for_each(route, count).await?;
+        let save_if_unchanged = move |txn: &mut Txn| {
             let is_unchanged = Queue::load(txn)? == before;
             if is_unchanged {
-                Queue { waiting, parked, bytes, ..before }.save(txn);
+                recounted.save(txn)?;
             }
             Ok(is_unchanged)
         };
-        if store.transact(route, Durability::ProcessCrash, recount).await? {
+        if store.transact(route, Durability::ProcessCrash, save_if_unchanged).await? {
             break;
         }
     }
-    let mut strays = 0;
-    for key in held.into_keys() {
-        let requeued = store.transact(route, Durability::PowerLoss, move |txn| requeue_if_stray(txn, &key));
-        strays += usize::from(requeued.await?);
+    let mut strays: usize = 0;
+    for id in queued {
+        if store.transact(route, Durability::PowerLoss, move |txn| requeue_if_stray(txn, id)).await? {
+            strays = strays.saturating_add(1);
+        }
     }
     Ok(strays)
 }
 
-/// Events leave in order, so one that has waited as long as the first in line has no place in it.
-/// If it does have one, that is stepped over once it has gone.
-fn requeue_if_stray(txn: &mut Txn, key: &str) -> Result<bool> {
-    let Some(delivery) = txn.get::<Delivery>(key)? else { return Ok(false) };
-    let Some(ticket) = delivery.ticket.clone() else { return Ok(false) };
-    let is_idle = match delivery.state {
-        State::Sending(lease) => !lease.is_live(txn),
-        state => state == State::Waiting,
+/// Events leave in order, so one that has waited as long as the first in the queue has no slot. If it
+/// does have one, the worker steps over that later.
+fn requeue_if_stray(txn: &mut Txn, id: DeliveryId) -> Result<bool> {
+    let Some(mut delivery) = txn.get::<Delivery>(&id)? else { return Ok(false) };
+    let ticket = match delivery.state() {
+        State::Waiting(ticket) => ticket.clone(),
+        State::Sending(ticket, lease) if !lease.is_live(txn) => ticket.clone(),
+        _ => return Ok(false),
     };
     let queue = Queue::load(txn)?;
-    let is_passed = match queue.first(txn)? {
+    let is_stray = match queue.first(txn)? {
         Head::Waiting(first) => {
-            first.key != key && first.ticket.is_some_and(|first| first.queued >= ticket.queued)
+            first.id != id && first.state().ticket().is_some_and(|first| first.queued >= ticket.queued)
         }
         _ => queue.head == queue.tail,
     };
-    if is_idle && is_passed {
-        super::send_again(txn, delivery, ticket.size)?;
+    if is_stray {
+        super::requeue(txn, &mut delivery, ticket.size)?;
     }
-    Ok(is_idle && is_passed)
+    Ok(is_stray)
 }

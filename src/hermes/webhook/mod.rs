@@ -89,15 +89,8 @@ impl OutboundRequest {
     }
 
     pub fn size(&self) -> u64 {
-        (self.body.len() + self.headers.iter().map(|(name, value)| name.len() + value.len()).sum::<usize>())
-            as u64
-    }
-
-    /// Whether part of the body has been zeroed. No payload holds a NUL, and one in UTF-16 has at
-    /// most two zero bytes together.
-    pub fn has_hole(&self) -> bool {
-        let is_utf16 = matches!(*self.body, [0xff, 0xfe, ..] | [0xfe, 0xff, ..]);
-        memchr::memmem::find(&self.body, if is_utf16 { &[0; 3] } else { &[0] }).is_some()
+        let headers = self.headers.iter().flat_map(|(name, value)| [name.len(), value.len()]);
+        headers.fold(self.body.len(), usize::saturating_add) as u64
     }
 }
 

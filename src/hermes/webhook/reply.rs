@@ -141,24 +141,32 @@ impl Verdict {
             Self::Foreign | Self::Unknown | Self::Unconfirmed => Outcome::HermesTimeout,
         }
     }
+}
 
-    pub fn is_done(self) -> bool {
-        matches!(self, Self::Accepted | Self::Delivered | Self::Duplicate)
-    }
-
-    /// Whether Hermes may have the event under this ID, without having said what it did with it.
-    pub fn leaves_doubt(self) -> bool {
-        matches!(
-            self,
-            Self::Duplicate | Self::ProxyUnavailable | Self::Foreign | Self::Unknown | Self::Unconfirmed
-        )
-    }
-
-    /// Whether Hermes turned the request away before its own rate limit counted it.
-    pub fn is_free(self) -> bool {
-        matches!(
-            self,
-            Self::Unreachable | Self::ProxyUnavailable | Self::Limited | Self::Rejected | Self::TooLarge
-        )
+#[cfg(test)]
+impl Reply {
+    /// As it is read from what Hermes, or whatever answers for it, puts on the wire.
+    pub(crate) fn of(verdict: Verdict) -> Self {
+        let (status, body) = match verdict {
+            Verdict::Accepted => (202, r#"{"status": "accepted", "event": NaN, "delivery_id": "1"}"#),
+            Verdict::Delivered => (200, r#"{"status": "delivered", "delivery_id": "1"}"#),
+            Verdict::Duplicate => (200, r#"{"status": "duplicate", "delivery_id": "1"}"#),
+            Verdict::Ignored => (200, r#"{"status": "ignored", "event": "push"}"#),
+            Verdict::Limited => (429, r#"{"error": "Rate limit exceeded"}"#),
+            Verdict::Rejected => (401, r#"{"error": "Invalid signature"}"#),
+            Verdict::TooLarge => (413, r#"{"error": "Payload too large"}"#),
+            Verdict::Unparsable => (400, r#"{"error": "Cannot parse body"}"#),
+            Verdict::Undelivered => {
+                (502, r#"{"status": "error", "error": "Delivery failed", "delivery_id": "1"}"#)
+            }
+            Verdict::Crashed => (500, "500 Internal Server Error"),
+            Verdict::ProxyUnavailable => (503, "upstream reset"),
+            Verdict::Foreign => (200, "<html>It works!</html>"),
+            Verdict::Unknown => (502, r#"{"status": "error"}"#),
+            Verdict::Unreachable | Verdict::Unconfirmed => return Self::without_answer(verdict, ""),
+        };
+        let reply = Self::new(StatusCode::from_u16(status).unwrap(), body.into());
+        assert_eq!(reply.verdict, verdict);
+        reply
     }
 }

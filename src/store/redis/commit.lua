@@ -1,9 +1,10 @@
 -- Makes a transaction's writes, but only if all that it read is still so.
 --
--- KEYS: one that never exists; where a large value is staged; the keys read; the keys written.
+-- KEYS: one that never exists; where a large value is staged; the keys read; then, for each write,
+--       its key and, if it has a member, the two keys of its index.
 -- ARGV: the number of keys read; whether the writes add to the store ('1' or '0'); the SHA-1
---       of each value read ('' for none); then, for each write, its action, its value and its
---       expiry in Unix milliseconds ('' for none).
+--       of each value read ('' for none); then, for each write, its action, its value, its
+--       expiry in Unix milliseconds ('' for none) and its member of an index ('' for none).
 -- Returns nothing once committed. Otherwise returns the time and the present values of the keys
 -- read, with which the guard runs the transaction again.
 
@@ -17,10 +18,15 @@ if changed then
   return { redis.call('TIME'), values }
 end
 
-local writes = {}
-for i = 1, #KEYS - 2 - reads do
-  local at = reads + 3 * i
-  writes[i] = { key = KEYS[2 + reads + i], action = ARGV[at], value = ARGV[at + 1], expires = ARGV[at + 2] }
+local writes, next_key = {}, 3 + reads
+for at = 3 + reads, #ARGV, 4 do
+  local write = { key = KEYS[next_key], action = ARGV[at], value = ARGV[at + 1], expires = ARGV[at + 2] }
+  next_key = next_key + 1
+  if ARGV[at + 3] ~= '' then
+    write.member, write.names, write.expiries = ARGV[at + 3], KEYS[next_key], KEYS[next_key + 1]
+    next_key = next_key + 2
+  end
+  table.insert(writes, write)
 end
 
 -- A script is not rolled back, so whatever can fail comes first. A full Redis judges only a
@@ -48,6 +54,11 @@ for _, write in ipairs(writes) do
     redis.call('PERSIST', write.key)
   else
     redis.call('PEXPIREAT', write.key, write.expires)
+  end
+  if write.member then
+    local now = now_in_milliseconds()
+    update_index(write.names, write.expiries, write.key, write.member, now)
+    prune_index(write.names, write.expiries, now)
   end
 end
 return false

@@ -13,7 +13,7 @@ use crate::store::{Error, ErrorKind, Result};
 /// How long Redis may finish nothing before it counts as stalled.
 const STALL_TIMEOUT: Duration = Duration::from_millis(1500);
 /// For a whole transaction, with its turn and its retries, while Redis is busy with others.
-const LONGEST_WAIT: Duration = Duration::from_secs(6);
+const MAX_WAIT: Duration = Duration::from_secs(6);
 
 pub struct Connection {
     client: Client,
@@ -35,12 +35,12 @@ impl Connection {
         F: Future<Output = Result<T>>,
     {
         let (mut call, started) = (pin!(async { commands(self.get().await?).await }), Instant::now());
-        let deadline = || (started.max(*self.last_answer.lock()) + STALL_TIMEOUT).min(started + LONGEST_WAIT);
+        let deadline = || (started.max(*self.last_answer.lock()) + STALL_TIMEOUT).min(started + MAX_WAIT);
         let result = loop {
             match timeout_at(deadline(), &mut call).await {
                 Ok(result) => break result,
                 Err(_) if Instant::now() < deadline() => {}
-                // One route's line is too long. The connection is good, and others are using it.
+                // Too many transactions wait for one route's turn. The connection is good, and others are using it.
                 Err(_) if self.last_answer.lock().elapsed() < STALL_TIMEOUT => {
                     return Err(Error::new("Redis is too busy to answer in time"));
                 }

@@ -1,4 +1,4 @@
-//! Giving up delivered bodies, when Redis has no room for a new event.
+//! Evicting delivered bodies, when Redis has no room for a new event.
 
 use std::collections::BTreeSet;
 use std::sync::LazyLock;
@@ -11,11 +11,11 @@ use tokio::sync::Mutex;
 use tokio::time::Instant;
 
 use super::Redis;
-use crate::store::{BODY, Result};
+use crate::store::{Kind, Result};
 
 /// What a round frees beyond the need, so that the next events fit too.
 const SPARE: u64 = 2 << 20;
-/// How long a request looks for them. The next goes on from there.
+/// How long one request searches for bodies. The next request continues its search.
 const SEARCH: Duration = Duration::from_secs(1);
 /// After a search that found nothing.
 const BACKOFF: Duration = Duration::from_secs(2);
@@ -58,8 +58,8 @@ impl Eviction {
 }
 
 impl Redis {
-    /// Returns whether any room has been made since `round`. No body is given up for what would
-    /// still be short of room.
+    /// Returns whether any room has been made since `round`. No body is evicted for a write that
+    /// would still not fit.
     pub(super) async fn evict(&self, round: u64, shortfall: u64) -> Result<bool> {
         let mut search = self.eviction.search.lock().await;
         if self.eviction.round() != round {
@@ -69,18 +69,19 @@ impl Redis {
         if search.not_before.is_some_and(|not_before| started < not_before) {
             return Ok(false);
         }
-        let (pattern, mut found) = (self.key("*", &format!("{BODY}:*")), BTreeSet::new());
+        let (pattern, mut found) = (self.key("*", format_args!("{}:*", Kind::BODY.text)), BTreeSet::new());
         // The first pass may have begun in the middle.
-        let (mut bytes, mut passes) = (0, 0);
-        while bytes < shortfall + SPARE && passes < 2 && started.elapsed() < SEARCH {
-            let (next, keys) = self.find(&pattern, &search.cursor).await?;
+        let (mut bytes, mut passes) = (0_u64, 0_u8);
+        let wanted = shortfall.saturating_add(SPARE);
+        while bytes < wanted && passes < 2 && started.elapsed() < SEARCH {
+            let (next, keys) = self.scan(&pattern, &search.cursor).await?;
             let sizes = self.delivered(&keys, false).await?;
             for (key, size) in keys.into_iter().zip(sizes) {
-                if size > 0 && bytes < shortfall + SPARE && found.insert(key) {
-                    bytes += size;
+                if size > 0 && bytes < wanted && found.insert(key) {
+                    bytes = bytes.saturating_add(size);
                 }
             }
-            passes += u8::from(next.is_none());
+            passes = passes.saturating_add(next.is_none().into());
             search.cursor = next.unwrap_or_default();
         }
         if bytes == 0 {
@@ -96,8 +97,6 @@ impl Redis {
     }
 
     async fn delivered(&self, keys: &[String], delete: bool) -> Result<Vec<u64>> {
-        let mut script = DELIVERED.key(keys);
-        script.arg(delete);
-        self.connection.call(|mut redis| async move { Ok(script.invoke_async(&mut redis).await?) }).await
+        self.invoke(DELIVERED.key(keys).arg(delete)).await
     }
 }

@@ -12,7 +12,7 @@ const PIECE: usize = 128 << 10;
 /// How long a staged value outlasts a guard that has died before committing it.
 const STAGED_FOR: Duration = Duration::from_mins(10);
 
-/// A value that Redis has under a passing key, for a commit to move into place.
+/// A value that Redis has under a temporary key, for a commit to move into place.
 pub struct Staged {
     pub key: String,
     pub value: Bytes,
@@ -20,12 +20,10 @@ pub struct Staged {
 
 impl Redis {
     pub(super) async fn stage(&self, scope: &str, value: Bytes) -> Result<Staged> {
-        let key = self.key(scope, &format!("staged:{:032x}", fastrand::u128(..)));
-        let mut length = 0;
-        for piece in value.chunks(PIECE) {
-            length += piece.len();
-            if let Err(mut error) = self.append(&key, piece, length).await {
-                error.shortfall = (value.len() - length + piece.len()) as u64;
+        let key = self.key(scope, format!("staged:{:032x}", fastrand::u128(..)));
+        for (offset, piece) in (0..value.len()).step_by(PIECE).zip(value.chunks(PIECE)) {
+            if let Err(mut error) = self.append(&key, piece, offset.saturating_add(piece.len())).await {
+                error.shortfall = value.len().saturating_sub(offset) as u64;
                 self.unstage(&key).await;
                 return Err(error);
             }
@@ -55,7 +53,10 @@ impl Redis {
         let mut value = Vec::new();
         loop {
             let mut commands = redis::pipe();
-            commands.cmd("GETRANGE").arg((key, value.len(), value.len() + PIECE - 1)).strlen(key);
+            commands
+                .cmd("GETRANGE")
+                .arg((key, value.len(), value.len().saturating_add(PIECE - 1)))
+                .strlen(key);
             let (piece, length): (Vec<u8>, usize) = self.query(&commands).await?;
             if length == 0 || piece.is_empty() {
                 return Ok(None);

@@ -1,7 +1,9 @@
 //! The engine that replicas share.
 
+mod backfill;
 mod connection;
 mod evict;
+mod index;
 mod large;
 mod transaction;
 
@@ -11,17 +13,20 @@ use std::time::Duration;
 use async_trait::async_trait;
 use bytes::Bytes;
 use redis::aio::MultiplexedConnection;
-use redis::{Client, InfoDict, TlsCertificates};
+use redis::{Client, FromRedisValue, InfoDict, Pipeline, ScriptInvocation, TlsCertificates};
 use secrecy::{ExposeSecret, SecretString};
 use tokio::sync::{Mutex, Semaphore};
 
 use self::connection::Connection;
 use self::evict::Eviction;
 use self::transaction::Turns;
-use super::{Durability, Engine, ErrorKind, LARGE, Page, Result, Stats, Value, Work};
+use super::{Durability, Engine, ErrorKind, Key, Kind, LARGE, Page, Query, Result, Stats, Value, Work};
+use crate::time::Time;
 
-/// The store's ID expires, as every key does that no queue holds, but not within the store's life.
-const ID_LIFE: Duration = Duration::from_hours(24 * 365 * 50);
+/// How many keys one step of a `SCAN` looks at.
+const SCAN_STEP: usize = 2000;
+/// Every key that no queue holds has an expiry. The store's ID and the like have one that never comes.
+const MARKER_LIFE: Duration = Duration::from_hours(24 * 365 * 50);
 
 #[derive(Clone)]
 pub struct RedisSettings {
@@ -63,6 +68,7 @@ pub struct Redis {
     /// Held by the one transaction that is uploading a large value.
     uploading: Mutex<()>,
     eviction: Eviction,
+    backfill: Mutex<backfill::Progress>,
 }
 
 impl Redis {
@@ -74,44 +80,53 @@ impl Redis {
             bytes_in_flight: Semaphore::new(3 * LARGE),
             uploading: Mutex::default(),
             eviction: Eviction::default(),
+            backfill: Mutex::default(),
         })
     }
 
     /// The braces keep a scope's keys in one cluster slot.
-    fn key(&self, scope: &str, key: &str) -> String {
+    fn key(&self, scope: &str, key: impl fmt::Display) -> String {
         format!("{}:{{{scope}}}:{key}", self.prefix)
     }
 
+    /// A record has the same key in every version of the guard. So an older replica finds a record that
+    /// it cannot read and fails closed, where a missing one would let its event run again.
+    fn record_key(&self, scope: &str, key: &Key) -> String {
+        self.key(key.kind.scope(scope), key)
+    }
+
     /// One step of a `SCAN`: the next cursor, unless that was the last, and the keys found.
-    async fn find(&self, pattern: &str, cursor: &str) -> Result<(Option<String>, Vec<String>)> {
-        let mut scan = redis::pipe();
-        scan.cmd("SCAN").arg(if cursor.is_empty() { "0" } else { cursor }).arg((
-            "MATCH",
-            pattern,
-            "COUNT",
-            Page::SIZE * 4,
-        ));
-        let ((next, keys),): ((String, _),) = self.query(&scan).await?;
+    async fn scan(&self, pattern: &str, cursor: &str) -> Result<(Option<String>, Vec<String>)> {
+        let cursor = if cursor.is_empty() { "0" } else { cursor };
+        let ((next, keys),): ((String, _),) =
+            self.query(redis::pipe().cmd("SCAN").arg((cursor, "MATCH", pattern, "COUNT", SCAN_STEP))).await?;
         Ok(((next != "0").then_some(next), keys))
     }
 
-    async fn query<T: redis::FromRedisValue>(&self, commands: &redis::Pipeline) -> Result<T> {
+    async fn query<T: FromRedisValue>(&self, commands: &Pipeline) -> Result<T> {
         self.connection.call(|mut redis| async move { Ok(commands.query_async(&mut redis).await?) }).await
+    }
+
+    async fn invoke<T: FromRedisValue>(&self, script: &ScriptInvocation<'_>) -> Result<T> {
+        self.connection.call(|mut redis| async move { Ok(script.invoke_async(&mut redis).await?) }).await
+    }
+
+    async fn set_if_absent(&self, key: &str, value: String) -> Result<()> {
+        self.query(redis::pipe().cmd("SET").arg((key, value, "NX", "EX", MARKER_LIFE.as_secs()))).await
     }
 
     async fn inspect(&self, mut redis: MultiplexedConnection) -> Result<Stats> {
         // A write, so that it fails while Redis is loading its data or has become a replica.
-        redis::cmd("DEL").arg(self.key("_upkeep", "probe")).exec_async(&mut redis).await?;
+        redis::cmd("DEL").arg(self.key("_health", "probe")).exec_async(&mut redis).await?;
         let key = format!("{}:store-id", self.prefix);
         let get = redis::cmd("GET").arg(&key).clone();
         let mut id: Option<String> = get.query_async(&mut redis).await?;
         if id.is_none() {
-            let set = redis::cmd("SET").arg((&key, fastrand::u32(..), "NX", "EX", ID_LIFE.as_secs())).clone();
             // A full Redis refuses this, and is up all the same.
-            let _ = set.exec_async(&mut redis).await;
+            let _ = self.set_if_absent(&key, fastrand::u32(..).to_string()).await;
             id = get.query_async(&mut redis).await?;
         }
-        // Many a managed Redis withholds this command.
+        // Some managed services withhold this command.
         let info = redis::cmd("INFO").arg("memory").query_async::<InfoDict>(&mut redis).await;
         let size = info.ok().and_then(|info| info.get("used_memory")).unwrap_or_default();
         Ok(Stats {
@@ -120,6 +135,11 @@ impl Redis {
             evicted: self.eviction.take_count(),
         })
     }
+}
+
+/// From the answer to `TIME`.
+fn time_of((seconds, micros): (i64, u64)) -> Time {
+    Time::from_secs(seconds) + Duration::from_micros(micros)
 }
 
 #[async_trait]
@@ -135,22 +155,24 @@ impl Engine for Redis {
         }
     }
 
-    async fn load(&self, scope: &str, key: String) -> Result<Option<Bytes>> {
-        self.download(&self.key(scope, &key)).await
+    async fn load(&self, scope: &str, key: Key) -> Result<Option<Bytes>> {
+        self.download(&self.record_key(scope, &key)).await
     }
 
-    async fn scan(&self, scope: &str, kind: &'static str, cursor: String) -> Result<Page> {
-        let (next, keys) = self.find(&self.key(scope, &format!("{kind}:*")), &cursor).await?;
-        let mut values: Vec<Option<Vec<u8>>> = Vec::new();
-        if !keys.is_empty() {
-            (values,) = self.query(redis::pipe().cmd("MGET").arg(keys)).await?;
-        }
-        Ok(Page { values: values.into_iter().flatten().map(Bytes::from).collect(), next })
+    async fn prepare_range(&self, scope: &str, kind: &'static Kind) -> Result<()> {
+        self.backfill_scope(scope, kind).await
+    }
+
+    async fn page(&self, scope: &str, query: &Query) -> Result<Page> {
+        self.read_page(scope, query).await
     }
 
     /// Redis prunes by itself.
     async fn maintain(&self) -> Result<Stats> {
         self.turns.forget_idle();
-        self.connection.call(|redis| self.inspect(redis)).await
+        let stats = self.connection.call(|redis| self.inspect(redis)).await?;
+        // A failure only leaves ranges slow until the next try.
+        let _ = self.backfill_in_background().await;
+        Ok(stats)
     }
 }

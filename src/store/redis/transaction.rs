@@ -7,7 +7,6 @@
 
 use std::collections::HashMap;
 use std::sync::{Arc, LazyLock, Weak};
-use std::time::Duration;
 
 use bytes::Bytes;
 use parking_lot::Mutex;
@@ -17,19 +16,21 @@ use sha1::{Digest, Sha1};
 
 use super::Redis;
 use super::large::Staged;
+use crate::store::kind::Class;
 use crate::store::txn::{Change, Write};
-use crate::store::{Error, LARGE, Result, Txn, Value, Work};
+use crate::store::{Error, Key, LARGE, Result, Txn, Value, Work};
 use crate::time::Time;
 
-static COMMIT: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("commit.lua")));
+static COMMIT: LazyLock<Script> =
+    LazyLock::new(|| Script::new(concat!(include_str!("index.lua"), include_str!("commit.lua"))));
 
 /// Redis's `TIME`, in seconds and microseconds, and the values of the keys read.
-type Fetched = ((i64, i64), Vec<Option<Vec<u8>>>);
+type Fetched = ((i64, u64), Vec<Option<Vec<u8>>>);
 
 /// What a transaction has read, as it all stood at one instant.
 struct Snapshot {
     now: Time,
-    values: Vec<(String, Option<Bytes>)>,
+    values: Vec<(Key, Option<Bytes>)>,
     /// How many of `values` are Redis's. The rest are guesses.
     fetched: Option<usize>,
 }
@@ -50,7 +51,7 @@ impl Redis {
         if let Progress::Done(value) = attempt(None).await? {
             return Ok(value);
         }
-        // The large value has been dropped, and is made again only when its turn has come.
+        // To bound memory, the large value has been dropped. It is encoded again once this lock is held.
         let _uploading = self.uploading.lock().await;
         let staged = match attempt(None).await? {
             Progress::Done(value) => return Ok(value),
@@ -75,7 +76,7 @@ impl Redis {
         let mut turn = None;
         loop {
             let result = snapshot.run(work);
-            // Even a failure counts only once the reads that led to it are true.
+            // A result that rests on a guess does not count, even if it is a failure.
             if snapshot.fetched != Some(snapshot.values.len()) {
                 drop(result);
                 snapshot.update(self.fetch(&mut connection, scope, &snapshot).await?);
@@ -90,12 +91,12 @@ impl Redis {
                 return Ok(Progress::Stage(value.clone()));
             }
             if turn.is_none() {
-                let line = self.turns.of(scope);
-                turn = line.clone().try_lock_owned().ok();
+                let lock = self.turns.of(scope);
+                turn = lock.clone().try_lock_owned().ok();
                 if turn.is_none() {
-                    // Those who wait hold no copy of a body.
+                    // So that a waiting transaction holds no copy of a body.
                     drop(writes);
-                    turn = Some(line.lock_owned().await);
+                    turn = Some(lock.lock_owned().await);
                     continue;
                 }
             }
@@ -115,7 +116,7 @@ impl Redis {
         scope: &str,
         snapshot: &Snapshot,
     ) -> Result<Fetched> {
-        let keys: Vec<_> = snapshot.values.iter().map(|(key, _)| self.key(scope, key)).collect();
+        let keys: Vec<_> = snapshot.values.iter().map(|(key, _)| self.record_key(scope, key)).collect();
         if keys.is_empty() {
             return Ok((redis::cmd("TIME").query_async(connection).await?, Vec::new()));
         }
@@ -131,14 +132,14 @@ impl Redis {
         writes: Vec<Write>,
         staged: Option<&Staged>,
     ) -> redis::ScriptInvocation<'static> {
-        let exists = |key: &str| snapshot.values.iter().any(|(known, value)| known == key && value.is_some());
+        let exists = |key: &Key| snapshot.values.iter().any(|(known, value)| known == key && value.is_some());
         let mut script = COMMIT.arg(snapshot.values.len());
         script.arg(writes.iter().any(|write| write.adds(exists)));
         let absent = self.key(scope, "absent");
         script.key(&absent).key(staged.map_or(&absent, |staged| &staged.key));
         for (key, value) in &snapshot.values {
             let hash = value.as_ref().map(|value| hex::encode(Sha1::digest(value)));
-            script.key(self.key(scope, key)).arg(hash.unwrap_or_default());
+            script.key(self.record_key(scope, key)).arg(hash.unwrap_or_default());
         }
         for Write { key, change } in writes {
             let (action, value, expires) = match change {
@@ -148,7 +149,12 @@ impl Redis {
                 Change::Delete => ("delete", Bytes::new(), Time::NEVER),
             };
             let expires = if expires == Time::NEVER { String::new() } else { expires.millis().to_string() };
-            script.key(self.key(scope, &key)).arg(action).arg(&*value).arg(expires);
+            script.key(self.record_key(scope, &key)).arg(action).arg(&*value).arg(expires);
+            if key.kind.class == Class::Ordered {
+                script.key(&self.index_keys(scope, key.kind)).arg(key.bytes());
+            } else {
+                script.arg("");
+            }
         }
         script
     }
@@ -169,15 +175,17 @@ impl Snapshot {
             if let Some((_, value)) = self.values.iter().find(|(known, _)| known == key) {
                 return Ok(value.clone());
             }
-            self.values.push((key.to_owned(), None));
+            self.values.push((key.clone(), None));
             Ok(None)
         })
     }
 
-    fn update(&mut self, ((seconds, micros), values): Fetched) {
-        self.now = Time::from_secs(seconds) + Duration::from_micros(micros.unsigned_abs());
+    fn update(&mut self, (time, values): Fetched) {
+        self.now = super::time_of(time);
         self.fetched = Some(values.len());
-        self.values.iter_mut().zip(values).for_each(|((_, known), value)| *known = value.map(Bytes::from));
+        for ((_, known), value) in self.values.iter_mut().zip(values) {
+            *known = value.map(Bytes::from);
+        }
     }
 }
 

@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 use std::slice;
 
-use bytes::Bytes;
-use rusqlite::{Connection, MAIN_DB, OptionalExtension, params};
+use rusqlite::Connection;
 use tokio::sync::oneshot;
 
 use super::database::Database;
+use super::rows;
 use super::space::Need;
 use crate::store::txn::{Change, Write};
-use crate::store::{BODY, Durability, Error, ErrorKind, LARGE, Result, Txn, Value, Work};
+use crate::store::{Durability, ErrorKind, Key, Result, Txn, Value, Work};
 use crate::time::Time;
 
 /// How many bytes of a group's writes are gathered before they are handed to SQLite.
@@ -28,31 +28,37 @@ pub struct Transaction {
 /// that each page of the index is visited once.
 #[derive(Default)]
 struct Pending<'a> {
-    scopes: BTreeMap<&'a str, BTreeMap<String, Change>>,
+    changes: BTreeMap<(&'a str, Key), Change>,
     bytes: usize,
 }
 
 impl Database {
     /// Runs the transactions, and answers each.
     pub fn commit(&mut self, group: Vec<Transaction>) {
-        let committed = self.watching(|db| {
+        let committed = self.rebuilding_if_corrupt(|db| {
             db.check_files()?;
             db.set_durability(&group)?;
             db.write_once(&mut Need::default(), |db, need| db.run(&group, need))
         });
         match committed {
             Ok(results) => {
-                group.into_iter().zip(results).for_each(|(job, result)| drop(job.reply.send(result)));
+                for (job, result) in group.into_iter().zip(results) {
+                    let _ = job.reply.send(result);
+                }
             }
             // One of them may be the cause, and must not take the others with it.
             Err(error) if matches!(error.kind, ErrorKind::Full | ErrorKind::Corrupt) => {
                 for job in group {
-                    let results =
-                        self.watching(|db| db.write(|db, need| db.run(slice::from_ref(&job), need)));
+                    let results = self
+                        .rebuilding_if_corrupt(|db| db.write(|db, need| db.run(slice::from_ref(&job), need)));
                     let _ = job.reply.send(results.and_then(|mut results| results.remove(0)));
                 }
             }
-            Err(error) => group.into_iter().for_each(|job| drop(job.reply.send(Err(error.clone())))),
+            Err(error) => {
+                for job in group {
+                    let _ = job.reply.send(Err(error.clone()));
+                }
+            }
         }
     }
 
@@ -70,12 +76,15 @@ impl Database {
         for job in group {
             let (time, mut found) = (self.clock.read(), Vec::new());
             let result = Txn::run(&job.work, time, false, |key| {
-                let value = match pending.scopes.get(&*job.scope).and_then(|writes| writes.get(key)) {
+                let scope = key.kind.scope(&job.scope);
+                let value = match pending.changes.get(&(scope, key.clone())) {
                     Some(Change::Put(value, expires)) => (time.now < *expires).then(|| value.clone()),
                     Some(Change::Delete) => None,
-                    Some(Change::Expire(_)) | None => read(&self.connection, &job.scope, key, time.now)?,
+                    Some(Change::Expire(_)) | None => rows::read(&self.connection, scope, key, time.now)?,
                 };
-                found.extend(value.is_some().then(|| key.to_owned()));
+                if value.is_some() {
+                    found.push(key.clone());
+                }
                 Ok(value)
             });
             match result {
@@ -85,72 +94,35 @@ impl Database {
                 }
                 Err(error) => results.push(Err(error)),
                 Ok((value, writes)) => {
-                    need.adds |= writes.iter().any(|write| write.adds(|key| found.iter().any(|k| k == key)));
+                    need.adds |= writes.iter().any(|write| write.adds(|key| found.contains(key)));
                     writes.into_iter().for_each(|write| pending.add(&job.scope, write));
                     results.push(Ok(value));
                 }
             }
             if pending.bytes > MAX_PENDING {
-                std::mem::take(&mut pending).flush(&self.connection, time.now, need)?;
+                std::mem::take(&mut pending).flush(&self.connection, time.now)?;
             }
         }
-        pending.flush(&self.connection, self.clock.read().now, need)?;
+        pending.flush(&self.connection, self.clock.read().now)?;
         Ok(results)
     }
 }
 
 impl<'a> Pending<'a> {
     fn add(&mut self, scope: &'a str, Write { key, change }: Write) {
-        self.bytes += change.size();
-        match self.scopes.entry(scope).or_default().entry(key) {
-            Entry::Occupied(mut earlier) => earlier.get_mut().then(change),
-            Entry::Vacant(place) => _ = place.insert(change),
-        }
-    }
-
-    fn flush(self, db: &Connection, now: Time, need: &Need) -> Result<()> {
-        for (scope, writes) in self.scopes {
-            for (key, change) in writes {
-                // A new expiry rewrites the row, for which a full disk has no room.
-                let gives_way = need.is_desperate
-                    && key.starts_with(BODY)
-                    && matches!(change, Change::Expire(expires) if expires != Time::NEVER);
-                write(db, scope, &key, if gives_way { Change::Delete } else { change }, now)?;
+        self.bytes = self.bytes.saturating_add(change.size());
+        match self.changes.entry((key.kind.scope(scope), key)) {
+            Entry::Occupied(mut earlier) => earlier.get_mut().merge(change),
+            Entry::Vacant(place) => {
+                place.insert(change);
             }
         }
-        Ok(())
     }
-}
 
-pub fn read(db: &Connection, scope: &str, key: &str, now: Time) -> Result<Option<Bytes>> {
-    let mut select =
-        db.prepare_cached("SELECT value FROM entries WHERE scope = ? AND key = ? AND expires > ?")?;
-    let value = select.query_row(params![scope, key, now.millis()], |row| row.get::<_, Vec<u8>>(0));
-    Ok(value.optional()?.map(Bytes::from))
-}
-
-fn write(db: &Connection, scope: &str, key: &str, change: Change, now: Time) -> Result<()> {
-    let execute = |sql, values: &[&dyn rusqlite::ToSql]| -> Result<()> {
-        db.prepare_cached(sql)?.execute(values).map(drop).map_err(Error::from)
-    };
-    match change {
-        // Bound as a parameter, it would be copied twice more.
-        Change::Put(value, expires) if value.len() > LARGE => {
-            let row = params![scope, key, expires.millis(), value.len() as i64];
-            execute("REPLACE INTO entries VALUES (?, ?, ?, zeroblob(?))", row)?;
-            let mut blob = db.blob_open(MAIN_DB, "entries", "value", db.last_insert_rowid(), false)?;
-            blob.write_at(&value, 0)?;
-            Ok(blob.close()?)
+    fn flush(self, db: &Connection, now: Time) -> Result<()> {
+        for ((scope, key), change) in self.changes {
+            rows::write(db, scope, &key, change, now)?;
         }
-        Change::Put(value, expires) => execute(
-            "INSERT INTO entries VALUES (?, ?, ?, ?)
-             ON CONFLICT DO UPDATE SET expires = excluded.expires, value = excluded.value",
-            params![scope, key, expires.millis(), &*value],
-        ),
-        Change::Expire(expires) => execute(
-            "UPDATE entries SET expires = ?1 WHERE scope = ? AND key = ? AND +expires > ? AND expires != ?1",
-            params![expires.millis(), scope, key, now.millis()],
-        ),
-        Change::Delete => execute("DELETE FROM entries WHERE scope = ? AND key = ?", params![scope, key]),
+        Ok(())
     }
 }

@@ -1,4 +1,4 @@
-//! The open database, as its thread has it.
+//! The open database, which only the store's thread uses.
 
 use std::fs::File;
 use std::path::Path;
@@ -7,12 +7,13 @@ use std::time::Instant;
 use rusqlite::Connection;
 
 use super::file::{self, Watched};
+use super::migrate::migrate;
 use super::space;
 use crate::store::clock::Clock;
 use crate::store::{Durability, ErrorKind, Result, Stats};
 use crate::time::Time;
 
-/// In upkeeps. Truncating the log erases the last copy of each deleted body, but it must then grow again.
+/// In rounds of maintenance. Truncating the log erases the last copy of each deleted body, but it must then grow again.
 const TRUNCATE_EVERY: u64 = 10;
 
 pub struct Database {
@@ -25,12 +26,12 @@ pub struct Database {
     pub size: u64,
     pub clock: Clock,
     pub opened: (Instant, Time),
-    /// When mending the files last failed.
+    /// When a rebuild last failed.
     pub failed_rebuild: Option<Instant>,
-    /// When there were last too few bodies to give up, and how many bytes they came to.
+    /// When there were last too few bodies to evict, and how many bytes they came to.
     pub failed_eviction: Option<(Instant, u64)>,
     pub evicted: u64,
-    upkeeps: u64,
+    maintenances: u64,
 }
 
 pub struct Files {
@@ -57,24 +58,23 @@ impl Database {
             failed_rebuild: None,
             failed_eviction: None,
             evicted: 0,
-            upkeeps: 0,
+            maintenances: 0,
         })
     }
 
     pub fn maintain(&mut self) -> Result<Stats> {
-        if self.id()?.is_none() {
+        if file::id_of(&self.connection)?.is_none() {
             let id = fastrand::i32(1..);
             self.write(|db, _| Ok(db.connection.pragma_update(None, "application_id", id)?))?;
         }
-        self.checkpoint(self.upkeeps.is_multiple_of(TRUNCATE_EVERY))?;
-        self.upkeeps += 1;
+        self.checkpoint(self.maintenances.is_multiple_of(TRUNCATE_EVERY))?;
+        self.maintenances = self.maintenances.wrapping_add(1);
         self.keep_reserve();
-        Ok(Stats { size: self.size, id: self.id()?, evicted: std::mem::take(&mut self.evicted) })
-    }
-
-    pub fn id(&self) -> Result<Option<u32>> {
-        let id: i32 = self.connection.pragma_query_value(None, "application_id", |row| row.get(0))?;
-        Ok((id != 0).then_some(id.unsigned_abs()))
+        Ok(Stats {
+            size: self.size,
+            id: file::id_of(&self.connection)?,
+            evicted: std::mem::take(&mut self.evicted),
+        })
     }
 
     /// Copies the log into the main file, and with `truncate` gives the log's room back.
@@ -90,6 +90,7 @@ impl Database {
 impl Files {
     pub fn open(path: &Path) -> Result<(Connection, Self)> {
         let descriptor = file::create(path)?;
+        migrate(path)?;
         let connection = file::connect(path)?;
         // The first read makes the log.
         let size = size_of(&connection)?;
@@ -119,5 +120,5 @@ impl Durability {
 
 pub fn size_of(connection: &Connection) -> Result<u64> {
     let pragma = |sql| connection.prepare_cached(sql)?.query_one([], |row| row.get(0).map(i64::unsigned_abs));
-    Ok(pragma("PRAGMA page_count")? * pragma("PRAGMA page_size")?)
+    Ok(pragma("PRAGMA page_count")?.saturating_mul(pragma("PRAGMA page_size")?))
 }

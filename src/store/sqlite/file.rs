@@ -7,16 +7,11 @@ use std::time::Duration;
 
 use rusqlite::{Connection, OpenFlags};
 
-use crate::store::{Error, ErrorKind, FORMAT, Result};
+use super::rows::{FORMAT, SCHEMA};
+use crate::store::{Error, ErrorKind, Result};
 
-/// The step at index N takes a file from format N to N + 1.
-const MIGRATIONS: [&str; FORMAT as usize] = ["
-    CREATE TABLE entries (
-        scope TEXT NOT NULL, key TEXT NOT NULL, expires INTEGER NOT NULL, value BLOB NOT NULL,
-        UNIQUE (scope, key)
-    ) STRICT;
-    CREATE INDEX entries_by_expiry ON entries (expires);
-"];
+/// How long to wait for another program's lock.
+pub const BUSY_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Says whether the file could be opened, and changes nothing.
 pub fn check(path: &Path) -> Result<()> {
@@ -55,29 +50,36 @@ pub fn create(path: &Path) -> std::io::Result<File> {
     OpenOptions::new().write(true).create(true).truncate(false).mode(0o600).open(path)
 }
 
+/// Opens a file that is new, or has today's format.
 pub fn connect(path: &Path) -> Result<Connection> {
     let mut db = Connection::open(path)?;
-    db.busy_timeout(Duration::from_secs(1))?;
-    format_of(&db)?;
+    db.busy_timeout(BUSY_TIMEOUT)?;
+    let is_new = format_of(&db)? == 0;
     db.execute_batch(
         "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = ON;
          PRAGMA wal_autocheckpoint = 8000; PRAGMA cache_size = -8192;",
     )?;
-    migrate(&mut db)?;
+    if is_new {
+        create_tables(&mut db)?;
+    }
     Ok(db)
 }
 
-pub fn migrate(db: &mut Connection) -> Result<()> {
-    for (version, step) in (1..).zip(MIGRATIONS).skip(format_of(db)?.into()) {
-        let migration = db.transaction()?;
-        migration.execute_batch(step)?;
-        migration.pragma_update(None, "user_version", version)?;
-        migration.commit()?;
-    }
-    Ok(())
+pub fn create_tables(db: &mut Connection) -> Result<()> {
+    let transaction = db.transaction()?;
+    transaction.execute_batch(SCHEMA)?;
+    transaction.pragma_update(None, "user_version", FORMAT)?;
+    Ok(transaction.commit()?)
 }
 
-fn format_of(db: &Connection) -> Result<u8> {
+/// The store's ID, unless it has yet to be given one.
+pub fn id_of(db: &Connection) -> Result<Option<u32>> {
+    let id: i32 = db.pragma_query_value(None, "application_id", |row| row.get(0))?;
+    Ok((id != 0).then_some(id.unsigned_abs()))
+}
+
+/// 0 for a new file. A newer format than this guard's is an error.
+pub fn format_of(db: &Connection) -> Result<u8> {
     let format: i64 = db.pragma_query_value(None, "user_version", |row| row.get(0))?;
     u8::try_from(format).ok().filter(|&format| format <= FORMAT).ok_or_else(|| {
         Error::new(format!(
@@ -86,7 +88,7 @@ fn format_of(db: &Connection) -> Result<u8> {
     })
 }
 
-/// A file as the guard last left it. SQLite goes on writing to one that has been deleted or cut
+/// A file's identity and length, as the guard last left it. SQLite goes on writing to one that has been deleted or cut
 /// short, and reports success.
 pub struct Watched {
     pub path: PathBuf,
@@ -109,7 +111,7 @@ impl Watched {
         Ok(Self { path, inode: (file.dev(), file.ino()), length: 0 })
     }
 
-    pub fn look(&self) -> std::io::Result<Option<Tampering>> {
+    pub fn tampering(&self) -> std::io::Result<Option<Tampering>> {
         Ok(match fs::metadata(&self.path) {
             Err(error) if error.kind() == std::io::ErrorKind::NotFound => Some(Tampering::Deleted),
             Err(error) => return Err(error),

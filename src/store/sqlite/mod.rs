@@ -1,10 +1,13 @@
 //! The default engine: one file, one connection, and one thread that commits in groups.
 
 mod commit;
+mod copy;
 mod database;
 mod file;
+mod migrate;
 mod prune;
 mod rebuild;
+mod rows;
 mod space;
 
 use std::path::Path;
@@ -16,17 +19,17 @@ use std::time::Duration;
 use async_trait::async_trait;
 use bytes::Bytes;
 use parking_lot::Mutex;
-use rusqlite::{ErrorCode, ffi, params};
+use rusqlite::{ErrorCode, ffi};
 use tokio::sync::oneshot;
 
 use self::commit::Transaction;
 use self::database::Database;
 pub use self::file::check;
-use super::{Durability, Engine, Error, ErrorKind, Page, Result, Stats, Value, Work};
+use super::{Durability, Engine, Error, ErrorKind, Key, Page, Query, Result, Stats, Value, Work};
 
 pub const FILE: &str = crate::state_dir::DATABASE;
 
-/// How many handovers one commit takes in.
+/// How many batches of jobs one commit takes in.
 const MAX_GROUP: usize = 16;
 /// How long a request waits for a disk that has stalled.
 const TIMEOUT: Duration = Duration::from_secs(10);
@@ -35,7 +38,7 @@ pub struct Sqlite {
     groups: mpsc::Sender<Vec<Job>>,
     /// The jobs that have yet to be handed to the thread.
     gathered: Arc<Mutex<Vec<Job>>>,
-    /// From when a job has waited in vain until the thread moves again. No more pile up meanwhile.
+    /// Set from when a job times out until the thread runs one again. New jobs fail at once meanwhile.
     stalled: Arc<AtomicBool>,
 }
 
@@ -85,7 +88,8 @@ impl Sqlite {
         &self,
         query: impl FnOnce(&mut Database) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        self.submit(|reply| Job::Other(Box::new(|db| drop(reply.send(db.watching(query)))))).await
+        self.submit(|reply| Job::Other(Box::new(|db| drop(reply.send(db.rebuilding_if_corrupt(query))))))
+            .await
     }
 }
 
@@ -96,26 +100,14 @@ impl Engine for Sqlite {
             .await
     }
 
-    async fn load(&self, scope: &str, key: String) -> Result<Option<Bytes>> {
+    async fn load(&self, scope: &str, key: Key) -> Result<Option<Bytes>> {
         let scope = scope.to_owned();
-        self.call(move |db| commit::read(&db.connection, &scope, &key, db.clock.read().now)).await
+        self.call(move |db| rows::read(&db.connection, &scope, &key, db.clock.read().now)).await
     }
 
-    async fn scan(&self, scope: &str, kind: &'static str, cursor: String) -> Result<Page> {
-        // The keys of a kind lie between its bare name, and that with the character after `:`.
-        let (after, before) = (if cursor.is_empty() { kind.to_owned() } else { cursor }, format!("{kind};"));
-        let scope = scope.to_owned();
-        self.call(move |db| {
-            let mut select = db.connection.prepare_cached(
-                "SELECT key, value FROM entries
-                 WHERE scope = ? AND key > ? AND key < ? AND +expires > ? ORDER BY key LIMIT ?",
-            )?;
-            let values = params![scope, after, before, db.clock.read().now.millis(), Page::SIZE as i64];
-            let rows = select.query_map(values, |row| Ok((row.get(0)?, row.get::<_, Vec<u8>>(1)?.into())))?;
-            let (mut keys, values): (Vec<String>, Vec<Bytes>) = rows.collect::<rusqlite::Result<_>>()?;
-            Ok(Page { next: keys.pop().filter(|_| values.len() == Page::SIZE), values })
-        })
-        .await
+    async fn page(&self, scope: &str, query: &Query) -> Result<Page> {
+        let (scope, query) = (scope.to_owned(), query.clone());
+        self.call(move |db| rows::page(&db.connection, &scope, &query, db.clock.read().now)).await
     }
 
     /// Prunes a slice at a time, so that transactions go on meanwhile.

@@ -5,7 +5,8 @@ use std::time::{Duration, Instant};
 use rusqlite::{Params, params};
 
 use super::database::Database;
-use crate::store::{BODY, Result};
+use super::rows;
+use crate::store::{Key, Kind, Result};
 use crate::time::Time;
 
 /// The most that one commit deletes. Each deleted page is overwritten, by way of the log.
@@ -21,15 +22,17 @@ const EVICTION_SPARE: u64 = 1 << 20;
 const EVICTION_ROWS: u32 = 100_000;
 const EVICTION_BACKOFF: Duration = Duration::from_secs(1);
 
-const EXPIRED: &str = "SELECT rowid, length(value) FROM entries WHERE expires BETWEEN ? AND ? LIMIT ?";
-/// By way of each scope, so that only bodies are looked at.
+const EXPIRED: &str = "
+    SELECT id, length(entries.value) + ifnull(length(bodies.value), 0) FROM entries LEFT JOIN bodies USING (id)
+    WHERE expires BETWEEN ? AND ? LIMIT ?";
+/// Scope by scope, so that only the keys of bodies are looked at.
 const DELIVERED_BODIES: &str = "
     WITH RECURSIVE scopes (name) AS (
         SELECT min(scope) FROM entries
         UNION ALL SELECT (SELECT min(scope) FROM entries WHERE scope > name) FROM scopes WHERE name NOTNULL
     )
-    SELECT entries.rowid, length(value) FROM scopes CROSS JOIN entries ON scope = name
-    WHERE key > ?1 || ':' AND key < ?1 || ';' AND +expires < ?2 ORDER BY +expires LIMIT ?3";
+    SELECT id, length(bodies.value) FROM scopes CROSS JOIN entries ON scope = name CROSS JOIN bodies USING (id)
+    WHERE key > ? AND key < ? AND +expires < ? ORDER BY +expires LIMIT ?";
 
 /// Row IDs, each with its value's size.
 type Rows = Vec<(i64, u64)>;
@@ -44,8 +47,8 @@ impl Database {
         self.delete(&rows).map(|()| !rows.is_empty())
     }
 
-    /// Frees room toward `shortfall` bytes, and returns whether it has. No body is given up for
-    /// what would not fit even then.
+    /// Frees room toward `shortfall` bytes, and returns whether it has. No body is evicted for
+    /// a write that would not fit even then.
     pub fn evict(&mut self, shortfall: u64) -> Result<bool> {
         if self
             .failed_eviction
@@ -53,28 +56,29 @@ impl Database {
         {
             return Ok(false);
         }
-        let (now, wanted) = (self.clock.read().now, shortfall + EVICTION_SPARE);
+        let (now, wanted) = (self.clock.read().now, shortfall.saturating_add(EVICTION_SPARE));
         let expired = self.select(EXPIRED, params![0, now.millis(), EVICTION_ROWS], wanted)?;
         if !expired.is_empty() {
             return self.delete(&expired).map(|()| true);
         }
-        let bodies =
-            self.select(DELIVERED_BODIES, params![BODY, Time::NEVER.millis(), EVICTION_ROWS], wanted)?;
+        let (start, end) = (Key::new(Kind::BODY, &()), Key::end_of(Kind::BODY));
+        let bounds = params![start.bytes(), end.bytes(), Time::NEVER.millis(), EVICTION_ROWS];
+        let bodies = self.select(DELIVERED_BODIES, bounds, wanted)?;
         if size(&bodies) < shortfall {
             self.failed_eviction = Some((Instant::now(), size(&bodies)));
             return Ok(false);
         }
-        self.evicted += bodies.len() as u64;
+        self.evicted = self.evicted.saturating_add(bodies.len() as u64);
         self.delete(&bodies).map(|()| true)
     }
 
     /// The rows that `query` gives, until they come to `bytes`.
     fn select(&self, query: &str, values: impl Params, bytes: u64) -> Result<Rows> {
-        let (mut rows, mut total) = (Rows::new(), 0);
+        let (mut rows, mut total) = (Rows::new(), 0_u64);
         for row in self.connection.prepare_cached(query)?.query_map(values, |row| row.try_into())? {
-            let (rowid, size): (i64, i64) = row?;
-            rows.push((rowid, size.unsigned_abs()));
-            total += size.unsigned_abs();
+            let (id, size): (i64, i64) = row?;
+            rows.push((id, size.unsigned_abs()));
+            total = total.saturating_add(size.unsigned_abs());
             if total >= bytes {
                 break;
             }
@@ -83,16 +87,15 @@ impl Database {
     }
 
     fn delete(&mut self, rows: &Rows) -> Result<()> {
-        let mut bytes = 0;
+        let mut bytes = 0_u64;
         let slices = rows.split_inclusive(|(_, size)| {
-            bytes = if bytes >= SLICE_BYTES { *size } else { bytes + size };
+            bytes = if bytes >= SLICE_BYTES { *size } else { bytes.saturating_add(*size) };
             bytes >= SLICE_BYTES
         });
         for slice in slices {
             self.write(|db, need| {
                 need.deletes = true;
-                let mut delete = db.connection.prepare_cached("DELETE FROM entries WHERE rowid = ?")?;
-                Ok(slice.iter().try_for_each(|(rowid, _)| delete.execute([rowid]).map(drop))?)
+                slice.iter().try_for_each(|&(id, _)| rows::delete(&db.connection, id))
             })?;
         }
         Ok(())

@@ -29,8 +29,8 @@ pub struct Need {
     pub adds: bool,
     /// It only deletes, so deleting something else first is no help.
     pub deletes: bool,
-    /// It is the last try of one that cannot be refused, and must write as little as it can.
-    pub is_desperate: bool,
+    /// It cannot be refused, and other tries have failed, so it may take the room left for the log.
+    is_last_resort: bool,
     /// By how many bytes the main file could not grow. Deleting something would mend that.
     shortfall: u64,
 }
@@ -49,7 +49,7 @@ impl Database {
                     } else if need.shortfall > 0 && !need.deletes && self.evict(need.shortfall)? {
                         has_emptied_log = false;
                     } else if !need.adds {
-                        return self.write_desperately(change);
+                        return self.write_as_last_resort(change);
                     } else {
                         return Err(Error::of(ErrorKind::Full, format!("the disk is full: {error}")));
                     }
@@ -60,12 +60,12 @@ impl Database {
     }
 
     /// Deleted pages are not overwritten here, since the log would need room for each of them.
-    fn write_desperately<T>(&mut self, change: impl Fn(&Self, &mut Need) -> Result<T>) -> Result<T> {
+    fn write_as_last_resort<T>(&mut self, change: impl Fn(&Self, &mut Need) -> Result<T>) -> Result<T> {
         self.connection.pragma_update(None, "secure_delete", "FAST")?;
-        let desperate = || Need { is_desperate: true, ..Need::default() };
-        let mut result = self.write_once(&mut desperate(), &change);
+        let last_resort = || Need { is_last_resort: true, ..Need::default() };
+        let mut result = self.write_once(&mut last_resort(), &change);
         if result.is_err() && release_reserve(&self.files.main.path) {
-            result = self.write_once(&mut desperate(), &change);
+            result = self.write_once(&mut last_resort(), &change);
         }
         self.connection.pragma_update(None, "secure_delete", "ON")?;
         result.map_err(|error| match error.kind {
@@ -105,11 +105,12 @@ impl Database {
         if size <= length {
             return Ok(None);
         }
-        let growth = size.next_multiple_of(STEP) - length;
+        let growth = size.next_multiple_of(STEP).saturating_sub(length);
         let (free, total) = self.disk()?;
-        // Some file systems tell no size.
-        let takes_headroom = total > 0 && free + self.files.log.length < growth + HEADROOM.min(total / 8);
-        let allocated = if takes_headroom && !need.is_desperate {
+        // Some file systems report no size.
+        let takes_headroom = total > 0
+            && free.saturating_add(self.files.log.length) < growth.saturating_add(HEADROOM.min(total / 8));
+        let allocated = if takes_headroom && !need.is_last_resort {
             Err(Errno::NOSPC)
         } else {
             fallocate(&self.files.descriptor, FallocateFlags::empty(), length, growth)
@@ -117,11 +118,11 @@ impl Database {
         match allocated {
             Ok(()) => Ok(Some(length)),
             Err(errno @ (Errno::NOSPC | Errno::DQUOT | Errno::FBIG)) => {
-                need.shortfall = size - length;
+                need.shortfall = size.saturating_sub(length);
                 self.files.descriptor.set_len(length)?;
                 Err(Error::of(ErrorKind::Full, errno))
             }
-            // Nor can all allocate ahead.
+            // Some file systems cannot allocate ahead.
             Err(_) => Ok(None),
         }
     }

@@ -1,175 +1,122 @@
-//! Format 1, byte for byte. Stores like this one are on operators' disks, so a test that fails
-//! here calls for a new format and a migration, never for new bytes below.
+//! Keys and records as bytes, and the means by which each module pins the bytes of its own.
+//!
+//! Such bytes are on operators' disks. So a test of them that fails calls for a new version of the
+//! record and an upgrade from the old, never for new bytes in the test.
 
-use std::collections::BTreeMap;
 use std::fmt::Debug;
-use std::time::Duration;
+use std::num::NonZeroU32;
 
-use bytes::Bytes;
+use governor::Quota;
+use serde::{Deserialize, Serialize};
 
 use super::rig::{Rig, SCOPE, errors};
 use super::{Note, get, put};
-use crate::api::admission::{Keyed, Owned};
-use crate::config::Config;
-use crate::delivery::Operator;
-use crate::delivery::queue::{self, Queue, Step};
-use crate::delivery::{Delivery, Name, State};
-use crate::fingerprint::Fingerprint;
-use crate::hermes::health::Readiness;
-use crate::hermes::webhook::OutboundRequest;
-use crate::store::{Durability, Record, Settings, Store, Txn, Work, rate, sqlite, txn};
+use crate::store::key::Key;
+use crate::store::record::{decode, encode};
+use crate::store::txn::Change;
+use crate::store::{Durability, ErrorKind, Kind, Record, Result, Settings, Store, Txn, Work, rate, sqlite};
 use crate::time::Time;
 
-const SCHEMA: &str = "
-    CREATE TABLE entries (
-        scope TEXT NOT NULL, key TEXT NOT NULL, expires INTEGER NOT NULL, value BLOB NOT NULL,
-        UNIQUE (scope, key)
-    ) STRICT;
-    CREATE INDEX entries_by_expiry ON entries (expires);
-    PRAGMA user_version = 1;
-";
-
-// The format, and then a word of hex for each field.
-const DELIVERY: &str = "01 016b 0111111111111111111111111111111111 010169 010165 \
-    0122222222222222222222222222222222 07 0164 02 01 03 08 0a 80c0e285e368 01 0e 08 04 01016e";
-const NAME: &str = "01 016b 0133333333333333333333333333333333 0c";
-const PARCEL: &str = "01 01 0148 0176 027b7d";
-const QUEUE: &str = "01 05 06 01 02 ac02 00 03 08";
-const SLOT: &str = "01 016b";
-const BUDGET: &str = "01 d00f 3c00 3c00";
-const ROLL: &str = "01 01 0172";
-
-/// One event waiting on the route, which came with the ID `evt_1`.
-const STORE: [(&str, &str, &str); 7] = [
-    (SCOPE, "delivery:k", DELIVERY),
-    (SCOPE, "name:id:fU5adurm2MFlQQrBn-Z1ZQ", NAME),
-    (SCOPE, "parcel:k", PARCEL),
-    (SCOPE, "queue:", QUEUE),
-    (SCOPE, "slot:5", SLOT),
-    (SCOPE, "budget:", BUDGET),
-    ("_queues", "roll:", ROLL),
-];
-
-fn bytes(hex: &str) -> Vec<u8> {
+pub fn bytes(hex: &str) -> Vec<u8> {
     hex::decode(hex.replace(' ', "")).unwrap()
 }
 
-fn written(work: impl Fn(&mut Txn) + Send + Sync + 'static) -> BTreeMap<String, Bytes> {
-    let work: Work = Box::new(move |txn| {
-        work(txn);
-        Ok(Box::new(()))
-    });
-    let (_, writes) = Txn::run(&work, Time::from_secs(1).into(), false, |_| Ok(None)).unwrap();
-    let value = |change| if let txn::Change::Put(value, _) = change { Some(value) } else { None };
-    writes.into_iter().filter_map(|write| Some((write.key, value(write.change)?))).collect()
+pub fn read<R: Record>(hex: &str) -> Result<R> {
+    decode(&bytes(hex))
 }
 
+/// The last of `versions` is the present one, in which each of them must be written again.
 #[track_caller]
-fn assert_means<R: Record + Debug + Send + Sync + 'static>(hex: &str, meaning: &str) {
-    let record: R = txn::decode(&bytes(hex)).unwrap();
-    assert_eq!(format!("{record:?}"), meaning);
-    let again = written(move |txn| txn.put("", &record, Time::NEVER));
-    assert_eq!(Vec::from_iter(again.into_values()), [bytes(hex)]);
+pub fn assert_means<R: Record + Debug>(versions: &[&str], meaning: &str) {
+    assert_eq!(versions.len(), usize::from(R::VERSION), "each version needs its bytes here");
+    for hex in versions {
+        let record: R = read(hex).unwrap();
+        assert_eq!(format!("{record:?}"), meaning);
+        assert_eq!(hex::encode(encode(&record).unwrap()), versions.last().unwrap().replace(' ', ""));
+    }
+}
+
+/// The text of each key that `work` puts, and the value.
+pub fn written(work: impl Fn(&mut Txn) -> Result<()> + Send + Sync + 'static) -> Vec<(String, Vec<u8>)> {
+    let work: Work = Box::new(move |txn| Ok(Box::new(work(txn)?)));
+    let (_, writes) = Txn::run(&work, Time::from_secs(1).into(), false, |_| Ok(None)).unwrap();
+    let value = |change| if let Change::Put(value, _) = change { Some(value.to_vec()) } else { None };
+    writes.into_iter().filter_map(|write| Some((write.key.to_string(), value(write.change)?))).collect()
 }
 
 #[test]
-fn each_record_is_read_and_written_as_it_always_was() {
-    let [id, body, label] = [0x11, 0x22, 0x33].map(|byte| format!("Some(Fingerprint({:?}))", [byte; 16]));
-    assert_means::<Delivery>(
-        DELIVERY,
-        &format!(
-            "Delivery {{ key: \"k\", id: {id}, shown_id: Some(\"i\"), kind: Some(\"e\"), body: {body}, \
-             state: Waiting, detail: \"d\", generation: 2, doubt: true, attempts: 3, received: Time(4), \
-             updated: Time(5), expires: Time(1800000000000), \
-             ticket: Some(Ticket {{ queued: Time(7), size: 8, failures: 4, pinned: [\"n\"] }}) }}"
-        ),
-    );
-    assert_means::<Name>(NAME, &format!("Name {{ delivery: \"k\", label: {label}, expires: Time(6) }}"));
-    assert_means::<OutboundRequest>(PARCEL, r#"OutboundRequest { headers: [("H", [118])], body: b"{}" }"#);
-    assert_means::<Queue>(
-        QUEUE,
-        "Queue { head: 5, tail: 6, waiting: 1, parked: 2, bytes: 300, paused: false, outages: 3, \
-         not_before: Time(4) }",
-    );
-}
-
-#[test]
-fn a_clients_records_are_read_and_written_as_they_always_were() {
-    assert_eq!([Keyed::KIND, Owned::KIND], ["keyed", "owned"]);
-    assert_means::<Owned>("01", "Owned");
-    for (hex, progress) in [
-        ("00 01 02 06", "Running(Lease { process: 1, token: 2, until: Time(3) })"),
-        ("01 c801 0101480176 0162", r#"Answered(Kept { status: 200, headers: [("H", [118])], body: [98] })"#),
-        ("02", "Streamed"),
-        ("03", "TooLarge"),
-        ("04", "Unknown"),
-    ] {
-        let meaning = format!("Keyed {{ request: Fingerprint({:?}), progress: {progress} }}", [0x44; 16]);
-        assert_means::<Keyed>(&format!("01 {} {hex}", "44".repeat(16)), &meaning);
+fn each_kind_of_key_keeps_its_text_and_its_bytes() {
+    let (base64, hex) = ("fU5adurm2MFlQQrBn-Z1ZQ", "7d4e5a76eae6d8c165410ac19fe67565");
+    let keys = [
+        ("delivery:1a2b3c4d5e6000102030405060f".into(), "01 01a2b3c4d5e6 000102030405060f".into()),
+        (format!("name:id:{base64}"), format!("02 00 {hex}")),
+        (format!("name:signed:{base64}"), format!("02 01 {hex}")),
+        ("parcel:00000000001ffffffffffffffff".into(), "03 000000000001 ffffffffffffffff".into()),
+        ("queue:".into(), "04".into()),
+        ("slot:258".into(), "05 0000000000000102".into()),
+        ("roll:".into(), "06".into()),
+        ("budget:".into(), "07".into()),
+        ("budget:refused".into(), "07 72656675736564".into()),
+        ("deliveronly:".into(), "08".into()),
+        (format!("keyed:{base64}"), format!("09 {hex}")),
+        (format!("owned:{base64}"), format!("0a {hex}")),
+    ];
+    for (text, hex) in &keys {
+        let key = Key::parse(text).unwrap();
+        assert_eq!((key.bytes(), &key.to_string()), (&*bytes(hex), text));
+    }
+    for kind in Kind::ALL {
+        assert!(keys.iter().any(|(_, hex)| bytes(hex)[0] == kind.tag), "{kind:?} needs a key here");
+        assert_eq!(
+            Kind::ALL.iter().filter(|other| other.tag == kind.tag || other.text == kind.text).count(),
+            1
+        );
     }
 }
 
 #[test]
-fn each_state_keeps_its_number() {
-    let states = (0..=10).map_while(|number| postcard::from_bytes::<State>(&[number, 1, 2, 6]).ok());
-    let lease = "Lease { process: 1, token: 2, until: Time(3) }";
-    assert_eq!(
-        format!("{:?}", Vec::from_iter(states)),
-        format!(
-            "[Filtered, Refused, Forwarding({lease}), Failed, Unknown, Ignored, Delivered, Waiting, \
-             Sending({lease}), Parked]"
-        )
-    );
+fn a_budget_is_written_as_it_always_was() {
+    let spend = |txn: &mut Txn| rate::spend(txn, Some(Quota::per_minute(NonZeroU32::MIN))).map(drop);
+    assert_eq!(written(spend), [("budget:".into(), bytes("01 d00f 3c00 3c00"))]);
+}
+
+/// A [`Note`] that has gained a field.
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+struct NewNote(usize, String);
+
+impl Record for NewNote {
+    type Name = str;
+
+    const KIND: &'static Kind = Note::KIND;
+    const DESCRIPTION: &'static str = "note";
+    const VERSION: u8 = 2;
+
+    fn upgrade(_: u8, fields: &[u8]) -> Option<Self> {
+        Some(Self(postcard::from_bytes(fields).ok()?, "default".into()))
+    }
+}
+
+super::on_every_engine! {
+    async fn an_old_record_is_upgraded_as_it_is_read_and_a_new_one_is_refused_by_old_code(rig: Rig) {
+        rig.run(put("n", 5)).await;
+        let upgraded = rig.run(|txn| txn.get::<NewNote>("n")).await.unwrap();
+        assert_eq!(upgraded, NewNote(5, "default".into()));
+
+        rig.run(move |txn| txn.put("n", &upgraded, Time::NEVER)).await;
+        let refused = rig.store.transact(SCOPE, Durability::ProcessCrash, get("n")).await;
+        assert_eq!(refused.unwrap_err().kind, ErrorKind::Newer);
+    }
 }
 
 #[test]
-fn slots_budgets_and_names_are_written_as_they_always_were() {
-    let quota = Config::with_route("scheme = 'github'\nrate = '1/min'").routes[SCOPE].rate;
-    let writes = written(move |txn| {
-        let mut delivery = Delivery::new(txn.now);
-        delivery.key = "k".into();
-        queue::enqueue(txn, delivery, &OutboundRequest::default(), []).unwrap();
-        rate::spend(txn, quota).unwrap();
-    });
-    assert_eq!([&writes["slot:0"], &writes["budget:"]], [&bytes(SLOT), &bytes(BUDGET)]);
-    assert_eq!(Name::of_content(Fingerprint::of("evt_1")), "signed:fU5adurm2MFlQQrBn-Z1ZQ");
-}
-
-/// Finds each record of [`STORE`] by what the guard does with it.
-async fn assert_carries_on(rig: &Rig) {
-    let config = Config::from_text("").unwrap();
-    let operator = Operator { store: &rig.store, config: &config };
-    let orphan = &operator.summaries().await.unwrap()[0];
-    assert_eq!((&*orphan.route, orphan.waiting, orphan.configured), (SCOPE, 1, false));
-    assert_eq!(operator.show(SCOPE, "evt_1", false).await.unwrap().body_bytes, Some(2));
-
-    let route = Config::with_route("scheme = 'github'\nrate = '1/min'").routes[SCOPE].clone();
-    let step = move |txn: &mut Txn| queue::step(txn, &route, &Readiness::READY);
-    let early = rig.run_at(Time::from_secs(21), step.clone()).await;
-    assert!(matches!(early, Step::Wait(wait) if wait == Duration::from_secs(40)));
-    let due = rig.run_at(Time::from_secs(61), step).await;
-    assert!(matches!(due, Step::Send(_, attempt) if attempt.upstream_id == "k-2"));
-}
-
-#[tokio::test]
-async fn a_sqlite_file_of_format_1_carries_on() {
-    let dir = tempfile::tempdir().unwrap();
-    let db = rusqlite::Connection::open(dir.path().join("guard.db")).unwrap();
-    db.execute_batch(SCHEMA).unwrap();
-    for (scope, key, hex) in STORE {
-        db.execute("INSERT INTO entries VALUES (?, ?, ?, ?)", (scope, key, i64::MAX, bytes(hex))).unwrap();
+fn no_change_to_one_byte_of_a_record_with_a_checksum_goes_unnoticed() {
+    let whole = encode(&NewNote(5, "text".into())).unwrap();
+    for at in 1..whole.len() {
+        let mut damaged = whole.to_vec();
+        damaged[at] ^= 1;
+        assert_eq!(decode::<NewNote>(&damaged).unwrap_err().kind, ErrorKind::Damaged);
+        assert_eq!(decode::<NewNote>(&whole[..at]).unwrap_err().kind, ErrorKind::Damaged);
     }
-    drop(db);
-    assert_carries_on(&Rig::sqlite_in(dir)).await;
-}
-
-#[tokio::test]
-async fn redis_keys_of_format_1_carry_on() {
-    let rig = Rig::redis().await;
-    for (scope, key, hex) in STORE {
-        rig.query::<()>(redis::cmd("SET").arg(format!("hermes-guard:{{{scope}}}:{key}")).arg(bytes(hex)));
-    }
-    assert_carries_on(&rig).await;
 }
 
 #[tokio::test]
@@ -197,7 +144,7 @@ async fn a_record_that_is_newer_or_damaged_is_an_error() {
         for store in [&sqlite.store, &redis.store] {
             let read = store.transact(SCOPE, Durability::ProcessCrash, get("n")).await;
             assert!(read.unwrap_err().to_string().contains(complaint));
-            assert!(store.scan(SCOPE, |_: Note| {}).await.is_err());
+            assert!(store.for_each(SCOPE, |_: Note| {}).await.is_err());
         }
     }
 }

@@ -105,7 +105,8 @@ impl Rig {
         match &self.settings {
             Settings::Memory { .. } => self.store.maintain().await.unwrap().size.try_into().unwrap(),
             Settings::Sqlite => {
-                self.db().query_one("SELECT count(*) FROM entries", [], |row| row.get(0)).unwrap()
+                let rows = "SELECT (SELECT count(*) FROM entries) + (SELECT count(*) FROM bodies)";
+                self.db().query_one(rows, [], |row| row.get(0)).unwrap()
             }
             Settings::Redis(_) => self.query::<Vec<String>>(redis::cmd("KEYS").arg("*")).len() as i64,
         }

@@ -11,7 +11,9 @@ use super::rig::errors;
 use crate::store::clock::{Clock, Reading};
 use crate::store::health::Health;
 use crate::store::memory::Memory;
-use crate::store::{Durability, Engine, Error, ErrorKind, Page, Result, Stats, Store, Value, Work};
+use crate::store::{
+    Durability, Engine, Error, ErrorKind, Key, Page, Query, Result, Stats, Store, Value, Work,
+};
 use crate::time::Time;
 
 #[derive(Default)]
@@ -69,12 +71,12 @@ impl Engine for Simulated {
         self.0.transact_at(self.1.lock().reach_store()?, scope, &work)
     }
 
-    async fn load(&self, scope: &str, key: String) -> Result<Option<Bytes>> {
+    async fn load(&self, scope: &str, key: Key) -> Result<Option<Bytes>> {
         Ok(self.0.load_at(self.1.lock().reach_store()?.now, scope, &key))
     }
 
-    async fn scan(&self, scope: &str, kind: &'static str, cursor: String) -> Result<Page> {
-        self.0.scan(scope, kind, cursor).await
+    async fn page(&self, scope: &str, query: &Query) -> Result<Page> {
+        self.0.page(scope, query).await
     }
 
     async fn maintain(&self) -> Result<Stats> {

@@ -2,9 +2,7 @@
 
 use std::time::Duration;
 
-use http::StatusCode;
-
-use crate::hermes::webhook::{Reply, Verdict};
+use crate::hermes::webhook::Verdict;
 use crate::time::Time;
 
 /// How Hermes is when a request arrives.
@@ -111,32 +109,5 @@ impl Hermes {
             repeat.was_blind && self.calls.iter().any(|call| call.id == repeat.id && hidden(call))
         };
         self.said(event, self.success()).next().is_some() || self.said(event, Verdict::Duplicate).any(masked)
-    }
-}
-
-impl Reply {
-    /// As it is read from what Hermes, or whatever answers for it, puts on the wire.
-    pub(crate) fn of(verdict: Verdict) -> Self {
-        let (status, body) = match verdict {
-            Verdict::Accepted => (202, r#"{"status": "accepted", "event": NaN, "delivery_id": "1"}"#),
-            Verdict::Delivered => (200, r#"{"status": "delivered", "delivery_id": "1"}"#),
-            Verdict::Duplicate => (200, r#"{"status": "duplicate", "delivery_id": "1"}"#),
-            Verdict::Ignored => (200, r#"{"status": "ignored", "event": "push"}"#),
-            Verdict::Limited => (429, r#"{"error": "Rate limit exceeded"}"#),
-            Verdict::Rejected => (401, r#"{"error": "Invalid signature"}"#),
-            Verdict::TooLarge => (413, r#"{"error": "Payload too large"}"#),
-            Verdict::Unparsable => (400, r#"{"error": "Cannot parse body"}"#),
-            Verdict::Undelivered => {
-                (502, r#"{"status": "error", "error": "Delivery failed", "delivery_id": "1"}"#)
-            }
-            Verdict::Crashed => (500, "500 Internal Server Error"),
-            Verdict::ProxyUnavailable => (503, "upstream reset"),
-            Verdict::Foreign => (200, "<html>It works!</html>"),
-            Verdict::Unknown => (502, r#"{"status": "error"}"#),
-            Verdict::Unreachable | Verdict::Unconfirmed => return Self::without_answer(verdict, ""),
-        };
-        let reply = Self::new(StatusCode::from_u16(status).unwrap(), body.into());
-        assert_eq!(reply.verdict, verdict);
-        reply
     }
 }

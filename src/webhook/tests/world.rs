@@ -10,11 +10,8 @@ use proptest::sample::Index;
 use super::hermes::{Hermes, Mood};
 use super::{Door, finish};
 use crate::config::Config;
-use crate::delivery::Operator;
-use crate::delivery::pending::PendingVerdict;
-use crate::delivery::queue::{Queue, Step};
-use crate::delivery::{self, Attempt, State};
-use crate::delivery::{Admission, Admitted};
+use crate::delivery::tests::{Attempt, Delivery, DeliveryId, PendingVerdict, Queue, Step};
+use crate::delivery::{self, Admission, Admitted, Operator};
 use crate::hermes::webhook::{OutboundRequest, Verdict};
 use crate::scheme::{Draft, Place};
 use crate::time::Time;
@@ -100,7 +97,7 @@ pub struct World {
     /// The events that were answered 2xx on the strength of the queue.
     promised: BTreeSet<usize>,
     /// The deliveries that have been sent, each with its event.
-    sent: Vec<(usize, String)>,
+    sent: Vec<(usize, DeliveryId)>,
     has_forgotten: bool,
     clock_wrong_since: Option<Time>,
 }
@@ -199,8 +196,9 @@ impl World {
                 self.assert_taken(n);
             }
         }
-        let keys = BTreeSet::from_iter(self.sent.iter().map(|(_, key)| key));
-        let parked = keys.into_iter().filter(|key| self.state(key) == Some(State::Parked)).count();
+        let ids = BTreeSet::from_iter(self.sent.iter().map(|&(_, id)| id));
+        let parked =
+            ids.into_iter().filter_map(|id| self.delivery(id)).filter(|it| it.state().is_parked()).count();
         let queue = self.door.transact(|txn, _| Queue::load(txn));
         assert_eq!((queue.waiting, queue.parked), (0, parked as u64));
 
@@ -261,9 +259,9 @@ impl World {
     fn work(&mut self, fate: Fate) {
         match self.door.step() {
             Ok(Step::Send(delivery, attempt)) => {
-                let parcel: OutboundRequest =
-                    finish(self.door.store.load("r", &delivery.key)).unwrap().unwrap();
-                let n = serde_json::from_slice::<serde_json::Value>(&parcel.body).unwrap()["n"].as_u64();
+                let request: OutboundRequest =
+                    finish(self.door.store.load("r", &delivery.id)).unwrap().unwrap();
+                let n = serde_json::from_slice::<serde_json::Value>(&request.body).unwrap()["n"].as_u64();
                 self.fly(n.unwrap() as usize, attempt, None, fate);
             }
             Ok(Step::Parked(delivery)) => {
@@ -276,7 +274,7 @@ impl World {
 
     fn fly(&mut self, n: usize, attempt: Attempt, request: Option<bool>, (mood, mishap): Fate) {
         assert_ne!(n, UNWANTED, "it got past the filter");
-        self.sent.push((n, attempt.key.clone()));
+        self.sent.push((n, attempt.delivery));
         let (call, now) = (self.hermes.expect(n, &attempt.upstream_id), self.door.now());
         let flight = Flight { call, attempt, until: now + LEASE, request };
         match mishap {
@@ -318,7 +316,8 @@ impl World {
         let settled = self.door.try_settle(attempt, verdict).ok()?;
         // However late, a success or a 502 is acted on.
         if matches!(verdict, Verdict::Accepted | Verdict::Delivered | Verdict::Undelivered) {
-            self.hermes.has_shown_itself |= self.hermes.is_deliver_only && self.state(&attempt.key).is_some();
+            self.hermes.has_shown_itself |=
+                self.hermes.is_deliver_only && self.delivery(attempt.delivery).is_some();
             let begun = self.hermes.calls.len();
             self.hermes.calls[call].heard.get_or_insert(begun);
         }
@@ -350,7 +349,7 @@ impl World {
     }
 
     fn retry(&mut self, which: Index) {
-        let (_, key) = which.get(&self.sent).clone();
+        let key = which.get(&self.sent).1.to_string();
         // Of twins, the record holds the later.
         let last = self.hermes.calls.iter().rfind(|call| call.id.starts_with(&key)).unwrap();
         let (n, before) = (last.event, last.id.clone());
@@ -362,10 +361,10 @@ impl World {
     }
 
     fn forget(&mut self, which: Index) {
-        let (n, key) = which.get(&self.sent).clone();
+        let &(n, id) = which.get(&self.sent);
         // A request that is still in flight would be answered from a record that is gone.
         let is_quiet = self.unrecorded.is_empty() && self.held.is_empty();
-        if is_quiet && finish(self.operator().forget("r", &key)).is_ok() {
+        if is_quiet && finish(self.operator().forget("r", &id.to_string())).is_ok() {
             self.has_forgotten = true;
             // One record may have stood for both twins.
             for n in Vec::from_iter((0..EVENTS).filter(|&other| self.id(other) == self.id(n))) {
@@ -392,11 +391,11 @@ impl World {
     }
 
     fn is_parked(&self, n: usize) -> bool {
-        self.sent.iter().any(|(event, key)| *event == n && self.state(key) == Some(State::Parked))
+        let sent = self.sent.iter().filter(|&&(event, _)| event == n);
+        sent.filter_map(|&(_, id)| self.delivery(id)).any(|delivery| delivery.state().is_parked())
     }
 
-    fn state(&self, key: &str) -> Option<State> {
-        let key = key.to_owned();
-        self.door.transact(move |txn, _| txn.get::<delivery::Delivery>(&key)).map(|delivery| delivery.state)
+    fn delivery(&self, id: DeliveryId) -> Option<Delivery> {
+        self.door.transact(move |txn, _| txn.get(&id))
     }
 }

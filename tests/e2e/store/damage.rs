@@ -11,6 +11,11 @@ const PAGE: usize = 4096;
 /// The first byte of a page that holds rows, and of one that holds the rest of a large value.
 const ROWS: u8 = 13;
 const OVERFLOW: u8 = 0;
+/// Keys, in SQL.
+const QUEUE: &str = "x'04'";
+const FIRST_SLOT: &str = "x'050000000000000000'";
+const TENTH_SLOT: &str = "x'050000000000000009'";
+const BUDGET: &str = "x'07'";
 
 fn truncate(guard: &Guard, name: &str) {
     File::options().write(true).open(guard.path(name)).unwrap().set_len(0).unwrap();
@@ -124,9 +129,9 @@ fn a_file_that_cannot_be_opened_stops_the_start_and_says_what_to_do() {
 #[test]
 fn a_queue_that_has_lost_records_is_counted_again_and_sends_each_event_once() {
     for damage in [
-        "DELETE FROM entries WHERE key GLOB 'slot:[0-9]'",
-        "DELETE FROM entries WHERE key = 'queue:'; PRAGMA application_id = 0",
-        "UPDATE entries SET value = x'01ff' WHERE key = 'queue:'",
+        &format!("DELETE FROM entries WHERE key BETWEEN {FIRST_SLOT} AND {TENTH_SLOT}"),
+        &format!("DELETE FROM entries WHERE key = {QUEUE}; PRAGMA application_id = 0"),
+        &format!("UPDATE entries SET value = x'01ff' WHERE key = {QUEUE}"),
     ] {
         let hermes = Mock::stopped();
         let guard = Guard::start(&hermes, QUEUED);
@@ -199,7 +204,8 @@ fn a_zeroed_page_of_records_costs_only_the_events_in_it() {
     let guard = Guard::start(&hermes, QUEUED);
     enqueue(&guard, 0..60);
     guard.stop();
-    zero_page(&guard, ROWS, &event(0), 0);
+    // The sender's ID, after its length.
+    zero_page(&guard, ROWS, "\x02e0", 0);
     hermes.run();
     guard.run();
     assert_loss_is_told(&guard);
@@ -209,14 +215,29 @@ fn a_zeroed_page_of_records_costs_only_the_events_in_it() {
 }
 
 #[test]
+fn a_zeroed_page_of_bodies_parks_only_the_events_in_it() {
+    let hermes = Mock::stopped();
+    let guard = Guard::start(&hermes, QUEUED);
+    enqueue(&guard, 0..120);
+    guard.stop();
+    zero_page(&guard, ROWS, &event(0), 0);
+    hermes.run();
+    guard.run();
+    guard.await_state("e119", "delivered");
+    let parked = guard.deliveries("--state parked --limit 200").len();
+    assert!((1..60).contains(&parked), "{parked}");
+    assert_eq!(hermes.await_runs(120 - parked), Vec::from_iter(parked as u64..120));
+}
+
+#[test]
 fn a_damaged_record_at_the_head_of_a_queue_holds_up_no_other() {
-    let first = "(SELECT min(key) FROM entries WHERE key LIKE 'delivery:%')";
-    for (key, runs) in [(first, &[1, 2][..]), ("'slot:0'", &[1, 2, 0]), ("'budget:'", &[0, 1, 2])] {
+    let first = "(SELECT min(key) FROM entries WHERE key BETWEEN x'01' AND x'02')";
+    for (key, runs) in [(first, &[1, 2][..]), (FIRST_SLOT, &[1, 2, 0]), (BUDGET, &[0, 1, 2])] {
         let hermes = Mock::stopped();
         let guard = Guard::start(&hermes, &format!("{QUEUED}rate = '100/s'"));
         enqueue(&guard, 0..3);
         guard.stop();
-        let damage = format!("REPLACE INTO entries VALUES ('q', {key}, {}, x'01ff')", i64::MAX);
+        let damage = format!("REPLACE INTO entries VALUES (NULL, 'q', {key}, {}, x'01ff')", i64::MAX);
         database(&guard).execute_batch(&damage).unwrap();
         hermes.run();
         guard.run();
@@ -230,7 +251,7 @@ fn a_queue_that_cannot_be_read_says_so_and_spares_the_others() {
     let hermes = Mock::start();
     let guard = Guard::start(&hermes, &format!("{QUEUED}{}", QUEUED.replace("routes.q", "routes.bad")));
     guard.stop();
-    let damage = format!("INSERT INTO entries VALUES ('bad', 'queue:', {}, x'c8')", i64::MAX);
+    let damage = format!("INSERT INTO entries VALUES (NULL, 'bad', {QUEUE}, {}, x'c8')", i64::MAX);
     database(&guard).execute_batch(&damage).unwrap();
     guard.run();
     guard.await_log(&["the queue cannot move", "bad"]);

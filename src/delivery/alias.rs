@@ -1,0 +1,58 @@
+//! The names by which a request finds its delivery.
+
+use serde::{Deserialize, Serialize};
+
+use super::id::DeliveryId;
+use super::record::Delivery;
+use super::version1;
+use crate::fingerprint::Fingerprint;
+use crate::store::{KeyBytes, Kind, Name, Record, Result, Txn};
+use crate::time::Time;
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum AliasName {
+    /// The sender's ID for the event.
+    SenderId(Fingerprint),
+    /// All that one of its signatures covered.
+    Content(Fingerprint),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Alias {
+    pub delivery: DeliveryId,
+    /// The event header that came with that content.
+    pub event_header: Option<Fingerprint>,
+    /// Its own expiry, which it goes back to once its delivery has left the queue.
+    pub expires: Time,
+}
+
+impl AliasName {
+    /// An alias whose delivery has been forgotten finds nothing.
+    pub fn find(&self, txn: &mut Txn) -> Result<Option<(Alias, Delivery)>> {
+        let Some(alias) = txn.get::<Alias>(self)? else { return Ok(None) };
+        Ok(txn.get(&alias.delivery)?.map(|delivery| (alias, delivery)))
+    }
+}
+
+impl Name for AliasName {
+    fn append_to(&self, key: &mut KeyBytes) {
+        let (tag, fingerprint) = match self {
+            Self::SenderId(fingerprint) => (0, fingerprint),
+            Self::Content(fingerprint) => (1, fingerprint),
+        };
+        key.push(tag);
+        fingerprint.append_to(key);
+    }
+}
+
+impl Record for Alias {
+    type Name = AliasName;
+
+    const KIND: &'static Kind = Kind::ALIAS;
+    const DESCRIPTION: &'static str = "alias";
+    const VERSION: u8 = 2;
+
+    fn upgrade(_: u8, fields: &[u8]) -> Option<Self> {
+        version1::alias(fields)
+    }
+}

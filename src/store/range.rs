@@ -1,0 +1,113 @@
+//! Reading the records of an ordered kind, a page at a time.
+
+use std::ops::{Bound, ControlFlow, RangeBounds};
+
+use bytes::Bytes;
+
+use super::key::Key;
+use super::kind::Class;
+use super::record::{Record, decode, key};
+use super::{Result, Store};
+
+/// Pages start small, since many readers want only the first few records, and then double.
+const FIRST_PAGE: usize = 32;
+pub(super) const MAX_PAGE: usize = 512;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Order {
+    Ascending,
+    Descending,
+}
+
+/// The first `limit` keys, in `order`, that are at least `start` and below `end`.
+#[derive(Clone)]
+pub(super) struct Query {
+    pub start: Key,
+    pub end: Key,
+    pub order: Order,
+    pub limit: usize,
+}
+
+pub(super) struct Page {
+    /// Of the keys that are live.
+    pub values: Vec<Bytes>,
+    /// The last key that was looked at, if there may be more.
+    pub last: Option<Key>,
+}
+
+impl Store {
+    /// Visits each live `R` whose name is in `names`, until `visit` breaks off. It is no snapshot:
+    /// transactions go on between its pages.
+    pub async fn range<R: Record>(
+        &self,
+        scope: &str,
+        names: impl RangeBounds<R::Name>,
+        order: Order,
+        mut visit: impl FnMut(R) -> ControlFlow<()>,
+    ) -> Result<()> {
+        const { assert!(matches!(R::KIND.class, Class::Ordered)) }
+        let scope = R::KIND.scope(scope);
+        let mut query = Query::new::<R>(&names, order);
+        self.noting(self.engine.prepare_range(scope, R::KIND).await)?;
+        while query.start < query.end {
+            let page = self.noting(self.engine.page(scope, &query).await)?;
+            for value in page.values {
+                if visit(decode(&value)?).is_break() {
+                    return Ok(());
+                }
+            }
+            let Some(last) = page.last else { break };
+            query.continue_after(last);
+        }
+        Ok(())
+    }
+
+    /// Visits every live `R` of a scope, in ascending order.
+    pub async fn for_each<R: Record>(&self, scope: &str, mut visit: impl FnMut(R)) -> Result<()> {
+        let visit_all = |record| {
+            visit(record);
+            ControlFlow::Continue(())
+        };
+        self.range(scope, .., Order::Ascending, visit_all).await
+    }
+
+    /// Whether a scope has a live `R`.
+    pub async fn has_any<R: Record>(&self, scope: &str) -> Result<bool> {
+        let mut found = false;
+        let stop_at_first = |_: R| {
+            found = true;
+            ControlFlow::Break(())
+        };
+        self.range(scope, .., Order::Ascending, stop_at_first).await?;
+        Ok(found)
+    }
+}
+
+impl Query {
+    fn new<R: Record>(names: &impl RangeBounds<R::Name>, order: Order) -> Self {
+        let start = match names.start_bound() {
+            Bound::Included(name) => key::<R>(name),
+            Bound::Excluded(name) => key::<R>(name).successor(),
+            Bound::Unbounded => Key::new(R::KIND, &()),
+        };
+        let end = match names.end_bound() {
+            Bound::Included(name) => key::<R>(name).successor(),
+            Bound::Excluded(name) => key::<R>(name),
+            Bound::Unbounded => Key::end_of(R::KIND),
+        };
+        Self { start, end, order, limit: FIRST_PAGE }
+    }
+
+    /// The last of the keys that were found, if there are so many that more may follow.
+    pub fn last_of<'a, K>(&self, keys: &'a [K]) -> Option<&'a K> {
+        if keys.len() < self.limit { None } else { keys.last() }
+    }
+
+    fn continue_after(&mut self, last: Key) {
+        match self.order {
+            Order::Ascending => self.start = last.successor(),
+            Order::Descending => self.end = last,
+        }
+        self.limit = self.limit.saturating_mul(2).min(MAX_PAGE);
+    }
+}

@@ -1,0 +1,155 @@
+//! Copying all that can be read of a database, of any format, into a new file of today's.
+//!
+//! It goes a row at a time, so its memory does not grow with the store.
+
+use std::fs::{self, File};
+use std::io;
+use std::path::{Path, PathBuf};
+
+use rusqlite::{Connection, Row, params};
+
+use super::{file, rows};
+use crate::store::kind::Class;
+use crate::store::{Key, Kind, Result};
+
+/// Each lists every row from pages of its own, so one that is corrupt is made up for by the next.
+const ROW_LISTS: [&str; 3] = [
+    "SELECT rowid FROM entries NOT INDEXED",
+    "SELECT rowid FROM entries INDEXED BY entries_by_expiry ORDER BY expires",
+    "SELECT rowid FROM entries INDEXED BY sqlite_autoindex_entries_1 ORDER BY scope, key",
+];
+
+/// A whole copy, synced to disk beside the original. It is deleted unless it is installed.
+pub struct Copy {
+    path: PathBuf,
+    original: PathBuf,
+    pub losses: Losses,
+}
+
+/// What could not be read.
+#[derive(Clone, Copy, Default)]
+pub struct Losses {
+    /// The queue parks their events.
+    pub bodies: usize,
+    pub other_records: bool,
+}
+
+struct Source<'a> {
+    db: &'a Connection,
+    format: u8,
+}
+
+impl Copy {
+    /// The copy has the same ID, unless records other than bodies are missing from it.
+    pub fn make(db: &Connection, format: u8, original: &Path) -> Result<Self> {
+        let original = file::resolve(original);
+        let mut copy =
+            Self { path: original.with_added_extension("new"), original, losses: Losses::default() };
+        let descriptor = file::create(&copy.path)?;
+        descriptor.set_len(0)?;
+        let mut target = Connection::open(&copy.path)?;
+        target.execute_batch(
+            "PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA cache_size = -8192",
+        )?;
+        file::create_tables(&mut target)?;
+        let transaction = target.transaction()?;
+        copy.losses = Source { db, format }.copy_all(&transaction)?;
+        if let Ok(Some(id)) = file::id_of(db)
+            && !copy.losses.other_records
+        {
+            transaction.pragma_update(None, "application_id", id)?;
+        }
+        transaction.commit()?;
+        descriptor.sync_all()?;
+        Ok(copy)
+    }
+
+    /// Keeps the original as `guard.db.old` too, and returns that path if it could.
+    pub fn keep_original(&self) -> Option<String> {
+        if !self.original.exists() {
+            return None;
+        }
+        let old = self.original.with_added_extension("old");
+        let _ = fs::remove_file(&old);
+        fs::hard_link(&self.original, &old).ok()?;
+        Some(old.display().to_string())
+    }
+
+    /// Replaces the original, which must be closed, in one step.
+    pub fn install(self) -> io::Result<()> {
+        // SQLite would apply the original's log to the copy.
+        for suffix in ["-wal", "-shm"] {
+            let _ = fs::remove_file(file::companion(&self.original, suffix));
+        }
+        fs::rename(&self.path, &self.original)?;
+        File::open(self.original.with_file_name("."))?.sync_all()
+    }
+}
+
+impl Drop for Copy {
+    fn drop(&mut self) {
+        let _ = fs::remove_file(&self.path);
+    }
+}
+
+impl Source<'_> {
+    fn copy_all(&self, target: &Connection) -> Result<Losses> {
+        for list in ROW_LISTS {
+            if let Some(losses) = self.copy_listed(list, target)? {
+                return Ok(losses);
+            }
+        }
+        Ok(Losses { bodies: 0, other_records: true })
+    }
+
+    /// Returns `None` if `list` itself is corrupt.
+    fn copy_listed(&self, list: &str, target: &Connection) -> Result<Option<Losses>> {
+        let mut insert = target.prepare("INSERT OR IGNORE INTO entries VALUES (?, ?, ?, ?, ?)")?;
+        let Ok(mut list) = self.db.prepare(list) else { return Ok(None) };
+        let mut losses = Losses::default();
+        for id in list.query_map([], |row| row.get::<_, i64>(0))? {
+            let Ok(id) = id else { return Ok(None) };
+            let Some((scope, key, expires)) = self.entry(id) else {
+                losses.other_records = true;
+                continue;
+            };
+            let is_body = key.kind.class == Class::Body;
+            match self.value(id, is_body) {
+                Some(body) if is_body => {
+                    insert.execute(params![id, scope, key.bytes(), expires, b""])?;
+                    rows::write_body(target, id, &body)?;
+                }
+                Some(value) => {
+                    insert.execute(params![id, scope, key.bytes(), expires, value])?;
+                }
+                None if is_body => losses.bodies = losses.bodies.saturating_add(1),
+                None => losses.other_records = true,
+            }
+        }
+        Ok(Some(losses))
+    }
+
+    /// The scope, the key and the expiry.
+    fn entry(&self, id: i64) -> Option<(String, Key, i64)> {
+        let sql = "SELECT scope, CAST(key AS BLOB), expires FROM entries WHERE rowid = ?";
+        let (scope, key, expires): (_, Vec<u8>, _) = self.select(sql, id, |row| row.try_into())?;
+        let key = match self.format {
+            1 => Key::parse(str::from_utf8(&key).ok()?)?,
+            _ => Key::from_bytes(Kind::tagged(*key.first()?)?, &key),
+        };
+        Some((scope, key, expires))
+    }
+
+    fn value(&self, id: i64, is_body: bool) -> Option<Vec<u8>> {
+        let sql = if is_body && self.format > 1 {
+            "SELECT value FROM bodies WHERE id = ?"
+        } else {
+            "SELECT value FROM entries WHERE rowid = ?"
+        };
+        self.select(sql, id, |row| row.get(0))
+    }
+
+    fn select<T>(&self, sql: &str, id: i64, read: impl FnOnce(&Row) -> rusqlite::Result<T>) -> Option<T> {
+        self.db.prepare_cached(sql).ok()?.query_row([id], read).ok()
+    }
+}
