@@ -38,4 +38,5 @@ mod state_dir;
 mod store;
 mod telemetry;
 mod tls;
+mod upgrade;
 mod verify;
