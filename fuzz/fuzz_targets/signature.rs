@@ -16,7 +16,7 @@ const SECRET: &str = "d75a980182b10ab7d54bfed3c964073a0ee172f3daa62325af021a68f7
 
 static VERIFIERS: LazyLock<Vec<Verifier>> = LazyLock::new(|| {
     let verifier = |scheme: &Scheme| {
-        let secret = if scheme.name == "basic" { format!("user:{SECRET}") } else { SECRET.into() };
+        let secret = if scheme.is_basic_auth { format!("user:{SECRET}") } else { SECRET.into() };
         let credentials = vec![scheme.credential(secret.into(), Time::NEVER).unwrap()];
         Verifier { scheme: scheme.clone(), credentials, tolerance: Duration::from_mins(5) }
     };

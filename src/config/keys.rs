@@ -47,7 +47,9 @@ pub fn scheme(section: &Section, custom: &Schemes) -> Option<Scheme> {
             format!("{name:?} is neither a preset nor a [schemes] table; {}", suggest(name, &known))
         })
     })??;
-    if let Some(header) = token_header.filter(|_| scheme.name == "token") {
+    if let Some(header) = token_header
+        && scheme.takes_token_header
+    {
         scheme.headers = vec![header];
     }
     Some(scheme)
@@ -59,6 +61,6 @@ pub fn custom_scheme(name: &str, value: &Value) -> Option<Scheme> {
         value.at.warn("replaces the preset of the same name; rename it to use both");
     }
     let mut scheme: Scheme = value.get()?;
-    scheme.name = value.at.check(units::name(name))?;
+    scheme.set_name(value.at.check(units::name(name))?);
     value.at.check(scheme.validate()).map(|()| scheme)
 }

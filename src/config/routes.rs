@@ -96,7 +96,7 @@ impl Route {
                 scheme.name
             ));
         }
-        if section.sets("token_header") && scheme.name != "token" {
+        if section.sets("token_header") && !scheme.takes_token_header {
             at("token_header").reject("is only for scheme = \"token\"; set that, or remove this");
         }
         for header in &self.pass_headers {

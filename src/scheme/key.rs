@@ -49,7 +49,7 @@ impl Scheme {
                 bytes.len()
             ));
         }
-        if self.name == "basic" && !text.contains(':') {
+        if self.is_basic_auth && !text.contains(':') {
             return Err("a basic secret has the form user:password".into());
         }
         Ok(Credential { key: Key::new(self.algorithm, &bytes), secret, until })

@@ -65,6 +65,12 @@ pub struct Scheme {
     #[serde(default)]
     pub payload_form: bool,
     pub handshake: Option<Handshake>,
+    /// HTTP Basic authentication: a secret is `user:password`, and a 401 carries a challenge.
+    #[serde(skip)]
+    pub is_basic_auth: bool,
+    /// Whether a route's `token_header` may replace `headers`.
+    #[serde(skip)]
+    pub takes_token_header: bool,
     #[serde(skip)]
     quirk: Option<Quirk>,
 }
@@ -73,7 +79,7 @@ static PRESETS: LazyLock<BTreeMap<String, Scheme>> = LazyLock::new(|| {
     let mut presets: BTreeMap<String, Scheme> =
         toml::from_str(include_str!("presets.toml")).expect("the presets parse");
     for (name, scheme) in &mut presets {
-        scheme.name.clone_from(name);
+        scheme.set_name(name.clone());
         scheme.quirk = Quirk::of(name);
     }
     presets
@@ -89,6 +95,14 @@ impl Scheme {
             "svix" => "standard-webhooks",
             name => name,
         })
+    }
+
+    /// Also sets the properties that go with a name. They have no key of their own, so a
+    /// `[schemes.NAME]` that replaces a preset inherits them.
+    pub fn set_name(&mut self, name: String) {
+        self.is_basic_auth = name == "basic";
+        self.takes_token_header = name == "token";
+        self.name = name;
     }
 
     /// `Hermes_V2` and `hermes-v2` are one name.

@@ -56,7 +56,7 @@ pub fn for_sender(route: &Route, result: Result<Answer, Refusal>) -> Answer {
         (status, Some(wanted)) if status.is_success() => answer.with_status(wanted),
         (StatusCode::METHOD_NOT_ALLOWED, _) => answer.with_header(ALLOW, "POST"),
         // Some clients send their password only when challenged.
-        (StatusCode::UNAUTHORIZED, _) if scheme.name == "basic" => {
+        (StatusCode::UNAUTHORIZED, _) if scheme.is_basic_auth => {
             answer.with_header(WWW_AUTHENTICATE, "Basic realm=\"hermes-guard\"")
         }
         _ => answer,
