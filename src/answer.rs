@@ -21,6 +21,7 @@ pub struct Answer {
 
 impl Answer {
     pub fn json(outcome: Outcome, body: &impl Serialize) -> Self {
+        #[expect(clippy::expect_used, reason = "only a map whose keys are not strings fails to serialize")]
         let body = serde_json::to_vec(body).expect("answers have string keys");
         Self::new(outcome, "application/json; charset=utf-8", body.into())
     }

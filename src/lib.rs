@@ -4,6 +4,20 @@
 //! This library exists for the tests and benches, and is not a public API. Start reading at
 //! [`webhook`]; `docs/architecture.md` is the map.
 
+// Nothing that a peer sends may cause a panic or an overflow. Where an invariant rules one out,
+// `#[expect]` states the invariant.
+#![cfg_attr(
+    not(test),
+    warn(
+        clippy::arithmetic_side_effects,
+        clippy::expect_used,
+        clippy::indexing_slicing,
+        clippy::panic,
+        clippy::string_slice,
+        clippy::unwrap_used
+    )
+)]
+
 pub mod answer;
 pub mod api;
 pub mod app;

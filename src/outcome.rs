@@ -159,7 +159,7 @@ impl Refusal {
     /// The `Retry-After` value, in whole seconds rounded up, for the statuses that carry one.
     pub fn retry_after(&self) -> Option<u64> {
         matches!(self.outcome.status().as_u16(), 429 | 503)
-            .then(|| self.wait.as_secs() + u64::from(self.wait.subsec_nanos() > 0))
+            .then(|| self.wait.as_secs().saturating_add(u64::from(self.wait.subsec_nanos() > 0)))
     }
 }
 

@@ -14,6 +14,7 @@ impl Time {
     /// Later than any other time: the expiry of what does not expire.
     pub const NEVER: Self = Self(i64::MAX);
 
+    #[expect(clippy::disallowed_methods, reason = "this is the one place that reads the wall clock")]
     pub fn now() -> Self {
         Self(0) + SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default()
     }

@@ -53,6 +53,7 @@ impl Call {
         let key = idempotency_key(&target, headers)?;
         let idempotency = key.map(|key| {
             let head = (target.endpoint.path, &target.id, &names.session_header, &names.session_key);
+            #[expect(clippy::expect_used, reason = "a tuple of strings always serializes")]
             let head = serde_json::to_vec(&head).expect("strings are JSON");
             Idempotency {
                 key: Fingerprint::of(key),
@@ -66,11 +67,8 @@ impl Call {
     /// The memory that its names take, with the copies that go to the store and to Hermes.
     pub fn size(&self) -> usize {
         let Names { session_field, conversation, previous_response, .. } = &self.names;
-        3 * [session_field, conversation, previous_response]
-            .into_iter()
-            .flatten()
-            .map(String::len)
-            .sum::<usize>()
+        let names = [session_field, conversation, previous_response].into_iter().flatten();
+        names.map(String::len).sum::<usize>().saturating_mul(3)
     }
 
     pub fn is_limited(&self) -> bool {

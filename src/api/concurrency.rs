@@ -28,7 +28,8 @@ impl Concurrency {
     pub fn take(&self, client: &Client) -> Result<RunningCall, Refusal> {
         let mut taken = self.0.lock();
         require_free(&taken, client)?;
-        *taken.entry(client.name.clone()).or_default() += 1;
+        let count = taken.entry(client.name.clone()).or_default();
+        *count = count.saturating_add(1);
         Ok(RunningCall { concurrency: self.clone(), client: client.name.clone() })
     }
 }
@@ -36,9 +37,10 @@ impl Concurrency {
 impl Drop for RunningCall {
     fn drop(&mut self) {
         let mut taken = self.concurrency.0.lock();
-        match taken.get_mut(&self.client) {
-            Some(count @ 2..) => *count -= 1,
-            _ => _ = taken.remove(&self.client),
+        let Some(count) = taken.get_mut(&self.client) else { return };
+        *count = count.saturating_sub(1);
+        if *count == 0 {
+            taken.remove(&self.client);
         }
     }
 }

@@ -116,7 +116,7 @@ impl Door {
         let work = Work::Parse(body.len());
         let (call, body) =
             exchange.compute(work, move |headers| Call::read(target, query, headers, body)).await?;
-        exchange.hold(call.size() + body.bytes().len())?;
+        exchange.hold(call.size().saturating_add(body.bytes().len()))?;
         let call = Arc::new(call);
 
         // 3. Idempotency, ownership and limits. A copy of a call in flight waits for its answer.

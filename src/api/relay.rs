@@ -155,8 +155,9 @@ impl Relay<'_> {
         let mut body = Vec::new();
         while let Some(chunk) = timeout_at(deadline, response.chunk()).await.map_err(late)?? {
             body.extend_from_slice(&chunk);
-            let held = self.call.size() + BUFFER.max(BUFFER / 2 + body.capacity());
-            if exchange.hold(held).is_err() || body.len() > MAX_KEPT {
+            // Half of `BUFFER` is for Pingora's read buffer. The body starts in the other half.
+            let buffers = body.capacity().saturating_add(BUFFER / 2).max(BUFFER);
+            if exchange.hold(self.call.size().saturating_add(buffers)).is_err() || body.len() > MAX_KEPT {
                 break;
             }
         }

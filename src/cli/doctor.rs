@@ -24,12 +24,13 @@ pub fn run(file: &Path, args: &Args) -> anyhow::Result<ExitCode> {
     let running = control::ask(file, &Command::Status).ok().flatten();
     let findings =
         doctor::examine(&config, args.hermes_home.as_ref().unwrap_or(&config.hermes.home), running.as_ref())?;
-    let problems = findings.iter().filter(|finding| finding.severity == Severity::Problem).count();
+    let count = |severity| findings.iter().filter(|finding| finding.severity == severity).count();
+    let problems = count(Severity::Problem);
     args.format.report(&json!({ "ok": problems == 0, "findings": findings }), |_| {
         let describe = |Finding { severity, what, fix, .. }: &Finding| {
             format!("{severity}: {}\n    fix: {}\n", printable(what), printable(fix))
         };
-        let counts = [counted(problems, "problem"), counted(findings.len() - problems, "warning")];
+        let counts = [counted(problems, "problem"), counted(count(Severity::Warning), "warning")];
         findings.iter().map(describe).chain([counts.join(", ")]).collect()
     });
     Ok(if problems == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })

@@ -17,6 +17,10 @@ pub struct Format {
 impl Format {
     pub fn report<T: Serialize>(self, value: &T, text: impl FnOnce(&T) -> String) {
         if self.json {
+            #[expect(
+                clippy::expect_used,
+                reason = "only a map whose keys are not strings fails to serialize"
+            )]
             let json = serde_json::to_string_pretty(value).expect("reports have string keys");
             print(Vec::from_iter(json.split('\n').map(escape::json)).join("\n"));
         } else {
@@ -46,8 +50,12 @@ pub fn printable_lines(text: &str) -> String {
 /// Rows in aligned columns.
 pub fn table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> String {
     let rows: Vec<_> = rows.into_iter().map(|row| row.map(|cell| printable(&cell))).collect();
-    let widths: [usize; N] =
-        std::array::from_fn(|i| rows.iter().map(|row| row[i].chars().count()).max().unwrap_or(0));
+    let mut widths = [0; N];
+    for row in &rows {
+        for (width, cell) in widths.iter_mut().zip(row) {
+            *width = cell.chars().count().max(*width);
+        }
+    }
     let line = |row: &[String; N]| {
         let cells: Vec<_> = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}")).collect();
         cells.join("  ").trim_end().to_owned()

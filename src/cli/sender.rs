@@ -46,7 +46,7 @@ impl Sender {
         };
         let client = Client::builder()
             .redirect(reqwest::redirect::Policy::none())
-            .timeout(config.hermes.timeout + Duration::from_secs(20));
+            .timeout(config.hermes.timeout.saturating_add(Duration::from_secs(20)));
         let own =
             config.listen.addresses.iter().any(|address| url.host_str() == Some(&address.ip().to_string()));
         let client = if own || units::is_loopback(&url) {

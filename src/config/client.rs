@@ -72,7 +72,8 @@ impl Client {
             None => vec![Group::Models, Group::Chat, Group::Responses, Group::Runs],
         };
         // The hash keeps one client's prefix from being the start of another's.
-        let prefix = || format!("{name}-{}-", hex::encode(&Sha256::digest(name)[..4]));
+        let [h0, h1, h2, h3, ..]: [u8; 32] = Sha256::digest(name).into();
+        let prefix = || format!("{name}-{}-", hex::encode([h0, h1, h2, h3]));
         let scheme = Scheme::preset("bearer")?.clone();
         let credentials = keys.and_then(|keys| secret::credentials(&scheme, &keys));
         Some(Self {

@@ -49,6 +49,7 @@ impl Hermes {
         previous: Option<&'a Self>,
     ) -> (Self, LazyHome<'a>) {
         let allow_remote = section.get("allow_remote").unwrap_or(false);
+        #[expect(clippy::expect_used, reason = "the defaults are the literals below")]
         let url = |key, default| {
             let url = section.parse(key, |text| base_url(text, allow_remote));
             url.unwrap_or_else(|| Url::parse(default).expect("the default is a URL"))

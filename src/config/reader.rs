@@ -68,8 +68,8 @@ impl<'a> Reader<'a> {
     }
 
     pub fn problem(&self, offset: usize, message: String) -> Problem {
-        let line = 1 + memchr::memchr_iter(b'\n', self.text.as_bytes()).take_while(|&at| at < offset).count();
-        Problem { file: self.file.to_owned(), line: Some(line), message }
+        let newlines = memchr::memchr_iter(b'\n', self.text.as_bytes()).take_while(|&at| at < offset).count();
+        Problem { file: self.file.to_owned(), line: Some(newlines.saturating_add(1)), message }
     }
 }
 

@@ -129,7 +129,7 @@ pub fn quota(section: &Section, default_per_minute: u32) -> Option<Quota> {
     let burst = section.parse("burst", units::count);
     let default = || Some((default_per_minute.try_into().ok()?, Duration::from_mins(1)));
     let (count, period) = section.parse_time("rate", units::or_off(units::rate)).unwrap_or_else(default)?;
-    let interval = (period / count.get()).max(Duration::from_nanos(1));
+    let interval = period.checked_div(count.get())?.max(Duration::from_nanos(1));
     let burst = burst.unwrap_or(count);
     if interval.saturating_mul(burst.get()) > days(3653) {
         return section.at.error("`burst` would take over ten years to come back at this `rate`; lower it");

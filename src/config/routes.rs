@@ -14,6 +14,9 @@ use crate::transport::{Limits, Listen};
 use crate::units;
 use crate::{hermes, store};
 
+/// What a request and its connection take of `buffer_memory`, beside the body.
+const REQUEST_OVERHEAD: usize = 128 << 10;
+
 /// The rest of the configuration, which a route must fit.
 pub struct Surroundings<'a> {
     pub listen: &'a Listen,
@@ -106,7 +109,7 @@ impl Route {
                 ));
             }
         }
-        if self.max_body + (128 << 10) > around.limits.buffer_memory {
+        if self.max_body.saturating_add(REQUEST_OVERHEAD) > around.limits.buffer_memory {
             at("max_body").warn(format!(
                 "the largest body of the route {name} would not fit in limits.buffer_memory; raise that"
             ));

@@ -63,6 +63,7 @@ pub fn certificate(config: &Config) -> Option<Finding> {
             .then(|| problem("certificate", "ACME has issued no certificate yet", fix));
     };
     // A short-lived certificate is renewed with less than two weeks left.
+    #[expect(clippy::arithmetic_side_effects, reason = "the divisor is not zero")]
     let margin = days(14).min(life.end.since(life.start) / 4);
     let tense = if life.end <= Time::now() { "expired" } else { "expires" };
     (life.end - margin <= Time::now())

@@ -92,7 +92,7 @@ fn limits(route: &Route, home: &Home) -> Vec<Finding> {
     // The most that the guard lets through in any one minute.
     let peak = route.rate.map(|quota| {
         let per_minute = Duration::from_mins(1).div_duration_f64(quota.replenish_interval());
-        u64::from(quota.burst_size().get()) + per_minute as u64
+        u64::from(quota.burst_size().get()).saturating_add(per_minute as u64)
     });
     if peak.is_none_or(|peak| peak > limit) {
         let admits = peak.map_or("any number of".into(), |peak| peak.to_string());

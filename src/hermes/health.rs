@@ -134,10 +134,10 @@ impl Monitor {
                 _ => begin(wait, gateway.is_none()),
             },
             // Its start is a slow one.
-            (.., Some((began, startup))) if is_starting && now < began + startup.wait => Some((
-                began,
-                Startup { wait: startup.wait.max(now - began + AFTER_RUNNING), is_guess: false },
-            )),
+            (.., Some((began, startup))) if is_starting && now < began + startup.wait => {
+                let extended = now.duration_since(began).saturating_add(AFTER_RUNNING);
+                Some((began, Startup { wait: startup.wait.max(extended), is_guess: false }))
+            }
             // It has restarted between two probes.
             _ if is_starting => begin(wait, false),
             (.., startup) => startup,

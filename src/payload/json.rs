@@ -171,6 +171,7 @@ impl<'a> Iterator for Values<'a> {
 }
 
 /// Appends `text` as a JSON string.
+#[expect(clippy::expect_used, reason = "a string always serializes, and writing to a Vec cannot fail")]
 pub fn write_string(text: &str, out: &mut Vec<u8>) {
     serde_json::to_writer(out, text).expect("a Vec takes any string");
 }
@@ -188,34 +189,44 @@ pub fn validate(text: &str) -> Result<Cow<'_, str>, String> {
 }
 
 /// Bounds the nesting, and puts `null` for the `NaN` and `Infinity` that Python writes and reads.
+#[expect(clippy::string_slice, reason = "`at` is at an ASCII byte, and `copied` is just past one, or zero")]
 fn survey(text: &str) -> Result<Cow<'_, str>, String> {
-    let (mut strict, mut copied) = (String::new(), 0);
-    let (mut depth, mut in_string) = (0_usize, false);
+    // `text[..copied]` has been written to `strict`, with its replacements.
+    let mut strict = String::new();
+    let mut copied = 0;
+    let mut depth = 0_usize;
+    let mut in_string = false;
     let mut bytes = text.bytes().enumerate();
     while let Some((at, byte)) = bytes.next() {
         match byte {
             b'"' => in_string = !in_string,
-            b'\\' if in_string => _ = bytes.next(),
+            b'\\' if in_string => {
+                // The escaped byte may be a quote, which does not end the string.
+                bytes.next();
+            }
             _ if in_string || at < copied => {}
             b'{' | b'[' if depth == MAX_DEPTH => {
                 return Err(format!("The body is nested more than {MAX_DEPTH} deep"));
             }
-            b'{' | b'[' => depth += 1,
+            b'{' | b'[' => depth = depth.saturating_add(1),
             b'}' | b']' => depth = depth.saturating_sub(1),
             b'N' | b'I' | b'-' => {
-                if let Some(word) =
-                    ["NaN", "Infinity", "-Infinity"].iter().find(|word| text[at..].starts_with(**word))
-                {
-                    if copied == 0 {
-                        // The most that it can come to, so that it is never copied to grow.
-                        strict.reserve_exact(text.len() + text.len() / 3);
-                    }
-                    strict.extend([&text[copied..at], "null"]);
-                    copied = at + word.len();
+                let word =
+                    ["NaN", "Infinity", "-Infinity"].iter().find(|word| text[at..].starts_with(**word));
+                let Some(word) = word else { continue };
+                if copied == 0 {
+                    // At worst every `NaN` becomes `null`. With that reserved, `strict` never reallocates.
+                    strict.reserve_exact(text.len().saturating_add(text.len() / 3));
                 }
+                strict.extend([&text[copied..at], "null"]);
+                copied = at.saturating_add(word.len());
             }
             _ => {}
         }
     }
-    Ok(if copied == 0 { text.into() } else { (strict + &text[copied..]).into() })
+    if copied == 0 {
+        return Ok(text.into());
+    }
+    strict.push_str(&text[copied..]);
+    Ok(strict.into())
 }

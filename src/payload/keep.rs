@@ -61,7 +61,8 @@ fn write_elements<'a>(elements: impl Iterator<Item = Json<'a>>, paths: &[&[Strin
         let (step, rest) = path.split_first()?;
         Some(step.parse::<usize>().map_or((None, path), |index| (Some(index), rest)))
     }));
-    let (mut onward, mut skipped) = (Vec::new(), 0);
+    let mut onward = Vec::new();
+    let mut skipped = 0_usize;
     out.push(b'[');
     for (position, element) in elements.enumerate() {
         onward.clear();
@@ -75,15 +76,20 @@ fn write_elements<'a>(elements: impl Iterator<Item = Json<'a>>, paths: &[&[Strin
             insert_nulls(std::mem::take(&mut skipped), start, out);
             out.push(b',');
         } else {
-            skipped += 1;
+            skipped = skipped.saturating_add(1);
         }
     }
     out.pop_if(|last| *last == b',');
     out.push(b']');
 }
 
+/// Inserts `null,` at `at`, `count` times, without a second buffer.
 fn insert_nulls(count: usize, at: usize, out: &mut Vec<u8>) {
     const NULL: &[u8] = b"null,";
-    (0..count).for_each(|_| out.extend_from_slice(NULL));
-    out[at..].rotate_right(count * NULL.len());
+    for _ in 0..count {
+        out.extend_from_slice(NULL);
+    }
+    if let Some(tail) = out.get_mut(at..) {
+        tail.rotate_right(count.saturating_mul(NULL.len()));
+    }
 }

@@ -34,8 +34,9 @@ impl Object {
 
     /// The same object, with these strings in place of all members of their names.
     pub fn with(&self, changes: &[(&str, String)]) -> Self {
-        let added: usize = changes.iter().map(|(name, text)| name.len() + text.len() + 8).sum();
-        let mut out = Vec::with_capacity(self.0.len() + added);
+        // Eight bytes are enough for a member's quotes, colon and comma.
+        let added: usize = changes.iter().flat_map(|(name, text)| [name.len(), text.len(), 8]).sum();
+        let mut out = Vec::with_capacity(self.0.len().saturating_add(added));
         out.push(b'{');
         for (name, value) in self.root().members() {
             let plain = name.string();

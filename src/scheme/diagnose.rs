@@ -110,17 +110,26 @@ fn bodies(body: &[u8]) -> Vec<(&'static str, Vec<u8>)> {
 /// Valid JSON with other white space, as JavaScript and Python write it. Members keep their order.
 fn lay_out(json: &str, comma: &str, colon: &str, indent: usize) -> String {
     let mut out = String::new();
-    let (mut depth, mut in_string, mut escaped, mut opened) = (0_usize, false, false, false);
-    let new_line = |depth: usize| {
-        if indent == 0 { String::new() } else { format!("\n{}", " ".repeat(indent * depth.min(64))) }
+    let mut depth = 0_usize;
+    let mut in_string = false;
+    let mut escaped = false;
+    // Whether the last character opened an object or an array.
+    let mut opened = false;
+    let new_line = |depth: usize| match indent {
+        0 => String::new(),
+        _ => format!("\n{}", " ".repeat(indent).repeat(depth.min(64))),
     };
     for c in json.chars() {
         if in_string {
-            (in_string, escaped) = (escaped || c != '"', !escaped && c == '\\');
+            in_string = escaped || c != '"';
+            escaped = !escaped && c == '\\';
             out.push(c);
         } else if !c.is_whitespace() {
             let closes = matches!(c, '}' | ']');
-            depth = depth.saturating_sub(closes.into());
+            if closes {
+                depth = depth.saturating_sub(1);
+            }
+            // A line breaks after an opening bracket and before a closing one, but not in `{}` or `[]`.
             if opened != closes {
                 out += &new_line(depth);
             }
@@ -129,8 +138,11 @@ fn lay_out(json: &str, comma: &str, colon: &str, indent: usize) -> String {
                 ':' => out += colon,
                 _ => out.push(c),
             }
-            (in_string, opened) = (c == '"', matches!(c, '{' | '['));
-            depth += usize::from(opened);
+            in_string = c == '"';
+            opened = matches!(c, '{' | '[');
+            if opened {
+                depth = depth.saturating_add(1);
+            }
         }
     }
     out

@@ -68,6 +68,7 @@ pub enum Key {
 
 impl Key {
     pub fn new(algorithm: Algorithm, bytes: &[u8]) -> Self {
+        #[expect(clippy::expect_used, reason = "HMAC pads or hashes a key to the length that it needs")]
         fn keyed<M: KeyInit>(bytes: &[u8]) -> M {
             M::new_from_slice(bytes).expect("HMAC takes a key of any length")
         }

@@ -76,6 +76,7 @@ pub struct Scheme {
 }
 
 static PRESETS: LazyLock<BTreeMap<String, Scheme>> = LazyLock::new(|| {
+    #[expect(clippy::expect_used, reason = "the file is compiled in, and the tests parse it")]
     let mut presets: BTreeMap<String, Scheme> =
         toml::from_str(include_str!("presets.toml")).expect("the presets parse");
     for (name, scheme) in &mut presets {

@@ -6,6 +6,7 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::UNIX_EPOCH;
 
 use anyhow::Context;
 use arc_swap::ArcSwapOption;
@@ -21,6 +22,7 @@ pub use self::acme::Acme;
 use self::acme::{Issued, Storage};
 use crate::state_dir;
 use crate::time::Time;
+use crate::units::days;
 
 pub const SELF_SIGNED: &str = "self-signed.crt";
 const SELF_SIGNED_KEY: &str = "self-signed.key";
@@ -195,8 +197,13 @@ fn new_key() -> Result<rcgen::KeyPair, rcgen::Error> {
 fn generate(settings: &Settings, chain: &Path, key: &Path) -> anyhow::Result<()> {
     let mut params = rcgen::CertificateParams::new(settings.host_names.clone())?;
     params.distinguished_name.push(rcgen::DnType::CommonName, "hermes-guard");
-    params.not_before = (std::time::SystemTime::now() - crate::units::days(1)).into();
-    params.not_after = params.not_before + crate::units::days(3650);
+    let system_time = |time: Time| {
+        UNIX_EPOCH.checked_add(time.since(Time::from_secs(0))).context("the clock is out of range")
+    };
+    // A day early, for a sender whose clock is behind.
+    let not_before = Time::now() - days(1);
+    params.not_before = system_time(not_before)?.into();
+    params.not_after = system_time(not_before + days(3650))?.into();
     let pair = new_key()?;
     // The key first: the certificate's presence says that both are whole.
     state_dir::write(key, pair.serialize_pem().as_bytes())?;

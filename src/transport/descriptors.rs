@@ -32,10 +32,15 @@ impl Descriptors {
     }
 
     pub(super) fn resize(&self, max_connections: usize) {
-        // The rest is for the store, reloads, the admin port, and sockets that are shed but still open.
-        let budget = getrlimit(Resource::Nofile).current.map(|limit| limit.saturating_sub(32 + limit / 8));
-        let budget = budget.and_then(|budget| budget.try_into().ok()).unwrap_or(usize::MAX);
-        self.update(|state| (state.budget, state.max_connections) = (budget, max_connections));
+        let budget = getrlimit(Resource::Nofile).current.map_or(usize::MAX, |limit| {
+            // Kept back for the store, reloads, the admin port, and sockets that are shed but still open.
+            let reserved = (limit / 8).saturating_add(32);
+            limit.saturating_sub(reserved).try_into().unwrap_or(usize::MAX)
+        });
+        self.update(|state| {
+            state.budget = budget;
+            state.max_connections = max_connections;
+        });
     }
 
     pub fn budget(&self) -> usize {
@@ -44,7 +49,7 @@ impl Descriptors {
 
     /// Sheds a stranger if the budget is spent.
     pub fn take(self: &Arc<Self>) -> Descriptor {
-        self.update(|state| state.outbound += 1);
+        self.update(|state| state.outbound = state.outbound.saturating_add(1));
         Descriptor(self.clone())
     }
 
@@ -66,6 +71,6 @@ impl Descriptors {
 
 impl Drop for Descriptor {
     fn drop(&mut self) {
-        self.0.update(|state| state.outbound -= 1);
+        self.0.update(|state| state.outbound = state.outbound.saturating_sub(1));
     }
 }

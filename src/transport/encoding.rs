@@ -58,16 +58,18 @@ impl Encoding {
 
 async fn inflate(exchange: &mut Exchange, wire: &[u8], limit: usize) -> Result<Bytes, Refusal> {
     let mut decoder = MultiGzDecoder::new(Input { rest: wire, allowed: 0 });
-    let (mut body, mut empty_steps) = (Vec::new(), 0);
+    let mut body = Vec::new();
+    let mut empty_steps = 0_usize;
     loop {
         let before = body.len();
         if before == body.capacity() {
+            let growth = OUTPUT_STEP.max(before / 4);
             // One byte past the limit shows that the body is over it.
-            let capacity = (before + OUTPUT_STEP.max(before / 4)).min(limit.saturating_add(1));
-            exchange.hold(INFLATER_COST + wire.len() + capacity)?;
-            body.reserve_exact(capacity - before);
+            let capacity = before.saturating_add(growth).min(limit.saturating_add(1));
+            exchange.hold(INFLATER_COST.saturating_add(wire.len()).saturating_add(capacity))?;
+            body.reserve_exact(capacity.saturating_sub(before));
         }
-        let step = OUTPUT_STEP.min(body.capacity() - before);
+        let step = OUTPUT_STEP.min(body.capacity().saturating_sub(before));
         decoder.get_mut().allowed = INPUT_STEP;
         let result = decoder.by_ref().take(step as u64).read_to_end(&mut body);
         match result {
@@ -75,7 +77,9 @@ async fn inflate(exchange: &mut Exchange, wire: &[u8], limit: usize) -> Result<B
             Ok(read) if read < step => return Ok(body.into()),
             Ok(_) => {}
             Err(error) if error.kind() == ErrorKind::WouldBlock => {
-                empty_steps += usize::from(body.len() - before < INPUT_STEP / 16);
+                if body.len().saturating_sub(before) < INPUT_STEP / 16 {
+                    empty_steps = empty_steps.saturating_add(1);
+                }
             }
             Err(_) => return Err(Outcome::BadRequest.public_message("The body is not valid gzip")),
         }

@@ -99,13 +99,17 @@ async fn parse_head(
 /// Reads until `header` holds a whole one. Returns `None` if the client has gone.
 async fn gather(stream: &mut Stream, header: &mut BytesMut, memory: &Claim) -> Option<Result<(), Refusal>> {
     let too_large = |cause| Some(Err(Outcome::HeadersTooLarge.log_detail(cause)));
-    let (mut searched, mut received) = (0, header.len());
+    let mut searched = 0_usize;
+    // Unlike `header.len()`, this counts the empty lines that are skipped.
+    let mut received = header.len();
     loop {
         // Empty lines before a request are allowed, and must not pass for the end of its header.
         header.advance(header.iter().take_while(|byte| matches!(byte, b'\r' | b'\n')).count());
-        let ends_header =
-            |&at: &usize| matches!(header.get(at + 1..), Some([b'\n', ..] | [b'\r', b'\n', ..]));
-        let mut line_ends = memchr::memchr_iter(b'\n', header.get(searched..)?).map(|at| searched + at);
+        let ends_header = |&at: &usize| {
+            matches!(header.get(at.saturating_add(1)..), Some([b'\n', ..] | [b'\r', b'\n', ..]))
+        };
+        let mut line_ends =
+            memchr::memchr_iter(b'\n', header.get(searched..)?).map(|at| searched.saturating_add(at));
         match line_ends.find(ends_header) {
             Some(end) if end > MAX_HEADER => return too_large("over 32 KiB"),
             Some(end) => {
@@ -114,7 +118,8 @@ async fn gather(stream: &mut Stream, header: &mut BytesMut, memory: &Claim) -> O
                     return too_large("too many fields");
                 }
                 // Pingora makes two maps of the fields, and each has a copy of the names.
-                let parsed = 2 * (fields_cost(fields) + end.saturating_sub(FIRST_READ));
+                let parsed =
+                    fields_cost(fields).saturating_add(end.saturating_sub(FIRST_READ)).saturating_mul(2);
                 return Some(if parsed == 0 { Ok(()) } else { memory.grow(parsed) });
             }
             None if received > MAX_HEADER => return too_large("over 32 KiB"),
@@ -126,7 +131,10 @@ async fn gather(stream: &mut Stream, header: &mut BytesMut, memory: &Claim) -> O
             }
             header.reserve(header.len().max(1));
         }
-        received += stream.read_buf(header).await.ok().filter(|&read| read > 0)?;
+        match stream.read_buf(header).await {
+            Ok(0) | Err(_) => return None,
+            Ok(read) => received = received.saturating_add(read),
+        }
     }
 }
 

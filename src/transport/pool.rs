@@ -62,7 +62,7 @@ impl Pool {
     pub fn claim(self: &Arc<Self>, amount: usize) -> Result<Arc<Claim>, Refusal> {
         let shed = CancellationToken::new();
         let mut state = self.state.lock();
-        state.next += 1;
+        state.next = state.next.wrapping_add(1);
         let id = state.next;
         state.unproven.put(id, Holder { amount: 0, proofs: 0, shed: shed.clone() });
         let grown = self.grow(&mut state, id, amount);
@@ -84,6 +84,7 @@ impl Pool {
         self.shed_oldest(&mut self.state.lock());
     }
 
+    #[expect(clippy::arithmetic_side_effects, reason = "the sums are first checked against the capacity")]
     fn grow(&self, state: &mut State, id: u64, amount: usize) -> Result<(), Refusal> {
         loop {
             let (used, capacity) = (state.used, state.capacity);
@@ -100,6 +101,7 @@ impl Pool {
         }
     }
 
+    #[expect(clippy::arithmetic_side_effects, reason = "`used` is the sum of all the amounts")]
     fn shed_oldest(&self, state: &mut State) -> bool {
         let Some((_, holder)) = state.unproven.pop_lru() else { return false };
         state.used -= holder.amount;
@@ -119,6 +121,10 @@ impl Claim {
     }
 
     /// For memory that is in use already: a claim that cannot grow to `amount` is shed.
+    #[expect(
+        clippy::arithmetic_side_effects,
+        reason = "the smaller is taken from the larger, and `used` includes `before`"
+    )]
     pub fn resize_or_shed(&self, amount: usize) {
         let mut state = self.pool.state.lock();
         let Some(holder) = state.holder(self.id) else { return };
@@ -167,7 +173,7 @@ impl Claim {
     pub fn prove(self: &Arc<Self>) -> Result<Proof, Refusal> {
         let mut state = self.pool.state.lock();
         let mut holder = state.take(self.id).ok_or_else(|| self.refusal())?;
-        holder.proofs += 1;
+        holder.proofs = holder.proofs.saturating_add(1);
         state.proven.insert(self.id, holder);
         Ok(Proof(self.clone()))
     }
@@ -184,6 +190,7 @@ impl State {
 }
 
 impl Drop for Claim {
+    #[expect(clippy::arithmetic_side_effects, reason = "`used` is the sum of all the amounts")]
     fn drop(&mut self) {
         let mut state = self.pool.state.lock();
         state.used -= state.take(self.id).map_or(0, |holder| holder.amount);
@@ -194,7 +201,7 @@ impl Drop for Proof {
     fn drop(&mut self) {
         let (id, mut state) = (self.0.id, self.0.pool.state.lock());
         let Some(mut holder) = state.take(id) else { return };
-        holder.proofs -= 1;
+        holder.proofs = holder.proofs.saturating_sub(1);
         if holder.proofs == 0 {
             state.unproven.put(id, holder);
         } else {

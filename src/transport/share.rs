@@ -108,8 +108,10 @@ impl Shares {
 impl State {
     fn has_room(&self, tenant: &Tenant, more: Usage) -> bool {
         let fits = |part: fn(Usage) -> usize| {
-            let left = part(self.capacity).saturating_sub(part(self.total) - part(tenant.usage));
-            part(more) == 0 || part(tenant.usage).saturating_add(part(more)) <= left - left.div_ceil(4)
+            let others = part(self.total).saturating_sub(part(tenant.usage));
+            let left = part(self.capacity).saturating_sub(others);
+            let share = left.saturating_sub(left.div_ceil(4));
+            part(more) == 0 || part(tenant.usage).saturating_add(part(more)) <= share
         };
         fits(|usage| usage.requests) && fits(|usage| usage.memory)
     }
@@ -117,10 +119,11 @@ impl State {
 
 impl Usage {
     fn add(&mut self, other: Self) {
-        self.requests += other.requests;
-        self.memory += other.memory;
+        self.requests = self.requests.saturating_add(other.requests);
+        self.memory = self.memory.saturating_add(other.memory);
     }
 
+    #[expect(clippy::arithmetic_side_effects, reason = "a share gives back only what it added")]
     fn subtract(&mut self, other: Self) {
         self.requests -= other.requests;
         self.memory -= other.memory;
@@ -145,7 +148,7 @@ impl Share {
         }
         state.tenants.entry(self.tenant.clone()).and_modify(|tenant| tenant.usage.add(more));
         state.total.add(more);
-        self.memory += memory;
+        self.memory = self.memory.saturating_add(memory);
         Ok(())
     }
 }

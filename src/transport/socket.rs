@@ -53,7 +53,7 @@ impl Undecrypted {
     }
 
     fn add(&self, read: usize) -> io::Result<()> {
-        let bytes = self.bytes.fetch_add(read, Relaxed) + read;
+        let bytes = self.bytes.fetch_add(read, Relaxed).saturating_add(read);
         match bytes.saturating_sub(self.most.fetch_max(bytes, Relaxed)) {
             0 => Ok(()),
             more => self.claim.grow(more).map_err(|_| io::ErrorKind::OutOfMemory.into()),
@@ -86,8 +86,9 @@ impl AsyncRead for Socket {
         if self.is_busy && self.early.is_empty() && self.ration.is_none() && before < READ_AHEAD / 2 {
             self.read_ahead();
         }
-        let length = self.early.len().min(before);
-        buf.put_slice(&self.early[..length]);
+        let available = self.early.get(..before).unwrap_or(&self.early);
+        let length = available.len();
+        buf.put_slice(available);
         self.early.advance(length);
         if self.early.is_empty() {
             (self.early, self.permit, self.is_busy) = (BytesMut::new(), None, false);
@@ -96,7 +97,7 @@ impl AsyncRead for Socket {
             ready!(Pin::new(&mut self.tcp).poll_read(cx, buf))?;
         }
         self.is_busy = buf.remaining() == 0;
-        let read = before - buf.remaining();
+        let read = before.saturating_sub(buf.remaining());
         self.ration = self.ration.map(|ration| ration.saturating_sub(read));
         Poll::Ready(self.undecrypted.as_ref().map_or(Ok(()), |undecrypted| undecrypted.add(read)))
     }

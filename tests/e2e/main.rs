@@ -1,5 +1,7 @@
 //! The real binary, tested from outside. `scripts/setup test` installs what these tests start.
 
+#![allow(clippy::disallowed_methods, reason = "these tests keep their own time, apart from the guard's")]
+
 mod support;
 
 mod acme;

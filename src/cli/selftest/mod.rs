@@ -155,8 +155,7 @@ impl From<Response> for Heard {
         let (status, replayed) =
             (response.status().as_u16(), response.headers().contains_key("idempotency-replayed"));
         let body: Value = response.json().unwrap_or_default();
-        let word =
-            [&body["reason"], &body["status"], &body["error"]["code"]].into_iter().find_map(Value::as_str);
+        let word = ["/reason", "/status", "/error/code"].iter().find_map(|path| body.pointer(path)?.as_str());
         Self { status, word: word.unwrap_or_default().into(), body, replayed }
     }
 }

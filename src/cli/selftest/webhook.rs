@@ -34,7 +34,7 @@ pub fn test(
         return Ok(());
     }
     sheet.expect("unsigned", &heard, &[(401, "missing_signature")]);
-    let oversize = Draft { body: vec![b' '; route.max_body + 1].into(), ..unsigned.clone() };
+    let oversize = Draft { body: vec![b' '; route.max_body.saturating_add(1)].into(), ..unsigned.clone() };
     sheet.expect("oversize", &post(&oversize)?, &[(413, "too_large")]);
     if scheme.algorithm == Algorithm::Ed25519 {
         sheet.skip("signed", "only the sender has the key that signs");
@@ -62,7 +62,7 @@ pub fn test(
     };
     sheet.expect("altered", &post(&altered)?, &[(401, "bad_signature")]);
     if scheme.timestamp.is_some() {
-        let long_ago = Time::now() - route.verifier.tolerance * 2 - Duration::from_mins(1);
+        let long_ago = Time::now() - route.verifier.tolerance.saturating_mul(2) - Duration::from_mins(1);
         sheet.expect("stale", &post(&Sender::sign(route, unsigned, long_ago)?)?, &[(401, "stale_timestamp")]);
     } else {
         sheet.skip("stale", "this sender signs no timestamp");

@@ -119,7 +119,7 @@ pub fn read_bounded(path: &Path) -> io::Result<Vec<u8>> {
     let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
     let file = File::from(rustix::fs::open(path, flags, Mode::empty())?);
     let mut bytes = Vec::new();
-    if file.take(MAX_FILE as u64 + 1).read_to_end(&mut bytes)? > MAX_FILE {
+    if file.take((MAX_FILE + 1) as u64).read_to_end(&mut bytes)? > MAX_FILE {
         return Err(io::Error::other("it is larger than 1 MiB"));
     }
     Ok(bytes)
@@ -194,7 +194,7 @@ fn check_platforms(platforms: &Value) -> Result<(), String> {
             Some(_) => return Err(format!("has no table at platforms{}", path.replace('/', "."))),
         }
     }
-    check_count(&platforms["webhook"]["extra"]["routes"])
+    platforms.pointer("/webhook/extra/routes").map_or(Ok(()), check_count)
 }
 
 fn check_count(routes: &Value) -> Result<(), String> {

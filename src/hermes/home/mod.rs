@@ -93,6 +93,7 @@ impl Home {
     ///
     /// Each layer overrides those before it, and `.env` overrides them all. A secret that an unknown
     /// file could override is not used, since it may be one that was retired.
+    #[expect(clippy::indexing_slicing, reason = "a JSON value gives null for a key that it lacks")]
     pub fn load(dir: &Path, previous: &LastGood) -> Self {
         let Files { legacy, config, env, subscriptions, report } = Files::load(dir, previous);
         let layers = match config {

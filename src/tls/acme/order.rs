@@ -46,6 +46,7 @@ impl Acme {
                 challenge.set_ready().await?;
             }
         }
+        #[expect(clippy::arithmetic_side_effects, reason = "the divisor is not zero")]
         let polling = RetryPolicy::new().timeout(ORDER_TIMEOUT / 2);
         if !matches!(order.poll_ready(&polling).await, Ok(OrderStatus::Ready)) {
             bail!(

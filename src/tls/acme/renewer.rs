@@ -115,7 +115,8 @@ impl Backoff {
     /// Starts the pause after an order. Logs a failure, and returns its cause.
     fn record(&mut self, result: anyhow::Result<()>) -> Option<String> {
         let pause = self.next;
-        *self = Self { until: Instant::now() + pause, next: MAX_BACKOFF.min(pause * 4) };
+        self.until = Instant::now() + pause;
+        self.next = pause.saturating_mul(4).min(MAX_BACKOFF);
         let cause = format!("{:#}", result.err()?);
         tracing::error!(cause, retry_in_s = pause.as_secs(), "cannot get a certificate");
         Some(cause)

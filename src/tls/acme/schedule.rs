@@ -27,6 +27,7 @@ pub struct Schedule {
 
 impl Schedule {
     pub fn new(issued: Arc<Issued>) -> Self {
+        #[expect(clippy::arithmetic_side_effects, reason = "the divisor is not zero")]
         let renew_at = issued.life.end - issued.life.end.since(issued.life.start) / 3;
         Self { issued, renew_at, window: None, next_query: Instant::now() }
     }
@@ -77,7 +78,9 @@ impl Schedule {
         }
         let life = &self.issued.life;
         let chosen = Time::from_millis(fastrand::i64(window.start().millis()..=window.end().millis()));
-        self.renew_at = chosen.min(life.end - life.end.since(life.start) / 10);
+        #[expect(clippy::arithmetic_side_effects, reason = "the divisor is not zero")]
+        let latest = life.end - life.end.since(life.start) / 10;
+        self.renew_at = chosen.min(latest);
         self.window = Some(window);
         tracing::info!(at = %self.renew_at, "certificate renewal scheduled");
     }

@@ -24,13 +24,15 @@ impl Exchange {
     /// Has at least `bytes` counted against `buffer_memory`, until the request ends. The body, what
     /// is made of it, and the answer take that room one after another.
     pub fn hold(&mut self, bytes: usize) -> Result<(), Refusal> {
-        if bytes > self.data {
-            if let Some(protection) = &mut self.protection {
-                protection.share.grow(bytes - self.data)?;
-            }
-            self.memory.as_ref().ok_or(Outcome::Overloaded)?.grow(bytes - self.data)?;
-            self.data = bytes;
+        let more = bytes.saturating_sub(self.data);
+        if more == 0 {
+            return Ok(());
         }
+        if let Some(protection) = &mut self.protection {
+            protection.share.grow(more)?;
+        }
+        self.memory.as_ref().ok_or(Outcome::Overloaded)?.grow(more)?;
+        self.data = bytes;
         Ok(())
     }
 

@@ -33,7 +33,7 @@ pub const HEADWAY: usize = 8 << 10;
 
 /// What a map of this many header fields takes, beside their text and beyond [`REQUEST_COST`].
 pub fn fields_cost(fields: usize) -> usize {
-    fields.saturating_sub(20) * 256
+    fields.saturating_sub(20).saturating_mul(256)
 }
 
 pub struct Exchange {

@@ -64,7 +64,7 @@ impl Exchange {
             let Some(piece) = self.session.read_request_body().await.map_err(broken)? else {
                 return Ok(body.into());
             };
-            let length = body.len() + piece.len();
+            let length = body.len().saturating_add(piece.len());
             if length > limit {
                 return Err(Outcome::TooLarge.log_detail("over max_body"));
             }
@@ -75,10 +75,10 @@ impl Exchange {
                 self.note_headway();
             }
             if length > body.capacity() {
-                let capacity =
-                    if most <= SMALL_BODY { most } else { (length + length / 2).min(most) }.max(length);
+                let wanted = if most <= SMALL_BODY { most } else { length.saturating_add(length / 2) };
+                let capacity = wanted.min(most).max(length);
                 self.hold(capacity)?;
-                body.reserve_exact(capacity - body.len());
+                body.reserve_exact(capacity.saturating_sub(body.len()));
             }
             body.extend_from_slice(&piece);
             consume_budget().await;

@@ -128,7 +128,9 @@ impl Exchange {
 }
 
 fn response_header(answer: &Answer) -> pingora_core::Result<ResponseHeader> {
-    let mut head = ResponseHeader::build_no_case(answer.status, Some(answer.headers.len() + 3))?;
+    // With space for the fields that are added later: the length, `Date` and `Connection`.
+    let fields = answer.headers.len().saturating_add(3);
+    let mut head = ResponseHeader::build_no_case(answer.status, Some(fields))?;
     for (name, value) in &answer.headers {
         head.append_header(name, value)?;
     }

@@ -81,7 +81,7 @@ impl Default for Frames {
 impl Frames {
     /// How many bytes there are until the end of the next frame's header.
     pub fn wanted(&self) -> usize {
-        self.payload + HEADER - self.header.len()
+        self.payload.saturating_add(HEADER.saturating_sub(self.header.len()))
     }
 
     /// How many of `h2`'s read buffers its HPACK table may be keeping alive.
@@ -92,7 +92,7 @@ impl Frames {
     /// Takes in no more than is [wanted](Self::wanted), and returns the frame that begins with that.
     pub fn advance(&mut self, bytes: &[u8]) -> Option<Frame> {
         let (payload, header) = bytes.split_at(self.payload.min(bytes.len()));
-        self.payload -= payload.len();
+        self.payload = self.payload.saturating_sub(payload.len());
         self.follow_headers(payload);
         self.header.extend_from_slice(header);
         let &[l0, l1, l2, kind, flags, s0, s1, s2, s3] = self.header.as_slice() else { return None };

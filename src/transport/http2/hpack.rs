@@ -35,7 +35,7 @@ impl Table {
             let is_pseudo = match index {
                 // A colon, plain or in Huffman's code.
                 0 => matches!(string(&mut block)?, [b':' | 0xb8 | 0xb9, ..]),
-                FIRST_DYNAMIC_INDEX.. => *self.is_pseudo.get(index - FIRST_DYNAMIC_INDEX)?,
+                FIRST_DYNAMIC_INDEX.. => *self.is_pseudo.get(index.checked_sub(FIRST_DYNAMIC_INDEX)?)?,
                 _ => index <= LAST_PSEUDO_INDEX,
             };
             string(&mut block)?;
@@ -48,10 +48,12 @@ impl Table {
 
     fn add(&mut self, is_pseudo: bool) {
         if self.is_pseudo.len() == MAX_ENTRIES && self.is_pseudo.pop_back() == Some(true) {
-            self.pseudo_headers -= 1;
+            self.pseudo_headers = self.pseudo_headers.saturating_sub(1);
         }
         self.is_pseudo.push_front(is_pseudo);
-        self.pseudo_headers += usize::from(is_pseudo);
+        if is_pseudo {
+            self.pseudo_headers = self.pseudo_headers.saturating_add(1);
+        }
     }
 }
 
@@ -63,7 +65,7 @@ fn integer(block: &mut &[u8], prefix: u8) -> Option<usize> {
     }
     for shift in [0, 7, 14] {
         let byte = block.split_off_first()?;
-        value += usize::from(byte & 0x7f) << shift;
+        value = value.checked_add(usize::from(byte & 0x7f) << shift)?;
         if byte & 0x80 == 0 {
             return Some(value);
         }

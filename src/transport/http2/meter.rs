@@ -101,15 +101,19 @@ impl Metered {
     fn note(&mut self, frame: Frame) -> usize {
         self.has_split_block |= frame.splits_header_block();
         if frame.begins_header_block() {
-            self.trailers += usize::from(frame.stream <= self.last_stream);
+            // A new stream has a higher ID than any before it, so any other header block is trailers.
+            if frame.stream <= self.last_stream {
+                self.trailers = self.trailers.saturating_add(1);
+            }
             self.last_stream = self.last_stream.max(frame.stream);
         }
         if !frame.is_in_header_block() {
             return FRAME_WEIGHT;
         }
-        FRAME_WEIGHT + HEADER_WEIGHT * frame.length
+        frame.length.saturating_mul(HEADER_WEIGHT).saturating_add(FRAME_WEIGHT)
     }
 
+    #[expect(clippy::arithmetic_side_effects, reason = "each count is capped, by MAX_ENTRIES or MAX_STREAMS")]
     fn update_claim(&mut self) {
         let streams = MAX_STREAMS as usize;
         // The connection's fixed cost covers one.
@@ -165,7 +169,8 @@ impl AsyncRead for Metered {
         let (start, wanted) = (buf.filled().len(), self.frames.wanted() as u64);
         ready!(pin!((&mut self.stream).take(wanted)).poll_read(cx, buf))?;
         let bytes = buf.filled().get(start..).unwrap_or_default();
-        let weight = bytes.len() + self.frames.advance(bytes).map_or(0, |frame| self.note(frame));
+        let frame_weight = self.frames.advance(bytes).map_or(0, |frame| self.note(frame));
+        let weight = bytes.len().saturating_add(frame_weight);
         self.meter.turn_left.store(turn_left.saturating_sub(weight), Relaxed);
         let read = self.read.saturating_add(bytes.len());
         if read / HEADWAY > std::mem::replace(&mut self.read, read) / HEADWAY {

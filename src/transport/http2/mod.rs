@@ -70,7 +70,9 @@ async fn accept_streams(
     // Each stream holds a receiver, so `closed` means that none is being served.
     let (streams, _) = watch::channel(());
     let digest = Arc::new(Digest::default());
-    let (mut first_deadline, mut rejected, mut leaving) = (Some(deadline), 0, false);
+    let mut first_deadline = Some(deadline);
+    let mut rejected = 0_usize;
+    let mut sent_goaway = false;
     let mut is_shed = false;
     while rejected < MAX_REJECTED_STREAMS {
         let idle = async {
@@ -81,7 +83,7 @@ async fn accept_streams(
         };
         let event = tokio::select! {
             biased;
-            () = shutdown.draining.cancelled(), if !leaving && first_deadline.is_none() => Event::Draining,
+            () = shutdown.draining.cancelled(), if !sent_goaway && first_deadline.is_none() => Event::Draining,
             () = meter.claim.shed(), if !is_shed => Event::Shed,
             accepted = HttpSession::from_h2_conn(&mut h2, digest.clone()) => match accepted {
                 Ok(Some(H2Accept::Session(session))) => Event::Stream(session),
@@ -93,7 +95,7 @@ async fn accept_streams(
         match event {
             Event::Stream(mut session) if is_shed => {
                 session.shutdown_with_reason(Reason::REFUSED_STREAM);
-                rejected += 1;
+                rejected = rejected.saturating_add(1);
             }
             Event::Stream(mut session) => {
                 first_deadline = None;
@@ -101,12 +103,12 @@ async fn accept_streams(
                 let memory = admit(&connection, &mut session);
                 shutdown.tasks.spawn(serve_stream(connection.clone(), session, memory, streams.subscribe()));
             }
-            Event::Malformed => rejected += 1,
+            Event::Malformed => rejected = rejected.saturating_add(1),
             // A connection that carries an authentic request stays open until that is answered.
             Event::Shed if !connection.claims.iter().any(|claim| claim.is_proven()) => return,
             Event::Shed | Event::Draining => {
                 is_shed |= matches!(event, Event::Shed);
-                leaving = true;
+                sent_goaway = true;
                 h2.graceful_shutdown();
             }
         }
@@ -129,11 +131,13 @@ fn admit(connection: &Connection<impl Handler>, session: &mut HttpSession) -> Re
     if let Ok(copy) = head.uri.to_string().try_into() {
         head.set_uri(copy);
     }
-    let fields: usize = head.headers.iter().map(|(name, value)| name.as_str().len() + value.len()).sum();
-    let target = head.raw_path().len() + head.uri.authority().map_or(0, |authority| authority.as_str().len());
+    let fields: usize =
+        head.headers.iter().flat_map(|(name, value)| [name.as_str().len(), value.len()]).sum();
+    let authority = head.uri.authority().map_or(0, |authority| authority.as_str().len());
     let memory = match head.headers.len() {
         count @ ..=MAX_HEADER_FIELDS => {
-            connection.memory().claim(REQUEST_COST + fields_cost(count) + fields + target)
+            let costs = [REQUEST_COST, fields_cost(count), fields, head.raw_path().len(), authority];
+            connection.memory().claim(costs.into_iter().fold(0, usize::saturating_add))
         }
         _ => Err(Outcome::HeadersTooLarge.log_detail("too many fields")),
     };
