@@ -7,6 +7,9 @@ use serde::Serialize;
 
 use crate::telemetry::escape;
 
+/// `format!` panics on a greater width. A longer cell is printed whole, but out of line.
+const MAX_WIDTH: usize = u16::MAX as usize;
+
 #[derive(Clone, Copy, clap::Args)]
 pub struct Format {
     /// Report as JSON
@@ -53,7 +56,7 @@ pub fn table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> Str
     let mut widths = [0; N];
     for row in &rows {
         for (width, cell) in widths.iter_mut().zip(row) {
-            *width = cell.chars().count().max(*width);
+            *width = cell.chars().count().min(MAX_WIDTH).max(*width);
         }
     }
     let line = |row: &[String; N]| {
@@ -67,4 +70,16 @@ pub fn table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> Str
 pub fn counted(count: impl Display, noun: &str) -> String {
     let count = count.to_string();
     format!("{count} {noun}{}", if count == "1" { "" } else { "s" })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_cell_too_wide_to_pad_is_printed_whole() {
+        let wide = "x".repeat(MAX_WIDTH + 1);
+        let rows = [["a".into(), wide.clone()], ["bb".into(), "c".into()]];
+        assert_eq!(table(rows), format!("a   {wide}\nbb  c"));
+    }
 }
