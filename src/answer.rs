@@ -42,7 +42,7 @@ impl Answer {
         answer
     }
 
-    /// The 405 of a path that can only be read, unless `method` only reads.
+    /// For a read-only path: a 405, unless `method` is GET or HEAD.
     pub fn unless_reading(method: &Method) -> Option<Self> {
         let refusal = || Self::from(Refusal::from(Outcome::MethodNotAllowed)).with_header(ALLOW, "GET, HEAD");
         (!matches!(*method, Method::GET | Method::HEAD)).then(refusal)

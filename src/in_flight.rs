@@ -26,7 +26,8 @@ pub(crate) async fn wait<R: Admit>(
     exchange: &mut Exchange,
     timeout: Duration,
 ) -> Result<Option<R::Admission>, Refusal> {
-    let (started, mut pause) = (Instant::now(), FIRST_PAUSE);
+    let started = Instant::now();
+    let mut pause = FIRST_PAUSE;
     loop {
         if let Some(admission) = request.admit(exchange).await? {
             return Ok(Some(admission));

@@ -27,7 +27,11 @@ pub fn delay(text: &str) -> Result<Duration, String> {
 
 /// A [`delay`] that is not zero.
 pub fn duration(text: &str) -> Result<Duration, String> {
-    Some(delay(text)?).filter(|duration| !duration.is_zero()).ok_or_else(|| "must be more than zero".into())
+    let duration = delay(text)?;
+    if duration.is_zero() {
+        return Err("must be more than zero".into());
+    }
+    Ok(duration)
 }
 
 /// A warning for a duration or rate with a unit that means months elsewhere, as in systemd and
@@ -58,7 +62,7 @@ pub fn count(text: &str) -> Result<NonZeroU32, String> {
     text.parse().map_err(|_| format!("{text:?} is not a whole number from 1 to {}", u32::MAX))
 }
 
-/// So many events, in so long.
+/// A number of events, and the period that they are allowed in.
 pub fn rate(text: &str) -> Result<(NonZeroU32, Duration), String> {
     let lower = text.to_lowercase();
     let parsed = lower.split_once('/').or_else(|| lower.split_once(" per ")).and_then(|(number, unit)| {

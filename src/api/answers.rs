@@ -20,10 +20,11 @@ pub fn refusing(refusal: &Refusal) -> Answer {
     advise(answer)
 }
 
+/// Adds the headers that tell a client how to go on after this status.
 fn advise(answer: Answer) -> Answer {
     match answer.status.as_u16() {
         401 => answer.with_header(WWW_AUTHENTICATE, "Bearer"),
-        // OpenAI's SDKs would try these again by themselves: in vain, or to a second run.
+        // OpenAI's SDKs would try these again by themselves, which would either fail or run the agent twice.
         409 | 500 | 502 | 504 => answer.with_header(HeaderName::from_static("x-should-retry"), "false"),
         _ => answer,
     }

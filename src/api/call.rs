@@ -22,7 +22,7 @@ pub struct Call {
 #[derive(Clone, Copy, Debug)]
 pub struct Idempotency {
     pub key: Fingerprint,
-    /// All that makes it the same call.
+    /// The fingerprint of the path, the session headers and the body. A retry must match it.
     pub request: Fingerprint,
 }
 
@@ -95,13 +95,14 @@ impl Names {
     }
 }
 
-/// What ends a run is never held back.
+/// Whether `rate` and `max_concurrent` apply. They never hold back a call that lets a run end.
 pub fn is_limited(target: &Target) -> bool {
     target.endpoint.kind != Kind::Control
 }
 
 pub fn idempotency_key(target: &Target, headers: &HeaderMap) -> Result<Option<String>, Refusal> {
-    Ok(header(headers, "idempotency-key")?.filter(|_| target.endpoint.method == Method::POST))
+    let key = header(headers, "idempotency-key")?;
+    Ok(if target.endpoint.method == Method::POST { key } else { None })
 }
 
 /// An empty header is no header.

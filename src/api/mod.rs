@@ -31,7 +31,8 @@ use crate::telemetry::{self, Metrics, Served, UNKNOWN};
 use crate::time::Time;
 use crate::transport::{Encoding, Exchange, Work};
 
-/// So that a stalled store does not fail a client's calls one after another.
+/// How long a call waits for its client's lock. With a stalled store, each call in line would
+/// otherwise wait out the store timeouts of all those before it.
 const TURN_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub struct Door {
@@ -41,7 +42,7 @@ pub struct Door {
     concurrency: Concurrency,
 }
 
-/// With no clients, there is no door.
+/// Whether `path` belongs to the API. With no clients configured, no path does.
 pub fn is_for(config: &Config, path: &str) -> bool {
     // Hermes also serves each path under /p/PROFILE. Here that is a 404, but in this door's shape.
     let area = path.split('/').nth(if path.starts_with("/p/") { 3 } else { 1 });
@@ -70,7 +71,8 @@ impl Door {
     }
 
     fn authenticate<'a>(&self, config: &'a Config, exchange: &Exchange) -> Result<&'a Arc<Client>, Refusal> {
-        let (request, now) = (Request { headers: exchange.headers(), url: "" }, Time::now());
+        let request = Request { headers: exchange.headers(), url: "" };
+        let now = Time::now();
         let mut cause = "no single `Authorization: Bearer` header";
         for client in config.clients.values() {
             match client.verifier.check(&request, &bytes::Bytes::new(), now) {
@@ -112,7 +114,8 @@ impl Door {
         let body = if target.endpoint.method == Method::GET { Default::default() } else { body };
         exchange.hold(relay::BUFFER)?;
         exchange.mark_authenticated(&client.scope).await?;
-        let (target, query) = (target.clone(), exchange.head().uri.query().unwrap_or_default().to_owned());
+        let target = target.clone();
+        let query = exchange.head().uri.query().unwrap_or_default().to_owned();
         let work = Work::Parse(body.len());
         let (call, body) =
             exchange.compute(work, move |headers| Call::read(target, query, headers, body)).await?;
@@ -147,15 +150,16 @@ impl Admit for Arrival<'_> {
 
     async fn admit(&self, exchange: &mut Exchange) -> Result<Option<Admission>, Refusal> {
         let Self { door, client, call } = *self;
-        // A kept answer is counted only once it has been read, so a client reads one at a time.
-        let mut _turn = None;
-        if call.idempotency.is_some() {
-            let turn = timeout(TURN_TIMEOUT, exchange.turn()).await;
-            _turn =
-                Some(turn.map_err(|_| {
-                    Outcome::StoreUnavailable.log_detail("earlier calls are waiting for it")
-                })??);
-        }
+        // A kept answer counts against `buffer_memory` only after it has been read from the store, so
+        // each client may read only one at a time.
+        let _lock = if call.idempotency.is_some() {
+            let Ok(lock) = timeout(TURN_TIMEOUT, exchange.lock_tenant()).await else {
+                return Err(Outcome::StoreUnavailable.log_detail("earlier calls are waiting for it"));
+            };
+            Some(lock?)
+        } else {
+            None
+        };
         let admit = {
             let (client, call, concurrency) = (client.clone(), call.clone(), door.concurrency.clone());
             move |txn: &mut Txn| admission::admit(txn, &client, &call, &concurrency)

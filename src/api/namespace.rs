@@ -35,9 +35,9 @@ pub fn inward(client: &Client, call: &Call, own: &[String]) -> Renamed {
 
 /// What a session header in Hermes's answer is, to this client.
 pub enum Outward<'a> {
-    /// A name that it chose, or may use as it is.
+    /// A name that the client chose, or may use as it is.
     Known(&'a str),
-    /// An ID that Hermes has just made for it.
+    /// An ID that Hermes has just made for the client.
     Made(&'a str),
     /// An ID that other clients can arrive at too, and so none may continue.
     Shared,

@@ -67,7 +67,8 @@ impl Relay<'_> {
         let mut made = Vec::new();
         match self.leased(self.ask(exchange, request, &mut made)).await {
             Ok(Relayed::Whole(answer)) => {
-                self.record(made, self.permit.key.and_then(|_| answers::keeping(&answer))).await;
+                let kept = if self.permit.key.is_some() { answers::keeping(&answer) } else { None };
+                self.record(made, kept).await;
                 Ok(answer)
             }
             Ok(Relayed::Stream(head, response)) => {
@@ -91,7 +92,7 @@ impl Relay<'_> {
     /// A new request, under Hermes's key. It has no `Idempotency-Key`: Hermes would keep a failure,
     /// and share its answer among callers.
     async fn request(&self, exchange: &mut Exchange, mut body: Object) -> Result<(Head, Object), Refusal> {
-        let (client, call) = (self.client, &self.call);
+        let Self { client, call, .. } = self;
         let Renamed { headers, fields } = namespace::inward(client, call, &self.permit.own_sessions);
         if !fields.is_empty() {
             body = exchange.compute(Work::Parse(body.bytes().len()), move |_| Ok(body.with(&fields))).await?;
@@ -103,9 +104,13 @@ impl Relay<'_> {
         // Not the client's, whose `charset` would have Hermes read other text than the guard did.
         head.add("Content-Type", "application/json");
         head.add("X-Forwarded-For", exchange.source().to_string());
-        headers.iter().for_each(|(name, value)| head.add(name, value));
+        for (name, value) in &headers {
+            head.add(name, value);
+        }
         for name in ["Accept", "User-Agent"] {
-            exchange.headers().get(name).inspect(|value| head.add(name, value));
+            if let Some(value) = exchange.headers().get(name) {
+                head.add(name, value);
+            }
         }
         Ok((head, body))
     }
@@ -117,12 +122,15 @@ impl Relay<'_> {
         (head, body): (Head, Object),
         made: &mut Vec<String>,
     ) -> Result<Relayed<'_>, Failure> {
-        let (hermes, started) = (&self.config.hermes, Instant::now());
+        let hermes = &self.config.hermes;
+        let started = Instant::now();
         let deadline = started + hermes.api_timeout;
         let mut response = self.door.hermes.send(&hermes.api_url, head, body.bytes(), deadline).await?;
+        // The answer is read into the memory that was counted for the request's body.
         drop(body);
         self.door.metrics.hermes_answered(telemetry::Door::Api, started.elapsed());
-        let (status, headers) = (response.status, self.headers(&response, made));
+        let status = response.status;
+        let headers = self.headers(&response, made);
         let is_stream = |(name, value): &(HeaderName, HeaderValue)| {
             name == CONTENT_TYPE && value.as_bytes().starts_with(b"text/event-stream")
         };
@@ -185,7 +193,7 @@ impl Relay<'_> {
         response.headers().into_iter().flatten().filter_map(pass).collect()
     }
 
-    /// Passes on each piece as it comes. When either side leaves, so does the guard on the other.
+    /// Passes on each piece as it comes. When either side disconnects, the guard closes the other.
     async fn stream(
         &self,
         exchange: &mut Exchange,
@@ -206,6 +214,7 @@ impl Relay<'_> {
                 None => break,
                 Some(Ok(Ok(Some(chunk)))) => chunk,
                 Some(Ok(Ok(None))) => {
+                    // The call stops counting against `max_concurrent` before the client sees its end.
                     drop(running);
                     response.release().await;
                     exchange.end_stream().await;
@@ -226,7 +235,9 @@ impl Relay<'_> {
                 }
             }
             // The client may call again as soon as it has the last byte.
-            running.take_if(|_| response.is_done());
+            if response.is_done() {
+                drop(running.take());
+            }
             listening = exchange.stream(chunk).await;
         }
         head.log_detail("the client left")
@@ -244,9 +255,11 @@ impl Relay<'_> {
         }
     }
 
-    /// A store failure does not change the answer: Hermes has done what it has.
+    /// Records the IDs that the client now owns, and what became of its `Idempotency-Key`. If the store
+    /// fails, this is retried in the background and the answer is unchanged, since Hermes has already acted.
     async fn record(&self, made: Vec<String>, progress: Option<Progress>) {
-        let (key, progress) = (self.permit.key, Arc::new(progress));
+        let key = self.permit.key;
+        let progress = Arc::new(progress);
         if made.is_empty() && key.is_none() {
             return;
         }
@@ -256,18 +269,19 @@ impl Relay<'_> {
             }
             key.map_or(Ok(()), |key| key.finish(txn, Option::clone(&progress)))
         };
-        let (store, scope, durability) =
-            (self.door.store.clone(), self.client.scope.clone(), self.call.durability());
+        let store = self.door.store.clone();
+        let scope = self.client.scope.clone();
+        let durability = self.call.durability();
         if store.transact(&scope, durability, work.clone()).await.is_err() {
             let retries = async move { store.transact_with_retry(&scope, durability, work).await };
             tokio::spawn(timeout(RETRY_FOR, retries));
         }
     }
 
-    /// Frees the key and the rate of a call that never left.
+    /// Frees the `Idempotency-Key`, and refunds the rate, of a call that never reached Hermes.
     async fn take_back(&self, refusal: Refusal) -> Refusal {
         self.record(Vec::new(), None).await;
-        let rate = self.client.rate.filter(|_| self.call.is_limited());
+        let rate = if self.call.is_limited() { self.client.rate } else { None };
         let _ = self
             .door
             .store

@@ -48,7 +48,9 @@ impl ControlServer {
         tokio::spawn(async move {
             loop {
                 match listener.accept().await {
-                    Ok((socket, _)) => drop(tokio::spawn(server.clone().converse(socket))),
+                    Ok((socket, _)) => {
+                        tokio::spawn(server.clone().converse(socket));
+                    }
                     Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
                 }
             }

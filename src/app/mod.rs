@@ -143,7 +143,7 @@ impl App {
             tracing::info!(address = %listener.local_addr()?, "listening");
             public.serve(listener)?;
         }
-        // It has its own resources and outlasts the others, so that a flood and a drain can be watched.
+        // The admin port has its own resources and closes last, so that a flood and a drain can be watched.
         let admin = Arc::new(Server {
             handler: Admin::new(reporter.clone(), shutdown.draining.clone()),
             tls: None,
@@ -162,6 +162,7 @@ impl App {
         workers.start();
         tracing::info!(version = env!("CARGO_PKG_VERSION"), routes = first.routes.len(), "ready");
         systemd::notify("READY=1");
+        // Otherwise this snapshot, and its secrets, would outlive every reload.
         drop(first);
 
         while signals.asks_for_reload().await {

@@ -28,13 +28,16 @@ pub fn run(
     threads: usize,
     main: impl Future<Output = anyhow::Result<()>> + Send + 'static,
 ) -> anyhow::Result<()> {
-    let (finished, result) = (CancellationToken::new(), Arc::new(Mutex::new(None)));
+    let finished = CancellationToken::new();
+    let result = Arc::new(Mutex::new(None));
     let task = {
-        let (finished, result) = (finished.clone().drop_guard(), result.clone());
+        // Stops the server when the task ends, even by a panic.
+        let stop_server = finished.clone().drop_guard();
+        let result = result.clone();
         async move {
             let outcome = main.await;
             *result.lock() = Some(outcome);
-            drop(finished);
+            drop(stop_server);
         }
     };
     let settings = ServerConf { threads, work_stealing: threads > 1, ..ServerConf::default() };
@@ -48,7 +51,7 @@ pub struct Signals {
     terminate: Signal,
     interrupt: Signal,
     hangup: Signal,
-    /// Caught, a limit on file size is a failed write like any other, instead of death.
+    /// SIGXFSZ would kill the process. Caught, a limit on file size is a failed write like any other.
     _file_too_large: Signal,
 }
 

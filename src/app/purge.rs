@@ -20,7 +20,8 @@ pub async fn run() {
         for _ in 0..workers {
             tokio::spawn(async move {
                 mimalloc::collect(true);
-                // A task cannot choose its worker, but it can keep this one from taking the next task.
+                // Each worker must collect for itself, and a task cannot choose its worker. Blocking this
+                // one briefly leaves the next task to another.
                 if workers > 1 {
                     std::thread::sleep(Duration::from_millis(1));
                 }

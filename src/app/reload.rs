@@ -26,7 +26,7 @@ pub struct Reloader {
     config: LiveConfig,
     configurable: Configurable,
     workers: Arc<Workers>,
-    /// The files of the last attempt, good or bad. The lock also makes reloads take turns.
+    /// The files of the last attempt, good or bad. The lock also keeps two reloads from overlapping.
     watched: Mutex<Vec<Watched>>,
     last_succeeded: AtomicBool,
 }
@@ -74,12 +74,14 @@ impl Reloader {
         let current = self.config.snapshot();
         let previous = current.clone();
         let loaded = tokio::task::spawn_blocking(move || previous.reload()).await?;
-        watched.clone_from(
-            &loaded.as_ref().map_or_else(|invalid| &*invalid.origin, |config| &config.origin).files,
-        );
+        watched.clone_from(match &loaded {
+            Ok(config) => &config.origin.files,
+            Err(invalid) => &invalid.origin.files,
+        });
         let next = Arc::new(loaded?);
         // The rest was checked against these settings, so it cannot be applied without them.
-        if let settings @ [_, ..] = &*current.needs_restart(&next) {
+        let settings = current.needs_restart(&next);
+        if !settings.is_empty() {
             bail!(
                 "changing {} needs a restart; until then, the whole file is left unapplied",
                 settings.join(", ")
@@ -102,8 +104,8 @@ impl Reloader {
             let changed = now.iter().zip(&loaded).filter(|(now, loaded)| now != loaded);
             let (settled, changing): (Vec<_>, Vec<_>) =
                 changed.map(|(now, _)| now).partition(|file| before.contains(*file));
-            // A file that is still changing may be half written. But the agent could keep one of
-            // Hermes's changing for ever, so those hold up no other.
+            // A file that is still changing may be half written, so the reload waits for it. Hermes's
+            // files are the exception, since the agent could keep one changing for ever.
             let hermes_files = Home::files(&self.config.snapshot().hermes.home);
             if !settled.is_empty() && changing.iter().all(|file| hermes_files.contains(&file.path)) {
                 let _ = self.reload().await;
@@ -114,7 +116,7 @@ impl Reloader {
 }
 
 impl Configurable {
-    /// Whole, or not at all.
+    /// All or nothing: the only step that can fail comes first.
     fn apply(&self, config: &Config) -> anyhow::Result<()> {
         self.certificates.configure(config.tls())?;
         self.resources.resize(config.limits.max_connections, config.limits.buffer_memory);

@@ -69,7 +69,6 @@ impl Router {
 /// Only a webhook's path is logged, to show a misspelt name. Any other may hold someone's secret.
 fn unknown(path: &str) -> Answer {
     let near_miss = path.starts_with("/webhooks/") || path.starts_with("/p/");
-    Outcome::UnknownRoute
-        .log_detail(if near_miss { crate::fingerprint::excerpt(path) } else { "" }.to_owned())
-        .into()
+    let logged = if near_miss { crate::fingerprint::excerpt(path) } else { "" };
+    Outcome::UnknownRoute.log_detail(logged.to_owned()).into()
 }

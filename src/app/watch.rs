@@ -42,10 +42,11 @@ pub async fn store(store: Store, losses: Arc<LossDetector>, metrics: Arc<Metrics
             _ => {}
         }
         let refusal = store.recent_refusal();
-        if let (false, Some(error)) = (was_full, &refusal) {
+        if !was_full && let Some(error) = &refusal {
             tracing::error!(%error, "the store is full");
         }
-        (was_failing, was_full) = (stats.is_err(), refusal.is_some());
+        was_failing = stats.is_err();
+        was_full = refusal.is_some();
 
         let Stats { id, evicted, .. } = stats.unwrap_or_default();
         if evicted > 0 {

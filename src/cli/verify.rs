@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::Context;
+use anyhow::{Context, bail};
 use http::{HeaderMap, HeaderName, HeaderValue};
 use serde::Serialize;
 
@@ -37,21 +37,23 @@ struct Report {
     /// The word that the guard would answer with.
     reason: Option<&'static str>,
     detail: String,
-    /// The slip that explains a failure.
+    /// The mistake that explains a failure.
     cause: Option<String>,
 }
 
 pub fn run(file: &Path, args: &Args) -> anyhow::Result<ExitCode> {
     let config = Config::load(file)?;
     let route = super::route(&config, &args.route)?;
-    let (body, headers) = (super::read_body(&args.body)?.into(), headers(&args.headers)?);
-    let url =
-        args.url.clone().or_else(|| Some(format!("{}{}", config.listen.public_url.as_ref()?, route.path)));
-    let url = url
-        .or_else(|| (!route.scheme().signs_url()).then(String::new))
-        .context("this sender signs its URL; pass --url")?;
-    let (request, now) =
-        (Request { headers: &headers, url: &url }, args.at.map_or_else(Time::now, Time::from_secs));
+    let body = super::read_body(&args.body)?.into();
+    let headers = headers(&args.headers)?;
+    let url = match (&args.url, &config.listen.public_url) {
+        (Some(url), _) => url.clone(),
+        (None, Some(public_url)) => format!("{public_url}{}", route.path),
+        (None, None) if route.scheme().signs_url() => bail!("this sender signs its URL; pass --url"),
+        (None, None) => String::new(),
+    };
+    let request = Request { headers: &headers, url: &url };
+    let now = args.at.map_or_else(Time::now, Time::from_secs);
 
     let report = match route.verifier.check(&request, &body, now) {
         Ok(verified) => {

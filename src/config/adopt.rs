@@ -25,13 +25,13 @@ const STRIPE_OBJECTS: &str =
 
 pub struct Adoption {
     pub name: String,
-    /// Why that scheme.
+    /// Why the scheme was chosen, for `init` to show.
     pub evidence: String,
     secret: SecretString,
     scheme: Scheme,
     /// The field in which to read the event type, where the scheme's own names are not the route's.
     event_field: Option<&'static str>,
-    /// Those that Hermes's filters read.
+    /// The headers that Hermes's filters read.
     pass_headers: Vec<Header>,
     is_queued: bool,
     deliver_only: bool,
@@ -124,7 +124,7 @@ fn infer_scheme(events: &[String], secret: &SecretString) -> (&'static str, Stri
     let issued = secret.expose_secret().starts_with("whsec_");
     let fits = |scheme: &Scheme| scheme.credential(secret.clone(), Time::NEVER).is_ok();
     let senders = events.iter().filter_map(|event| Some((sender_of(event, issued)?, event)));
-    // Other senders use GitHub's plainer names too, so theirs count for more.
+    // GitHub's event names are generic, such as `push`, so any other sender's name is better evidence.
     match senders.min_by_key(|&(scheme, _)| scheme == "github") {
         Some((scheme, event)) => (scheme, format!("inferred from the event {event:?}")),
         None if issued && Scheme::preset(STANDARD).is_some_and(fits) => {

@@ -22,7 +22,7 @@ pub struct Client {
     pub name: String,
     /// Its part of the store. No route's name can begin with `_`.
     pub scope: String,
-    /// What goes before each name that it chooses. The `sessions` grant lifts it.
+    /// The prefix of the session and conversation names that it chooses. `None` if it is granted `sessions`.
     pub namespace: Option<String>,
     pub verifier: Verifier,
     pub allow: Vec<Group>,

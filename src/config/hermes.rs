@@ -1,4 +1,4 @@
-//! `[hermes]`, and the way from it to what Hermes's home holds.
+//! `[hermes]`, and the secrets that `{ hermes = true }` reads from Hermes's home.
 
 use std::cell::OnceCell;
 use std::path::PathBuf;
@@ -24,7 +24,7 @@ pub struct Hermes {
     /// The longest that an API call may be silent.
     pub api_timeout: Duration,
     pub api_key: Option<SecretString>,
-    /// That key is `{ hermes = true }`.
+    /// Whether `api_key` is `{ hermes = true }`.
     pub(super) api_key_from_home: bool,
     pub home: PathBuf,
     pub follow: bool,
@@ -109,7 +109,7 @@ impl LazyHome<'_> {
         self.home.into_inner().map(|home| home.report.last_good).unwrap_or_default()
     }
 
-    /// False unless something else has had the home read.
+    /// Never loads the home itself: false if nothing else has needed it.
     pub fn has_deliver_only(&self, route: &str) -> bool {
         self.home.get().and_then(|home| home.routes.get(route)).is_some_and(|route| route.deliver_only)
     }
@@ -126,14 +126,15 @@ impl LazyHome<'_> {
         }
     }
 
-    /// The key is only ever shown to Hermes, so the last good one is always safe to fall back on.
+    /// The key is only ever sent to Hermes, so the last good one is always safe to fall back on.
     fn api_key(&self, at: &At) -> Option<String> {
-        let key = self
-            .get()
-            .api_key
-            .as_ref()
-            .inspect_err(|fault| at.home_error(format!("Hermes's API key {fault}")));
-        let key = key.ok().or_else(|| self.previous?.api_key.as_ref())?;
+        let key = match &self.get().api_key {
+            Ok(key) => key,
+            Err(fault) => {
+                at.home_error(format!("Hermes's API key {fault}"));
+                self.previous?.api_key.as_ref()?
+            }
+        };
         Some(key.expose_secret().to_owned())
     }
 }

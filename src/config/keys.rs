@@ -9,14 +9,14 @@ use super::secret::{self, Held};
 use crate::scheme::{Credential, Header, Scheme};
 use crate::units;
 
-/// How a route's sender, and then the guard, prove themselves.
+/// How a route's sender authenticates to the guard, and the guard to Hermes.
 pub struct Keys {
     pub scheme: Scheme,
     pub credentials: Vec<Credential>,
     pub hermes_secret: SecretString,
 }
 
-/// By normal name. `None` marks one whose errors have been reported.
+/// By [`Scheme::normal_name`]. `None` marks a scheme whose errors have been reported.
 pub type Schemes = BTreeMap<String, Option<Scheme>>;
 
 impl Keys {
@@ -26,7 +26,10 @@ impl Keys {
         let hermes_secret = section.value("hermes_secret").map(|value| secret::single(&value, held));
         let (scheme, secrets) = (scheme?, secrets?);
         let credentials = secret::credentials(&scheme, &secrets)?;
-        let hermes_secret = hermes_secret.unwrap_or_else(|| Some(secrets.first()?.text.clone()))?;
+        let hermes_secret = match hermes_secret {
+            Some(configured) => configured?,
+            None => secrets.first()?.text.clone(),
+        };
         Some(Self { scheme, credentials, hermes_secret })
     }
 }
@@ -55,7 +58,7 @@ pub fn scheme(section: &Section, custom: &Schemes) -> Option<Scheme> {
     Some(scheme)
 }
 
-/// One with a preset's name replaces that preset, so that a new preset never breaks a file.
+/// A scheme with a preset's name replaces that preset, so that a new preset never breaks a file.
 pub fn custom_scheme(name: &str, value: &Value) -> Option<Scheme> {
     if Scheme::preset(name).is_some() {
         value.at.warn("replaces the preset of the same name; rename it to use both");

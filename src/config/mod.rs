@@ -55,7 +55,7 @@ pub struct Config {
 #[derive(Clone)]
 pub struct LiveConfig(Arc<ArcSwap<Config>>);
 
-/// Where a configuration came from, and what was said of it on the way.
+/// Where a configuration came from, and the problems that did not stop it from loading.
 #[derive(Debug, Default)]
 pub struct Origin {
     pub file: PathBuf,
@@ -71,7 +71,8 @@ pub struct Origin {
 }
 
 impl Origin {
-    /// The errors that a guard runs on with, causes first. `check` and `doctor` fail on them.
+    /// The errors that do not stop the guard: those of Hermes's home, then the routes left unserved.
+    /// `check` and `doctor` fail on them.
     pub fn faults(&self) -> impl Iterator<Item = &Problem> {
         self.home_errors.iter().chain(&self.unserved)
     }
@@ -231,21 +232,24 @@ impl ControlPaths {
     }
 }
 
-/// Returns what `build` made of as much of the file as is TOML, and all that was found meanwhile.
+/// Runs `build` on as much of the file as parses. Returns its result, and every problem found.
 fn read<T>(file: &Path, build: impl FnOnce(&Section) -> Option<T>) -> (Option<T>, Invalid) {
     let mut findings = Findings { files: vec![Watched::new(file)], ..Findings::default() };
     let mut built = None;
     match std::fs::read_to_string(file) {
         Ok(text) => {
             let reader = Reader { file, text: &text, findings: findings.into() };
-            let (table, slips) = DeTable::parse_recoverable(&text);
+            let (table, syntax_errors) = DeTable::parse_recoverable(&text);
             built = build(&reader.root(table.get_ref()));
             findings = reader.findings.take();
-            // All else may only follow from this. Its own display would show the line, which may hold a secret.
-            if let Some(slip) = slips.first() {
-                let message = format!("this is not TOML: {}", slip.message());
-                findings.errors = vec![reader.problem(slip.span().map_or(0, |span| span.start), message)];
-                (findings.warnings, findings.unserved, findings.home_errors) = Default::default();
+            // Any other problem may be a result of the first syntax error, so only that is reported. Its
+            // `Display` is avoided, since that quotes the line, which may hold a secret.
+            if let Some(error) = syntax_errors.first() {
+                let message = format!("this is not TOML: {}", error.message());
+                findings.errors = vec![reader.problem(error.span().map_or(0, |span| span.start), message)];
+                findings.warnings.clear();
+                findings.unserved.clear();
+                findings.home_errors.clear();
             }
         }
         Err(error) => {
@@ -261,7 +265,7 @@ fn read<T>(file: &Path, build: impl FnOnce(&Section) -> Option<T>) -> (Option<T>
             });
         }
     }
-    // What [defaults] gets wrong is found once for each route.
+    // A problem in [defaults] is found once for each route, hence the duplicates.
     let Findings { errors, warnings, unserved, home_errors, files, secret_files } = findings;
     let origin = Origin {
         file: file.to_owned(),

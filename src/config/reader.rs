@@ -27,7 +27,7 @@ impl fmt::Display for Problem {
     }
 }
 
-/// What reading has turned up so far.
+/// The problems that reading has found so far, and the files that it has used.
 #[derive(Default)]
 pub struct Findings {
     pub errors: Vec<Problem>,
@@ -87,18 +87,19 @@ impl At<'_> {
         Self { name, ..self.clone() }
     }
 
-    /// Returns `None`, for the value that could not be had.
+    /// Records an error. Always returns `None`, which the caller can return in place of its value.
     pub fn error<T>(&self, message: impl fmt::Display) -> Option<T> {
         self.reader.findings.borrow_mut().errors.push(self.problem(message));
         None
     }
 
+    /// Records an error, where there is no value to return.
     pub fn reject(&self, message: impl fmt::Display) {
         self.error::<()>(message);
     }
 
-    /// An error that costs one route and spares the rest, since it lies in Hermes's files, which the
-    /// agent can change.
+    /// Records an error that leaves one route unserved, and does not fail the load: its cause is in
+    /// Hermes's files, which the agent can change.
     pub fn leave_out<T>(&self, message: impl fmt::Display) -> Option<T> {
         self.reader.findings.borrow_mut().unserved.push(self.problem(message));
         None
@@ -113,6 +114,7 @@ impl At<'_> {
         self.reader.findings.borrow_mut().warnings.push(self.problem(message));
     }
 
+    /// Records the error of `result`, if it has one.
     pub fn check<T>(&self, result: Result<T, impl fmt::Display>) -> Option<T> {
         result.map_or_else(|message| self.error(message), Some)
     }

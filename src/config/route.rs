@@ -138,7 +138,11 @@ pub fn quota(section: &Section, default_per_minute: u32) -> Option<Quota> {
 }
 
 pub fn max_body(text: &str) -> Result<usize, String> {
-    Some(units::size(text)?).filter(|&size| size <= MAX_BODY).ok_or_else(|| "the most is \"25MiB\"".into())
+    let size = units::size(text)?;
+    if size > MAX_BODY {
+        return Err("the most is \"25MiB\"".into());
+    }
+    Ok(size)
 }
 
 fn places(section: &Section, key: &'static str) -> Option<Vec<Place>> {

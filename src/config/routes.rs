@@ -33,7 +33,7 @@ pub fn read_all(root: &Section, around: &Surroundings) -> BTreeMap<String, Arc<R
         .map(|(name, value)| (Scheme::normal_name(name), custom_scheme(name, value)))
         .collect();
     let defaults = root.section("defaults");
-    // For its errors alone, which hold whether or not a route inherits them.
+    // The result is discarded. Reading reports the errors in [defaults], even if no route inherits them.
     Route::read("", &defaults, Keys::read(&defaults, &schemes, &|_| None));
 
     let mut routes = BTreeMap::new();
@@ -81,7 +81,7 @@ pub fn read_all(root: &Section, around: &Surroundings) -> BTreeMap<String, Arc<R
 }
 
 impl Route {
-    /// What is wrong only in combination.
+    /// Reports settings that are valid alone, but conflict with each other or with the rest of the file.
     fn check_fit(&self, section: &Section, around: &Surroundings) {
         let at = |key| section.value(key).map_or_else(|| section.at.clone(), |value| value.at);
         let (scheme, name) = (self.scheme(), &self.name);

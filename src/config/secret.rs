@@ -8,7 +8,7 @@ use crate::time::Time;
 
 const SHAPES: &str = "write { env = \"NAME\" }, { file = \"PATH\" }, { value = \"…\" } or { hermes = true }";
 
-/// What `{ hermes = true }` stands for at some place. It reports its own failure.
+/// Finds the secret that `{ hermes = true }` stands for. It reports a failure at the place that it is given.
 pub type Held<'a> = &'a dyn Fn(&At) -> Option<String>;
 
 pub fn not_held(at: &At) -> Option<String> {
@@ -67,7 +67,8 @@ fn source<'a>(value: &Value<'a>, held: Held, may_expire: bool) -> Option<Secret<
         return value.at.error(format!("say where the secret comes from: {SHAPES}"));
     }
     let section = value.section()?;
-    let until = may_expire.then(|| section.parse("until", until)).flatten().unwrap_or(Time::NEVER);
+    let until = if may_expire { section.parse("until", until) } else { None };
+    let until = until.unwrap_or(Time::NEVER);
     if until <= Time::now() {
         value.at.warn(format!("this secret expired at {until}; replace it"));
     }
@@ -99,7 +100,8 @@ fn text(section: &Section, held: Held) -> Option<String> {
     }
 }
 
-/// Hermes accepts the last two on loopback, so a proxy in front would open them to the world.
+/// Hermes accepts `INSECURE_NO_AUTH` and an unexpanded `${…}` on loopback. Behind a proxy, either would
+/// let the whole world in.
 fn usable(text: &str) -> Result<(), &'static str> {
     match text.trim() {
         "" => Err("the secret is empty; make one with `hermes-guard key`"),

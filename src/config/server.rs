@@ -32,17 +32,17 @@ pub(super) fn listen(section: &Section) -> Listen {
     let exposed = public && listen.trusted_proxies.is_empty();
     let at = |key| section.value(key).map_or_else(|| section.at.clone(), |value| value.at);
     match listen.tls {
-            Tls::Off if exposed => at("tls").reject(
-                "\"off\" would expose tokens and payloads; listen on loopback, or name the proxy that ends TLS in trusted_proxies",
-            ),
-            Tls::SelfSigned if exposed => at("tls").warn(
-                "public senders will refuse a self-signed certificate; give `tls` your own files, or set up ACME",
-            ),
-            Tls::Acme(_) if listen.addresses.iter().all(|address| address.port() != 443) => {
-                at("tls").warn("ACME's challenge arrives on port 443; listen there, or forward that port here");
-            }
-            _ => {}
+        Tls::Off if exposed => at("tls").reject(
+            "\"off\" would expose tokens and payloads; listen on loopback, or name the proxy that ends TLS in trusted_proxies",
+        ),
+        Tls::SelfSigned if exposed => at("tls").warn(
+            "public senders will refuse a self-signed certificate; give `tls` your own files, or set up ACME",
+        ),
+        Tls::Acme(_) if listen.addresses.iter().all(|address| address.port() != 443) => {
+            at("tls").warn("ACME's challenge arrives on port 443; listen there, or forward that port here");
         }
+        _ => {}
+    }
     if listen.proxy_protocol && listen.trusted_proxies.is_empty() {
         at("proxy_protocol").reject("name the load balancers that speak it in trusted_proxies");
     }
@@ -53,9 +53,9 @@ fn tls(value: &Value) -> Option<Tls> {
     if !value.raw().is_table() {
         return value.parse(|text| match &*text.to_lowercase().replace(['_', ' '], "-") {
                 "off" => Ok(Tls::Off),
-                "self-signed" => Ok(Tls::SelfSigned),
-                _ => Err("use \"self-signed\", \"off\", { cert = \"…\", key = \"…\" } or { acme = { domains = [\"…\"] } }".into()),
-            });
+            "self-signed" => Ok(Tls::SelfSigned),
+            _ => Err("use \"self-signed\", \"off\", { cert = \"…\", key = \"…\" } or { acme = { domains = [\"…\"] } }".into()),
+        });
     }
     let section = value.section()?;
     if let Some(table) = section.value("acme") {
@@ -73,8 +73,11 @@ fn acme(section: &Section) -> Option<Acme> {
         domains.at.reject("the list is empty; name the host that senders call");
     }
     let email = |text: &str| {
-        let address = Some(text).filter(|text| text.contains('@')).map(str::to_owned);
-        address.ok_or_else(|| format!("{text:?} is not an email address"))
+        if text.contains('@') {
+            Ok(text.to_owned())
+        } else {
+            Err(format!("{text:?} is not an email address"))
+        }
     };
     let ca_file =
         section.value("ca_file").and_then(|value| value.path().filter(|path| value.at.read(path).is_some()));
@@ -115,7 +118,9 @@ pub(super) fn store(section: &Section) -> store::Settings {
     let engine = section.parse("engine", units::choice(&engines)).unwrap_or("sqlite");
     for (key, owner) in [("max_size", "memory"), ("url", "redis"), ("prefix", "redis"), ("ca_file", "redis")]
     {
-        if let Some(value) = section.value(key).filter(|_| engine != owner) {
+        if let Some(value) = section.value(key)
+            && engine != owner
+        {
             value.at.reject(format!("is only for engine = {owner:?}; set that, or remove this"));
         }
     }
@@ -138,11 +143,10 @@ fn redis(section: &Section) -> Option<RedisSettings> {
     });
     let ca = section.value("ca_file").and_then(|path| path.at.read(&path.path()?));
     let source = section.required("url", "\"redis://127.0.0.1:6379\"")?;
-    let url = source
-        .raw()
-        .as_str()
-        .map(|url| url.trim().into())
-        .or_else(|| secret::single(&source, &secret::not_held))?;
+    let url = match source.raw().as_str() {
+        Some(url) => url.trim().into(),
+        None => secret::single(&source, &secret::not_held)?,
+    };
     let settings = RedisSettings { url, prefix: prefix.unwrap_or_else(|| "hermes-guard".into()), ca };
     let shape =
         "write a URL like \"redis://:PASSWORD@HOST:6379/0\"; `ca_file` needs rediss:// and a PEM file";

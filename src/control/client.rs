@@ -1,4 +1,4 @@
-//! The side of a command.
+//! The command line's end of the control socket.
 
 use std::io::{self, Write};
 use std::net::Shutdown;
@@ -39,7 +39,7 @@ pub fn demand<T: DeserializeOwned>(config_file: &Path, command: &Command) -> any
 
 /// Through the guard if it is running, and otherwise on its store.
 pub fn operate<T: DeserializeOwned>(config_file: &Path, command: StoreCommand) -> anyhow::Result<T> {
-    // It goes round again only if another process took the lock in between, and `ask` waits for that.
+    // The loop repeats only if another process took the lock in between, and `ask` waits for that.
     let started = Instant::now();
     loop {
         if let Some(reply) = ask(config_file, &Command::Store(command.clone()))? {

@@ -1,4 +1,4 @@
-//! Faults that lie between the guard's configuration and the world, each with its fix.
+//! Checks the guard's configuration against Hermes, Redis and the machine. Each finding has its fix.
 
 mod files;
 mod ports;

@@ -56,6 +56,7 @@ pub fn bindings(home: &Home) -> Vec<Finding> {
     findings
 }
 
+/// Whether the guard's URLs have the ports that Hermes's configuration has.
 pub fn agreement(config: &Config, home: &Home) -> Vec<Finding> {
     let disagrees = |(key, url): (&str, &Url)| {
         let theirs: &Listener = if key == "api_url" { &home.api } else { &home.webhook };
@@ -66,7 +67,7 @@ pub fn agreement(config: &Config, home: &Home) -> Vec<Finding> {
     upstreams(config).filter_map(disagrees).collect()
 }
 
-/// What this machine's socket table says of them.
+/// What this machine's socket table says of Hermes's ports.
 pub fn sockets(config: &Config, home: Option<&Home>) -> Vec<Finding> {
     let Ok(v4) = std::fs::read_to_string("/proc/net/tcp") else {
         return vec![warning(
@@ -76,7 +77,7 @@ pub fn sockets(config: &Config, home: Option<&Home>) -> Vec<Finding> {
         )];
     };
     let tables = v4 + &std::fs::read_to_string("/proc/net/tcp6").unwrap_or_default();
-    let local_port = |url: &Url| url.port_or_known_default().filter(|_| units::is_loopback(url));
+    let local_port = |url: &Url| if units::is_loopback(url) { url.port_or_known_default() } else { None };
     let servers = [
         (WEBHOOK, [local_port(&config.hermes.webhook_url), home.map(|home| home.webhook.port)]),
         (API, [local_port(&config.hermes.api_url), home.map(|home| home.api.port)]),

@@ -1,7 +1,5 @@
 //! The endpoints of Hermes's API server, and the group that grants each.
 
-use std::fmt::Write;
-
 use http::{Method, StatusCode};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use serde::Deserialize;
@@ -112,7 +110,7 @@ impl Target {
         ENDPOINTS.iter().filter_map(target).collect()
     }
 
-    /// Built afresh, so that nothing of the request's own spelling reaches Hermes.
+    /// The path and query for Hermes. They are built afresh, so that nothing of the request's own spelling reaches Hermes.
     pub fn spell(&self, profile: Option<&str>, query: &str) -> String {
         let id = utf8_percent_encode(self.id.as_deref().unwrap_or_default(), UNSAFE_IN_PATH).to_string();
         let mut target = profile.map(|profile| format!("/p/{profile}")).unwrap_or_default();
@@ -120,20 +118,23 @@ impl Target {
         // Only these lists take parameters.
         if matches!(self.endpoint.group, Group::Sessions | Group::Jobs) && !query.is_empty() {
             let mut pairs = form_urlencoded::Serializer::new(String::new());
-            let _ =
-                write!(target, "?{}", pairs.extend_pairs(form_urlencoded::parse(query.as_bytes())).finish());
+            pairs.extend_pairs(form_urlencoded::parse(query.as_bytes()));
+            target.push('?');
+            target += &pairs.finish();
         }
         target
     }
 
     /// The response or run that the path names.
     pub fn owned_id(&self) -> Option<&str> {
-        let owned = matches!(self.endpoint.group, Group::Responses | Group::Runs | Group::Approvals);
-        self.id.as_deref().filter(|_| owned)
+        match self.endpoint.group {
+            Group::Responses | Group::Runs | Group::Approvals => self.id.as_deref(),
+            _ => None,
+        }
     }
 }
 
-/// Whether an error shows that its call is over: Hermes has given its own verdict, or the request
+/// Whether an error shows that its call is over: Hermes itself has answered, or the request
 /// was turned away unread. A proxy's 5xx shows neither, since Hermes may still be running the call.
 pub fn ends_call(status: StatusCode, body: &[u8], may_be_proxied: bool) -> bool {
     #[derive(Deserialize)]

@@ -5,16 +5,19 @@ use std::collections::BTreeMap;
 
 pub type Variables = BTreeMap<String, String>;
 
-/// `None` if the values come to more than `max_size` bytes, which a few lines that double can.
+/// `None` if the values come to more than `max_size` bytes, as they soon do if each line expands the
+/// one before it twice.
 pub fn parse(mut text: &str, max_size: usize) -> Option<Variables> {
-    let (mut variables, mut room) = (Variables::new(), max_size);
+    let mut variables = Variables::new();
+    let mut remaining = max_size;
     while let Some(line) = text.trim_start().lines().next() {
         text = text.trim_start();
-        if let Some((name, _)) = line.split_once('=').filter(|_| !line.starts_with('#'))
+        if !line.starts_with('#')
+            && let Some((name, _)) = line.split_once('=')
             && let Some((value, rest)) = read_value(text.split_once('=')?.1.trim_start_matches([' ', '\t']))
         {
-            let value = expand(&value, &variables, room)?;
-            room = room.checked_sub(value.len())?;
+            let value = expand(&value, &variables, remaining)?;
+            remaining = remaining.checked_sub(value.len())?;
             // The name may follow `export`.
             variables.extend(name.split_whitespace().last().map(|name| (name.to_owned(), value)));
             text = rest;
@@ -44,22 +47,25 @@ fn read_value(text: &str) -> Option<(String, &str)> {
             ('\\', Some('t'), '"') => Some('\t'),
             _ => None,
         };
-        value.push(escaped.inspect(|_| _ = chars.next()).unwrap_or(c));
+        if escaped.is_some() {
+            chars.next();
+        }
+        value.push(escaped.unwrap_or(c));
     }
 }
 
 /// `${NAME}` is an earlier line's value, and `${NAME:-x}` has a default. One that only Hermes's
-/// environment could fill is left as it is. `None` once the result outgrows `room`.
-fn expand(mut value: &str, variables: &Variables, room: usize) -> Option<String> {
+/// environment could fill is left as it is. `None` once the result outgrows `max_size`.
+fn expand(mut value: &str, variables: &Variables, max_size: usize) -> Option<String> {
     let mut expanded = String::new();
-    while let Some((before, (inner, after))) =
-        value.split_once("${").and_then(|(before, rest)| Some((before, rest.split_once('}')?)))
+    while let Some((before, rest)) = value.split_once("${")
+        && let Some((inner, after)) = rest.split_once('}')
     {
         let (name, default) =
             inner.split_once(":-").map_or((inner, None), |(name, default)| (name, Some(default)));
         let written = value.strip_prefix(before)?.strip_suffix(after)?;
         expanded.extend([before, variables.get(name).map(String::as_str).or(default).unwrap_or(written)]);
-        if expanded.len() > room {
+        if expanded.len() > max_size {
             return None;
         }
         value = after;

@@ -22,7 +22,7 @@ pub const PROBE_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long Hermes's start-up goes on after it has written that it is running, and a probe's interval.
 const AFTER_RUNNING: Duration = Duration::from_secs(5);
 
-/// What `GET /health` met.
+/// The result of `GET /health`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Probe {
     Hermes,
@@ -41,7 +41,7 @@ pub struct ProbeTarget<'a> {
     pub startup_wait: Duration,
 }
 
-/// Probes Hermes, and remembers what it has met.
+/// Probes Hermes, and remembers the results.
 pub struct Monitor {
     client: Arc<HermesClient>,
     history: Mutex<History>,
@@ -50,12 +50,12 @@ pub struct Monitor {
 #[derive(Default)]
 struct History {
     last: Option<Probe>,
-    /// The last that was not silence.
+    /// The last probe that did not time out.
     last_definite: Option<Probe>,
     startup: Option<(Instant, Startup)>,
 }
 
-/// How Hermes stands, for a queue.
+/// Whether a queue may send to Hermes now.
 #[derive(Clone, Copy, Debug)]
 pub struct Readiness {
     pub probe: Probe,
@@ -66,7 +66,8 @@ pub struct Readiness {
 #[derive(Clone, Copy, Debug)]
 struct Startup {
     wait: Duration,
-    /// Hermes was up before the guard, for nobody knows how long. Only a backlog waits for that.
+    /// Hermes was up before the guard, and it is not known for how long. Only events that were already
+    /// queued wait for such a start-up.
     is_guess: bool,
 }
 
@@ -87,8 +88,9 @@ impl HermesClient {
             Err(Failure::Lost(_)) => return Probe::Other,
             Err(Failure::Unreachable(_)) => return Probe::Nothing,
         };
-        let (status, body) = (response.status, response.whole(64 << 10, deadline).await.unwrap_or_default());
-        let is_ok = serde_json::from_slice::<Words>(&body).is_ok_and(|words| words.status == "ok");
+        let status = response.status;
+        let body = response.whole(64 << 10, deadline).await.unwrap_or_default();
+        let is_ok = serde_json::from_slice::<Words>(&body).is_ok_and(|health| health.status == "ok");
         if status == StatusCode::OK && is_ok { Probe::Hermes } else { Probe::Other }
     }
 }
@@ -115,7 +117,8 @@ impl Monitor {
     /// `gateway` is what Hermes has written of itself, if that can be read. `wait` is how long a
     /// start-up may take from the opening of the port.
     pub fn observe(&self, probe: Probe, gateway: Option<Gateway>, wait: Duration) {
-        let (mut history, now) = (self.history.lock(), Instant::now());
+        let mut history = self.history.lock();
+        let now = Instant::now();
         history.last = Some(probe);
         if probe == Probe::Silence {
             return;
@@ -126,19 +129,19 @@ impl Monitor {
         let begin = |wait, is_guess| Some((now, Startup { wait, is_guess }));
         history.startup = match (before, probe, history.startup) {
             (_, Probe::Nothing, startup) => startup,
-            // It has just come up, on its own port or behind a proxy.
+            // Hermes has just come up, on its own port or behind a proxy.
             (Some(Probe::Nothing), ..) | (Some(Probe::Other), Probe::Hermes, _) => begin(wait, false),
-            // It was there before the guard.
+            // Hermes was up before the guard.
             (None, ..) => match gateway {
                 Some(Gateway::Running(so_far)) => begin(wait.saturating_sub(so_far), false),
                 _ => begin(wait, gateway.is_none()),
             },
-            // Its start is a slow one.
+            // Hermes is still starting, so the wait is extended.
             (.., Some((began, startup))) if is_starting && now < began + startup.wait => {
                 let extended = now.duration_since(began).saturating_add(AFTER_RUNNING);
                 Some((began, Startup { wait: startup.wait.max(extended), is_guess: false }))
             }
-            // It has restarted between two probes.
+            // Hermes has restarted between two probes.
             _ if is_starting => begin(wait, false),
             (.., startup) => startup,
         };

@@ -101,9 +101,9 @@ impl<'a> Json<'a> {
         self.scalar().map(Cow::into_owned)
     }
 
-    /// Whether its text is one of these. To a number, zeros at the end of a fraction are nothing.
+    /// Whether the value's text is one of `texts`. A number's trailing zeros are ignored: `1.50` is `1.5`.
     pub fn is_among(self, texts: &[String]) -> bool {
-        // As text, since IDs have more digits than a float.
+        // Numbers are compared as text, since IDs have more digits than a float can hold.
         fn plain(number: &str) -> &str {
             let has_fraction = number.contains('.') && !number.contains(['e', 'E']);
             if has_fraction { number.trim_end_matches('0').trim_end_matches('.') } else { number }

@@ -7,7 +7,7 @@ use super::{Json, Path};
 
 /// A JSON object of what `paths` reach in `root`, and nothing else.
 pub fn project(root: Json, paths: &[Path]) -> Vec<u8> {
-    // Room for the most that it can come to, `null,` for each `0,`. Growing would copy it, whereas
+    // At worst each `0,` becomes `null,`. Reserving that much avoids a copy when the buffer grows, and
     // pages that are never written cost nothing.
     let mut out = Vec::with_capacity(root.raw().len().saturating_mul(5) / 2);
     if !write(root, &Vec::from_iter(paths.iter().map(Path::steps)), &mut out) {
@@ -35,7 +35,9 @@ fn write_members(object: Json, paths: &[&[String]], out: &mut Vec<u8>) -> bool {
     for (name, value) in object.members() {
         let name = name.string();
         let mut steps = paths.iter().filter_map(|path| path.first());
-        found.extend(steps.find(|step| name.as_deref() == Some(step)).map(|step| (step, value)));
+        if let Some(step) = steps.find(|step| name.as_deref() == Some(step)) {
+            found.insert(step, value);
+        }
     }
     let start = out.len();
     for (name, value) in found {
@@ -50,7 +52,9 @@ fn write_members(object: Json, paths: &[&[String]], out: &mut Vec<u8>) -> bool {
         }
     }
     let any = out.len() > start;
-    out.extend(any.then_some(b'}'));
+    if any {
+        out.push(b'}');
+    }
     any
 }
 

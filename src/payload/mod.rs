@@ -1,4 +1,4 @@
-//! What a verified body says, and the bytes in which Hermes will read it rightly.
+//! Verified bodies: looking up their fields, and rewriting those that Hermes would misread.
 
 mod filter;
 mod form;
@@ -21,7 +21,8 @@ pub use self::object::Object;
 pub use self::path::Path;
 use crate::outcome::{Outcome, Refusal};
 
-/// Unescaped, in a form. No encoder leaves one so, and in JSON each takes up to six bytes.
+/// The most unescaped control characters in a form. No encoder leaves any, and each grows to as many
+/// as six bytes when the form is written as JSON.
 const MAX_CONTROL_CHARACTERS: usize = 1 << 20;
 
 #[derive(Debug)]
@@ -38,7 +39,7 @@ pub struct Payload {
 enum View {
     /// In the body, which is one object of strict JSON in UTF-8.
     Body,
-    /// In this, which is the body put that way.
+    /// In this copy of the body, converted to strict JSON in UTF-8.
     Strict(String),
     Form,
 }
@@ -52,10 +53,10 @@ impl Payload {
         if !is_form(headers, &body) {
             return Self::from_json(body);
         }
-        match wrapped(&body).filter(|_| unwrap_form) {
-            Some(inner) => Ok(Self { rewritten: true, ..Self::from_json(inner)? }),
-            None => Self::from_form(body),
+        if unwrap_form && let Some(inner) = wrapped(&body) {
+            return Ok(Self { rewritten: true, ..Self::from_json(inner)? });
         }
+        Self::from_form(body)
     }
 
     pub fn root(&self) -> Json<'_> {

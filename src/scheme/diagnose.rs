@@ -1,4 +1,4 @@
-//! Why a signature fails: the usual slips, tried one at a time. Too costly for the request path.
+//! Why a signature fails: the usual mistakes, tried one at a time. Too costly for the request path.
 
 use std::time::Duration;
 
@@ -9,7 +9,7 @@ use serde::de::IgnoredAny;
 use super::{Credential, Encoding, Request, Scheme, Verifier};
 use crate::time::Time;
 
-/// The slip under which the signature would be good, if one fits. `others` are the other routes.
+/// The mistake that explains a bad signature, if one does. `others` are the other routes.
 pub fn slip<'a>(
     verifier: &Verifier,
     others: impl IntoIterator<Item = (&'a str, &'a Verifier)>,
@@ -20,7 +20,7 @@ pub fn slip<'a>(
     let scheme = &verifier.scheme;
     let own: Vec<&str> =
         verifier.credentials.iter().map(|credential| credential.secret.expose_secret()).collect();
-    // Time is left out of it: whether the timestamp is fresh has been said already.
+    // Expiry and tolerance are ignored here: the refusal has already said if the timestamp is stale.
     let fits = |scheme: &Scheme, secrets: &[&str], body: &[u8]| {
         let credential = |secret: &&str| scheme.credential((*secret).into(), Time::NEVER).ok();
         let credentials: Vec<Credential> = secrets.iter().filter_map(credential).collect();
@@ -45,8 +45,8 @@ pub fn slip<'a>(
     if own.iter().any(|secret| fits(scheme, &[secret.trim()], body)) {
         return Some("the route's secret has a trailing newline or spaces that the sender's lacks".into());
     }
-    if let Some((slip, _)) = bodies(body).into_iter().find(|(_, body)| fits(scheme, &own, body)) {
-        return Some(slip.into());
+    if let Some((cause, _)) = body_variants(body).into_iter().find(|(_, body)| fits(scheme, &own, body)) {
+        return Some(cause.into());
     }
     for other in [Encoding::Hex, Encoding::Base64, Encoding::Text] {
         if fits(&Scheme { encoding: other, ..scheme.clone() }, &own, body) {
@@ -85,14 +85,15 @@ pub fn slip<'a>(
 }
 
 /// What the body may have been when it was signed.
-fn bodies(body: &[u8]) -> Vec<(&'static str, Vec<u8>)> {
+fn body_variants(body: &[u8]) -> Vec<(&'static str, Vec<u8>)> {
     const REWRITTEN: &str = "the JSON was written again after signing; send the very bytes that were signed";
     let mut bodies = vec![
         ("the body has a trailing newline that was not signed", body.trim_ascii_end().to_vec()),
         ("the signed body had a trailing newline that this one lacks", [body, b"\n"].concat()),
     ];
     let Ok(text) = str::from_utf8(body) else { return bodies };
-    let (unmarked, unix) = (text.trim_start_matches('\u{feff}'), text.replace("\r\n", "\n"));
+    let unmarked = text.trim_start_matches('\u{feff}');
+    let unix = text.replace("\r\n", "\n");
     bodies.push(("the body has a byte-order mark that was not signed", unmarked.into()));
     bodies.push(("the body has CRLF line endings, but was signed with LF", unix.clone().into()));
     bodies

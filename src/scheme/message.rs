@@ -16,18 +16,24 @@ pub type Message<'a> = Vec<Cow<'a, [u8]>>;
 /// A scheme's `signed`, such as `v0:{timestamp}:{body}`.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(try_from = "String")]
-pub struct Template(Vec<Slot>);
+pub struct Template(Vec<Segment>);
 
 #[derive(Clone, Debug, PartialEq)]
+enum Segment {
+    Literal(String),
+    Placeholder(Slot),
+}
+
+/// A name in braces, which stands for a part of the request.
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Slot {
-    Text(String),
     Body,
     Timestamp,
     Id,
     Url,
 }
 
-/// What a description cannot say.
+/// A sender's departure from what the keys of a scheme can describe.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Quirk {
     /// In form mode, the signature is of the `payload` field and not of the form.
@@ -53,8 +59,13 @@ impl Quirk {
 impl Scheme {
     /// The part of the body that the signature is of, which is all that may be forwarded.
     pub(super) fn covered(&self, request: &Request, body: &Bytes) -> Bytes {
-        let unwrap = self.quirk == Some(Quirk::Gitea) && payload::is_form(request.headers, body);
-        unwrap.then(|| payload::wrapped(body)).flatten().unwrap_or_else(|| body.clone())
+        if self.quirk == Some(Quirk::Gitea)
+            && payload::is_form(request.headers, body)
+            && let Some(json) = payload::wrapped(body)
+        {
+            return json;
+        }
+        body.clone()
     }
 
     /// What the sender may have signed. Only Twilio has more than one way.
@@ -68,31 +79,33 @@ impl Scheme {
         if self.quirk == Some(Quirk::Twilio) {
             return twilio(url, body);
         }
-        let part = |slot: &'a Slot| match slot {
-            Slot::Text(text) => text.as_bytes().into(),
-            Slot::Body => body.into(),
-            Slot::Timestamp => timestamp.into(),
-            Slot::Id => id.into(),
-            Slot::Url if self.quirk == Some(Quirk::HubSpot) => hubspot(url).into_bytes().into(),
-            Slot::Url => url.as_bytes().into(),
+        let part = |segment: &'a Segment| match segment {
+            Segment::Literal(text) => text.as_bytes().into(),
+            Segment::Placeholder(placeholder) => match placeholder {
+                Slot::Body => body.into(),
+                Slot::Timestamp => timestamp.into(),
+                Slot::Id => id.into(),
+                Slot::Url if self.quirk == Some(Quirk::HubSpot) => hubspot(url).into_bytes().into(),
+                Slot::Url => url.as_bytes().into(),
+            },
         };
         vec![self.signed.0.iter().map(part).collect()]
     }
 }
 
 impl Template {
-    pub fn has(&self, slot: Slot) -> bool {
-        self.0.contains(&slot)
+    pub fn has(&self, placeholder: Slot) -> bool {
+        self.0.contains(&Segment::Placeholder(placeholder))
     }
 
     pub fn is_body_alone(&self) -> bool {
-        self.0 == [Slot::Body]
+        self.0 == [Segment::Placeholder(Slot::Body)]
     }
 }
 
 impl Default for Template {
     fn default() -> Self {
-        Self(vec![Slot::Body])
+        Self(vec![Segment::Placeholder(Slot::Body)])
     }
 }
 
@@ -100,12 +113,11 @@ impl TryFrom<String> for Template {
     type Error = String;
 
     fn try_from(template: String) -> Result<Self, String> {
-        let mut slots = Vec::new();
+        let mut segments = Vec::new();
         let mut rest = template.as_str();
         while let Some((text, tail)) = rest.split_once('{') {
             let (name, tail) = tail.split_once('}').ok_or("a { is not closed")?;
-            slots.push(Slot::Text(text.to_owned()));
-            slots.push(match &*name.trim().to_lowercase() {
+            let placeholder = match &*name.trim().to_lowercase() {
                 "body" => Slot::Body,
                 "timestamp" => Slot::Timestamp,
                 "id" => Slot::Id,
@@ -115,12 +127,14 @@ impl TryFrom<String> for Template {
                         "{{{name}}} is not known; use {{body}}, {{timestamp}}, {{id}} or {{url}}"
                     ));
                 }
-            });
+            };
+            segments.push(Segment::Literal(text.to_owned()));
+            segments.push(Segment::Placeholder(placeholder));
             rest = tail;
         }
-        slots.push(Slot::Text(rest.to_owned()));
-        slots.retain(|slot| *slot != Slot::Text(String::new()));
-        Ok(Self(slots))
+        segments.push(Segment::Literal(rest.to_owned()));
+        segments.retain(|segment| *segment != Segment::Literal(String::new()));
+        Ok(Self(segments))
     }
 }
 

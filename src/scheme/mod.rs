@@ -124,7 +124,7 @@ impl Scheme {
         self.signed.is_body_alone()
     }
 
-    /// Whether what was found at `place` is beyond a stranger's power to change.
+    /// Whether the signature covers the value at `place`, so that a stranger cannot change it.
     pub fn covers(&self, place: &Place) -> bool {
         match place {
             Place::Field(_) => !self.is_token(),
@@ -178,16 +178,20 @@ impl Scheme {
                 "a request in this form could never be verified; give the signature a header of its own, and keep `separator` and leading spaces out of `prefix` and `item`",
             ),
         ];
-        rules.into_iter().find(|(broken, _)| *broken).map_or(Ok(()), |(_, rule)| Err(rule))
+        match rules.into_iter().find(|(broken, _)| *broken) {
+            Some((_, message)) => Err(message),
+            None => Ok(()),
+        }
     }
 
-    /// Signs a sample and checks it, which catches any two keys that get in each other's way.
+    /// Signs a sample and checks it, which catches settings that conflict with each other.
     fn verifies_itself(&self) -> bool {
         // There is no private key to sign with, and SHA-512's signatures are as long.
         let algorithm = if self.algorithm == Algorithm::Ed25519 { Algorithm::Sha512 } else { self.algorithm };
-        let (secret, key) = (self.key.encode(b"sample").into(), Key::new(algorithm, b"sample"));
-        let credential = Credential { secret, until: Time::NEVER, key };
-        let (now, mut draft) = (Time::now(), Draft::new("https://example.com/", "{}"));
+        let secret = self.key.encode(b"sample").into();
+        let credential = Credential { secret, until: Time::NEVER, key: Key::new(algorithm, b"sample") };
+        let now = Time::now();
+        let mut draft = Draft::new("https://example.com/", "{}");
         if let Some(place @ Place::Header(_)) = self.id.first() {
             let _ = draft.put(place, "sample");
         }

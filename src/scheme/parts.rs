@@ -1,4 +1,4 @@
-//! The words of a scheme's description: headers, places and timestamps.
+//! The values in a scheme's table: header names, the places of IDs and event types, and timestamps.
 
 use std::fmt;
 use std::str::FromStr;
@@ -52,7 +52,7 @@ impl fmt::Display for Header {
     }
 }
 
-/// Where a request says something: its ID, or its event type.
+/// Where a request has its ID, or its event type.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Place {

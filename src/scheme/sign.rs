@@ -12,7 +12,7 @@ use super::{Credential, Header, Place, Request, Scheme, Stamp, Timestamp};
 use crate::payload::{self, Path};
 use crate::time::Time;
 
-/// A request in the making.
+/// A request that is being built and signed.
 #[derive(Clone, Debug)]
 pub struct Draft {
     pub url: String,
@@ -70,7 +70,9 @@ impl Scheme {
             written = unit.write(now);
             match stamp {
                 Stamp::Header(headers) => {
-                    headers.iter().take(1).try_for_each(|header| draft.put_header(header, &written))?
+                    if let Some(header) = headers.first() {
+                        draft.put_header(header, &written)?;
+                    }
                 }
                 Stamp::Item(prefix) => items.push(format!("{prefix}{written}")),
                 Stamp::Field(path) => draft
@@ -93,7 +95,9 @@ impl Scheme {
             .ok_or_else(|| format!("only the sender has the private key that signs for {}", self.name))?;
         items.push(format!("{}{}", self.prefix, self.encoding.encode(&signature)));
         let value = items.join(&self.separator.map(String::from).unwrap_or_default());
-        self.headers.iter().take(1).try_for_each(|header| draft.put_header(header, &value))?;
+        if let Some(header) = self.headers.first() {
+            draft.put_header(header, &value)?;
+        }
         Ok(draft)
     }
 }

@@ -30,11 +30,11 @@ pub struct Request<'a> {
     pub url: &'a str,
 }
 
-/// What a request's header offers as proof: well-formed and fresh, but not yet believed.
+/// The signatures, timestamp and ID in a request's header: well-formed and fresh, but not yet verified.
 #[derive(Debug)]
 pub struct Offer {
     signatures: Vec<Vec<u8>>,
-    /// As written, and as read.
+    /// Its text, which is what is signed, and the time that it parses to.
     timestamp: Option<(String, Time)>,
     id: String,
 }
@@ -45,7 +45,8 @@ pub struct Verified {
     pub credential: usize,
     /// What the signature covers of the body.
     pub body: Bytes,
-    /// Of all that the signature covers, however the header spelled it. A token covers nothing.
+    /// The fingerprint of the signed message, which no other spelling of the signature changes. `None`
+    /// for a token, which signs nothing.
     pub content: Option<Fingerprint>,
     /// When the signed timestamp, if there is one, stops being accepted.
     pub stale_at: Option<Time>,
@@ -57,7 +58,7 @@ impl Verifier {
         self.verify(&self.offer(request.headers, now)?, request, body, now)
     }
 
-    /// The signature's presence and form, and its timestamp.
+    /// The first step, which needs no body: checks the signature's presence and form, and the timestamp.
     pub fn offer(&self, headers: &HeaderMap, now: Time) -> Result<Offer, Refusal> {
         let scheme = &self.scheme;
         let items = scheme.items(headers)?;
@@ -83,7 +84,7 @@ impl Verifier {
         Ok(Offer { signatures, timestamp, id })
     }
 
-    /// Tries each live secret against each signature offered. `now` is when the request began.
+    /// The second step: tries each live secret against each signature. `now` is when the request began.
     pub fn verify(
         &self,
         offer: &Offer,
@@ -111,7 +112,8 @@ impl Verifier {
             Some(Timestamp { stamp: Stamp::Field(path), unit }) => {
                 let payload = Payload::read(body.clone(), request.headers, scheme.payload_form).ok();
                 let written = payload.and_then(|payload| payload.text(path));
-                Some(self.fresh(written.as_deref().map(str::as_bytes), *unit, now)?.1)
+                let (_, time) = self.fresh(written.as_deref().map(str::as_bytes), *unit, now)?;
+                Some(time)
             }
             _ => offer.timestamp.as_ref().map(|&(_, time)| time),
         };
@@ -150,7 +152,7 @@ impl Scheme {
     fn items<'a>(&self, headers: &'a HeaderMap) -> Result<Vec<&'a [u8]>, Refusal> {
         let value = only(&self.headers, headers)?.ok_or_else(|| self.missing(headers))?;
         let items = value.as_bytes().split(|&byte| self.separator == Some(byte.into()));
-        // Beside its signatures, a header has room for a timestamp and a few items unknown to us.
+        // Beside its signatures, a header may hold a timestamp and a few items unknown to us.
         let items: Vec<_> =
             items.map(<[u8]>::trim_ascii).filter(|item| !item.is_empty()).take(4 * MAX_SIGNATURES).collect();
         Ok(items)
@@ -200,7 +202,7 @@ impl Scheme {
     }
 }
 
-/// The value of the first of `names` that the request has, which it must have once.
+/// The value of the first of `names` that the request has. A repeated header is an error.
 fn only<'a>(names: &[Header], headers: &'a HeaderMap) -> Result<Option<&'a HeaderValue>, Refusal> {
     let Some(header) = names.iter().find(|header| headers.contains_key(&header.name)) else {
         return Ok(None);

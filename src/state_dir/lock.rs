@@ -24,7 +24,8 @@ pub struct Lock {
 
 /// Takes the folder for a guard. It waits for any holder but another guard that `is_serving`.
 pub fn lock(dir: &Path, is_serving: impl Fn() -> bool) -> anyhow::Result<Lock> {
-    let (started, mut logged) = (Instant::now(), false);
+    let started = Instant::now();
+    let mut logged = false;
     loop {
         if let Some(lock) = try_lock(dir)? {
             return Ok(lock);
@@ -36,7 +37,8 @@ pub fn lock(dir: &Path, is_serving: impl Fn() -> bool) -> anyhow::Result<Lock> {
                     dir.display()
                 );
             }
-            if !std::mem::replace(&mut logged, true) {
+            if !logged {
+                logged = true;
                 tracing::info!(state_dir = %dir.display(), "waiting for another process to release the lock");
             }
         }
@@ -63,8 +65,8 @@ pub fn is_locked(dir: &Path) -> bool {
 fn open(dir: &Path) -> io::Result<File> {
     super::create(dir)?;
     let file = OpenOptions::new().append(true).create(true).mode(0o600).open(dir.join(LOCK))?;
-    // Whoever can read the file can hold the lock. One that a volume shares through its group is
-    // not ours to change.
+    // Whoever can read the file can hold the lock, so it is made private. That fails, harmlessly, for
+    // another user's file on a volume that is shared through its group.
     let _ = file.set_permissions(Permissions::from_mode(0o600));
     Ok(file)
 }

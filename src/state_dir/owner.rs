@@ -23,7 +23,8 @@ impl Owner {
         let file = [DATABASE, LOCK].iter().find_map(|name| dir.join(name).symlink_metadata().ok());
         let nearest = nearest_existing(dir);
         let folder = nearest.metadata().with_context(|| format!("cannot open {}", nearest.display()))?;
-        // An ordinary user's group is commonly that user alone. Root's folder is lent through its group.
+        // An ordinary user's group is commonly that user alone. A folder of root's may be meant for any
+        // member of its group, as Kubernetes's `fsGroup` arranges.
         let others = if folder.uid() == 0 { 0o022 } else { 0o002 };
         let is_certain = file.is_some() || folder.mode() & others == 0;
         let owned = file.unwrap_or(folder);

@@ -49,7 +49,7 @@ pub struct Settings {
 /// What each new handshake is given. Swapping it disturbs no connection.
 #[derive(Debug, Default)]
 pub struct Certificates {
-    /// Locked while they are applied, so that a reload and a renewal take turns.
+    /// The lock is held while certificates are loaded, so that a reload and a renewal do not interleave.
     settings: Mutex<Settings>,
     current: ArcSwapOption<CertifiedKey>,
     /// Served only while there is no `current`: until ACME has issued the first.
@@ -94,7 +94,7 @@ impl Certificates {
         Ok(())
     }
 
-    /// A stand-in counts as long expired, so that alerts on expiry cover a first order that fails.
+    /// The fallback certificate counts as long expired, so that alerts on expiry cover a first order that fails.
     pub fn validity(&self) -> Option<Range<Time>> {
         match self.current.load().as_deref() {
             Some(current) => validity(current),
@@ -166,9 +166,8 @@ pub fn validity(certificate: &CertifiedKey) -> Option<Range<Time>> {
 pub fn configured(settings: &Settings) -> Option<Arc<CertifiedKey>> {
     match &settings.source {
         Tls::Off => None,
-        Tls::SelfSigned => {
-            settings.state_dir.join(SELF_SIGNED).exists().then(|| self_signed(settings).ok())?
-        }
+        Tls::SelfSigned if settings.state_dir.join(SELF_SIGNED).exists() => self_signed(settings).ok(),
+        Tls::SelfSigned => None,
         Tls::Files(certificate) => Some(certificate.clone()),
         Tls::Acme(acme) => stored(acme, settings).map(|issued| issued.certificate.clone()),
     }

@@ -15,7 +15,8 @@ use super::resources::Resources;
 use crate::shutdown::Shutdown;
 
 const BACKLOG: i32 = 8192;
-/// Connections accepted between turns of the other tasks, of which a flood makes thousands.
+/// The accept loop yields after this many connections. Yielding after each would be too slow in a
+/// flood, when thousands of other tasks are ready to run.
 const BATCH: u64 = 64;
 
 /// As bound, so with any port 0 resolved.
@@ -40,9 +41,9 @@ pub struct Server<H> {
 }
 
 impl Listeners {
-    /// Before anything else starts, so that a busy port is a plain error at once.
+    /// Called before anything else starts, so that a busy port is a plain error at once.
     pub fn bind(addresses: &[SocketAddr], admin: SocketAddr) -> anyhow::Result<(Self, Addresses)> {
-        // Alone, [::] takes IPv4 too. Beside an IPv4 address, it must leave that to the other.
+        // Alone, [::] takes IPv4 too. Beside an IPv4 address, it must be IPv6-only or the two would conflict.
         let only_v6 = |port| addresses.iter().any(|other| other.is_ipv4() && other.port() == port);
         let bind = |address: SocketAddr, key| {
             listen(address, only_v6(address.port()))
@@ -78,7 +79,7 @@ impl<H: Handler> Server<H> {
                     if let Ok(connection) = Connection::new(self.clone(), peer.ip().to_canonical()) {
                         self.shutdown.tasks.spawn(connection.serve(socket));
                     }
-                    // Lets those who were shed close their sockets before more are opened.
+                    // Lets the connections that were shed close their sockets before more are accepted.
                     if count.is_multiple_of(BATCH) {
                         tokio::task::yield_now().await;
                     }

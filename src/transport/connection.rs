@@ -25,7 +25,8 @@ const LAST_CALL: Duration = Duration::from_millis(200);
 pub struct Connection<H> {
     pub server: Arc<Server<H>>,
     pub peer: IpAddr,
-    /// What the connection holds: its place among the connections, then its memory. An authentic request protects all of it.
+    /// The first is the claim on the pool of connections, and the rest are claims on memory. An
+    /// authentic request protects them all from being shed.
     pub claims: Vec<Arc<Claim>>,
 }
 
@@ -49,8 +50,12 @@ impl<H: Handler> Connection<H> {
         let config = self.server.handler.config();
         let deadline = Instant::now() + config.limits().header_timeout;
         let has_tls = self.server.tls.is_some() && !matches!(config.listen().tls, Tls::Off);
-        let Ok(buffers) = has_tls.then(|| self.memory().claim(TLS_COST)).transpose() else { return };
-        self.claims.extend(buffers.clone());
+        let mut buffers = None;
+        if has_tls {
+            let Ok(claim) = self.memory().claim(TLS_COST) else { return };
+            self.claims.push(claim.clone());
+            buffers = Some(claim);
+        }
         let tls_buffers = buffers.clone();
         let buffers_shed = async {
             match &buffers {
@@ -76,7 +81,8 @@ impl<H: Handler> Connection<H> {
         }
     }
 
-    /// The PROXY header and the TLS handshake, where there are any.
+    /// Reads the PROXY header and completes the TLS handshake, where those are configured. Returns the
+    /// client's address too.
     async fn open(
         &self,
         config: Arc<H::Config>,
@@ -86,10 +92,11 @@ impl<H: Handler> Connection<H> {
         let Some(tls) = &self.server.tls else {
             return Some((wire::stream(socket), Protocol::Http1, self.peer));
         };
-        let (mut client, mut early) = (None, Vec::new());
-        if config.listen().proxy_protocol && config.listen().trusts(self.peer) {
-            (client, early) = source::read_proxy_header(&mut socket).await?;
-        }
+        let (client, early) = if config.listen().proxy_protocol && config.listen().trusts(self.peer) {
+            source::read_proxy_header(&mut socket).await?
+        } else {
+            (None, Vec::new())
+        };
         let client = client.unwrap_or(self.peer);
         let mut socket = Socket::new(socket, early);
         let Some(tls_buffers) = tls_buffers else {
@@ -103,18 +110,22 @@ impl<H: Handler> Connection<H> {
         socket.ration = None;
         let protocol = match session.alpn_protocol() {
             Some(b"h2") => Protocol::Http2,
-            // The handshake was the whole of the challenge.
+            // ACME's TLS-ALPN-01 challenge is only a handshake: no request follows.
             Some(acme::PROTOCOL) => return None,
             _ => Protocol::Http1,
         };
-        // A finished handshake is headway, or a distant sender would have one wait for all its round trips.
-        self.claims.iter().for_each(|claim| claim.advance());
+        // A finished handshake counts as progress. Otherwise a distant sender would age towards being
+        // shed through all the round trips of its handshake and its header together.
+        for claim in &self.claims {
+            claim.advance();
+        }
         undecrypted.clear();
         let stream = InspectReader::new(stream, move |_| undecrypted.clear());
         Some((wire::stream(stream), protocol, client))
     }
 
-    /// Awaits something that is not yet a request, giving up at `deadline` or soon after shutdown.
+    /// Awaits `future` until `deadline`, or until shortly after the port closes at shutdown. For the
+    /// waits before and between requests, which a drain need not see out.
     pub async fn before<T>(&self, deadline: Instant, future: impl Future<Output = T>) -> Option<T> {
         let last_call = async {
             self.server.shutdown.closing.cancelled().await;

@@ -1,5 +1,5 @@
-//! File descriptors. Each connection to Hermes leaves room for one fewer from outside, so a stranger
-//! is shed before the process runs out.
+//! The budget of file descriptors. Each connection to Hermes lowers the limit on inbound connections
+//! by one, so that a stranger is shed before the process runs out.
 
 use std::io;
 use std::sync::Arc;
@@ -53,7 +53,7 @@ impl Descriptors {
         Descriptor(self.clone())
     }
 
-    /// Returns whether `error` says that descriptors ran out all the same, and then sheds a stranger.
+    /// If `error` says that descriptors ran out in spite of the budget, sheds a stranger and returns true.
     pub fn shed_if_exhausted(&self, error: &io::Error) -> bool {
         let exhausted = matches!(Errno::from_io_error(error), Some(Errno::MFILE | Errno::NFILE));
         if exhausted {

@@ -14,7 +14,8 @@ use crate::outcome::{Outcome, Refusal};
 /// block headers makes no output, and costs the most.
 const OUTPUT_STEP: usize = 64 << 10;
 const INPUT_STEP: usize = 4 << 10;
-/// How many steps of input may give less than a sixteenth of their size. No compressor writes one.
+/// The most steps whose output may be under a sixteenth of their input. No real compressor writes
+/// such a step, so more of them mean padding that is there to waste CPU.
 const MAX_EMPTY_STEPS: usize = 8;
 /// The inflater's window and tables.
 const INFLATER_COST: usize = 48 << 10;
@@ -92,7 +93,7 @@ async fn inflate(exchange: &mut Exchange, wire: &[u8], limit: usize) -> Result<B
     }
 }
 
-/// Compressed bytes, which block once the step's allowance has been read.
+/// The compressed bytes. Reading gives `WouldBlock` once `allowed` is spent, which ends the step.
 struct Input<'a> {
     rest: &'a [u8],
     allowed: usize,

@@ -22,7 +22,7 @@ use super::{Handler, Settings};
 use crate::outcome::{Outcome, Refusal};
 
 const FIRST_READ: usize = 2 << 10;
-/// How long a refused client may go on uploading, unheard, before it is cut off.
+/// How long the rest of a refused request is read and discarded before the connection is closed.
 pub const LINGER: Duration = Duration::from_secs(10);
 
 /// `first_deadline` is for the first request's header, and runs from accept.
@@ -35,7 +35,8 @@ pub async fn serve(connection: &Connection<impl Handler>, mut stream: Stream, fi
         let Some(Ok(1..)) = connection.before(idle_deadline, stream.read_buf(&mut header)).await else {
             return;
         };
-        let (config, started) = (connection.server.handler.config(), Instant::now());
+        let config = connection.server.handler.config();
+        let started = Instant::now();
         idle_timeout = config.limits().idle_timeout;
         let deadline = first_deadline.take().unwrap_or(started + config.limits().header_timeout);
 
@@ -96,7 +97,7 @@ async fn parse_head(
     }
 }
 
-/// Reads until `header` holds a whole one. Returns `None` if the client has gone.
+/// Reads until `header` holds a request's whole header. Returns `None` if the client has gone.
 async fn gather(stream: &mut Stream, header: &mut BytesMut, memory: &Claim) -> Option<Result<(), Refusal>> {
     let too_large = |cause| Some(Err(Outcome::HeadersTooLarge.log_detail(cause)));
     let mut searched = 0_usize;
@@ -138,7 +139,7 @@ async fn gather(stream: &mut Stream, header: &mut BytesMut, memory: &Claim) -> O
     }
 }
 
-/// Framing that two programs might read in two ways.
+/// Finds framing that two programs might read differently, which would allow request smuggling.
 fn ambiguity(session: &HttpSession) -> Option<&'static str> {
     let head = session.req_header();
     if head.version == Version::HTTP_11 && head.headers.get(HOST).is_none_or(|host| host.is_empty()) {
@@ -160,23 +161,27 @@ enum Next {
     Linger(Stream),
 }
 
+/// Decides what follows an exchange. `None` closes the connection at once.
 async fn conclude(connection: &Connection<impl Handler>, exchange: Exchange) -> Option<Next> {
     let (session, memory) = exchange.into_rest()?;
     let ServerSession::H1(session) = *session else { return None };
-    let Some(memory) = memory.filter(|_| session.will_keepalive()) else {
-        return Some(Next::Linger(session.into_inner()));
+    let memory = match memory {
+        Some(memory) if session.will_keepalive() => memory,
+        _ => return Some(Next::Linger(session.into_inner())),
     };
-    // This reads off a small body that the answer did not wait for.
+    // `reuse` first discards the rest of a small body, if the answer went out before it was read.
     let reused = tokio::select! {
         biased;
         reused = connection.before(Instant::now() + LINGER, session.reuse()) => reused,
         () = memory.shed() => None,
     };
-    Some(Next::Request(reused?.ok()??.into_parts().0))
+    let Some(Ok(Some(reusable))) = reused else { return None };
+    let (stream, _pipelined) = reusable.into_parts();
+    Some(Next::Request(stream))
 }
 
-/// Closing on unread bytes resets the connection, and a client that writes before it reads would
-/// lose the answer. So they are read first, and dropped.
+/// A lingering close. Closing a socket that has unread bytes resets the connection, and a client that
+/// writes before it reads would lose the answer. So the bytes are read and discarded first.
 async fn linger(connection: &Connection<impl Handler>, mut stream: Stream) {
     let discard = async {
         AsyncWriteExt::shutdown(&mut stream).await?;

@@ -1,7 +1,8 @@
-//! Connections and memory, shared out so that strangers cannot crowd out an authentic sender.
+//! Load shedding: pools of connections and of memory, in which strangers cannot crowd out an
+//! authentic sender.
 //!
-//! When a pool is full, the stranger who has gone longest without making headway is shed to make
-//! room. An authentic request keeps moving and soon proves itself, so it is not that one.
+//! When a pool is full, it sheds the unprotected claim that has gone longest without progress. An
+//! authentic request keeps sending and is protected as soon as it is verified, so stalled ones go first.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -22,33 +23,39 @@ pub struct Pool {
 struct State {
     capacity: usize,
     used: usize,
-    next: u64,
-    /// In the order in which they arrived, made headway or finished an authentic request.
+    last_id: u64,
+    /// The next to be shed is the one that least recently arrived, made progress or lost its protection.
     unproven: LruCache<u64, Holder>,
     proven: HashMap<u64, Holder>,
 }
 
 struct Holder {
     amount: usize,
+    /// How many [`Proof`]s exist: on HTTP/2, several requests can protect one connection.
     proofs: usize,
     shed: CancellationToken,
 }
 
-/// A share of a pool, given back when dropped.
+/// An amount taken from a pool, given back when dropped.
 pub struct Claim {
     pool: Arc<Pool>,
     id: u64,
     shed: CancellationToken,
 }
 
-/// While one exists, its claim cannot be shed.
+/// Keeps a claim from being shed, until it is dropped.
 pub struct Proof(Arc<Claim>);
 
 impl Pool {
     /// Has no capacity until it is resized.
     pub(super) fn new(resource: &'static str, shed: Option<IntCounter>) -> Arc<Self> {
-        let state =
-            State { capacity: 0, used: 0, next: 0, unproven: LruCache::unbounded(), proven: HashMap::new() };
+        let state = State {
+            capacity: 0,
+            used: 0,
+            last_id: 0,
+            unproven: LruCache::unbounded(),
+            proven: HashMap::new(),
+        };
         Arc::new(Self { resource, shed, state: Mutex::new(state) })
     }
 
@@ -62,10 +69,11 @@ impl Pool {
     pub fn claim(self: &Arc<Self>, amount: usize) -> Result<Arc<Claim>, Refusal> {
         let shed = CancellationToken::new();
         let mut state = self.state.lock();
-        state.next = state.next.wrapping_add(1);
-        let id = state.next;
+        state.last_id = state.last_id.wrapping_add(1);
+        let id = state.last_id;
         state.unproven.put(id, Holder { amount: 0, proofs: 0, shed: shed.clone() });
         let grown = self.grow(&mut state, id, amount);
+        // After a failure the claim is dropped below, which takes the lock again.
         drop(state);
         let claim = Claim { pool: self.clone(), id, shed };
         grown.map(|()| Arc::new(claim))
@@ -79,7 +87,7 @@ impl Pool {
         self.state.lock().used
     }
 
-    /// For when something else has run out, such as file descriptors.
+    /// Sheds one claim although the pool is not full: for when file descriptors have run out.
     pub fn shed_one(&self) {
         self.shed_oldest(&mut self.state.lock());
     }
@@ -94,7 +102,8 @@ impl Pool {
                 state.used += amount;
                 return Ok(());
             }
-            // Nobody is shed for what could never fit. Else the oldest may be the very one that asks.
+            // Nothing is shed for an amount that could never fit. If the claim that is shed is the one
+            // that is growing, the next iteration no longer finds it, and fails.
             if holder.amount.saturating_add(amount) > capacity || !self.shed_oldest(state) {
                 return Err(self.refusal());
             }
@@ -106,7 +115,9 @@ impl Pool {
         let Some((_, holder)) = state.unproven.pop_lru() else { return false };
         state.used -= holder.amount;
         holder.shed.cancel();
-        self.shed.as_ref().inspect(|shed| shed.inc());
+        if let Some(counter) = &self.shed {
+            counter.inc();
+        }
         true
     }
 
@@ -155,12 +166,12 @@ impl Claim {
         self.pool.state.lock().proven.contains_key(&self.id)
     }
 
-    /// Goes to the back of the line for being shed.
+    /// Makes this claim the last that would be shed.
     pub fn advance(&self) {
         self.pool.state.lock().unproven.promote(&self.id);
     }
 
-    /// Resolves once the claim has been shed. Its holder must then let go of what it stood for.
+    /// Resolves once the claim has been shed. The owner must then free the memory or close the connection.
     pub fn shed(&self) -> WaitForCancellationFuture<'_> {
         self.shed.cancelled()
     }
@@ -169,7 +180,7 @@ impl Claim {
         self.pool.refusal()
     }
 
-    /// Fails if the proof comes too late.
+    /// Fails if the claim has already been shed.
     pub fn prove(self: &Arc<Self>) -> Result<Proof, Refusal> {
         let mut state = self.pool.state.lock();
         let mut holder = state.take(self.id).ok_or_else(|| self.refusal())?;
@@ -199,7 +210,8 @@ impl Drop for Claim {
 
 impl Drop for Proof {
     fn drop(&mut self) {
-        let (id, mut state) = (self.0.id, self.0.pool.state.lock());
+        let id = self.0.id;
+        let mut state = self.0.pool.state.lock();
         let Some(mut holder) = state.take(id) else { return };
         holder.proofs = holder.proofs.saturating_sub(1);
         if holder.proofs == 0 {
@@ -230,7 +242,7 @@ mod tests {
     }
 
     #[test]
-    fn a_proven_holder_is_never_shed_and_then_goes_to_the_back() {
+    fn a_protected_claim_is_never_shed_and_afterwards_is_the_last_to_be() {
         let pool = pool(2);
         let (first, second) = (pool.claim(1).unwrap(), pool.claim(1).unwrap());
         let proofs = (first.prove().unwrap(), second.prove().unwrap());
@@ -242,7 +254,7 @@ mod tests {
     }
 
     #[test]
-    fn one_that_makes_headway_outlasts_a_newer_one_that_stalls() {
+    fn a_claim_that_makes_progress_outlasts_a_newer_one_that_stalls() {
         let pool = pool(2);
         let (moving, stalled) = (pool.claim(1).unwrap(), pool.claim(1).unwrap());
         moving.advance();

@@ -1,4 +1,4 @@
-//! All that a listener has to share out.
+//! The bounded resources of one port: connections, buffer memory and file descriptors.
 
 use std::sync::Arc;
 
@@ -31,7 +31,8 @@ impl Resources {
         Self { connections, memory: pool("memory"), descriptors, shares: Arc::default() }
     }
 
-    /// A fixed amount for another port of this process, which a flood on this one cannot take.
+    /// Separate pools of a fixed size for another port, which a flood on this port cannot exhaust.
+    /// File descriptors belong to the process, and so stay shared.
     pub fn set_aside(&self, connections: usize, memory: usize) -> Self {
         let aside = Self::new(None);
         aside.resize(connections, memory);

@@ -1,5 +1,5 @@
-//! Fair shares of what cannot be shed, so that one tenant, a route or an API client, cannot starve
-//! the others.
+//! Per-tenant quotas. Authentic requests cannot be shed, so without these one tenant (a route or an
+//! API client) could starve the others.
 //!
 //! A tenant's authentic requests may hold three quarters of the memory and the connections that
 //! other tenants leave. A lone request may hold more, so that any body which fits can be served.
@@ -15,7 +15,8 @@ use tokio::time::timeout;
 
 use crate::outcome::{Outcome, Refusal};
 
-/// A tenant's own requests wake those that wait. Room that other tenants free is found this often.
+/// A waiting request is woken only when a request of its own tenant ends. It polls at this interval
+/// for capacity that other tenants have freed.
 const RECHECK: Duration = Duration::from_millis(200);
 
 pub struct Shares {
@@ -34,7 +35,7 @@ struct State {
 struct Tenant {
     usage: Usage,
     freed: Arc<Notify>,
-    turns: Arc<Semaphore>,
+    lock: Arc<Semaphore>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -47,7 +48,7 @@ struct Usage {
 pub struct Share {
     shares: Arc<Shares>,
     tenant: Arc<str>,
-    turns: Arc<Semaphore>,
+    lock: Arc<Semaphore>,
     memory: usize,
 }
 
@@ -66,16 +67,21 @@ impl Shares {
         self.take_or_subscribe(tenant, memory).ok()
     }
 
-    /// Waits for earlier requests to make room.
+    /// Waits until the tenant is within its share.
     pub async fn take(self: &Arc<Self>, tenant: &str, memory: usize) -> Share {
         loop {
             match self.take_or_subscribe(tenant, memory) {
                 Ok(share) => {
-                    // What was freed may be enough for the next in line too.
-                    self.state.lock().tenants.get(tenant).inspect(|tenant| tenant.freed.notify_one());
+                    // What was freed may be enough for the next waiter too.
+                    if let Some(tenant) = self.state.lock().tenants.get(tenant) {
+                        tenant.freed.notify_one();
+                    }
                     return share;
                 }
-                Err(freed) => drop(timeout(RECHECK, freed).await),
+                Err(freed) => {
+                    // Woken or timed out, the next step is to look again.
+                    let _ = timeout(RECHECK, freed).await;
+                }
             }
         }
     }
@@ -89,8 +95,11 @@ impl Shares {
     }
 
     fn take_or_subscribe(self: &Arc<Self>, name: &str, memory: usize) -> Result<Share, OwnedNotified> {
-        let (mut state, more) = (self.state.lock(), Usage { requests: 1, memory });
-        if let Some(tenant) = state.tenants.get(name).filter(|tenant| !state.has_room(tenant, more)) {
+        let more = Usage { requests: 1, memory };
+        let mut state = self.state.lock();
+        if let Some(tenant) = state.tenants.get(name)
+            && !state.has_room(tenant, more)
+        {
             return Err(tenant.freed.clone().notified_owned());
         }
         let name = Arc::<str>::from(name);
@@ -98,10 +107,10 @@ impl Shares {
         let tenant = state.tenants.entry(name.clone()).or_insert_with(|| Tenant {
             usage: Usage::default(),
             freed: Arc::default(),
-            turns: Semaphore::new(1).into(),
+            lock: Semaphore::new(1).into(),
         });
         tenant.usage.add(more);
-        Ok(Share { shares: self.clone(), tenant: name, turns: tenant.turns.clone(), memory })
+        Ok(Share { shares: self.clone(), tenant: name, lock: tenant.lock.clone(), memory })
     }
 }
 
@@ -135,13 +144,14 @@ impl Share {
         &self.tenant
     }
 
-    /// Has one permit, for work that a tenant's requests must not do at the same time.
-    pub fn turns(&self) -> Arc<Semaphore> {
-        self.turns.clone()
+    /// A semaphore of one permit, for work that a tenant's requests must not do at the same time.
+    pub fn tenant_lock(&self) -> Arc<Semaphore> {
+        self.lock.clone()
     }
 
     pub fn grow(&mut self, memory: usize) -> Result<(), Refusal> {
-        let (mut state, more) = (self.shares.state.lock(), Usage { requests: 0, memory });
+        let more = Usage { requests: 0, memory };
+        let mut state = self.shares.state.lock();
         let may_grow = |tenant: &Tenant| tenant.usage.requests == 1 || state.has_room(tenant, more);
         if !state.tenants.get(&self.tenant).is_some_and(may_grow) {
             return Err(Shares::refusal());
@@ -155,7 +165,8 @@ impl Share {
 
 impl Drop for Share {
     fn drop(&mut self) {
-        let (mut state, usage) = (self.shares.state.lock(), Usage { requests: 1, memory: self.memory });
+        let usage = Usage { requests: 1, memory: self.memory };
+        let mut state = self.shares.state.lock();
         state.total.subtract(usage);
         let Some(tenant) = state.tenants.get_mut(&self.tenant) else { return };
         tenant.usage.subtract(usage);

@@ -14,10 +14,10 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::pool::Claim;
 
-/// TLS asks for 4 KiB at a time, which makes a large body a system call for each. So a socket that
-/// fills such a read may read this far ahead.
+/// rustls reads 4 KiB at a time, which for a large body is a system call for every 4 KiB. After a read
+/// that fills the caller's buffer, a socket therefore reads up to this much into a buffer of its own.
 const READ_AHEAD: usize = 64 << 10;
-/// How many sockets may hold such a buffer. The others go on reading as they are asked.
+/// Bounds how many sockets have a read-ahead buffer at once. The others read unbuffered.
 static READERS_AHEAD: Semaphore = Semaphore::const_new(64);
 
 pub struct Socket {
@@ -27,25 +27,28 @@ pub struct Socket {
     permit: Option<SemaphorePermit<'static>>,
     /// Whether the last read filled all that it was offered, and so more is probably waiting.
     is_busy: bool,
-    /// How much more may be read. At zero the peer seems to fall silent, which stalls a handshake
-    /// that is too long, and harms none that is over and has a request on its heels.
+    /// How much more may be read, which bounds the size of a TLS handshake.
+    ///
+    /// At zero, a read is pending rather than an error. An oversized handshake then stalls until its
+    /// deadline. A handshake that has finished, and reached the limit only because a request came in
+    /// the same read, is unharmed: the limit is lifted before the next read.
     pub ration: Option<usize>,
     pub undecrypted: Option<Arc<Undecrypted>>,
 }
 
-/// What TLS has read since it last gave out plaintext. It buffers all of that, up to 64 KiB, for as
-/// long as the peer leaves a record or a message unfinished.
+/// Counts against `buffer_memory` the bytes that rustls has read since it last gave out plaintext.
+/// It buffers all of them, up to 64 KiB, for as long as the peer leaves a record or a message unfinished.
 pub struct Undecrypted {
     bytes: AtomicUsize,
-    /// The most so far, which the claim covers.
-    most: AtomicUsize,
+    /// The highest that `bytes` has been. The claim covers this much.
+    peak: AtomicUsize,
     claim: Arc<Claim>,
 }
 
 impl Undecrypted {
     /// `claim` already covers the buffer that TLS starts with.
     pub fn new(claim: Arc<Claim>) -> Arc<Self> {
-        Arc::new(Self { bytes: 0.into(), most: (4 << 10).into(), claim })
+        Arc::new(Self { bytes: 0.into(), peak: (4 << 10).into(), claim })
     }
 
     pub fn clear(&self) {
@@ -54,7 +57,7 @@ impl Undecrypted {
 
     fn add(&self, read: usize) -> io::Result<()> {
         let bytes = self.bytes.fetch_add(read, Relaxed).saturating_add(read);
-        match bytes.saturating_sub(self.most.fetch_max(bytes, Relaxed)) {
+        match bytes.saturating_sub(self.peak.fetch_max(bytes, Relaxed)) {
             0 => Ok(()),
             more => self.claim.grow(more).map_err(|_| io::ErrorKind::OutOfMemory.into()),
         }
@@ -66,7 +69,7 @@ impl Socket {
         Self { tcp, early: early[..].into(), permit: None, is_busy: false, ration: None, undecrypted: None }
     }
 
-    /// Whatever goes wrong here shows in the next plain read.
+    /// Buffers what has already arrived, without waiting. An error is left for the next direct read to find.
     fn read_ahead(&mut self) {
         self.permit = READERS_AHEAD.try_acquire().ok();
         if self.permit.is_some() {
@@ -91,7 +94,10 @@ impl AsyncRead for Socket {
         buf.put_slice(available);
         self.early.advance(length);
         if self.early.is_empty() {
-            (self.early, self.permit, self.is_busy) = (BytesMut::new(), None, false);
+            // An idle socket keeps neither a buffer nor a permit.
+            self.early = BytesMut::new();
+            self.permit = None;
+            self.is_busy = false;
         }
         if length == 0 {
             ready!(Pin::new(&mut self.tcp).poll_read(cx, buf))?;
@@ -99,7 +105,10 @@ impl AsyncRead for Socket {
         self.is_busy = buf.remaining() == 0;
         let read = before.saturating_sub(buf.remaining());
         self.ration = self.ration.map(|ration| ration.saturating_sub(read));
-        Poll::Ready(self.undecrypted.as_ref().map_or(Ok(()), |undecrypted| undecrypted.add(read)))
+        if let Some(undecrypted) = &self.undecrypted {
+            undecrypted.add(read)?;
+        }
+        Poll::Ready(Ok(()))
     }
 }
 

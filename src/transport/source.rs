@@ -1,4 +1,4 @@
-//! Whose request this is, behind the proxies that the operator trusts.
+//! The client's address, from `X-Forwarded-For` or the PROXY protocol when a trusted proxy gives it.
 
 use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 
@@ -8,10 +8,11 @@ use tokio::io::{AsyncRead, AsyncReadExt};
 
 use super::Listen;
 
-/// Version 2 may carry a load balancer's notes; a kilobyte or two is the most seen.
+/// Version 2 may carry a load balancer's TLVs; a kilobyte or two is the most seen.
 const MAX_PROXY_HEADER: usize = 8 << 10;
 
-/// The nearest hop that is not a trusted proxy. Whatever lies beyond it, a stranger wrote.
+/// The nearest hop that is not a trusted proxy. The hops before it are not believed, since that hop
+/// could have made them up.
 pub fn of(listen: &Listen, peer: IpAddr, headers: &HeaderMap) -> IpAddr {
     if !listen.trusts(peer) {
         return peer;

@@ -80,7 +80,9 @@ pub fn run(file: &Path, args: &Args) -> anyhow::Result<()> {
                     Err(reason) => report.left_out.push(LeftOut { name: name.clone(), reason }),
                 }
             }
-            if let (true, Err(fault)) = (home.api.enabled, &home.api_key) {
+            if home.api.enabled
+                && let Err(fault) = &home.api_key
+            {
                 report
                     .left_out
                     .push(LeftOut { name: "the API server".into(), reason: format!("its key {fault}") });

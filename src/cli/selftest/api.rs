@@ -43,9 +43,11 @@ pub fn test(sender: &Sender, config: &Config, run_agent: bool, mut sheet: Sheet)
         sheet.skip("idempotent retry", "no client may run the agent");
         return Ok(());
     };
-    let (url, once) = (sender.url.join(path)?, new_id());
+    let url = sender.url.join(path)?;
+    let idempotency_key = new_id();
     let call = || {
-        let request = sender.client.post(url.clone()).bearer_auth(key).header("Idempotency-Key", &once);
+        let request =
+            sender.client.post(url.clone()).bearer_auth(key).header("Idempotency-Key", &idempotency_key);
         send(request.json(body).timeout(config.hermes.api_timeout))
     };
     let first = call()?;

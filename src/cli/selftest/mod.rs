@@ -103,7 +103,8 @@ pub fn run(file: &Path, args: &Args) -> anyhow::Result<ExitCode> {
     }
 
     let ok = checks.iter().all(|check| check.result != Verdict::Fail);
-    let (url, at) = (sender.url.to_string(), Time::now().to_string());
+    let url = sender.url.to_string();
+    let at = Time::now().to_string();
     args.format.report(&Report { ok, url, at, version: env!("CARGO_PKG_VERSION"), checks }, describe);
     Ok(if ok { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
@@ -117,7 +118,7 @@ fn describe(Report { url, at, version, checks, .. }: &Report) -> String {
         [check.result.to_string(), check.subject.clone(), check.check.into(), check.detail.clone()]
     };
     let [passed, failed, skipped] = [Verdict::Pass, Verdict::Fail, Verdict::Skip]
-        .map(|verdict| checks.iter().filter(|check| check.result == verdict).count());
+        .map(|result| checks.iter().filter(|check| check.result == result).count());
     let rows = table(checks.iter().map(row));
     format!(
         "hermes-guard {version}, selftest of {url} at {at}\n\n{rows}\n\n{passed} passed, {failed} failed, {skipped} skipped"
@@ -134,10 +135,11 @@ impl Sheet<'_> {
     }
 
     fn judge(&mut self, check: &'static str, heard: &Heard, passed: bool, wanted: &str) {
-        let heard = format!("{} {}", heard.status, heard.word).trim_end().to_owned();
-        match passed {
-            true => self.add(check, Verdict::Pass, heard),
-            false => self.add(check, Verdict::Fail, format!("{heard}, but expected {wanted}")),
+        let got = format!("{} {}", heard.status, heard.word).trim_end().to_owned();
+        if passed {
+            self.add(check, Verdict::Pass, got);
+        } else {
+            self.add(check, Verdict::Fail, format!("{got}, but expected {wanted}"));
         }
     }
 
@@ -152,8 +154,8 @@ impl Sheet<'_> {
 
 impl From<Response> for Heard {
     fn from(response: Response) -> Self {
-        let (status, replayed) =
-            (response.status().as_u16(), response.headers().contains_key("idempotency-replayed"));
+        let status = response.status().as_u16();
+        let replayed = response.headers().contains_key("idempotency-replayed");
         let body: Value = response.json().unwrap_or_default();
         let word = ["/reason", "/status", "/error/code"].iter().find_map(|path| body.pointer(path)?.as_str());
         Self { status, word: word.unwrap_or_default().into(), body, replayed }

@@ -27,7 +27,8 @@ pub fn test(
     mut sheet: Sheet,
 ) -> anyhow::Result<()> {
     let post = |draft: &Draft| sender.post(draft).map(Heard::from);
-    let (scheme, unsigned) = (route.scheme(), event(sender, config, route)?);
+    let scheme = route.scheme();
+    let unsigned = event(sender, config, route)?;
     let heard = post(&Draft { body: Default::default(), ..unsigned.clone() })?;
     if heard.word == "forbidden" && !route.allow_from.is_empty() {
         sheet.skip("all", "this machine is not in the route's allow_from");
@@ -80,7 +81,8 @@ fn genuine(
 ) -> anyhow::Result<()> {
     let post = |draft: &Draft| sender.post(draft).map(Heard::from);
     let scheme = route.scheme();
-    let (sent, heard) = (Time::now(), post(signed)?);
+    let sent = Time::now();
+    let heard = post(signed)?;
     if heard.word == "ignored" {
         sheet.skip("genuine", IGNORED);
         return Ok(());
@@ -130,20 +132,20 @@ fn event(sender: &Sender, config: &Config, route: &Route) -> anyhow::Result<Draf
     let mut draft = sender.draft(route, body, route.id.first().map(|_| &*id), kind.map(String::as_str))?;
     for condition in &route.filter.require {
         // A path that cannot be filled leaves an event that is ignored, and reported so.
-        let _ = condition.any_of.first().map(|value| draft.put(&Place::Field(condition.path.clone()), value));
+        if let Some(value) = condition.any_of.first() {
+            let _ = draft.put(&Place::Field(condition.path.clone()), value);
+        }
     }
     Ok(draft)
 }
 
-/// A queued event shows nothing of Hermes until it has been sent.
+/// The answer to a queued event says nothing of Hermes, so this waits for the queue to send it.
 fn forwarded(config: &Config, route: &Route, since: Time, sheet: &mut Sheet) {
     let selection = Selection { route: Some(route.name.clone()), since: Some(since), ..Selection::default() };
     let list = Command::Store(StoreCommand::List { selection, limit: 1000 });
     let first = || {
-        control::ask::<Vec<Row>>(&config.origin.file, &list)
-            .ok()??
-            .into_iter()
-            .find(|row| row.state != Stage::Filtered)
+        let Ok(Some(rows)) = control::ask::<Vec<Row>>(&config.origin.file, &list) else { return None };
+        rows.into_iter().find(|row| row.state != Stage::Filtered)
     };
     let is_settled = |row: &Row| {
         !matches!(row.state, Stage::Waiting | Stage::Sending)

@@ -22,7 +22,7 @@ pub const NAMES: [&str; 4] = [LEGACY, CONFIG, ENV, SUBSCRIPTIONS];
 const MAX_FILE: usize = 1 << 20;
 /// For the text that YAML's aliases, or `.env`'s variables, expand to.
 const MAX_EXPANDED: usize = 4 * MAX_FILE;
-/// In one JSON file. Parsed, a small object takes a hundred times the room of its text.
+/// In one JSON file. Once parsed, a small object takes a hundred times the memory of its text.
 const MAX_BRACKETS: usize = 30_000;
 /// In one file. Each route that is followed costs a task and some thirty series.
 const MAX_ROUTES: usize = 2000;
@@ -55,7 +55,7 @@ pub struct Report {
 #[derive(Clone, Debug, Default)]
 pub struct LastGood(BTreeMap<PathBuf, SecretString>);
 
-/// The error follows the file's name.
+/// The error continues a sentence that begins with the file's name.
 type Parser<T> = fn(&str) -> Result<T, String>;
 
 impl Files {
@@ -75,7 +75,7 @@ impl Files {
 
 impl Report {
     /// The file's content, or else its last good one. A single file that is gone was deleted, and so
-    /// is empty; if all are gone, the folder is away.
+    /// is empty; if all are gone, the folder is taken to be unmounted, and the last good texts stay.
     fn load<T>(&mut self, path: &Path, previous: &LastGood, parse: Parser<T>) -> Option<T> {
         let last_good = previous.0.get(path).map(ExposeSecret::expose_secret);
         if self.found {
@@ -87,8 +87,9 @@ impl Report {
                 Err(cause) => self.errors.push(format!("{} {cause}; mend it", path.display())),
             }
         }
-        self.last_good.0.insert(path.to_owned(), last_good?.into());
-        parse(last_good?).ok()
+        let last_good = last_good?;
+        self.last_good.0.insert(path.to_owned(), last_good.into());
+        parse(last_good).ok()
     }
 
     fn read(&mut self, path: &Path, last_good: Option<&str>) -> Result<String, String> {
@@ -103,7 +104,7 @@ impl Report {
             self.marked.push(path.to_owned());
         }
         let text = encoding_rs::UTF_8.decode(&bytes).0;
-        // This is what a write that failed leaves. Hermes, too, then serves the routes that it had.
+        // A failed write leaves an empty file. Hermes, too, then serves the routes that it had.
         if is_blank(&text) && !last_good.is_none_or(is_blank) {
             return Err("has been emptied".into());
         }
@@ -115,7 +116,7 @@ pub fn read_bounded(path: &Path) -> io::Result<Vec<u8>> {
     if !path.metadata()?.is_file() {
         return Err(io::Error::other("it is not a regular file"));
     }
-    // It may have become a FIFO or a terminal since.
+    // The file may have been replaced by a FIFO or a terminal since that check.
     let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
     let file = File::from(rustix::fs::open(path, flags, Mode::empty())?);
     let mut bytes = Vec::new();

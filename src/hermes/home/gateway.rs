@@ -39,8 +39,8 @@ struct Platform {
 impl Gateway {
     /// `None` if the file does not say, or the guard may not read it.
     pub fn read(home: &Path) -> Option<Self> {
-        let state: State =
-            serde_json::from_slice(&read_bounded(&home.join("gateway_state.json")).ok()?).ok()?;
+        let bytes = read_bounded(&home.join("gateway_state.json")).ok()?;
+        let state: State = serde_json::from_slice(&bytes).ok()?;
         let age = |time: Timestamp| Time::now().distance(time.into());
         match &*state.gateway_state {
             "starting" if age(state.updated_at) < MAX_START => Some(Self::Starting),

@@ -47,7 +47,7 @@ pub struct Listener {
 /// A secret of Hermes's, or what is wrong with it.
 pub type Held = Result<SecretString, Fault>;
 
-/// `what` follows the name of the thing that is at fault.
+/// `what` continues a sentence that begins with the faulty thing's name: "its secret" "is not set".
 #[derive(Clone, Copy, Debug, thiserror::Error)]
 #[error("{what}; {fix}")]
 pub struct Fault {
@@ -91,8 +91,8 @@ impl Home {
 
     /// As much of the home as can be used, with `previous` standing in for the rest.
     ///
-    /// Each layer overrides those before it, and `.env` overrides them all. A secret that an unknown
-    /// file could override is not used, since it may be one that was retired.
+    /// Each layer overrides those before it, and `.env` overrides them all. A secret that an unusable
+    /// file could override is not used, since that file may have replaced it.
     #[expect(clippy::indexing_slicing, reason = "a JSON value gives null for a key that it lacks")]
     pub fn load(dir: &Path, previous: &LastGood) -> Self {
         let Files { legacy, config, env, subscriptions, report } = Files::load(dir, previous);
@@ -121,8 +121,11 @@ impl Home {
         for (key, name) in
             [("key", "API_SERVER_KEY"), ("host", "API_SERVER_HOST"), ("port", "API_SERVER_PORT")]
         {
-            let applies = api_by_env || !api.contains_key(key);
-            api.extend(variable(name).filter(|_| applies).map(|value| (key.into(), value)));
+            if (api_by_env || !api.contains_key(key))
+                && let Some(value) = variable(name)
+            {
+                api.insert(key.into(), value);
+            }
         }
         let dashboard = [
             ("enabled", "HERMES_DASHBOARD"),
@@ -175,7 +178,7 @@ impl Listener {
 
     /// Where the guard reaches it, once it is bound to loopback.
     pub fn url(&self) -> String {
-        let ip = self.host.parse().ok().filter(|_| self.is_loopback());
+        let ip = if self.is_loopback() { self.host.parse().ok() } else { None };
         format!("http://{}", std::net::SocketAddr::new(ip.unwrap_or([127, 0, 0, 1].into()), self.port))
     }
 }
@@ -200,7 +203,10 @@ impl HomeRoute {
     /// Hermes runs a prompt that begins with `/` as a gateway command, so no payload may have a say
     /// in the first word.
     pub fn prompt_fault(&self) -> Option<Fault> {
-        let first_word = self.prompt.split_whitespace().next().filter(|_| !self.deliver_only)?;
+        if self.deliver_only {
+            return None;
+        }
+        let first_word = self.prompt.split_whitespace().next()?;
         let (before, rest) = first_word.split_once('{')?;
         let (name, _) = rest.split_once('}')?;
         let is_field = !matches!(name, "" | "__raw__")

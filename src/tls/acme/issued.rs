@@ -22,7 +22,7 @@ const DIRECTORY_PREFIX: &str = "Directory: ";
 pub struct Issued {
     pub certificate: Arc<CertifiedKey>,
     pub life: Range<Time>,
-    /// What its authority knows it by, in renewal information.
+    /// Identifies the certificate in a request for renewal information (ARI).
     pub(super) id: Option<CertificateIdentifier<'static>>,
     names: Vec<String>,
     directory: Option<String>,
@@ -39,7 +39,7 @@ impl Acme {
     ) -> Option<Arc<Issued>> {
         let stored = storage.list(state_dir).into_iter().filter_map(|path| self.load(storage, &path));
         let now = Time::now();
-        // Of equals the last wins, and a stored one may be newer.
+        // `max_by_key` returns the last of equals, so a stored certificate, which may be newer, wins a tie.
         served.into_iter().chain(stored.map(Arc::new)).max_by_key(|issued| {
             let covered = issued.covered(self).len();
             (now < issued.life.end, covered > 0, issued.is_from(self), covered, issued.life.start)
@@ -58,7 +58,8 @@ impl Acme {
             .to_str()
             .filter(|name| name.starts_with(FILE_PREFIX) && name.ends_with(".pem"))?;
         let mut issued = Issued::parse(storage.read(path)?.expose_secret())?;
-        // A file with no directory in it is known by its name, if its domains' order can be guessed.
+        // A file may lack the `Directory:` line. Its name is a hash of the directory and the domains, so
+        // the name can still show its authority, if the domains were in one of these two orders.
         let orders = [&issued.covered(self), &issued.names];
         if orders.iter().any(|domains| self.file_name(domains) == name) {
             issued.directory = Some(self.directory.clone());
@@ -76,11 +77,11 @@ impl Issued {
     pub(super) fn parse(pem: &str) -> Option<Self> {
         let certificate = certified(pem.as_bytes(), pem.as_bytes()).ok()?;
         let (_, leaf) = x509_parser::parse_x509_certificate(certificate.cert.first()?).ok()?;
-        let names =
-            leaf.subject_alternative_name().ok()??.value.general_names.iter().filter_map(|name| match name {
-                GeneralName::DNSName(name) => Some(name.to_ascii_lowercase()),
-                _ => None,
-            });
+        let Ok(Some(alternative_names)) = leaf.subject_alternative_name() else { return None };
+        let names = alternative_names.value.general_names.iter().filter_map(|name| match name {
+            GeneralName::DNSName(name) => Some(name.to_ascii_lowercase()),
+            _ => None,
+        });
         let authority_key = leaf.iter_extensions().find_map(|extension| match extension.parsed_extension() {
             ParsedExtension::AuthorityKeyIdentifier(authority) => authority.key_identifier.as_ref(),
             _ => None,

@@ -38,14 +38,14 @@ impl Certificates {
     }
 }
 
-/// Lasts as long as its settings do.
+/// Replaced when the ACME settings change, which resets its backoffs.
 struct Renewer {
     acme: Acme,
-    /// Of the served certificate.
+    /// When to renew the served certificate.
     schedule: Option<Schedule>,
     /// Between orders for every configured domain.
     full: Backoff,
-    /// Between orders for those that the served certificate has.
+    /// Between orders for just the domains that the served certificate has.
     partial: Backoff,
 }
 
@@ -93,15 +93,16 @@ impl Renewer {
         let pem = issued.context("the authority took too long")??;
         Issued::parse(&pem).context("the authority sent a certificate that cannot be used")?;
         self.acme.store(&certificates.storage, &state_dir, domains, &pem);
-        // The configuration may have changed meanwhile, and has the last word.
+        // The configuration may have changed during the order, so it decides what is served.
         certificates.load(&certificates.settings.lock())?;
         tracing::info!(domains = domains.join(" "), "certificate issued");
         Ok(())
     }
 }
 
-/// Follows a success too, until its certificate is seen not to be due. So neither a wrong clock nor an
-/// authority that always says "now" can use up the rate limit in seconds.
+/// The pause between orders. It applies after a success too, and is reset only once the new certificate
+/// is seen not to be due. Otherwise a wrong clock, or an authority that always says "renew now", would
+/// use up the rate limit in seconds.
 struct Backoff {
     until: Instant,
     next: Duration,

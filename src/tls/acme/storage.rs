@@ -1,5 +1,5 @@
-//! ACME's files. Authorities ration accounts and certificates, so one that cannot be written stays in
-//! memory until it can.
+//! ACME's files. Certificate authorities rate-limit new accounts and certificates, so a file that cannot
+//! be written stays in memory until it can.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
@@ -17,7 +17,10 @@ pub struct Storage {
 impl Storage {
     pub fn read(&self, path: &Path) -> Option<SecretString> {
         let unsaved = self.unsaved.lock().get(path).cloned();
-        unsaved.or_else(|| Some(String::from_utf8_lossy(&std::fs::read(path).ok()?).into_owned().into()))
+        unsaved.or_else(|| {
+            let bytes = std::fs::read(path).ok()?;
+            Some(String::from_utf8_lossy(&bytes).into_owned().into())
+        })
     }
 
     pub fn list(&self, dir: &Path) -> BTreeSet<PathBuf> {
@@ -35,7 +38,8 @@ impl Storage {
         };
     }
 
-    /// Tries again to write what is only in memory. The task that writes is the one that calls this.
+    /// Tries again to write what is only in memory. Only the task that calls [`Self::write`] may
+    /// call this, or an older text could replace a newer one.
     pub fn flush(&self) {
         let unsaved = self.unsaved.lock().clone();
         for (path, text) in unsaved {

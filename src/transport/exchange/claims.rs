@@ -1,4 +1,4 @@
-//! What a request holds, and whether it can be shed.
+//! A request's memory, and its protection from being shed.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -21,8 +21,8 @@ pub(super) struct Protection {
 }
 
 impl Exchange {
-    /// Has at least `bytes` counted against `buffer_memory`, until the request ends. The body, what
-    /// is made of it, and the answer take that room one after another.
+    /// Counts at least `bytes` against `buffer_memory`, until the request ends. Calls do not add up:
+    /// the body, what is made of it, and the answer use the same memory one after another.
     pub fn hold(&mut self, bytes: usize) -> Result<(), Refusal> {
         let more = bytes.saturating_sub(self.data);
         if more == 0 {
@@ -37,10 +37,11 @@ impl Exchange {
     }
 
     /// Marks the request as authentic: neither it nor its connection will be shed. `tenant` is its
-    /// route or client. While that is at its share, the request waits as a stranger would.
+    /// route or client. While the tenant is at its share, the request waits and can still be shed.
     pub async fn mark_authenticated(&mut self, tenant: &str) -> Result<(), Refusal> {
-        let memory =
-            self.connection_claims.iter().skip(1).chain(&self.memory).map(|claim| claim.amount()).sum();
+        // The connection's first claim counts connections, not bytes.
+        let memory_claims = self.connection_claims.iter().skip(1).chain(&self.memory);
+        let memory = memory_claims.map(|claim| claim.amount()).sum();
         let share = match self.shares.try_take(tenant, memory) {
             Some(share) => share,
             None => {
@@ -54,7 +55,8 @@ impl Exchange {
         Ok(())
     }
 
-    /// Awaits `task` as a stranger would, giving way if its room is needed or the client leaves.
+    /// Gives up the request's protection while awaiting `task`. Fails if the request is shed or the
+    /// client disconnects meanwhile.
     pub async fn while_sheddable<T>(&mut self, task: impl Future<Output = T>) -> Result<T, Refusal> {
         let tenant = self.protection.take().map(|protection| protection.share.tenant().to_owned());
         let output = unless_shed(self.memory.clone(), self.unless_gone(task)).await?;
@@ -65,15 +67,14 @@ impl Exchange {
         Ok(output)
     }
 
-    /// Waits until no other request of the same route or client has a turn. All strangers take
-    /// turns with each other.
-    pub async fn turn(&mut self) -> Result<OwnedSemaphorePermit, Refusal> {
-        let turns = match &self.protection {
-            Some(protection) => protection.share.turns(),
+    /// Takes the lock that the requests of one route or client share. All strangers share one lock.
+    pub async fn lock_tenant(&mut self) -> Result<OwnedSemaphorePermit, Refusal> {
+        let lock = match &self.protection {
+            Some(protection) => protection.share.tenant_lock(),
             None => self.shares.strangers_turns(),
         };
-        let turn = unless_shed(self.memory.clone(), turns.acquire_owned()).await?;
-        turn.map_err(|_| Outcome::Overloaded.into())
+        let permit = unless_shed(self.memory.clone(), lock.acquire_owned()).await?;
+        permit.map_err(|_| Outcome::Overloaded.into())
     }
 
     /// Lets other tasks run. Fails if the request has been shed.

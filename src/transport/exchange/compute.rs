@@ -7,16 +7,16 @@ use tokio::task::spawn_blocking;
 use super::{Exchange, unless_shed};
 use crate::outcome::{Outcome, Refusal};
 
-/// Parsing makes copies of a body and drops them again. They are outside `buffer_memory`, which a
-/// body need only fit once, so few jobs run at a time. Small ones never wait for a large one.
+/// Parsing makes temporary copies of a body, which `buffer_memory` does not count. These semaphores
+/// bound the copies instead. There are two, so that a small job never waits for a large one.
 static SMALL_JOBS: Semaphore = Semaphore::const_new(4);
 static LARGE_JOBS: Semaphore = Semaphore::const_new(1);
 const SMALL_JOB: usize = 1 << 20;
-/// What takes about a millisecond at most.
+/// Work up to these sizes takes about a millisecond at most, and so runs on the runtime's thread.
 const QUICK_HASH: usize = 1 << 20;
 const QUICK_PARSE: usize = 64 << 10;
 
-/// What is to be done, to how many bytes.
+/// The kind of a job, and the size of its input in bytes.
 #[derive(Clone, Copy)]
 pub enum Work {
     Hash(usize),
@@ -24,8 +24,8 @@ pub enum Work {
 }
 
 impl Exchange {
-    /// Runs `job` on the request's headers: in place if it is quick, and else on another thread, in
-    /// its tenant's turn. The caller must [`Self::hold`] what it keeps.
+    /// Runs `job` on the request's headers: inline if it is quick, and otherwise on a blocking thread,
+    /// one at a time for each tenant. The caller must [`Self::hold`] the memory of what `job` returns.
     pub async fn compute<T: Send + 'static>(
         &mut self,
         work: Work,
@@ -43,11 +43,13 @@ impl Exchange {
         jobs: &'static Semaphore,
         job: impl FnOnce(&HeaderMap) -> Result<T, Refusal> + Send + 'static,
     ) -> Result<T, Refusal> {
-        let turn = self.turn().await?;
+        let tenant_lock = self.lock_tenant().await?;
         let permit = unless_shed(self.memory.clone(), jobs.acquire()).await?;
         let headers = self.headers().clone();
         // The permits go with the job, which runs to its end even if this request is dropped.
-        let finished = spawn_blocking(move || (job(&headers), turn, permit)).await;
-        finished.map_err(|_| Outcome::Overloaded.log_detail("reading the body was cut short"))?.0
+        let finished = spawn_blocking(move || (job(&headers), tenant_lock, permit)).await;
+        let (result, _tenant_lock, _permit) =
+            finished.map_err(|_| Outcome::Overloaded.log_detail("reading the body was cut short"))?;
+        result
     }
 }

@@ -28,7 +28,7 @@ pub const MAX_HEADER: usize = 32 << 10;
 pub const MAX_HEADER_FIELDS: usize = 200;
 /// What a request holds before its body: its task, and a first buffer for its header.
 pub const REQUEST_COST: usize = 16 << 10;
-/// Each time that this much more of a body has come, its sender is the last to be shed.
+/// Every this many bytes of a body count as progress, which makes the request the last to be shed.
 pub const HEADWAY: usize = 8 << 10;
 
 /// What a map of this many header fields takes, beside their text and beyond [`REQUEST_COST`].
@@ -39,15 +39,15 @@ pub fn fields_cost(fields: usize) -> usize {
 pub struct Exchange {
     body_timeout: Duration,
     session: Box<ServerSession>,
-    /// False if the header was refused before it could be believed.
+    /// False if the header was refused. `session` may then have no request header at all.
     parsed: bool,
     /// Whether it is still certain where this request ends, and so where the next begins.
     framed: bool,
     source: IpAddr,
     started: Instant,
-    /// `None` if there was none to be had.
+    /// The request's claim on `buffer_memory`. `None` if the pool refused it.
     memory: Option<Arc<Claim>>,
-    /// How much of that is for the body, what is made of it, or the answer.
+    /// How much of that claim is for the body, what is made of it, or the answer.
     data: usize,
     connection_claims: Vec<Arc<Claim>>,
     shares: Arc<Shares>,
@@ -94,7 +94,7 @@ impl Exchange {
         }
     }
 
-    /// Not for a request that came with a refusal, which may have none.
+    /// Must not be called for a request that reached its handler with a refusal: it may have no header.
     pub fn head(&self) -> &RequestHeader {
         self.session.req_header()
     }
@@ -113,8 +113,10 @@ impl Exchange {
 
     /// An empty list admits any source.
     pub fn require_source(&self, allowed: &[IpNet]) -> Result<(), Refusal> {
-        let admitted = allowed.is_empty() || allowed.iter().any(|network| network.contains(&self.source));
-        admitted.then_some(()).ok_or(Outcome::Forbidden.log_detail("the source is not in allow_from"))
+        if allowed.is_empty() || allowed.iter().any(|network| network.contains(&self.source)) {
+            return Ok(());
+        }
+        Err(Outcome::Forbidden.log_detail("the source is not in allow_from"))
     }
 
     /// Awaits `task`, unless the client leaves first. The body must have been read.
@@ -126,7 +128,8 @@ impl Exchange {
         }
     }
 
-    /// What is left once the answer is out, if it got out. The request can be shed again.
+    /// The session and the request's memory, no longer protected from shedding. `None` unless the
+    /// whole answer was written.
     pub(super) fn into_rest(self) -> Option<(Box<ServerSession>, Option<Arc<Claim>>)> {
         (self.progress == Progress::Answered).then_some((self.session, self.memory))
     }

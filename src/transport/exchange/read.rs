@@ -8,13 +8,13 @@ use tokio::time::timeout;
 use super::{Exchange, HEADWAY, unless_shed};
 use crate::outcome::{Outcome, Refusal};
 
-/// Up to this size a body gets all its room with its first byte.
+/// A body up to this size has its whole buffer allocated when its first byte arrives.
 const SMALL_BODY: usize = 16 << 10;
 /// The most that Pingora reads of an HTTP/1 body at once.
 const READ_BUFFER: usize = 64 << 10;
 /// A request's fixed cost covers a read buffer of this size.
 const COVERED_BODY: usize = 4 << 10;
-/// Chunks or frames in one body. Each has a cost, however little it carries.
+/// The most chunks or frames in one body. Each costs CPU, however little it carries.
 const MAX_PIECES: usize = 100_000;
 
 impl Exchange {
@@ -31,8 +31,8 @@ impl Exchange {
     /// Reads the whole body, within `limit`, `body_timeout` and `buffer_memory`.
     pub async fn body(&mut self, limit: usize) -> Result<Bytes, Refusal> {
         self.framed = false;
-        let (memory, time) = (self.memory.clone(), self.body_timeout);
-        let body = unless_shed(memory, timeout(time, self.gather(limit))).await?;
+        let body =
+            unless_shed(self.memory.clone(), timeout(self.body_timeout, self.read_body(limit))).await?;
         let body = body.map_err(|_| Outcome::Timeout.log_detail("the body is overdue"))??;
         self.framed = true;
         Ok(body)
@@ -48,11 +48,11 @@ impl Exchange {
         self.memory.as_ref().ok_or(Outcome::Overloaded)?.grow(size)
     }
 
-    /// Into one buffer that grows as bytes arrive, so a length that is only declared holds little.
-    async fn gather(&mut self, limit: usize) -> Result<Bytes, Refusal> {
+    /// The buffer grows as bytes arrive, so a peer cannot take memory just by declaring a large length.
+    async fn read_body(&mut self, limit: usize) -> Result<Bytes, Refusal> {
         let broken = |_| Outcome::BadRequest.public_message("The body is cut short or badly framed");
         let declared = self.declared_length();
-        let most = declared.unwrap_or(limit).min(limit);
+        let max_length = declared.unwrap_or(limit).min(limit);
         self.note_headway();
         if self.expects_continue() {
             self.session.set_close_on_response_before_downstream_finish(false);
@@ -68,15 +68,19 @@ impl Exchange {
             if length > limit {
                 return Err(Outcome::TooLarge.log_detail("over max_body"));
             }
+            // A body that came in one piece needs no copy, except on HTTP/2, where a piece would keep a
+            // whole read buffer alive.
             if body.is_empty() && declared == Some(length) && !self.session.is_http2() {
-                return self.hold(length).map(|()| piece);
+                self.hold(length)?;
+                return Ok(piece);
             }
             if length / HEADWAY > body.len() / HEADWAY {
                 self.note_headway();
             }
             if length > body.capacity() {
-                let wanted = if most <= SMALL_BODY { most } else { length.saturating_add(length / 2) };
-                let capacity = wanted.min(most).max(length);
+                let wanted =
+                    if max_length <= SMALL_BODY { max_length } else { length.saturating_add(length / 2) };
+                let capacity = wanted.min(max_length).max(length);
                 self.hold(capacity)?;
                 body.reserve_exact(capacity.saturating_sub(body.len()));
             }
@@ -86,9 +90,11 @@ impl Exchange {
         Err(Outcome::BadRequest.public_message(format!("The body comes in more than {MAX_PIECES} pieces")))
     }
 
-    /// Sends the request, and its connection, to the back of the line for being shed.
+    /// Makes the request, and its connection, the last that would be shed.
     fn note_headway(&self) {
-        self.connection_claims.iter().chain(&self.memory).for_each(|claim| claim.advance());
+        for claim in self.connection_claims.iter().chain(&self.memory) {
+            claim.advance();
+        }
     }
 
     pub(super) fn declared_length(&self) -> Option<usize> {

@@ -15,7 +15,7 @@ use crate::answer::Answer;
 use crate::outcome::Refusal;
 use crate::transport::http2::SEND_BUFFER;
 
-/// A body up to this size that is on its way anyway costs less to read off than a new connection does.
+/// An unread body up to this size is discarded and the connection kept, which is cheaper than a new one.
 const SMALL_BODY: usize = 64 << 10;
 /// A request's fixed cost covers an answer of this size, as every refusal is.
 const SMALL_ANSWER: usize = 1 << 10;
@@ -27,11 +27,12 @@ impl Exchange {
         if self.progress != Progress::Unanswered {
             return;
         }
-        // Else a replayed request could hold its room for as long as it left the answer unread.
+        // Otherwise whoever replays a captured request could pin memory by leaving the answer unread.
         self.protection = None;
-        // With no memory to wait in, the answer gets as far as it can at once.
+        // If the answer's memory cannot be counted, `shed` is ready at once, and only what can be
+        // written without waiting goes out.
         let is_counted = answer.body.len() <= SMALL_ANSWER || self.hold_answer(answer.body.len()).is_ok();
-        let (memory, limit) = (self.memory.clone().filter(|_| is_counted), self.body_timeout);
+        let memory = if is_counted { self.memory.clone() } else { None };
         let shed = async {
             if let Some(memory) = memory {
                 memory.shed().await;
@@ -39,7 +40,7 @@ impl Exchange {
         };
         let written = tokio::select! {
             biased;
-            written = within(limit, self.write(answer)) => written,
+            written = within(self.body_timeout, self.write(answer)) => written,
             () = shed => false,
         };
         self.progress = if written { Progress::Answered } else { Progress::Begun };
@@ -49,7 +50,7 @@ impl Exchange {
     /// [`Self::stream`] return whether the client is still there.
     pub async fn begin_stream(&mut self, head: &Answer, length: Option<usize>) -> bool {
         self.progress = Progress::Begun;
-        let limit = self.body_timeout;
+        let body_timeout = self.body_timeout;
         let write = async {
             let mut head = response_header(head)?;
             match (length, self.head().version) {
@@ -59,7 +60,7 @@ impl Exchange {
             }
             self.write_head(head).await
         };
-        within(limit, write).await
+        within(body_timeout, write).await
     }
 
     pub async fn stream(&mut self, piece: Bytes) -> bool {
@@ -106,10 +107,14 @@ impl Exchange {
         Ok(())
     }
 
-    /// One that is large for its pool, as the metrics of many routes are, counts as a third of that.
-    /// So it can be sent, but few like it can wait.
+    /// An answer counts as a third of the pool at most. A very large one, such as the metrics of many
+    /// routes, can then still be sent, but only a few such can wait for their clients at once.
     fn hold_answer(&mut self, size: usize) -> Result<(), Refusal> {
-        self.hold(size.min(self.memory.as_ref().map_or(size, |memory| memory.capacity() / 3)))
+        let counted = match &self.memory {
+            Some(memory) => size.min(memory.capacity() / 3),
+            None => size,
+        };
+        self.hold(counted)
     }
 
     async fn write_head(&mut self, head: ResponseHeader) -> pingora_core::Result<()> {
@@ -137,6 +142,7 @@ fn response_header(answer: &Answer) -> pingora_core::Result<ResponseHeader> {
     Ok(head)
 }
 
-async fn within(limit: Duration, write: impl Future<Output = pingora_core::Result<()>>) -> bool {
-    matches!(timeout(limit, write).await, Ok(Ok(())))
+/// Returns whether `write` succeeded in time.
+async fn within(duration: Duration, write: impl Future<Output = pingora_core::Result<()>>) -> bool {
+    matches!(timeout(duration, write).await, Ok(Ok(())))
 }

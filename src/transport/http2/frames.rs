@@ -1,5 +1,5 @@
-//! Where the frames of a client's HTTP/2 begin and end. Their content is for `h2` to judge:
-//! header blocks are followed only to learn what it keeps of them.
+//! Finds the frame boundaries in what an HTTP/2 client sends. Validating frames is left to `h2`:
+//! header blocks are read here only to learn what `h2` retains of them.
 
 use super::hpack::{MAX_ENTRIES, Table};
 
@@ -43,15 +43,19 @@ impl Frame {
         if self.kind != HEADERS || self.splits_header_block() {
             return None;
         }
-        let payload = match self.flags & PADDED {
-            0 => payload,
-            _ => payload.get(1..payload.len().checked_sub((*payload.first()?).into())?)?,
+        let payload = if self.flags & PADDED == 0 {
+            payload
+        } else {
+            let (&padding, rest) = payload.split_first()?;
+            rest.get(..rest.len().checked_sub(padding.into())?)?
         };
         if self.flags & PRIORITY == 0 {
             return Some(payload);
         }
         let ([d0, d1, d2, d3, _weight], block) = payload.split_first_chunk()?;
-        (u32::from_be_bytes([d0 & 0x7f, *d1, *d2, *d3]) != self.stream).then_some(block)
+        let dependency = u32::from_be_bytes([d0 & 0x7f, *d1, *d2, *d3]);
+        // `h2` refuses a stream that depends on itself, without decoding its block.
+        (dependency != self.stream).then_some(block)
     }
 }
 
@@ -89,7 +93,7 @@ impl Frames {
         self.table.as_ref().map_or(self.header_frames.min(MAX_ENTRIES), |table| table.pseudo_headers)
     }
 
-    /// Takes in no more than is [wanted](Self::wanted), and returns the frame that begins with that.
+    /// `bytes` must be no longer than [`Self::wanted`]. Returns the frame whose header they complete, if any.
     pub fn advance(&mut self, bytes: &[u8]) -> Option<Frame> {
         let (payload, header) = bytes.split_at(self.payload.min(bytes.len()));
         self.payload = self.payload.saturating_sub(payload.len());
@@ -102,7 +106,9 @@ impl Frames {
             Frame { kind, flags, stream: u32::from_be_bytes([s0 & 0x7f, s1, s2, s3]), length: self.payload };
         if frame.is_in_header_block() {
             self.header_frames = self.header_frames.saturating_add(1);
-            self.table.take_if(|_| frame.length > MAX_KEPT);
+            if frame.length > MAX_KEPT {
+                self.table = None;
+            }
             self.kept = self.table.is_some().then(|| (frame, Vec::new()));
         }
         Some(frame)
@@ -111,8 +117,14 @@ impl Frames {
     fn follow_headers(&mut self, payload: &[u8]) {
         let Some((_, kept)) = &mut self.kept else { return };
         kept.extend_from_slice(payload);
-        if let Some((frame, kept)) = self.kept.take_if(|_| self.payload == 0) {
-            self.table.take_if(|table| frame.block(&kept).and_then(|block| table.read(block)).is_none());
+        if self.payload > 0 {
+            return;
+        }
+        if let Some((frame, kept)) = self.kept.take()
+            && let Some(table) = &mut self.table
+            && frame.block(&kept).and_then(|block| table.read(block)).is_none()
+        {
+            self.table = None;
         }
     }
 }

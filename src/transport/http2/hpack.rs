@@ -1,6 +1,6 @@
 //! Which entries of a client's HPACK table are pseudo-headers, such as `:path`.
 //!
-//! `h2` copies the other fields. These it keeps as slices, each of which keeps a read buffer alive.
+//! `h2` copies ordinary fields, but keeps a pseudo-header as a slice, which keeps a read buffer alive.
 //! An ordinary client has one or two in its table.
 
 use std::collections::VecDeque;
@@ -57,7 +57,7 @@ impl Table {
     }
 }
 
-/// `prefix` masks the bits of the first byte that belong to it.
+/// Reads an HPACK integer. `prefix` masks the bits of the first byte that are part of the integer.
 fn integer(block: &mut &[u8], prefix: u8) -> Option<usize> {
     let mut value = usize::from(block.split_off_first()? & prefix);
     if value < prefix.into() {

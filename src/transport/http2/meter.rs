@@ -20,11 +20,11 @@ use super::{MAX_STREAMS, SEND_BUFFER};
 use crate::transport::exchange::HEADWAY;
 use crate::transport::pool::{Claim, Proof};
 
-/// How much is read before the streams' tasks get to take it out of `h2`'s queues.
+/// How much is read before the connection's task yields, so that the streams' tasks can empty `h2`'s queues.
 const TURN: usize = 64 << 10;
-/// What a frame takes of a turn beside its bytes.
+/// What each frame costs of that budget, beside its bytes.
 const FRAME_WEIGHT: usize = 1 << 10;
-/// How many times its bytes a header frame takes, since one byte can decode to a whole field.
+/// A header frame's bytes cost this many times more, since one byte can decode to a whole field.
 const HEADER_WEIGHT: usize = 32;
 
 /// The largest of `h2`'s read buffers.
@@ -48,7 +48,7 @@ impl Meter {
         Arc::new(Self { claim, turn_left: TURN.into() })
     }
 
-    /// Awaits `task`, which drives the connection, and gives it a new turn each time that it runs.
+    /// Awaits `task`, which drives the connection, and renews the read budget each time that it is polled.
     pub async fn drive<T>(&self, task: impl Future<Output = T>) -> T {
         let mut task = pin!(task);
         let poll = |cx: &mut Context| {
@@ -116,13 +116,14 @@ impl Metered {
     #[expect(clippy::arithmetic_side_effects, reason = "each count is capped, by MAX_ENTRIES or MAX_STREAMS")]
     fn update_claim(&mut self) {
         let streams = MAX_STREAMS as usize;
-        // The connection's fixed cost covers one.
+        // The connection's fixed cost covers one read buffer.
         let buffers = self.frames.pinned_buffers().saturating_sub(1).min(self.read / READ_BUFFER);
-        // Pingora never takes a stream's trailers, so they stay for as long as it does.
+        // Pingora never takes a stream's trailers, so `h2` keeps them until the stream ends.
         let blocks = self.trailers.min(streams) + usize::from(self.has_split_block);
         let unsent = if self.was_blocked { streams * SEND_BUFFER } else { 0 };
         let held = buffers * READ_BUFFER + blocks * HEADER_BLOCK + unsent;
-        if std::mem::replace(&mut self.claimed, held) != held {
+        if held != self.claimed {
+            self.claimed = held;
             self.proof = if held == 0 { self.meter.claim.prove().ok() } else { None };
             self.meter.claim.resize_or_shed(held);
         }
@@ -132,6 +133,7 @@ impl Metered {
         if !self.meter.claim.is_shed() {
             return true;
         }
+        // The old permit goes back first, so that it counts towards the new one.
         self.after_shedding = None;
         self.after_shedding = AFTER_SHEDDING.try_acquire_many(self.claimed as u32).ok();
         self.after_shedding.is_some()
@@ -162,20 +164,23 @@ impl AsyncRead for Metered {
             cx.waker().wake_by_ref();
             return Poll::Pending;
         }
-        // Backpressure: else answers, and the streams that they are for, would pile up unsent.
+        // Backpressure: while the client leaves answers unread, nothing more is read from it. Otherwise
+        // new streams, and their answers, would pile up.
         if self.is_blocked && !std::mem::take(&mut self.has_written) {
             return Poll::Pending;
         }
-        let (start, wanted) = (buf.filled().len(), self.frames.wanted() as u64);
+        let start = buf.filled().len();
+        let wanted = self.frames.wanted() as u64;
         ready!(pin!((&mut self.stream).take(wanted)).poll_read(cx, buf))?;
         let bytes = buf.filled().get(start..).unwrap_or_default();
         let frame_weight = self.frames.advance(bytes).map_or(0, |frame| self.note(frame));
         let weight = bytes.len().saturating_add(frame_weight);
         self.meter.turn_left.store(turn_left.saturating_sub(weight), Relaxed);
         let read = self.read.saturating_add(bytes.len());
-        if read / HEADWAY > std::mem::replace(&mut self.read, read) / HEADWAY {
+        if read / HEADWAY > self.read / HEADWAY {
             self.meter.claim.advance();
         }
+        self.read = read;
         self.update_claim();
         Poll::Ready(Ok(()))
     }

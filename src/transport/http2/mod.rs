@@ -29,10 +29,10 @@ use crate::outcome::{Outcome, Refusal};
 pub const SEND_BUFFER: usize = 8 << 10;
 /// What the protocol may buffer for a connection before the guard sees any of it.
 const CONNECTION_COST: usize = 104 << 10;
-/// What a client may send before it waits: the protocol's 64 KiB would starve a distant upload.
+/// The flow-control window. The protocol's default of 64 KiB would slow a distant client's upload.
 const WINDOW: u32 = 256 << 10;
 const MAX_STREAMS: u32 = 32;
-/// Malformed ones, and those that come after the connection was shed.
+/// The connection closes after this many streams that are malformed, or that come after it was shed.
 const MAX_REJECTED_STREAMS: usize = 32;
 /// How long a connection that is being shed has to send its last answer.
 const LAST_WRITE: Duration = Duration::from_secs(1);
@@ -127,7 +127,7 @@ enum Event {
 /// Claims a new stream's memory. The header of one that is refused is dropped at once.
 fn admit(connection: &Connection<impl Handler>, session: &mut HttpSession) -> Result<Arc<Claim>, Refusal> {
     let head = session.req_header_mut();
-    // As it comes, it is a slice of a read buffer, and would keep all of that alive.
+    // The URI is a slice of one of `h2`'s read buffers, and would keep that whole buffer alive.
     if let Ok(copy) = head.uri.to_string().try_into() {
         head.set_uri(copy);
     }
@@ -157,17 +157,19 @@ async fn serve_stream(
 ) {
     let refusal = memory.as_ref().err().cloned();
     let memory = match memory {
-        // Enough to read off the body of a stream whose header is gone.
+        // `admit` has dropped the oversized header, so the fixed cost is enough to discard the body.
         Err(refusal) if refusal.outcome == Outcome::HeadersTooLarge => {
             connection.memory().claim(REQUEST_COST)
         }
         memory => memory,
     };
-    let (config, session) = (connection.server.handler.config(), Box::new(ServerSession::H2(session)));
+    let config = connection.server.handler.config();
+    let session = Box::new(ServerSession::H2(session));
     let mut exchange = Exchange::new(&connection, &*config, session, true, memory.ok(), Instant::now());
     Box::pin(connection.server.handler.handle(&config, &mut exchange, refusal)).await;
 
-    // Some clients report a reset instead of the answer, if it comes while they are uploading.
+    // The rest of the body is discarded before the stream is dropped, which resets it. Some clients
+    // report the reset instead of the answer if it comes while they are uploading.
     let Some((mut session, Some(memory))) = exchange.into_rest() else { return };
     let discard = async {
         while let Ok(Some(_)) = session.read_request_body().await {
