@@ -43,7 +43,7 @@ impl Answer {
     }
 
     /// For a read-only path: a 405, unless `method` is GET or HEAD.
-    pub fn unless_reading(method: &Method) -> Option<Self> {
+    pub fn unless_get_or_head(method: &Method) -> Option<Self> {
         let refusal = || Self::from(Refusal::from(Outcome::MethodNotAllowed)).with_header(ALLOW, "GET, HEAD");
         (!matches!(*method, Method::GET | Method::HEAD)).then(refusal)
     }

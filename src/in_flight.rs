@@ -7,8 +7,8 @@ use tokio::time::{Instant, sleep};
 use crate::outcome::Refusal;
 use crate::transport::Exchange;
 
-const FIRST_PAUSE: Duration = Duration::from_millis(5);
-const MAX_PAUSE: Duration = Duration::from_millis(250);
+const FIRST_BACKOFF: Duration = Duration::from_millis(5);
+const MAX_BACKOFF: Duration = Duration::from_millis(250);
 
 /// An authentic request, at one of the doors.
 pub(crate) trait Admit {
@@ -27,15 +27,15 @@ pub(crate) async fn wait<R: Admit>(
     timeout: Duration,
 ) -> Result<Option<R::Admission>, Refusal> {
     let started = Instant::now();
-    let mut pause = FIRST_PAUSE;
+    let mut backoff = FIRST_BACKOFF;
     loop {
         if let Some(admission) = request.admit(exchange).await? {
             return Ok(Some(admission));
         }
-        exchange.while_sheddable(sleep(pause)).await?;
+        exchange.while_sheddable(sleep(backoff)).await?;
         if started.elapsed() >= timeout {
             return Ok(None);
         }
-        pause = pause.saturating_mul(2).min(MAX_PAUSE);
+        backoff = backoff.saturating_mul(2).min(MAX_BACKOFF);
     }
 }

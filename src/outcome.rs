@@ -64,7 +64,7 @@ impl Outcome {
     }
 
     pub fn status(self) -> StatusCode {
-        self.meaning().0
+        self.status_and_message().0
     }
 
     pub fn is_auth_failure(self) -> bool {
@@ -90,7 +90,7 @@ impl Outcome {
         !for_events && !self.is_auth_failure() && self != HeadersTooLarge
     }
 
-    fn meaning(self) -> (StatusCode, &'static str) {
+    fn status_and_message(self) -> (StatusCode, &'static str) {
         use StatusCode as S;
         match self {
             Self::Accepted => (S::ACCEPTED, "Accepted"),
@@ -165,6 +165,11 @@ impl Refusal {
 
 impl From<Outcome> for Refusal {
     fn from(outcome: Outcome) -> Self {
-        Self { outcome, message: outcome.meaning().1.into(), detail: "".into(), wait: Duration::from_secs(5) }
+        Self {
+            outcome,
+            message: outcome.status_and_message().1.into(),
+            detail: "".into(),
+            wait: Duration::from_secs(5),
+        }
     }
 }

@@ -39,7 +39,7 @@ pub struct Event {
     body_at: usize,
     id_at: usize,
     signature_at: usize,
-    /// Has seen all of the body that stays the same. A forgery has none.
+    /// The HMAC's state after the part of the body that never changes. A forgery has none.
     mac: Option<Hmac<Sha256>>,
 }
 

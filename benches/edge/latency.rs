@@ -8,7 +8,7 @@ use tokio::time::{MissedTickBehavior, interval, sleep};
 
 use crate::event::{Event, KIB};
 use crate::guard::{self, Guard};
-use crate::report::{self, number, percentile, verdict};
+use crate::report::{self, met_or_missed, number, percentile};
 use crate::rig::Rig;
 use crate::rivals;
 use crate::wire::Target;
@@ -42,7 +42,7 @@ pub async fn run(rig: &Rig) -> Result<Value> {
         ),
         ["Through", "p50", "p90", "p99", "Target"],
         [
-            row("hermes-guard, SQLite", sqlite, verdict(sqlite[2] < MOST_ADDED_MS)),
+            row("hermes-guard, SQLite", sqlite, met_or_missed(sqlite[2] < MOST_ADDED_MS)),
             row("hermes-guard, memory", memory, String::new()),
             row("HAProxy", haproxy, String::new()),
         ],
@@ -51,7 +51,7 @@ pub async fn run(rig: &Rig) -> Result<Value> {
         &format!("Resident memory, which should be under {MOST_IDLE_MIB} MiB when idle."),
         ["", "MiB", "Target"],
         [
-            ["Idle".into(), number(idle), verdict(idle < MOST_IDLE_MIB)],
+            ["Idle".into(), number(idle), met_or_missed(idle < MOST_IDLE_MIB)],
             ["After those events".into(), number(after), String::new()],
         ],
     );

@@ -17,26 +17,26 @@ use crate::sink::Sink;
 use crate::wire::{Target, Wire};
 
 /// No load takes this long, unless a server has hung.
-const PATIENCE: Duration = Duration::from_mins(15);
+const LOAD_TIMEOUT: Duration = Duration::from_mins(15);
 
 pub struct Load {
     /// Sent in turn.
     pub events: Vec<Event>,
     pub connections: usize,
     pub keep_alive: bool,
-    pub fate: Fate,
+    pub expected: Expected,
 }
 
 /// What must become of every request. Anything else ends the benchmark.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Fate {
+pub enum Expected {
     Refused,
     Forwarded,
     Queued,
 }
 
 #[derive(Clone, Copy)]
-pub enum Extent {
+pub enum RunLength {
     Time(Duration),
     Requests(u64),
 }
@@ -52,8 +52,8 @@ pub struct Sample {
 }
 
 impl Load {
-    pub fn new(events: Vec<Event>, fate: Fate) -> Self {
-        Self { events, connections: 32, keep_alive: true, fate }
+    pub fn new(events: Vec<Event>, expected: Expected) -> Self {
+        Self { events, connections: 32, keep_alive: true, expected }
     }
 
     /// Connects first, so that connections which are kept do not count their handshakes.
@@ -62,25 +62,31 @@ impl Load {
         server: &Process,
         target: &Target,
         sink: &Sink,
-        extent: Extent,
+        run_length: RunLength,
     ) -> Result<Sample> {
         let mut senders = Vec::new();
         for _ in 0..self.connections {
             let wire = if self.keep_alive { Some(target.connect().await?) } else { None };
             let (target, events) = (target.clone(), self.events.clone());
-            senders.push(Sender { target, wire, events, keep_alive: self.keep_alive, fate: self.fate });
+            senders.push(Sender {
+                target,
+                wire,
+                events,
+                keep_alive: self.keep_alive,
+                expected: self.expected,
+            });
         }
         let (authentic, forged, cpu) = (sink.authentic(), sink.forged(), server.cpu()?);
         let (started, taken) = (Instant::now(), Arc::new(AtomicU64::new(0)));
         let tasks: JoinSet<_> =
-            senders.into_iter().map(|sender| sender.run(extent, started, taken.clone())).collect();
-        let results = timeout(PATIENCE, tasks.join_all()).await.context("the server has hung")?;
+            senders.into_iter().map(|sender| sender.run(run_length, started, taken.clone())).collect();
+        let results = timeout(LOAD_TIMEOUT, tasks.join_all()).await.context("the server has hung")?;
         let (seconds, cpu) = (started.elapsed().as_secs_f64(), (server.cpu()? - cpu).as_secs_f64());
 
         let latencies = results.into_iter().collect::<Result<Vec<_>>>()?.concat();
         let requests = latencies.len() as u64;
         let (arrived, due) =
-            (sink.authentic() - authentic, if self.fate == Fate::Forwarded { requests } else { 0 });
+            (sink.authentic() - authentic, if self.expected == Expected::Forwarded { requests } else { 0 });
         ensure!(arrived == due, "{arrived} events reached the sink, instead of {due}");
         ensure!(sink.forged() == forged, "a forgery reached the sink");
         Ok(Sample {
@@ -98,18 +104,23 @@ struct Sender {
     wire: Option<Wire>,
     events: Vec<Event>,
     keep_alive: bool,
-    fate: Fate,
+    expected: Expected,
 }
 
 impl Sender {
     /// Returns each request's milliseconds. `taken` counts the requests of all senders.
-    async fn run(mut self, extent: Extent, started: Instant, taken: Arc<AtomicU64>) -> Result<Vec<f64>> {
+    async fn run(
+        mut self,
+        run_length: RunLength,
+        started: Instant,
+        taken: Arc<AtomicU64>,
+    ) -> Result<Vec<f64>> {
         let mut latencies = Vec::new();
         loop {
             let (turn, now) = (taken.fetch_add(1, Relaxed), Instant::now());
-            match extent {
-                Extent::Time(time) if now >= started + time => return Ok(latencies),
-                Extent::Requests(count) if turn >= count => return Ok(latencies),
+            match run_length {
+                RunLength::Time(time) if now >= started + time => return Ok(latencies),
+                RunLength::Requests(count) if turn >= count => return Ok(latencies),
                 _ => self.send(turn as usize % self.events.len()).await?,
             }
             latencies.push(now.elapsed().as_secs_f64() * 1e3);
@@ -123,13 +134,16 @@ impl Sender {
         };
         wire.write(self.events[event].fresh()).await?;
         let answer = wire.read().await?;
-        answer.expect(match self.fate {
-            Fate::Refused => 401,
-            Fate::Forwarded => 202,
-            Fate::Queued => 200,
+        answer.expect(match self.expected {
+            Expected::Refused => 401,
+            Expected::Forwarded => 202,
+            Expected::Queued => 200,
         })?;
         // A duplicate gets 200 too.
-        ensure!(self.fate != Fate::Queued || str::from_utf8(answer.body)?.contains("queued"), "not queued");
+        ensure!(
+            self.expected != Expected::Queued || str::from_utf8(answer.body)?.contains("queued"),
+            "not queued"
+        );
         if self.keep_alive && !answer.closes() {
             self.wire = Some(wire);
         } else {

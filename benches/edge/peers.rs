@@ -10,14 +10,14 @@ use serde_json::{Value, json};
 
 use crate::event::{Event, KIB, MIB};
 use crate::guard::{self, Guard};
-use crate::load::{Extent, Fate, Load, Sample};
+use crate::load::{Expected, Load, RunLength, Sample};
 use crate::process::Process;
-use crate::report::{self, median, number, spread, verdict};
+use crate::report::{self, median, met_or_missed, number, spread};
 use crate::rig::Rig;
 use crate::wire::Target;
 use crate::{chart, rivals};
 
-const WARM_UP: Extent = Extent::Time(Duration::from_millis(200));
+const WARM_UP: RunLength = RunLength::Time(Duration::from_millis(200));
 
 #[derive(clap::Args)]
 #[group(id = "peers")]
@@ -90,9 +90,9 @@ impl Case {
     fn load(&self) -> Load {
         let load = match self.kind {
             Kind::ValidInMemory | Kind::ValidInSqlite => {
-                Load::new(vec![Event::authentic(0, self.size)], Fate::Forwarded)
+                Load::new(vec![Event::authentic(0, self.size)], Expected::Forwarded)
             }
-            _ => Load::new(vec![Event::forged(self.size)], Fate::Refused),
+            _ => Load::new(vec![Event::forged(self.size)], Expected::Refused),
         };
         let connections = if self.size < MIB { load.connections } else { 8 };
         Load { connections, keep_alive: self.kind != Kind::ForgedOnNewConnections, ..load }
@@ -143,7 +143,7 @@ impl Bench<'_> {
         let mut servers: Vec<_> = (Proxy::value_variants().iter())
             .filter(|proxy| args.proxies.is_empty() || args.proxies.contains(proxy))
             // Hermes would run an agent for each valid request.
-            .filter(|&&proxy| proxy != Proxy::Hermes || load.fate == Fate::Refused)
+            .filter(|&&proxy| proxy != Proxy::Hermes || load.expected == Expected::Refused)
             .map(|&proxy| Series { proxy, rounds: Vec::new() })
             .collect();
         let rounds = args.rounds.or(args.hold.map(|_| 1)).unwrap_or(self.rig.sized(5, 3));
@@ -183,7 +183,7 @@ impl Bench<'_> {
             eprintln!("{proxy} is under load for {seconds} s: perf record -g -p {}", process.id());
         }
         let time = hold.map_or(Duration::from_millis(rig.sized(1500, 400)), Duration::from_secs);
-        let sample = load.measure(&process, &target, &rig.sink, Extent::Time(time)).await?;
+        let sample = load.measure(&process, &target, &rig.sink, RunLength::Time(time)).await?;
         if proxy == Proxy::Hermes {
             self.hermes = Some((process, target));
         }
@@ -223,7 +223,7 @@ fn print(results: &[(Case, Vec<Series>)]) -> Result<()> {
             number(haproxy),
             number(ratio),
             format!("{target:.1}"),
-            verdict(ratio >= target),
+            met_or_missed(ratio >= target),
         ])
     });
     report::table(

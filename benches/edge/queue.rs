@@ -9,15 +9,15 @@ use tokio::time::{sleep, timeout};
 
 use crate::event::{Event, KIB};
 use crate::guard::Guard;
-use crate::load::{Extent, Fate, Load};
-use crate::report::{self, median, number, spread, verdict};
+use crate::load::{Expected, Load, RunLength};
+use crate::report::{self, median, met_or_missed, number, spread};
 use crate::rig::Rig;
 
 const SETTINGS: &str =
     "defaults.delivery = 'queued'\ndefaults.queue = { max_events = 200000, max_size = '4GiB' }";
 const ROUNDS: usize = 5;
 const MOST_SLOWING: f64 = 0.2;
-const PATIENCE: Duration = Duration::from_secs(120);
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(120);
 
 #[derive(Serialize)]
 struct Round {
@@ -43,7 +43,7 @@ pub async fn run(rig: &Rig) -> Result<Value> {
     let [short, long] = &rounds;
     let row = |name: &str, figure: fn(&Round) -> f64, is_rate: bool| {
         let change = median(long, figure) / median(short, figure) - 1.0;
-        let target = verdict(if is_rate { -change } else { change } <= MOST_SLOWING);
+        let target = met_or_missed(if is_rate { -change } else { change } <= MOST_SLOWING);
         [
             name.into(),
             spread(short, figure),
@@ -68,7 +68,7 @@ pub async fn run(rig: &Rig) -> Result<Value> {
     Ok(json!([{ "waiting": depths[0], "rounds": short }, { "waiting": depths[1], "rounds": long }]))
 }
 
-/// Paused, but while it is being drained.
+/// Paused, except while it is being drained.
 struct Queue<'a> {
     rig: &'a Rig,
     guard: Guard,
@@ -87,9 +87,9 @@ impl<'a> Queue<'a> {
 
     /// Returns the events taken a second.
     async fn add(&mut self, count: u64) -> Result<f64> {
-        let (guard, load) = (&self.guard, Load::new(vec![Event::authentic(0, 8 * KIB)], Fate::Queued));
+        let (guard, load) = (&self.guard, Load::new(vec![Event::authentic(0, 8 * KIB)], Expected::Queued));
         let sample =
-            load.measure(&guard.process, &guard.target, &self.rig.sink, Extent::Requests(count)).await?;
+            load.measure(&guard.process, &guard.target, &self.rig.sink, RunLength::Requests(count)).await?;
         self.waiting += sample.requests;
         Ok(sample.per_second)
     }
@@ -104,7 +104,7 @@ impl<'a> Queue<'a> {
                 sleep(Duration::from_millis(2)).await;
             }
         };
-        timeout(PATIENCE, drained).await.context("the queue does not drain")?;
+        timeout(DRAIN_TIMEOUT, drained).await.context("the queue does not drain")?;
         let rate = (rig.sink.authentic() - from) as f64 / started.elapsed().as_secs_f64();
 
         self.guard.command(rig, "pause").await?;

@@ -30,7 +30,7 @@ pub fn number(value: f64) -> String {
     format!("{value:.decimals$}")
 }
 
-pub fn verdict(met: bool) -> String {
+pub fn met_or_missed(met: bool) -> String {
     if met { "met" } else { "**missed**" }.into()
 }
 

@@ -6,8 +6,8 @@ use serde_json::{Value, json};
 
 use crate::event::{Event, KIB};
 use crate::guard::{self, Guard};
-use crate::load::{Extent, Fate, Load, Sample};
-use crate::report::{self, median, number, spread, verdict};
+use crate::load::{Expected, Load, RunLength, Sample};
+use crate::report::{self, median, met_or_missed, number, spread};
 use crate::rig::Rig;
 
 const ROUNDS: usize = 5;
@@ -43,7 +43,7 @@ pub async fn run(rig: &Rig) -> Result<Value> {
             number(median(&point.rounds, |sample| sample.per_second)),
             number(point.resident_mib),
             growth.map(|growth| format!("{:+.0}%", growth * 100.0)).unwrap_or_default(),
-            growth.map(|growth| verdict(growth <= MOST_GROWTH)).unwrap_or_default(),
+            growth.map(|growth| met_or_missed(growth <= MOST_GROWTH)).unwrap_or_default(),
         ]
     };
     report::table(
@@ -78,11 +78,11 @@ async fn compare(
         eprintln!("{store}: {deliveries} deliveries over {routes} route(s)");
         let guard = Guard::start(rig, routes, settings).await?;
         let load =
-            Load::new((0..routes).map(|route| Event::authentic(route, KIB)).collect(), Fate::Forwarded);
-        load.measure(&guard.process, &guard.target, &rig.sink, Extent::Requests(deliveries)).await?;
+            Load::new((0..routes).map(|route| Event::authentic(route, KIB)).collect(), Expected::Forwarded);
+        load.measure(&guard.process, &guard.target, &rig.sink, RunLength::Requests(deliveries)).await?;
         guards.push((guard, load));
     }
-    let round = Extent::Requests(rig.sized(8000, 1000));
+    let round = RunLength::Requests(rig.sized(8000, 1000));
     for _ in 0..ROUNDS {
         for (point, (guard, load)) in points.iter_mut().zip(&guards) {
             point.rounds.push(load.measure(&guard.process, &guard.target, &rig.sink, round).await?);

@@ -11,14 +11,14 @@ use tokio::time::{interval, sleep, timeout};
 
 use crate::event::{Event, KIB};
 use crate::guard::{self, Guard};
-use crate::report::{self, number, percentile, verdict};
+use crate::report::{self, met_or_missed, number, percentile};
 use crate::rig::Rig;
 use crate::strangers::{self, Flood};
 use crate::wire::Target;
 
 const PER_SECOND: u32 = 20;
-/// GitHub's. The sender never retries.
-const PATIENCE: Duration = Duration::from_secs(10);
+/// As long as GitHub waits. The sender never retries.
+const SENDER_TIMEOUT: Duration = Duration::from_secs(10);
 const MOST_MIB: f64 = 256.0;
 /// Of the mixed flood's 5,000, some are always reconnecting. With fewer open, the siege was too weak to show anything.
 const FEWEST_CONNECTIONS: f64 = 4500.0;
@@ -38,12 +38,12 @@ pub async fn run(rig: &Rig, args: &Args) -> Result<Value> {
     let floods = if args.flood.is_empty() { Flood::value_variants() } else { &args.flood };
     let mut samples = serde_json::Map::new();
     for &flood in floods {
-        samples.insert(flood.to_string(), withstand(rig, args, flood).await?);
+        samples.insert(flood.to_string(), run_flood(rig, args, flood).await?);
     }
     Ok(samples.into())
 }
 
-async fn withstand(rig: &Rig, args: &Args, flood: Flood) -> Result<Value> {
+async fn run_flood(rig: &Rig, args: &Args, flood: Flood) -> Result<Value> {
     let guard = Guard::start(rig, 1, &guard::with_client()).await?;
     let idle_mib = guard.process.resident_mib()?;
     let seconds = rig.sized(30, 5);
@@ -52,10 +52,10 @@ async fn withstand(rig: &Rig, args: &Args, flood: Flood) -> Result<Value> {
 
     // On a thread of their own, so that the sender and the sink do not wait in line behind them.
     let (target, http2) = (guard.target.clone(), rig.certificate.client("h2"));
-    let strangers = spawn_blocking(move || strangers::besiege(flood, &target, http2, time));
-    let (fates, most_connections) =
+    let strangers = spawn_blocking(move || strangers::run(flood, &target, http2, time));
+    let (results, most_connections) =
         tokio::join!(send_all(&guard.target, sent, Duration::from_millis(args.lag)), watch(&guard, seconds));
-    let (deeds, most_connections) = (strangers.await??, most_connections?);
+    let (groups, most_connections) = (strangers.await??, most_connections?);
 
     let (after, peak_mib) = (guard.metrics().await?, guard.process.peak_resident_mib()?);
     let rest = Duration::from_secs(rig.sized(60, 10));
@@ -64,15 +64,16 @@ async fn withstand(rig: &Rig, args: &Args, flood: Flood) -> Result<Value> {
     let (arrived, forged) = (rig.sink.authentic() - authentic, rig.sink.forged() - forged);
     let added = Vec::from_iter(after.series().filter(|series| !before.series().any(|old| old == *series)));
     let (mut times, mut failures) = (Vec::new(), BTreeMap::<String, u32>::new());
-    for fate in fates {
-        match fate {
+    for result in results {
+        match result {
             Ok(milliseconds) => times.push(milliseconds),
             Err(error) => *failures.entry(error.to_string()).or_default() += 1,
         }
     }
 
-    let judged =
-        |name: &str, value: String, target: &str, met| [name.into(), value, target.into(), verdict(met)];
+    let judged = |name: &str, value: String, target: &str, met| {
+        [name.into(), value, target.into(), met_or_missed(met)]
+    };
     let noted = |name: &str, value: String| [name.into(), value, String::new(), String::new()];
     let all_delivered = failures.is_empty() && arrived == u64::from(sent);
     let latency = [50.0, 99.0, 100.0].map(|percent| number(percentile(times.iter().copied(), percent)));
@@ -102,7 +103,7 @@ async fn withstand(rig: &Rig, args: &Args, flood: Flood) -> Result<Value> {
     report::table(
         &format!(
             "## Siege: {flood}\n\n{seconds} s against one core. The sender's {PER_SECOND} events a second are of 8 KiB, each on \
-             a new connection, with {} ms between header and body and {PATIENCE:?} to be answered.",
+             a new connection, with {} ms between header and body and {SENDER_TIMEOUT:?} to be answered.",
             args.lag
         ),
         ["", "Measured", "Wanted", "Target"],
@@ -113,23 +114,24 @@ async fn withstand(rig: &Rig, args: &Args, flood: Flood) -> Result<Value> {
     report::table(
         "What the strangers did meanwhile. Each connects again when it is cut off.",
         ["Strangers", "At once", "Connections", "Requests"],
-        deeds.iter().map(|deed| {
+        groups.iter().map(|group| {
             [
-                deed.what.into(),
-                deed.at_once.to_string(),
-                deed.connections.to_string(),
-                deed.requests.to_string(),
+                group.what.into(),
+                group.at_once.to_string(),
+                group.connections.to_string(),
+                group.requests.to_string(),
             ]
         }),
     );
     Ok(json!({
         "sent": sent, "arrived": arrived, "failures": failures, "forged_forwarded": forged, "peak_mib": peak_mib,
         "idle_mib": idle_mib, "later_mib": later_mib,
-        "series_added": added, "most_connections": most_connections, "sender_ms": times, "strangers": deeds,
+        "series_added": added, "most_connections": most_connections, "sender_ms": times, "strangers": groups,
     }))
 }
 
-/// On time, whatever became of the earlier ones. Returns each event's milliseconds.
+/// An open loop: each event is sent on time, whatever became of the earlier ones.
+/// Returns each event's milliseconds.
 async fn send_all(target: &Target, count: u32, lag: Duration) -> Vec<Result<f64>> {
     let (mut event, mut sending) = (Event::authentic(0, 8 * KIB), JoinSet::new());
     let mut turns = interval(Duration::from_secs(1) / PER_SECOND);
@@ -147,7 +149,7 @@ async fn send_all(target: &Target, count: u32, lag: Duration) -> Vec<Result<f64>
             wire.read().await?.expect(202)?;
             Ok(started.elapsed().as_secs_f64() * 1e3)
         };
-        sending.spawn(async { timeout(PATIENCE, send).await.context("no answer in time")? });
+        sending.spawn(async { timeout(SENDER_TIMEOUT, send).await.context("no answer in time")? });
     }
     sending.join_all().await
 }

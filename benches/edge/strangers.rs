@@ -1,4 +1,6 @@
-//! The besiegers. None of them knows the sender's secret, and one holds an API client's key.
+//! The floods of the siege, and the strangers who send them.
+//!
+//! None of them knows the sender's secret, and one holds an API client's key.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
@@ -23,7 +25,7 @@ const DRIP_EVERY: Duration = Duration::from_secs(1);
 /// Opened together on an HTTP/2 connection, or as many as the server allows.
 const STREAMS: usize = 100;
 /// One-byte frames in a stream.
-const CRUMBS: usize = 4 * KIB;
+const TINY_FRAMES: usize = 4 * KIB;
 
 #[derive(Clone)]
 enum Tactic {
@@ -41,7 +43,7 @@ enum Tactic {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Ending {
     Body,
-    Crumbs,
+    TinyFrames,
     Reset,
     Drip,
 }
@@ -59,11 +61,11 @@ pub enum Flood {
     GreedyClient,
 }
 
-/// What a band is called, how many it has at once, where they connect and what they do.
+/// A group's name, how many strangers it has at once, where they connect and what they do.
 type Plan<'a> = (&'static str, usize, &'a Target, Tactic);
 
 #[derive(Serialize)]
-pub struct Deed {
+pub struct GroupStats {
     pub what: &'static str,
     pub at_once: usize,
     pub connections: u64,
@@ -72,7 +74,7 @@ pub struct Deed {
 }
 
 /// Blocks for `time`, and then hangs up everywhere.
-pub fn besiege(flood: Flood, tls: &Target, http2: TlsConnector, time: Duration) -> Result<Vec<Deed>> {
+pub fn run(flood: Flood, tls: &Target, http2: TlsConnector, time: Duration) -> Result<Vec<GroupStats>> {
     ensure!(
         getrlimit(Resource::Nofile).current.is_none_or(|limit| limit > 6000),
         "raise `ulimit -Hn` above 6000"
@@ -93,24 +95,24 @@ pub fn besiege(flood: Flood, tls: &Target, http2: TlsConnector, time: Duration) 
             ("Unfinished uploads of 16 KiB", 64, tls, unfinished_upload(16 * KIB)),
         ],
     };
-    let bands = Vec::from_iter(plans.into_iter().map(|(what, at_once, target, tactic)| {
+    let groups = Vec::from_iter(plans.into_iter().map(|(what, at_once, target, tactic)| {
         let (connections, requests) = Default::default();
-        (what, at_once, Arc::new(Band { target: target.clone(), tactic, connections, requests }))
+        (what, at_once, Arc::new(Group { target: target.clone(), tactic, connections, requests }))
     }));
 
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    for (_, at_once, band) in &bands {
+    for (_, at_once, group) in &groups {
         for _ in 0..*at_once {
-            runtime.spawn(band.clone().persist());
+            runtime.spawn(group.clone().reconnect_forever());
         }
     }
     runtime.block_on(async { sleep(time).await });
     drop(runtime);
-    Ok(Vec::from_iter(bands.into_iter().map(|(what, at_once, band)| Deed {
+    Ok(Vec::from_iter(groups.into_iter().map(|(what, at_once, group)| GroupStats {
         what,
         at_once,
-        connections: band.connections.load(Relaxed),
-        requests: band.requests.load(Relaxed),
+        connections: group.connections.load(Relaxed),
+        requests: group.requests.load(Relaxed),
     })))
 }
 
@@ -129,7 +131,7 @@ fn mixed<'a>(tcp: &'a Target, tls: &'a Target, http2: &'a Target) -> Result<Vec<
         ("Forged, 1 MiB", 8, tls, Tactic::Repeat(large.clone())),
         ("Forged, 1 MiB in one-byte chunks", 4, tls, Tactic::Repeat(chunked.into())),
         ("HTTP/2 streams, forged", 4, http2, Tactic::Streams(Ending::Body)),
-        ("HTTP/2 streams in one-byte frames", 4, http2, Tactic::Streams(Ending::Crumbs)),
+        ("HTTP/2 streams in one-byte frames", 4, http2, Tactic::Streams(Ending::TinyFrames)),
         ("HTTP/2 streams, reset", 4, http2, Tactic::Streams(Ending::Reset)),
         ("HTTP/2 streams, dripping", 64, http2, Tactic::Streams(Ending::Drip)),
         ("Idle", 1000, tcp, drip(&Bytes::new(), 0)),
@@ -149,15 +151,15 @@ fn unfinished_upload(size: usize) -> Tactic {
 }
 
 /// The strangers who share a tactic.
-struct Band {
+struct Group {
     target: Target,
     tactic: Tactic,
     connections: AtomicU64,
     requests: AtomicU64,
 }
 
-impl Band {
-    async fn persist(self: Arc<Self>) {
+impl Group {
+    async fn reconnect_forever(self: Arc<Self>) {
         loop {
             // Being cut off is what a stranger expects.
             let _ = self.attack().await;
@@ -217,8 +219,8 @@ impl Band {
             for (_, body) in &mut streams {
                 match ending {
                     Ending::Body => body.send_data(Bytes::from_static(b"{}"), true)?,
-                    Ending::Crumbs => {
-                        for left in (0..CRUMBS).rev() {
+                    Ending::TinyFrames => {
+                        for left in (0..TINY_FRAMES).rev() {
                             body.send_data(Bytes::from_static(b" "), left == 0)?;
                         }
                     }
@@ -227,7 +229,7 @@ impl Band {
                 }
             }
             match ending {
-                Ending::Body | Ending::Crumbs => {
+                Ending::Body | Ending::TinyFrames => {
                     for (answer, _) in streams {
                         answer.await?;
                     }

@@ -34,7 +34,7 @@ impl Certificate {
             .with_protocol_versions(&[&rustls::version::TLS13])
             .expect("the suite is one of TLS 1.3")
             .dangerous()
-            .with_custom_certificate_verifier(Arc::new(Recognise(self.der.clone())))
+            .with_custom_certificate_verifier(Arc::new(PinnedCertificate(self.der.clone())))
             .with_no_client_auth();
         config.resumption = Resumption::disabled();
         config.alpn_protocols = vec![protocol.into()];
@@ -42,12 +42,12 @@ impl Certificate {
     }
 }
 
-/// Knows the certificate by sight and checks no signature, which would cost the client more than
+/// Compares the certificate's bytes and checks no signature, which would cost the client more than
 /// the whole handshake costs the server. Fit only for generating load.
 #[derive(Debug)]
-struct Recognise(CertificateDer<'static>);
+struct PinnedCertificate(CertificateDer<'static>);
 
-impl ServerCertVerifier for Recognise {
+impl ServerCertVerifier for PinnedCertificate {
     fn verify_server_cert(
         &self,
         certificate: &CertificateDer,

@@ -5,7 +5,7 @@
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use hermes_guard::scheme::{Draft, Place, Scheme, Stamp, Verifier, diagnose};
+use hermes_guard::scheme::{Draft, Place, Scheme, TimestampSource, Verifier, diagnose};
 use hermes_guard::time::Time;
 use http::{HeaderName, HeaderValue};
 use libfuzzer_sys::fuzz_target;
@@ -72,17 +72,17 @@ fuzz_target!(|input: (u8, u8, u8, Splice, &str, &[u8])| {
         Err(refusal) => {
             assert!(refusal.outcome.is_auth_failure());
             // Only now and then, since it is a hundred checks in one.
-            let slip =
-                (explain == 1).then(|| diagnose::slip(verifier, [], &draft.request(), &draft.body, NOW));
-            let said = format!("{refusal:?} {slip:?}");
+            let cause = (explain == 1)
+                .then(|| diagnose::likely_cause(verifier, [], &draft.request(), &draft.body, NOW));
+            let said = format!("{refusal:?} {cause:?}");
             assert!(said.len() < 400 && !said.contains(SECRET), "the request or the secret is quoted");
         }
     }
 });
 
 fn read_by(scheme: &Scheme) -> impl Iterator<Item = HeaderName> {
-    let stamps = match scheme.timestamp.as_ref().map(|timestamp| &timestamp.stamp) {
-        Some(Stamp::Header(headers)) => &headers[..],
+    let stamps = match scheme.timestamp.as_ref().map(|timestamp| &timestamp.source) {
+        Some(TimestampSource::Header(headers)) => &headers[..],
         _ => &[],
     };
     scheme.headers.iter().chain(stamps).map(|header| header.name.clone())

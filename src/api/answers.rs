@@ -14,14 +14,14 @@ use crate::outcome::{Outcome, Refusal};
 /// The most of an answer that is kept for a retry.
 pub const MAX_KEPT: usize = 1 << 20;
 
-pub fn refusing(refusal: &Refusal) -> Answer {
+pub fn from_refusal(refusal: &Refusal) -> Answer {
     let answer =
         Answer::refusing(refusal, &error(refusal.outcome, refusal.outcome.status(), &refusal.message));
-    advise(answer)
+    with_advice(answer)
 }
 
 /// Adds the headers that tell a client how to go on after this status.
-fn advise(answer: Answer) -> Answer {
+fn with_advice(answer: Answer) -> Answer {
     match answer.status.as_u16() {
         401 => answer.with_header(WWW_AUTHENTICATE, "Bearer"),
         // OpenAI's SDKs would try these again by themselves, which would either fail or run the agent twice.
@@ -31,7 +31,7 @@ fn advise(answer: Answer) -> Answer {
 }
 
 /// Names the methods of `targets` in a 405.
-pub fn allowing(mut answer: Answer, targets: &[Target]) -> Answer {
+pub fn with_allow_header(mut answer: Answer, targets: &[Target]) -> Answer {
     if answer.status == StatusCode::METHOD_NOT_ALLOWED {
         let methods: Vec<_> = targets.iter().map(|target| target.endpoint.method.as_str()).collect();
         answer.headers.extend(HeaderValue::try_from(methods.join(", ")).map(|methods| (ALLOW, methods)));
@@ -44,7 +44,7 @@ pub fn from_hermes(status: StatusCode, headers: Vec<(HeaderName, HeaderValue)>, 
     let outcome = match status.as_u16() {
         200..300 => return Answer { outcome: Outcome::Ok, detail: "".into(), status, headers, body },
         400 => Outcome::BadRequest,
-        401 => return refusing(&Outcome::HermesRefused.log_detail("its API key is not hermes.api_key")),
+        401 => return from_refusal(&Outcome::HermesRefused.log_detail("its API key is not hermes.api_key")),
         404 => Outcome::NotFound,
         429 => Outcome::HermesRateLimited,
         503 => Outcome::HermesUnavailable,
@@ -60,11 +60,11 @@ pub fn from_hermes(status: StatusCode, headers: Vec<(HeaderName, HeaderValue)>, 
             .headers
             .extend(Refusal::from(outcome).retry_after().map(|seconds| (RETRY_AFTER, seconds.into())));
     }
-    advise(answer.log_detail(detail))
+    with_advice(answer.log_detail(detail))
 }
 
 /// What a retry is to get. Only a success is kept.
-pub fn keeping(answer: &Answer) -> Option<Progress> {
+pub fn to_keep(answer: &Answer) -> Option<Progress> {
     let header =
         |(name, value): &(HeaderName, HeaderValue)| (name.to_string(), value.as_bytes().to_vec().into());
     answer.status.is_success().then(|| match answer.body.len() {
@@ -77,7 +77,7 @@ pub fn keeping(answer: &Answer) -> Option<Progress> {
     })
 }
 
-pub fn replaying(kept: Kept) -> Answer {
+pub fn from_kept(kept: Kept) -> Answer {
     let headers = (kept.headers.iter())
         .filter_map(|(name, value)| Some((name.parse().ok()?, HeaderValue::from_bytes(value).ok()?)));
     let answer = Answer {

@@ -33,7 +33,7 @@ use crate::transport::{Encoding, Exchange, Work};
 
 /// How long a call waits for its client's lock. With a stalled store, each call in line would
 /// otherwise wait out the store timeouts of all those before it.
-const TURN_TIMEOUT: Duration = Duration::from_secs(3);
+const TENANT_LOCK_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub struct Door {
     store: Store,
@@ -60,11 +60,13 @@ impl Door {
         let endpoint = targets.first().map(|target| target.endpoint.path);
         let client = self.authenticate(config, exchange);
         let answer = match &client {
-            _ if targets.is_empty() => answers::refusing(&Outcome::UnknownRoute.into()),
-            Err(refusal) => answers::refusing(refusal),
+            _ if targets.is_empty() => answers::from_refusal(&Outcome::UnknownRoute.into()),
+            Err(refusal) => answers::from_refusal(refusal),
             Ok(client) => {
                 let answer = self.receive_and_call(config, client, &targets, exchange).await;
-                answer.unwrap_or_else(|refusal| answers::allowing(answers::refusing(&refusal), &targets))
+                answer.unwrap_or_else(|refusal| {
+                    answers::with_allow_header(answers::from_refusal(&refusal), &targets)
+                })
             }
         };
         Served::call(client.map_or(UNKNOWN, |client| &client.name), endpoint, answer)
@@ -128,7 +130,7 @@ impl Door {
             Some(Admission::Forward(permit, running)) => (permit, running),
             Some(Admission::Answered(kept)) => {
                 exchange.hold(kept.body.len())?;
-                return Ok(answers::replaying(kept));
+                return Ok(answers::from_kept(kept));
             }
             Some(Admission::Refused(refusal)) => return Err(refusal),
             None => return Err(Outcome::HermesTimeout.public_message("The first call is still running")),
@@ -153,7 +155,7 @@ impl Admit for Arrival<'_> {
         // A kept answer counts against `buffer_memory` only after it has been read from the store, so
         // each client may read only one at a time.
         let _lock = if call.idempotency.is_some() {
-            let Ok(lock) = timeout(TURN_TIMEOUT, exchange.lock_tenant()).await else {
+            let Ok(lock) = timeout(TENANT_LOCK_TIMEOUT, exchange.lock_tenant()).await else {
                 return Err(Outcome::StoreUnavailable.log_detail("earlier calls are waiting for it"));
             };
             Some(lock?)

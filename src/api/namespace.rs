@@ -12,7 +12,7 @@ pub struct Renamed {
 }
 
 /// `own` are the call's session IDs that Hermes made for this client, which need no prefix.
-pub fn inward(client: &Client, call: &Call, own: &[String]) -> Renamed {
+pub fn to_hermes(client: &Client, call: &Call, own: &[String]) -> Renamed {
     let prefix = client.namespace.as_deref().unwrap_or_default();
     // A name may come back with its prefix, since a run's status shows it that way.
     let rename = |name: &String| format!("{prefix}{}", name.strip_prefix(prefix).unwrap_or(name));
@@ -34,20 +34,20 @@ pub fn inward(client: &Client, call: &Call, own: &[String]) -> Renamed {
 }
 
 /// What a session header in Hermes's answer is, to this client.
-pub enum Outward<'a> {
+pub enum SessionName<'a> {
     /// A name that the client chose, or may use as it is.
     Known(&'a str),
     /// An ID that Hermes has just made for the client.
-    Made(&'a str),
+    Created(&'a str),
     /// An ID that other clients can arrive at too, and so none may continue.
     Shared,
 }
 
-pub fn outward<'a>(client: &Client, name: &'a str) -> Outward<'a> {
+pub fn from_hermes<'a>(client: &Client, name: &'a str) -> SessionName<'a> {
     match name.strip_prefix(client.namespace.as_deref().unwrap_or_default()) {
-        Some(name) => Outward::Known(name),
-        None if name.starts_with(DERIVED_SESSION) => Outward::Shared,
-        None => Outward::Made(name),
+        Some(name) => SessionName::Known(name),
+        None if name.starts_with(DERIVED_SESSION) => SessionName::Shared,
+        None => SessionName::Created(name),
     }
 }
 

@@ -14,7 +14,7 @@ use super::admission::{self, Permit, Progress};
 use super::answers::{self, MAX_KEPT};
 use super::call::Call;
 use super::concurrency::RunningCall;
-use super::namespace::{self, Outward, Renamed};
+use super::namespace::{self, Renamed, SessionName};
 use crate::answer::Answer;
 use crate::config::{Client, Config};
 use crate::hermes::api::{self, Group, Kind, SESSION_ID, SESSION_KEY};
@@ -60,30 +60,30 @@ impl Relay<'_> {
         body: Object,
         running: Option<RunningCall>,
     ) -> Result<Answer, Refusal> {
-        let request = match self.leased(self.request(exchange, body)).await {
+        let request = match self.with_key_lease(self.request(exchange, body)).await {
             Ok(request) => request,
-            Err(refusal) => return Err(self.take_back(refusal).await),
+            Err(refusal) => return Err(self.roll_back(refusal).await),
         };
-        let mut made = Vec::new();
-        match self.leased(self.ask(exchange, request, &mut made)).await {
+        let mut created = Vec::new();
+        match self.with_key_lease(self.send_request(exchange, request, &mut created)).await {
             Ok(Relayed::Whole(answer)) => {
-                let kept = if self.permit.key.is_some() { answers::keeping(&answer) } else { None };
-                self.record(made, kept).await;
+                let kept = if self.permit.key.is_some() { answers::to_keep(&answer) } else { None };
+                self.record(created, kept).await;
                 Ok(answer)
             }
             Ok(Relayed::Stream(head, response)) => {
-                self.record(made, Some(Progress::Streamed)).await;
+                self.record(created, Some(Progress::Streamed)).await;
                 Ok(self.stream(exchange, head, response, running).await)
             }
             Ok(Relayed::Large(start, response)) => {
-                self.record(made, Some(Progress::TooLarge)).await;
+                self.record(created, Some(Progress::TooLarge)).await;
                 Ok(self.stream(exchange, start, response, running).await)
             }
             Err(failure @ Failure::Unreachable(_)) => {
-                Err(self.take_back(Outcome::HermesUnavailable.log_detail(failure.to_string())).await)
+                Err(self.roll_back(Outcome::HermesUnavailable.log_detail(failure.to_string())).await)
             }
             Err(failure @ Failure::Lost(_)) => {
-                self.record(made, Some(Progress::Unknown)).await;
+                self.record(created, Some(Progress::Unknown)).await;
                 Err(Outcome::HermesTimeout.log_detail(failure.to_string()))
             }
         }
@@ -93,12 +93,12 @@ impl Relay<'_> {
     /// and share its answer among callers.
     async fn request(&self, exchange: &mut Exchange, mut body: Object) -> Result<(Head, Object), Refusal> {
         let Self { client, call, .. } = self;
-        let Renamed { headers, fields } = namespace::inward(client, call, &self.permit.own_sessions);
+        let Renamed { headers, fields } = namespace::to_hermes(client, call, &self.permit.own_sessions);
         if !fields.is_empty() {
             body = exchange.compute(Work::Parse(body.bytes().len()), move |_| Ok(body.with(&fields))).await?;
         }
         let key = self.config.hermes.api_key.as_ref().map_or("", ExposeSecret::expose_secret);
-        let target = call.target.spell(client.profile.as_deref(), &call.query);
+        let target = call.target.path_and_query(client.profile.as_deref(), &call.query);
         let mut head = Head::new(&call.target.endpoint.method, &target);
         head.add("Authorization", format!("Bearer {key}"));
         // Not the client's, whose `charset` would have Hermes read other text than the guard did.
@@ -116,11 +116,11 @@ impl Relay<'_> {
     }
 
     /// Adds to `made` the IDs of what Hermes has made for the client.
-    async fn ask(
+    async fn send_request(
         &self,
         exchange: &mut Exchange,
         (head, body): (Head, Object),
-        made: &mut Vec<String>,
+        created: &mut Vec<String>,
     ) -> Result<Relayed<'_>, Failure> {
         let hermes = &self.config.hermes;
         let started = Instant::now();
@@ -130,7 +130,7 @@ impl Relay<'_> {
         drop(body);
         self.door.metrics.hermes_answered(telemetry::Door::Api, started.elapsed());
         let status = response.status;
-        let headers = self.headers(&response, made);
+        let headers = self.headers(&response, created);
         let is_stream = |(name, value): &(HeaderName, HeaderValue)| {
             name == CONTENT_TYPE && value.as_bytes().starts_with(b"text/event-stream")
         };
@@ -141,8 +141,8 @@ impl Relay<'_> {
         if !status.is_success() && !api::ends_call(status, &body, hermes.allow_remote) {
             return Err(Failure::Lost("the error is a proxy's, not Hermes's"));
         }
-        if status.is_success() && self.makes_id() {
-            made.extend(made_id(&body));
+        if status.is_success() && self.creates_id() {
+            created.extend(created_id(&body));
         }
         let answer = answers::from_hermes(status, headers, body);
         if response.is_done() {
@@ -172,17 +172,17 @@ impl Relay<'_> {
         Ok(body.into())
     }
 
-    fn headers(&self, response: &Response, made: &mut Vec<String>) -> Vec<(HeaderName, HeaderValue)> {
+    fn headers(&self, response: &Response, created: &mut Vec<String>) -> Vec<(HeaderName, HeaderValue)> {
         let pass = |(name, value): (&HeaderName, &HeaderValue)| {
             let value = match name.as_str() {
                 SESSION_ID | SESSION_KEY => {
-                    match namespace::outward(self.client, str::from_utf8(value.as_bytes()).ok()?) {
-                        Outward::Known(known) => HeaderValue::from_bytes(known.as_bytes()).ok()?,
-                        Outward::Made(id) => {
-                            made.push(id.to_owned());
+                    match namespace::from_hermes(self.client, str::from_utf8(value.as_bytes()).ok()?) {
+                        SessionName::Known(known) => HeaderValue::from_bytes(known.as_bytes()).ok()?,
+                        SessionName::Created(id) => {
+                            created.push(id.to_owned());
                             value.clone()
                         }
-                        Outward::Shared => return None,
+                        SessionName::Shared => return None,
                     }
                 }
                 name if PASSED_BACK.contains(&name) || name.starts_with("x-hermes-") => value.clone(),
@@ -203,13 +203,13 @@ impl Relay<'_> {
     ) -> Answer {
         let start = std::mem::take(&mut head.body);
         let is_events = start.is_empty();
-        let mut opening = (self.makes_id() && is_events).then(Vec::new);
+        let mut opening = (self.creates_id() && is_events).then(Vec::new);
         let mut listening = exchange.begin_stream(&head, response.length()).await
             && (start.is_empty() || exchange.stream(start).await);
         while listening {
             let next = timeout(self.config.hermes.api_timeout, response.chunk());
             // A client that has only closed its side still gets all of a plain answer.
-            let chunk = if is_events { exchange.unless_gone(next).await } else { Some(next.await) };
+            let chunk = if is_events { exchange.unless_disconnected(next).await } else { Some(next.await) };
             let chunk = match chunk {
                 None => break,
                 Some(Ok(Ok(Some(chunk)))) => chunk,
@@ -229,7 +229,7 @@ impl Relay<'_> {
                 seen.extend_from_slice(&chunk);
                 let mut data =
                     seen.split(|&byte| byte == b'\n').filter_map(|line| line.strip_prefix(b"data:"));
-                if let Some(id) = data.find_map(made_id) {
+                if let Some(id) = data.find_map(created_id) {
                     opening = None;
                     self.record(vec![id], Some(Progress::Streamed)).await;
                 }
@@ -243,12 +243,12 @@ impl Relay<'_> {
         head.log_detail("the client left")
     }
 
-    fn makes_id(&self) -> bool {
+    fn creates_id(&self) -> bool {
         let endpoint = self.call.target.endpoint;
         endpoint.kind == Kind::Run && matches!(endpoint.group, Group::Responses | Group::Runs)
     }
 
-    async fn leased<T>(&self, task: impl Future<Output = T>) -> T {
+    async fn with_key_lease<T>(&self, task: impl Future<Output = T>) -> T {
         match &self.permit.key {
             Some(key) => self.door.store.with_lease(&self.client.scope, key, task).await,
             None => task.await,
@@ -257,14 +257,14 @@ impl Relay<'_> {
 
     /// Records the IDs that the client now owns, and what became of its `Idempotency-Key`. If the store
     /// fails, this is retried in the background and the answer is unchanged, since Hermes has already acted.
-    async fn record(&self, made: Vec<String>, progress: Option<Progress>) {
+    async fn record(&self, created: Vec<String>, progress: Option<Progress>) {
         let key = self.permit.key;
         let progress = Arc::new(progress);
-        if made.is_empty() && key.is_none() {
+        if created.is_empty() && key.is_none() {
             return;
         }
         let work = move |txn: &mut Txn| {
-            for id in &made {
+            for id in &created {
                 admission::own(txn, id)?;
             }
             key.map_or(Ok(()), |key| key.finish(txn, Option::clone(&progress)))
@@ -279,7 +279,7 @@ impl Relay<'_> {
     }
 
     /// Frees the `Idempotency-Key`, and refunds the rate, of a call that never reached Hermes.
-    async fn take_back(&self, refusal: Refusal) -> Refusal {
+    async fn roll_back(&self, refusal: Refusal) -> Refusal {
         self.record(Vec::new(), None).await;
         let rate = if self.call.is_limited() { self.client.rate } else { None };
         let _ = self
@@ -293,7 +293,7 @@ impl Relay<'_> {
 
 /// The ID in a new run, a response, or a stream's event about a response. Hermes writes it first, so
 /// the start of a large one will do.
-fn made_id(json: &[u8]) -> Option<String> {
+fn created_id(json: &[u8]) -> Option<String> {
     let [run_id, id, response] = Json::start_of(json).pick(["run_id", "id", "response"]);
     [run_id, id, response.and_then(|response| response.member("id"))]
         .into_iter()

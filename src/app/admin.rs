@@ -42,7 +42,7 @@ impl Admin {
     }
 
     async fn answer(&self, method: &Method, path: &str) -> Answer {
-        if let Some(refusal) = Answer::unless_reading(method) {
+        if let Some(refusal) = Answer::unless_get_or_head(method) {
             return refusal;
         }
         let text = |status, text| Answer::text(Outcome::Ok, text).with_status(status);

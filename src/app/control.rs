@@ -15,7 +15,7 @@ use tokio::net::UnixListener;
 
 use super::reload::Reloader;
 use super::report::Reporter;
-use crate::config::Invalid;
+use crate::config::InvalidConfig;
 use crate::control::{Command, Reloaded, SOCKET, at_socket};
 use crate::delivery::{Operator, Workers};
 
@@ -29,16 +29,16 @@ pub struct ControlServer {
 }
 
 /// Removes the socket's file when dropped.
-pub struct Socket(PathBuf);
+pub struct SocketFile(PathBuf);
 
-impl Drop for Socket {
+impl Drop for SocketFile {
     fn drop(&mut self) {
         let _ = fs::remove_file(&self.0);
     }
 }
 
 impl ControlServer {
-    pub fn listen(self, state_dir: &Path) -> anyhow::Result<Socket> {
+    pub fn listen(self, state_dir: &Path) -> anyhow::Result<SocketFile> {
         let path = state_dir.join(SOCKET);
         // The guard holds the folder's lock, so a socket that is there already was left by a crash.
         let _ = fs::remove_file(&path);
@@ -49,16 +49,16 @@ impl ControlServer {
             loop {
                 match listener.accept().await {
                     Ok((socket, _)) => {
-                        tokio::spawn(server.clone().converse(socket));
+                        tokio::spawn(server.clone().serve_connection(socket));
                     }
                     Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
                 }
             }
         });
-        Ok(Socket(path))
+        Ok(SocketFile(path))
     }
 
-    async fn converse(self: Arc<Self>, mut socket: tokio::net::UnixStream) -> anyhow::Result<()> {
+    async fn serve_connection(self: Arc<Self>, mut socket: tokio::net::UnixStream) -> anyhow::Result<()> {
         let mut request = Vec::new();
         tokio::time::timeout(
             Duration::from_secs(10),
@@ -82,7 +82,7 @@ impl ControlServer {
                         routes: config.routes.len(),
                         warnings: config.origin.faults().chain(&config.origin.warnings).cloned().collect(),
                     }),
-                    Err(error) => Err(error.downcast::<Invalid>()?.errors),
+                    Err(error) => Err(error.downcast::<InvalidConfig>()?.errors),
                 };
                 Ok(to_value(reloaded)?)
             }

@@ -11,7 +11,7 @@ use tokio::sync::Mutex;
 use tokio::time::sleep;
 
 use super::recent::RecentCounts;
-use crate::config::{Config, LiveConfig, Route, Watched};
+use crate::config::{Config, LiveConfig, Route, WatchedFile};
 use crate::delivery::Workers;
 use crate::hermes::home::Home;
 use crate::hermes::webhook::Verdict;
@@ -27,7 +27,7 @@ pub struct Reloader {
     configurable: Configurable,
     workers: Arc<Workers>,
     /// The files of the last attempt, good or bad. The lock also keeps two reloads from overlapping.
-    watched: Mutex<Vec<Watched>>,
+    watched: Mutex<Vec<WatchedFile>>,
     last_succeeded: AtomicBool,
 }
 
@@ -70,7 +70,7 @@ impl Reloader {
         result
     }
 
-    async fn try_reload(&self, watched: &mut Vec<Watched>) -> anyhow::Result<Arc<Config>> {
+    async fn try_reload(&self, watched: &mut Vec<WatchedFile>) -> anyhow::Result<Arc<Config>> {
         let current = self.config.snapshot();
         let previous = current.clone();
         let loaded = tokio::task::spawn_blocking(move || previous.reload()).await?;
@@ -100,7 +100,7 @@ impl Reloader {
         loop {
             sleep(POLL).await;
             let loaded = self.watched.lock().await.clone();
-            let now: Vec<_> = loaded.iter().map(|file| Watched::new(&file.path)).collect();
+            let now: Vec<_> = loaded.iter().map(|file| WatchedFile::new(&file.path)).collect();
             let changed = now.iter().zip(&loaded).filter(|(now, loaded)| now != loaded);
             let (settled, changing): (Vec<_>, Vec<_>) =
                 changed.map(|(now, _)| now).partition(|file| before.contains(*file));

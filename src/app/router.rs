@@ -56,7 +56,7 @@ impl Handler for Router {
 impl Router {
     /// As Hermes answers it, but from the guard's last probe: nothing a stranger asks is passed on.
     fn health(&self, method: &Method) -> Answer {
-        if let Some(refusal) = Answer::unless_reading(method) {
+        if let Some(refusal) = Answer::unless_get_or_head(method) {
             refusal
         } else if self.hermes.is_up() {
             Answer::json(Outcome::Ok, &json!({ "status": "ok", "platform": "webhook" }))

@@ -22,10 +22,10 @@ pub enum Command {
         #[arg(long, value_delimiter = ',', ignore_case = true)]
         state: Vec<Stage>,
         /// Received at or after this: a time such as 2027-01-31T09:00:00Z, or an age such as 2h
-        #[arg(long, value_name = "TIME", value_parser = moment)]
+        #[arg(long, value_name = "TIME", value_parser = parse_time)]
         since: Option<Time>,
         /// Received before this
-        #[arg(long, value_name = "TIME", value_parser = moment)]
+        #[arg(long, value_name = "TIME", value_parser = parse_time)]
         until: Option<Time>,
         /// How many at most
         #[arg(long, value_name = "N", default_value_t = 100)]
@@ -49,7 +49,7 @@ pub enum Command {
         #[arg(group = "which", conflicts_with_all = ["since", "parked", "dry_run"])]
         id: Option<String>,
         /// All that were delivered, ignored or parked at or after this time, or within this age
-        #[arg(long, value_name = "TIME", value_parser = moment, group = "which")]
+        #[arg(long, value_name = "TIME", value_parser = parse_time, group = "which")]
         since: Option<Time>,
         /// All that are parked, and no others
         #[arg(long, group = "which")]
@@ -77,18 +77,19 @@ pub fn run(file: &Path, command: Command) -> anyhow::Result<()> {
     match command {
         Command::List { route, state, since, until, limit, format } => {
             let selection = Selection { route, states: state, since, until };
-            let rows: Vec<Row> = control::operate(file, StoreCommand::List { selection, limit })?;
+            let rows: Vec<Row> = control::run_store_command(file, StoreCommand::List { selection, limit })?;
             format.report(&rows, |rows| listing(rows));
             if rows.len() == limit {
                 eprintln!("These are the latest {limit}; pass a higher --limit for more.");
             }
         }
         Command::Show { which: Which { route, id, format }, body } => {
-            let shown: Shown = control::operate(file, StoreCommand::Show { route, id, with_body: body })?;
+            let shown: Shown =
+                control::run_store_command(file, StoreCommand::Show { route, id, with_body: body })?;
             if body && !format.json { print_body(&shown)? } else { format.report(&shown, details) }
         }
         Command::Retry { route: Some(route), id: Some(id), format, .. } => {
-            let row: Row = control::operate(file, StoreCommand::Retry { route, id })?;
+            let row: Row = control::run_store_command(file, StoreCommand::Retry { route, id })?;
             format.report(&row, |row| format!("queued {} again on {}", name(row), row.route));
         }
         Command::Retry { route, since, parked, dry_run, format, .. } => {
@@ -97,7 +98,7 @@ pub fn run(file: &Path, command: Command) -> anyhow::Result<()> {
             } else {
                 vec![Stage::Parked, Stage::Delivered, Stage::Ignored]
             };
-            let retried: Retried = control::operate(
+            let retried: Retried = control::run_store_command(
                 file,
                 StoreCommand::RetryAll {
                     selection: Selection { route, states, since, until: None },
@@ -112,7 +113,7 @@ pub fn run(file: &Path, command: Command) -> anyhow::Result<()> {
             });
         }
         Command::Forget(Which { route, id, format }) => {
-            let row: Row = control::operate(file, StoreCommand::Forget { route, id })?;
+            let row: Row = control::run_store_command(file, StoreCommand::Forget { route, id })?;
             format.report(&row, |row| {
                 format!("forgot {} on {}; if it is sent again, it runs", name(row), row.route)
             });
@@ -175,7 +176,7 @@ fn name(row: &Row) -> String {
     output::printable(row.id.as_ref().filter(|id| id.len() <= 80).unwrap_or(&row.guard_id))
 }
 
-fn moment(text: &str) -> Result<Time, String> {
+fn parse_time(text: &str) -> Result<Time, String> {
     let text = text.trim();
     let absolute = text.parse::<jiff::Timestamp>().ok().map(Time::from);
     let unix = || text.parse().ok().filter(|&secs| secs > 1_000_000_000).map(Time::from_secs);

@@ -21,7 +21,7 @@ pub struct Args {
 
 pub fn run(file: &Path, args: &Args) -> anyhow::Result<ExitCode> {
     let config = Config::load(file)?;
-    let running = control::ask(file, &Command::Status).ok().flatten();
+    let running = control::request_if_running(file, &Command::Status).ok().flatten();
     let findings =
         doctor::examine(&config, args.hermes_home.as_ref().unwrap_or(&config.hermes.home), running.as_ref())?;
     let count = |severity| findings.iter().filter(|finding| finding.severity == severity).count();

@@ -25,7 +25,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 
 use self::output::{Format, print};
 use crate::app;
-use crate::config::{Config, Invalid, Route};
+use crate::config::{Config, InvalidConfig, Route};
 use crate::telemetry::log;
 
 const BAD_CONFIGURATION: u8 = 78;
@@ -95,7 +95,7 @@ pub fn main() -> ExitCode {
         for line in format!("{error:#}").lines() {
             eprintln!("error: {}", output::printable(line));
         }
-        if error.is::<Invalid>() { BAD_CONFIGURATION.into() } else { ExitCode::FAILURE }
+        if error.is::<InvalidConfig>() { BAD_CONFIGURATION.into() } else { ExitCode::FAILURE }
     })
 }
 

@@ -16,7 +16,8 @@ pub struct Args {
 }
 
 pub fn run(file: &Path, args: Args, paused: bool) -> anyhow::Result<()> {
-    let routes: Vec<String> = control::operate(file, StoreCommand::Pause { route: args.route, paused })?;
+    let routes: Vec<String> =
+        control::run_store_command(file, StoreCommand::Pause { route: args.route, paused })?;
     args.format.report(&json!({ "paused": paused, "routes": routes }), |_| {
         match (routes.join(", "), paused) {
             (routes, true) => format!("paused: {routes}; events are queued until `hermes-guard resume`"),

@@ -3,12 +3,12 @@
 use std::path::Path;
 
 use super::output::{Format, counted};
-use crate::config::Invalid;
+use crate::config::InvalidConfig;
 use crate::control::{self, Command, Reloaded};
 
 pub fn run(file: &Path, format: Format) -> anyhow::Result<()> {
-    let reloaded: Result<Reloaded, _> = control::demand(file, &Command::Reload)?;
-    let reloaded = reloaded.map_err(|errors| Invalid { errors, origin: Box::default() })?;
+    let reloaded: Result<Reloaded, _> = control::request(file, &Command::Reload)?;
+    let reloaded = reloaded.map_err(|errors| InvalidConfig { errors, origin: Box::default() })?;
     format.report(&reloaded, |reloaded| {
         let warnings: String =
             reloaded.warnings.iter().map(|warning| format!("warning: {warning}\n")).collect();

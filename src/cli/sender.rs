@@ -38,7 +38,8 @@ impl Sender {
                         && config.listen.addresses.first().is_some_and(is_balancer)),
                     "the guard expects the PROXY protocol from this machine; pass the load balancer's address as --url"
                 );
-                let running: Option<Addresses> = control::ask(file, &Command::Addresses).ok().flatten();
+                let running: Option<Addresses> =
+                    control::request_if_running(file, &Command::Addresses).ok().flatten();
                 let addresses =
                     running.map_or_else(|| config.listen.addresses.clone(), |running| running.public);
                 config.listen.local_url(*addresses.first().context("listen.address is empty")?).parse()?

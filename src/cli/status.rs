@@ -8,7 +8,7 @@ use crate::delivery::Summary;
 use crate::telemetry::{Counts, UNKNOWN};
 
 pub fn run(file: &Path, format: Format) -> anyhow::Result<()> {
-    let status: Status = control::demand(file, &Command::Status)?;
+    let status: Status = control::request(file, &Command::Status)?;
     format.report(&status, |status| {
         let parts = [overview(status), routes(status), blocked(status), clients(status)];
         parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n\n")

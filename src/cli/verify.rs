@@ -64,7 +64,7 @@ pub fn run(file: &Path, args: &Args) -> anyhow::Result<ExitCode> {
         Err(refusal) => {
             let others = config.routes.values().filter(|other| other.name != route.name);
             let others = others.map(|other| (other.name.as_str(), &other.verifier));
-            let cause = diagnose::slip(&route.verifier, others, &request, &body, now);
+            let cause = diagnose::likely_cause(&route.verifier, others, &request, &body, now);
             Report { ok: false, reason: Some(refusal.outcome.word()), detail: refusal.detail.into(), cause }
         }
     };

@@ -4,7 +4,7 @@
 use secrecy::{ExposeSecret, SecretString};
 use toml::Value;
 
-use super::keys::Keys;
+use super::keys::RouteAuth;
 use super::reader::Section;
 use super::{DeliveryMode, Route};
 use crate::hermes::home::HomeRoute;
@@ -41,21 +41,21 @@ pub struct Adoption {
 impl Adoption {
     /// `scheme` is the operator's choice, if there is one. The error says why the route cannot be
     /// served safely.
-    pub fn of(name: &str, theirs: &HomeRoute, scheme: Option<Scheme>) -> Result<Self, String> {
+    pub fn of(name: &str, in_hermes: &HomeRoute, scheme: Option<Scheme>) -> Result<Self, String> {
         units::name(name)?;
-        if !theirs.enabled {
+        if !in_hermes.enabled {
             return Err("it is disabled in Hermes".into());
         }
-        let secret = theirs.secret.clone().map_err(|fault| format!("its secret {fault}"))?;
-        if let Some(fault) = theirs.prompt_fault() {
+        let secret = in_hermes.secret.clone().map_err(|fault| format!("its secret {fault}"))?;
+        if let Some(fault) = in_hermes.prompt_fault() {
             return Err(format!("its prompt {fault}"));
         }
-        let (inferred, evidence) = infer_scheme(&theirs.events, &secret);
+        let (inferred, evidence) = infer_scheme(&in_hermes.events, &secret);
         let names_object_kinds = scheme.is_none()
             && inferred == "gitlab-token"
-            && !theirs.events.iter().any(|event| event.ends_with(" Hook"));
+            && !in_hermes.events.iter().any(|event| event.ends_with(" Hook"));
         let inferred = Scheme::preset(inferred).ok_or("its scheme is not a preset")?;
-        let headers = theirs.filtered_headers.iter().filter_map(|header| Header::parse(header).ok());
+        let headers = in_hermes.filtered_headers.iter().filter_map(|header| Header::parse(header).ok());
         let scheme = scheme.unwrap_or_else(|| inferred.clone());
         Ok(Self {
             name: name.to_owned(),
@@ -64,8 +64,8 @@ impl Adoption {
             event_field: names_object_kinds.then_some("object_kind"),
             pass_headers: headers.filter(|header| may_pass(header, inferred, &inferred.event)).collect(),
             is_queued: !scheme.retries,
-            deliver_only: theirs.deliver_only,
-            profile: theirs.profile.clone(),
+            deliver_only: in_hermes.deliver_only,
+            profile: in_hermes.profile.clone(),
             scheme,
         })
     }
@@ -98,7 +98,7 @@ impl Adoption {
     /// The route, for `follow`. What `defaults` set wins. `None` if they have an error of their own.
     pub(super) fn into_route(self, defaults: &Section, can_queue: bool) -> Result<Option<Route>, String> {
         let credentials = vec![self.scheme.credential(self.secret.clone(), Time::NEVER)?];
-        let keys = Keys { scheme: self.scheme, credentials, hermes_secret: self.secret };
+        let keys = RouteAuth { scheme: self.scheme, credentials, hermes_secret: self.secret };
         let Some(mut route) = Route::read(&self.name, defaults, Some(keys)) else { return Ok(None) };
         if route.is_queued() && !can_queue {
             return Err("the memory store cannot hold its queue".into());

@@ -12,7 +12,7 @@ use strum::IntoEnumIterator;
 
 use super::reader::Section;
 use super::route::{max_body, quota};
-use super::{Hermes, secret};
+use super::{HermesSettings, secret};
 use crate::hermes::api::Group;
 use crate::scheme::{Scheme, Verifier};
 use crate::units;
@@ -34,9 +34,10 @@ pub struct Client {
     pub idempotency_window: Duration,
 }
 
-pub fn read_all(root: &Section, hermes: &Hermes) -> BTreeMap<String, Arc<Client>> {
+pub fn read_all(root: &Section, hermes: &HermesSettings) -> BTreeMap<String, Arc<Client>> {
     let tables = root.value("clients").map(|value| value.entries()).unwrap_or_default();
-    let is_hermess = |key: &str| hermes.api_key.as_ref().is_some_and(|theirs| theirs.expose_secret() == key);
+    let is_hermes_key =
+        |key: &str| hermes.api_key.as_ref().is_some_and(|in_hermes| in_hermes.expose_secret() == key);
     let same_key =
         |holder: &str| format!("has the same key as {holder}; make its own with `hermes-guard key`");
     let mut holders = HashMap::new();
@@ -51,7 +52,7 @@ pub fn read_all(root: &Section, hermes: &Hermes) -> BTreeMap<String, Arc<Client>
                 value.at.reject(same_key(&format!("the client {holder}")));
             }
         }
-        if !keys.any(is_hermess) {
+        if !keys.any(is_hermes_key) {
             clients.insert(name.to_owned(), Arc::new(client));
         } else if hermes.api_key_from_home {
             value.at.home_error(same_key("Hermes, and is not served"));
@@ -65,7 +66,7 @@ pub fn read_all(root: &Section, hermes: &Hermes) -> BTreeMap<String, Arc<Client>
 impl Client {
     fn read(name: &str, section: &Section) -> Option<Self> {
         let keys = section.required("key", "{ env = \"CLIENT_KEY\" }");
-        let keys = keys.and_then(|value| secret::rotating(&value, &secret::not_held));
+        let keys = keys.and_then(|value| secret::rotating(&value, &secret::not_in_hermes));
         let groups: Vec<_> = Group::iter().map(|group| (group.into(), group)).collect();
         let allow = match section.value("allow") {
             Some(_) => section.list("allow", units::choice(&groups)),

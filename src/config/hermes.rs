@@ -7,13 +7,13 @@ use std::time::Duration;
 use secrecy::{ExposeSecret, SecretString};
 use url::Url;
 
-use super::reader::{At, Section};
+use super::reader::{Location, Section};
 use super::secret;
 use crate::hermes::home::{Home, LastGood};
 use crate::units;
 
 #[derive(Debug)]
-pub struct Hermes {
+pub struct HermesSettings {
     pub webhook_url: Url,
     pub api_url: Url,
     /// Hermes may be elsewhere, and so behind a proxy.
@@ -35,13 +35,13 @@ pub struct Hermes {
 /// Hermes's home, read once and only if the configuration refers to it.
 pub struct LazyHome<'a> {
     dir: PathBuf,
-    pub at: At<'a>,
+    pub at: Location<'a>,
     home: OnceCell<Home>,
     /// The settings in force, if this is a reload.
-    previous: Option<&'a Hermes>,
+    previous: Option<&'a HermesSettings>,
 }
 
-impl Hermes {
+impl HermesSettings {
     /// `needs_key` says that there are API clients.
     pub(super) fn read<'a>(
         section: &Section<'a>,
@@ -114,9 +114,9 @@ impl LazyHome<'_> {
         self.home.get().and_then(|home| home.routes.get(route)).is_some_and(|route| route.deliver_only)
     }
 
-    pub fn route_secret(&self, route: &str, at: &At) -> Option<String> {
+    pub fn route_secret(&self, route: &str, at: &Location) -> Option<String> {
         let home = self.get();
-        match home.routes.get(route).map(|theirs| &theirs.secret) {
+        match home.routes.get(route).map(|in_hermes| &in_hermes.secret) {
             Some(Ok(secret)) => Some(secret.expose_secret().to_owned()),
             Some(Err(fault)) => at.leave_out(format!("Hermes's secret for this route {fault}")),
             None if home.report.found && home.report.errors.is_empty() => {
@@ -127,7 +127,7 @@ impl LazyHome<'_> {
     }
 
     /// The key is only ever sent to Hermes, so the last good one is always safe to fall back on.
-    fn api_key(&self, at: &At) -> Option<String> {
+    fn api_key(&self, at: &Location) -> Option<String> {
         let key = match &self.get().api_key {
             Ok(key) => key,
             Err(fault) => {

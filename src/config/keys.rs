@@ -5,12 +5,12 @@ use std::collections::BTreeMap;
 use secrecy::SecretString;
 
 use super::reader::{Section, Value, suggest};
-use super::secret::{self, Held};
+use super::secret::{self, HermesLookup};
 use crate::scheme::{Credential, Header, Scheme};
 use crate::units;
 
 /// How a route's sender authenticates to the guard, and the guard to Hermes.
-pub struct Keys {
+pub struct RouteAuth {
     pub scheme: Scheme,
     pub credentials: Vec<Credential>,
     pub hermes_secret: SecretString,
@@ -19,11 +19,11 @@ pub struct Keys {
 /// By [`Scheme::normal_name`]. `None` marks a scheme whose errors have been reported.
 pub type Schemes = BTreeMap<String, Option<Scheme>>;
 
-impl Keys {
-    pub fn read(section: &Section, schemes: &Schemes, held: Held) -> Option<Self> {
+impl RouteAuth {
+    pub fn read(section: &Section, schemes: &Schemes, lookup: HermesLookup) -> Option<Self> {
         let scheme = scheme(section, schemes);
-        let secrets = section.value("secret").and_then(|value| secret::rotating(&value, held));
-        let hermes_secret = section.value("hermes_secret").map(|value| secret::single(&value, held));
+        let secrets = section.value("secret").and_then(|value| secret::rotating(&value, lookup));
+        let hermes_secret = section.value("hermes_secret").map(|value| secret::single(&value, lookup));
         let (scheme, secrets) = (scheme?, secrets?);
         let credentials = secret::credentials(&scheme, &secrets)?;
         let hermes_secret = match hermes_secret {
@@ -36,7 +36,7 @@ impl Keys {
 
 pub fn scheme(section: &Section, custom: &Schemes) -> Option<Scheme> {
     let token_header = section.parse("token_header", Header::parse);
-    let mut scheme = section.parse("scheme", |name| {
+    let found = section.parse("scheme", |name| {
         let found = custom
             .get(&Scheme::normal_name(name))
             .cloned()
@@ -49,7 +49,9 @@ pub fn scheme(section: &Section, custom: &Schemes) -> Option<Scheme> {
                 .collect();
             format!("{name:?} is neither a preset nor a [schemes] table; {}", suggest(name, &known))
         })
-    })??;
+    })?;
+    // A custom scheme that has errors is `None`, and they have been reported.
+    let mut scheme = found?;
     if let Some(header) = token_header
         && scheme.takes_token_header
     {

@@ -25,9 +25,9 @@ use toml::de::DeTable;
 
 pub use self::adopt::Adoption;
 pub use self::client::Client;
-pub use self::hermes::Hermes;
-use self::reader::{Findings, Reader, Section};
-pub use self::reader::{Problem, Watched};
+pub use self::hermes::HermesSettings;
+use self::reader::{Diagnostics, Reader, Section};
+pub use self::reader::{Problem, WatchedFile};
 pub use self::route::{DeliveryMode, MAX_BODY, QueueLimits, Route};
 use crate::hermes::health::ProbeTarget;
 use crate::hermes::webhook::Destination;
@@ -44,7 +44,7 @@ pub struct Config {
     pub admin: SocketAddr,
     pub log: LogFormat,
     pub limits: Limits,
-    pub hermes: Hermes,
+    pub hermes: HermesSettings,
     pub store: store::Settings,
     pub routes: BTreeMap<String, Arc<Route>>,
     pub clients: BTreeMap<String, Arc<Client>>,
@@ -60,7 +60,7 @@ pub struct LiveConfig(Arc<ArcSwap<Config>>);
 pub struct Origin {
     pub file: PathBuf,
     /// That file and all that it refers to.
-    pub files: Vec<Watched>,
+    pub files: Vec<WatchedFile>,
     /// Those of them that hold a secret, Hermes's own aside.
     pub secret_files: Vec<PathBuf>,
     pub warnings: Vec<Problem>,
@@ -79,7 +79,7 @@ impl Origin {
 }
 
 #[derive(Debug)]
-pub struct Invalid {
+pub struct InvalidConfig {
     pub errors: Vec<Problem>,
     pub origin: Box<Origin>,
 }
@@ -92,18 +92,18 @@ pub struct ControlPaths {
 }
 
 impl Config {
-    pub fn load(file: &Path) -> Result<Self, Invalid> {
+    pub fn load(file: &Path) -> Result<Self, InvalidConfig> {
         Self::load_after(file, None)
     }
 
     /// The same file, as it now is. What cannot be used in Hermes's home keeps its last good value.
-    pub fn reload(&self) -> Result<Self, Invalid> {
+    pub fn reload(&self) -> Result<Self, InvalidConfig> {
         Self::load_after(&self.origin.file, Some(self))
     }
 
-    fn load_after(file: &Path, previous: Option<&Self>) -> Result<Self, Invalid> {
+    fn load_after(file: &Path, previous: Option<&Self>) -> Result<Self, InvalidConfig> {
         match read(file, |root| Self::read(root, previous)) {
-            (Some(config), Invalid { errors, origin }) if errors.is_empty() => {
+            (Some(config), InvalidConfig { errors, origin }) if errors.is_empty() => {
                 Ok(Self { origin: *origin, ..config })
             }
             (_, invalid) => Err(invalid),
@@ -120,16 +120,16 @@ impl Config {
         let limits = server::limits(&root.section("limits"));
         let has_clients = root.value("clients").is_some_and(|clients| !clients.entries().is_empty());
         let previous = previous.map(|config| &config.hermes);
-        let (mut hermes, home) = Hermes::read(&root.section("hermes"), has_clients, previous);
+        let (mut hermes, home) = HermesSettings::read(&root.section("hermes"), has_clients, previous);
         let store = server::store(&root.section("store"));
-        let around = routes::Surroundings {
+        let context = routes::Context {
             listen: &listen,
             limits: &limits,
             store: &store,
             home: &home,
             follow: hermes.follow,
         };
-        let routes = routes::read_all(root, &around);
+        let routes = routes::read_all(root, &context);
         let clients = client::read_all(root, &hermes);
         hermes.last_good = home.into_last_good();
         Some(Self {
@@ -217,7 +217,7 @@ impl LiveConfig {
 }
 
 impl ControlPaths {
-    pub fn load(file: &Path) -> Result<Self, Invalid> {
+    pub fn load(file: &Path) -> Result<Self, InvalidConfig> {
         let (paths, invalid) = read(file, |root| Some(Self::read(root)));
         paths.ok_or(invalid)
     }
@@ -233,23 +233,23 @@ impl ControlPaths {
 }
 
 /// Runs `build` on as much of the file as parses. Returns its result, and every problem found.
-fn read<T>(file: &Path, build: impl FnOnce(&Section) -> Option<T>) -> (Option<T>, Invalid) {
-    let mut findings = Findings { files: vec![Watched::new(file)], ..Findings::default() };
+fn read<T>(file: &Path, build: impl FnOnce(&Section) -> Option<T>) -> (Option<T>, InvalidConfig) {
+    let mut diagnostics = Diagnostics { files: vec![WatchedFile::new(file)], ..Diagnostics::default() };
     let mut built = None;
     match std::fs::read_to_string(file) {
         Ok(text) => {
-            let reader = Reader { file, text: &text, findings: findings.into() };
+            let reader = Reader { file, text: &text, diagnostics: diagnostics.into() };
             let (table, syntax_errors) = DeTable::parse_recoverable(&text);
             built = build(&reader.root(table.get_ref()));
-            findings = reader.findings.take();
+            diagnostics = reader.diagnostics.take();
             // Any other problem may be a result of the first syntax error, so only that is reported. Its
             // `Display` is avoided, since that quotes the line, which may hold a secret.
             if let Some(error) = syntax_errors.first() {
                 let message = format!("this is not TOML: {}", error.message());
-                findings.errors = vec![reader.problem(error.span().map_or(0, |span| span.start), message)];
-                findings.warnings.clear();
-                findings.unserved.clear();
-                findings.home_errors.clear();
+                diagnostics.errors = vec![reader.problem(error.span().map_or(0, |span| span.start), message)];
+                diagnostics.warnings.clear();
+                diagnostics.unserved.clear();
+                diagnostics.home_errors.clear();
             }
         }
         Err(error) => {
@@ -258,7 +258,7 @@ fn read<T>(file: &Path, build: impl FnOnce(&Section) -> Option<T>) -> (Option<T>
                 std::io::ErrorKind::InvalidData => "; save it as UTF-8",
                 _ => "",
             };
-            findings.errors.push(Problem {
+            diagnostics.errors.push(Problem {
                 file: file.to_owned(),
                 line: None,
                 message: format!("{error}{fix}"),
@@ -266,7 +266,7 @@ fn read<T>(file: &Path, build: impl FnOnce(&Section) -> Option<T>) -> (Option<T>
         }
     }
     // A problem in [defaults] is found once for each route, hence the duplicates.
-    let Findings { errors, warnings, unserved, home_errors, files, secret_files } = findings;
+    let Diagnostics { errors, warnings, unserved, home_errors, files, secret_files } = diagnostics;
     let origin = Origin {
         file: file.to_owned(),
         files: distinct(files),
@@ -275,7 +275,7 @@ fn read<T>(file: &Path, build: impl FnOnce(&Section) -> Option<T>) -> (Option<T>
         unserved: distinct(unserved),
         home_errors: distinct(home_errors),
     };
-    (built, Invalid { errors: distinct(errors), origin: origin.into() })
+    (built, InvalidConfig { errors: distinct(errors), origin: origin.into() })
 }
 
 fn distinct<T: Ord>(mut items: Vec<T>) -> Vec<T> {
@@ -284,11 +284,11 @@ fn distinct<T: Ord>(mut items: Vec<T>) -> Vec<T> {
     items
 }
 
-impl fmt::Display for Invalid {
+impl fmt::Display for InvalidConfig {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let lines: Vec<_> = self.errors.iter().map(Problem::to_string).collect();
         f.write_str(&lines.join("\n"))
     }
 }
 
-impl std::error::Error for Invalid {}
+impl std::error::Error for InvalidConfig {}

@@ -29,25 +29,25 @@ impl fmt::Display for Problem {
 
 /// The problems that reading has found so far, and the files that it has used.
 #[derive(Default)]
-pub struct Findings {
+pub struct Diagnostics {
     pub errors: Vec<Problem>,
     pub warnings: Vec<Problem>,
     pub unserved: Vec<Problem>,
     pub home_errors: Vec<Problem>,
     /// Every file that was read or looked for.
-    pub files: Vec<Watched>,
+    pub files: Vec<WatchedFile>,
     /// Those of them that hold a secret.
     pub secret_files: Vec<PathBuf>,
 }
 
 /// A file, and enough about it to tell that it has changed.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Watched {
+pub struct WatchedFile {
     pub path: PathBuf,
     version: Option<(u64, u64, i64, i64)>,
 }
 
-impl Watched {
+impl WatchedFile {
     pub fn new(path: &Path) -> Self {
         let version =
             path.metadata().ok().map(|file| (file.ino(), file.len(), file.ctime(), file.ctime_nsec()));
@@ -58,12 +58,12 @@ impl Watched {
 pub struct Reader<'a> {
     pub file: &'a Path,
     pub text: &'a str,
-    pub findings: RefCell<Findings>,
+    pub diagnostics: RefCell<Diagnostics>,
 }
 
 impl<'a> Reader<'a> {
     pub fn root(&'a self, table: &'a DeTable<'a>) -> Section<'a> {
-        let at = At { reader: self, name: String::new(), offset: 0 };
+        let at = Location { reader: self, name: String::new(), offset: 0 };
         Section { layers: vec![Layer { name: String::new(), table }], at, asked: RefCell::default() }
     }
 
@@ -75,13 +75,13 @@ impl<'a> Reader<'a> {
 
 /// A place in the file, at which to report.
 #[derive(Clone)]
-pub struct At<'a> {
+pub struct Location<'a> {
     reader: &'a Reader<'a>,
     name: String,
     offset: usize,
 }
 
-impl At<'_> {
+impl Location<'_> {
     /// The same place, for something that has no key of its own.
     pub fn about(&self, name: String) -> Self {
         Self { name, ..self.clone() }
@@ -89,7 +89,7 @@ impl At<'_> {
 
     /// Records an error. Always returns `None`, which the caller can return in place of its value.
     pub fn error<T>(&self, message: impl fmt::Display) -> Option<T> {
-        self.reader.findings.borrow_mut().errors.push(self.problem(message));
+        self.reader.diagnostics.borrow_mut().errors.push(self.problem(message));
         None
     }
 
@@ -101,17 +101,17 @@ impl At<'_> {
     /// Records an error that leaves one route unserved, and does not fail the load: its cause is in
     /// Hermes's files, which the agent can change.
     pub fn leave_out<T>(&self, message: impl fmt::Display) -> Option<T> {
-        self.reader.findings.borrow_mut().unserved.push(self.problem(message));
+        self.reader.diagnostics.borrow_mut().unserved.push(self.problem(message));
         None
     }
 
     /// An error in Hermes's home that is not one route's. It fails neither a start nor a reload.
     pub fn home_error(&self, message: impl fmt::Display) {
-        self.reader.findings.borrow_mut().home_errors.push(self.problem(message));
+        self.reader.diagnostics.borrow_mut().home_errors.push(self.problem(message));
     }
 
     pub fn warn(&self, message: impl fmt::Display) {
-        self.reader.findings.borrow_mut().warnings.push(self.problem(message));
+        self.reader.diagnostics.borrow_mut().warnings.push(self.problem(message));
     }
 
     /// Records the error of `result`, if it has one.
@@ -129,16 +129,16 @@ impl At<'_> {
 
     /// Notes a file that the configuration depends on, so that a change to it causes a reload.
     pub fn watch(&self, path: &Path) {
-        self.reader.findings.borrow_mut().files.push(Watched::new(path));
+        self.reader.diagnostics.borrow_mut().files.push(WatchedFile::new(path));
     }
 
     /// Notes that the configuration file itself holds a secret.
     pub fn note_secret(&self) {
-        self.reader.findings.borrow_mut().secret_files.push(self.reader.file.to_owned());
+        self.reader.diagnostics.borrow_mut().secret_files.push(self.reader.file.to_owned());
     }
 
     pub fn read_secret(&self, path: &Path) -> Option<Vec<u8>> {
-        self.reader.findings.borrow_mut().secret_files.push(path.to_owned());
+        self.reader.diagnostics.borrow_mut().secret_files.push(path.to_owned());
         self.read(path)
     }
 
@@ -155,7 +155,7 @@ impl At<'_> {
 
 /// A table, over any tables that supply its defaults. Dropping it reports the keys never asked for.
 pub struct Section<'a> {
-    pub at: At<'a>,
+    pub at: Location<'a>,
     layers: Vec<Layer<'a>>,
     asked: RefCell<Vec<&'static str>>,
 }
@@ -212,7 +212,7 @@ impl<'a> Section<'a> {
     pub fn section(&self, key: &'static str) -> Self {
         let values: Vec<_> = self.values(key).collect();
         let at = values.first().map_or_else(
-            || At { name: join(&self.at.name, key), ..self.at.clone() },
+            || Location { name: join(&self.at.name, key), ..self.at.clone() },
             |value| value.at.clone(),
         );
         Self { at, layers: values.iter().filter_map(Value::layer).collect(), asked: RefCell::default() }
@@ -238,7 +238,8 @@ impl Drop for Section<'_> {
         asked.dedup();
         for layer in &self.layers {
             for key in layer.table.keys().filter(|key| !asked.contains(&key.get_ref().as_ref())) {
-                let at = At { reader: self.at.reader, name: layer.name.clone(), offset: key.span().start };
+                let at =
+                    Location { reader: self.at.reader, name: layer.name.clone(), offset: key.span().start };
                 at.reject(format!(
                     "unknown key `{}`; {}",
                     key.get_ref().escape_debug(),
@@ -251,13 +252,13 @@ impl Drop for Section<'_> {
 
 #[derive(Clone)]
 pub struct Value<'a> {
-    pub at: At<'a>,
+    pub at: Location<'a>,
     raw: &'a Spanned<DeValue<'a>>,
 }
 
 impl<'a> Value<'a> {
     fn new(reader: &'a Reader<'a>, table: &str, key: &str, raw: &'a Spanned<DeValue<'a>>) -> Self {
-        Self { at: At { reader, name: join(table, key), offset: raw.span().start }, raw }
+        Self { at: Location { reader, name: join(table, key), offset: raw.span().start }, raw }
     }
 
     pub fn raw(&self) -> &'a DeValue<'a> {
@@ -269,7 +270,7 @@ impl<'a> Value<'a> {
         T::deserialize(ValueDeserializer::from(self.raw.clone())).map_or_else(
             |error| {
                 let offset = error.span().map_or(self.at.offset, |span| span.start);
-                At { offset, ..self.at.clone() }.error(error.message())
+                Location { offset, ..self.at.clone() }.error(error.message())
             },
             Some,
         )
@@ -292,7 +293,10 @@ impl<'a> Value<'a> {
     /// The elements of a list; anything else is a list of one.
     pub fn items(&self) -> Vec<Self> {
         let Some(items) = self.raw().as_array() else { return vec![self.clone()] };
-        items.iter().map(|raw| Self { at: At { offset: raw.span().start, ..self.at.clone() }, raw }).collect()
+        items
+            .iter()
+            .map(|raw| Self { at: Location { offset: raw.span().start, ..self.at.clone() }, raw })
+            .collect()
     }
 
     pub fn section(&self) -> Option<Section<'a>> {

@@ -6,7 +6,7 @@ use governor::Quota;
 use ipnet::IpNet;
 use secrecy::{ExposeSecret, SecretString};
 
-use super::keys::Keys;
+use super::keys::RouteAuth;
 use super::reader::{Section, Value};
 use super::{filter, secret};
 use crate::payload::Filter;
@@ -57,9 +57,9 @@ pub struct QueueLimits {
 
 impl Route {
     /// Reads every key before giving up on any, so that all errors are reported together.
-    pub(super) fn read(name: &str, section: &Section, keys: Option<Keys>) -> Option<Self> {
+    pub(super) fn read(name: &str, section: &Section, keys: Option<RouteAuth>) -> Option<Self> {
         let verify_token =
-            section.value("verify_token").and_then(|value| secret::single(&value, &secret::not_held));
+            section.value("verify_token").and_then(|value| secret::single(&value, &secret::not_in_hermes));
         let profile = section.parse("profile", units::name).map(|profile| format!("/p/{profile}"));
         let rate = quota(section, 30);
         let max_body = section.parse("max_body", max_body).unwrap_or(1 << 20);
@@ -77,7 +77,7 @@ impl Route {
         let queue = QueueLimits::read(&section.section("queue"));
         let deliver_only = section.get("deliver_only").unwrap_or(false);
 
-        let Keys { scheme, credentials, hermes_secret } = keys?;
+        let RouteAuth { scheme, credentials, hermes_secret } = keys?;
         Some(Self {
             name: name.to_owned(),
             path: format!("{}/webhooks/{name}", profile.unwrap_or_default()),

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use secrecy::ExposeSecret;
 
 use super::hermes::LazyHome;
-use super::keys::{Keys, Schemes, custom_scheme, scheme};
-use super::reader::{At, Section};
+use super::keys::{RouteAuth, Schemes, custom_scheme, scheme};
+use super::reader::{Location, Section};
 use super::{Adoption, DeliveryMode, Route, secret};
 use crate::scheme::{Algorithm, Handshake, Scheme};
 use crate::transport::{Limits, Listen};
@@ -18,7 +18,7 @@ use crate::{hermes, store};
 const REQUEST_OVERHEAD: usize = 128 << 10;
 
 /// The rest of the configuration, which a route must fit.
-pub struct Surroundings<'a> {
+pub struct Context<'a> {
     pub listen: &'a Listen,
     pub limits: &'a Limits,
     pub store: &'a store::Settings,
@@ -26,7 +26,7 @@ pub struct Surroundings<'a> {
     pub follow: bool,
 }
 
-pub fn read_all(root: &Section, around: &Surroundings) -> BTreeMap<String, Arc<Route>> {
+pub fn read_all(root: &Section, context: &Context) -> BTreeMap<String, Arc<Route>> {
     let tables = |key| root.value(key).map(|value| value.entries()).unwrap_or_default();
     let schemes: Schemes = tables("schemes")
         .iter()
@@ -34,11 +34,11 @@ pub fn read_all(root: &Section, around: &Surroundings) -> BTreeMap<String, Arc<R
         .collect();
     let defaults = root.section("defaults");
     // The result is discarded. Reading reports the errors in [defaults], even if no route inherits them.
-    Route::read("", &defaults, Keys::read(&defaults, &schemes, &|_| None));
+    Route::read("", &defaults, RouteAuth::read(&defaults, &schemes, &|_| None));
 
     let mut routes = BTreeMap::new();
     let mut owners = HashMap::new();
-    let mut add = |route: Route, at: &At| {
+    let mut add = |route: Route, at: &Location| {
         for credential in &route.verifier.credentials {
             let owner =
                 owners.entry(credential.secret.expose_secret().to_owned()).or_insert(route.name.clone());
@@ -56,18 +56,19 @@ pub fn read_all(root: &Section, around: &Surroundings) -> BTreeMap<String, Arc<R
         let Some(section) = value.section().map(|section| section.with_defaults(&defaults)) else { continue };
         section.required("scheme", "\"hermes-v2\"");
         section.required("secret", "{ env = \"WEBHOOK_SECRET\" }");
-        let keys = Keys::read(&section, &schemes, &|at: &At| around.home.route_secret(name, at));
+        let keys = RouteAuth::read(&section, &schemes, &|at: &Location| context.home.route_secret(name, at));
         let Some(mut route) = Route::read(name, &section, keys) else { continue };
-        route.deliver_only |= around.home.has_deliver_only(name);
-        route.check_fit(&section, around);
+        route.deliver_only |= context.home.has_deliver_only(name);
+        route.check_conflicts(&section, context);
         add(route, &value.at);
     }
-    let followed = around.follow.then(|| around.home.get()).into_iter().flat_map(|home| &home.routes);
-    let can_queue = !matches!(around.store, store::Settings::Memory { .. });
+    let followed = context.follow.then(|| context.home.get()).into_iter().flat_map(|home| &home.routes);
+    let can_queue = !matches!(context.store, store::Settings::Memory { .. });
     let is_configured = |name: &str| configured.iter().any(|&(known, _)| known == name);
-    for (name, theirs) in followed.filter(|(name, theirs)| theirs.subscribed && !is_configured(name)) {
-        let at = around.home.at.about(format!("the subscription {name:?}"));
-        let adoption = Adoption::of(name, theirs, scheme(&defaults, &schemes));
+    for (name, in_hermes) in followed.filter(|(name, in_hermes)| in_hermes.subscribed && !is_configured(name))
+    {
+        let at = context.home.at.about(format!("the subscription {name:?}"));
+        let adoption = Adoption::of(name, in_hermes, scheme(&defaults, &schemes));
         match adoption.and_then(|adoption| adoption.into_route(&defaults, can_queue)) {
             Ok(Some(route)) => {
                 secret::warn_if_weak(&route.hermes_secret, &at);
@@ -82,7 +83,7 @@ pub fn read_all(root: &Section, around: &Surroundings) -> BTreeMap<String, Arc<R
 
 impl Route {
     /// Reports settings that are valid alone, but conflict with each other or with the rest of the file.
-    fn check_fit(&self, section: &Section, around: &Surroundings) {
+    fn check_conflicts(&self, section: &Section, context: &Context) {
         let at = |key| section.value(key).map_or_else(|| section.at.clone(), |value| value.at);
         let (scheme, name) = (self.scheme(), &self.name);
         let rotating = section.value("secret").is_some_and(|secret| secret.raw().is_array());
@@ -109,18 +110,18 @@ impl Route {
                 ));
             }
         }
-        if self.max_body.saturating_add(REQUEST_OVERHEAD) > around.limits.buffer_memory {
+        if self.max_body.saturating_add(REQUEST_OVERHEAD) > context.limits.buffer_memory {
             at("max_body").warn(format!(
                 "the largest body of the route {name} would not fit in limits.buffer_memory; raise that"
             ));
         }
-        if scheme.signs_url() && around.listen.public_url.is_none() {
+        if scheme.signs_url() && context.listen.public_url.is_none() {
             at("scheme").warn(format!(
                 "{} signs the URL; set listen.public_url, or the Host header stands in for it",
                 scheme.name
             ));
         }
-        match (self.delivery, around.store) {
+        match (self.delivery, context.store) {
             (DeliveryMode::Queued, store::Settings::Memory { .. }) => {
                 at("delivery").reject("a queue in the memory store would be lost at exit; use the sqlite or redis engine");
             }

@@ -2,16 +2,16 @@
 
 use secrecy::{ExposeSecret, SecretString};
 
-use super::reader::{At, Section, Value};
+use super::reader::{Location, Section, Value};
 use crate::scheme::{Credential, Scheme};
 use crate::time::Time;
 
 const SHAPES: &str = "write { env = \"NAME\" }, { file = \"PATH\" }, { value = \"…\" } or { hermes = true }";
 
 /// Finds the secret that `{ hermes = true }` stands for. It reports a failure at the place that it is given.
-pub type Held<'a> = &'a dyn Fn(&At) -> Option<String>;
+pub type HermesLookup<'a> = &'a dyn Fn(&Location) -> Option<String>;
 
-pub fn not_held(at: &At) -> Option<String> {
+pub fn not_in_hermes(at: &Location) -> Option<String> {
     at.error("Hermes holds only a route's secret and its own API key; use `env` or `file` here")
 }
 
@@ -19,7 +19,7 @@ pub struct Secret<'a> {
     pub text: SecretString,
     pub until: Time,
     pub from_hermes: bool,
-    pub at: At<'a>,
+    pub at: Location<'a>,
 }
 
 /// Reports on every secret before giving up on any.
@@ -35,7 +35,7 @@ pub fn credentials(scheme: &Scheme, secrets: &[Secret]) -> Option<Vec<Credential
     credentials.into_iter().collect()
 }
 
-pub fn warn_if_weak(secret: &SecretString, at: &At) {
+pub fn warn_if_weak(secret: &SecretString, at: &Location) {
     let text = secret.expose_secret();
     if text.len() < 16 {
         at.warn("the secret is short enough to guess; use 16 characters or more, as from `hermes-guard key`");
@@ -46,23 +46,23 @@ pub fn warn_if_weak(secret: &SecretString, at: &At) {
 }
 
 /// One source, or a list of them during rotation.
-pub fn rotating<'a>(value: &Value<'a>, held: Held) -> Option<Vec<Secret<'a>>> {
-    let secrets: Vec<_> = value.items().iter().map(|item| source(item, held, true)).collect();
+pub fn rotating<'a>(value: &Value<'a>, lookup: HermesLookup) -> Option<Vec<Secret<'a>>> {
+    let secrets: Vec<_> = value.items().iter().map(|item| source(item, lookup, true)).collect();
     if secrets.is_empty() {
         return value.at.error(format!("the list is empty; {SHAPES}"));
     }
     secrets.into_iter().collect()
 }
 
-pub fn single(value: &Value, held: Held) -> Option<SecretString> {
-    source(value, held, false).map(|secret| secret.text)
+pub fn single(value: &Value, lookup: HermesLookup) -> Option<SecretString> {
+    source(value, lookup, false).map(|secret| secret.text)
 }
 
 pub fn is_from_hermes(source: &Value) -> bool {
     source.raw().as_table().is_some_and(|table| table.contains_key("hermes"))
 }
 
-fn source<'a>(value: &Value<'a>, held: Held, may_expire: bool) -> Option<Secret<'a>> {
+fn source<'a>(value: &Value<'a>, lookup: HermesLookup, may_expire: bool) -> Option<Secret<'a>> {
     if !value.raw().is_table() {
         return value.at.error(format!("say where the secret comes from: {SHAPES}"));
     }
@@ -72,12 +72,12 @@ fn source<'a>(value: &Value<'a>, held: Held, may_expire: bool) -> Option<Secret<
     if until <= Time::now() {
         value.at.warn(format!("this secret expired at {until}; replace it"));
     }
-    let text = text(&section, held)?;
+    let text = text(&section, lookup)?;
     value.at.check(usable(&text))?;
     Some(Secret { text: text.into(), until, from_hermes: is_from_hermes(value), at: value.at.clone() })
 }
 
-fn text(section: &Section, held: Held) -> Option<String> {
+fn text(section: &Section, lookup: HermesLookup) -> Option<String> {
     match ["env", "file", "value", "hermes"].map(|key| section.value(key)) {
         [Some(name), None, None, None] => name.parse(|name| {
             std::env::var(name).map_err(|_| {
@@ -95,7 +95,7 @@ fn text(section: &Section, held: Held) -> Option<String> {
             value.at.note_secret();
             value.raw().as_str().map(str::to_owned).or_else(|| value.at.error("put the secret in quotes"))
         }
-        [None, None, None, Some(flag)] if flag.raw().as_bool() == Some(true) => held(&section.at),
+        [None, None, None, Some(flag)] if flag.raw().as_bool() == Some(true) => lookup(&section.at),
         _ => section.at.error(format!("a secret has exactly one source; {SHAPES}")),
     }
 }

@@ -145,7 +145,7 @@ fn redis(section: &Section) -> Option<RedisSettings> {
     let source = section.required("url", "\"redis://127.0.0.1:6379\"")?;
     let url = match source.raw().as_str() {
         Some(url) => url.trim().into(),
-        None => secret::single(&source, &secret::not_held)?,
+        None => secret::single(&source, &secret::not_in_hermes)?,
     };
     let settings = RedisSettings { url, prefix: prefix.unwrap_or_else(|| "hermes-guard".into()), ca };
     let shape =

@@ -2,14 +2,14 @@ use std::time::Duration;
 
 use secrecy::ExposeSecret;
 
-use super::{Config, DeliveryMode, Invalid};
+use super::{Config, DeliveryMode, InvalidConfig};
 use crate::units;
 
 /// Good as text, as hex and as base64.
 const SECRET: &str = "5ec2e75ec2e75ec2e75ec2e75ec2e700";
 
 impl Config {
-    pub(crate) fn from_text(text: &str) -> Result<Self, Invalid> {
+    pub(crate) fn from_text(text: &str) -> Result<Self, InvalidConfig> {
         beside(&[], text.as_bytes())
     }
 
@@ -20,7 +20,7 @@ impl Config {
 }
 
 /// Loads `text` from a folder that also holds the file `secret`.
-fn beside(secret: &[u8], text: &[u8]) -> Result<Config, Invalid> {
+fn beside(secret: &[u8], text: &[u8]) -> Result<Config, InvalidConfig> {
     let dir = tempfile::tempdir().unwrap();
     std::fs::write(dir.path().join("secret"), secret).unwrap();
     std::fs::write(dir.path().join("guard.toml"), text).unwrap();

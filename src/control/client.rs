@@ -16,7 +16,10 @@ use crate::state_dir::{self, LOCK_TIMEOUT};
 const POLL: Duration = Duration::from_millis(20);
 
 /// Sends a command to the guard that `config_file` describes. `None` means that it is not running.
-pub fn ask<T: DeserializeOwned>(config_file: &Path, command: &Command) -> anyhow::Result<Option<T>> {
+pub fn request_if_running<T: DeserializeOwned>(
+    config_file: &Path,
+    command: &Command,
+) -> anyhow::Result<Option<T>> {
     let Some(mut socket) = connect(&ControlPaths::load(config_file)?.state_dir)? else { return Ok(None) };
     socket.set_read_timeout(Some(Duration::from_mins(10)))?;
     socket.write_all(&serde_json::to_vec(command)?)?;
@@ -27,9 +30,9 @@ pub fn ask<T: DeserializeOwned>(config_file: &Path, command: &Command) -> anyhow
 }
 
 /// For a command that needs a running guard.
-pub fn demand<T: DeserializeOwned>(config_file: &Path, command: &Command) -> anyhow::Result<T> {
+pub fn request<T: DeserializeOwned>(config_file: &Path, command: &Command) -> anyhow::Result<T> {
     let socket = ControlPaths::load(config_file)?.state_dir.join(SOCKET);
-    ask(config_file, command)?.with_context(|| {
+    request_if_running(config_file, command)?.with_context(|| {
         format!(
             "the guard is not running: nothing answers at {} (a change of state_dir needs a restart)",
             socket.display()
@@ -38,11 +41,14 @@ pub fn demand<T: DeserializeOwned>(config_file: &Path, command: &Command) -> any
 }
 
 /// Through the guard if it is running, and otherwise on its store.
-pub fn operate<T: DeserializeOwned>(config_file: &Path, command: StoreCommand) -> anyhow::Result<T> {
+pub fn run_store_command<T: DeserializeOwned>(
+    config_file: &Path,
+    command: StoreCommand,
+) -> anyhow::Result<T> {
     // The loop repeats only if another process took the lock in between, and `ask` waits for that.
     let started = Instant::now();
     loop {
-        if let Some(reply) = ask(config_file, &Command::Store(command.clone()))? {
+        if let Some(reply) = request_if_running(config_file, &Command::Store(command.clone()))? {
             return Ok(reply);
         }
         if let Some(reply) = offline::execute(config_file, command.clone())? {

@@ -12,7 +12,7 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, to_value};
 
-pub use self::client::{ask, demand, is_serving, operate};
+pub use self::client::{is_serving, request, request_if_running, run_store_command};
 pub use self::status::{RouteStatus, Status};
 use crate::config::Problem;
 use crate::delivery::{Operator, Selection};

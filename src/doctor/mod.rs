@@ -41,8 +41,8 @@ pub fn examine(config: &Config, home_dir: &Path, running: Option<&Status>) -> an
         .and_then(|home| home.ok_or(format!("{} is not a Hermes home", home_dir.display())));
     match &home {
         Ok(home) => {
-            findings.extend(home_alone(home));
-            findings.extend(ports::agreement(config, home));
+            findings.extend(examine_home(home));
+            findings.extend(ports::port_mismatches(config, home));
             findings.extend(routes::examine(config, home));
         }
         // The configuration reads that home too, and its errors say the same.
@@ -61,19 +61,19 @@ pub fn examine(config: &Config, home_dir: &Path, running: Option<&Status>) -> an
         findings.extend(redis::examine(settings));
     }
     findings.extend(running.into_iter().flat_map(refusals));
-    findings.extend(config.origin.faults().map(|found| restate(found, Severity::Problem)));
-    findings.extend(config.origin.warnings.iter().map(|found| restate(found, Severity::Warning)));
+    findings.extend(config.origin.faults().map(|found| from_config_problem(found, Severity::Problem)));
+    findings.extend(config.origin.warnings.iter().map(|found| from_config_problem(found, Severity::Warning)));
     findings.sort_by_key(|finding| finding.severity);
     Ok(findings)
 }
 
 /// What is wrong with Hermes's files, whatever the guard's configuration.
-pub fn home_alone(home: &Home) -> Vec<Finding> {
-    let marked = home.report.marked.iter().map(|file| {
+pub fn examine_home(home: &Home) -> Vec<Finding> {
+    let with_bom = home.report.with_bom.iter().map(|file| {
         let what = format!("{} begins with a byte-order mark, so Hermes misreads it", file.display());
         problem("home", what, "save it as UTF-8 without one")
     });
-    ports::bindings(home).into_iter().chain(marked).collect()
+    ports::bindings(home).into_iter().chain(with_bom).collect()
 }
 
 /// Hermes's files can agree with the guard while the running Hermes does not.
@@ -86,7 +86,7 @@ fn refusals(status: &Status) -> impl Iterator<Item = Finding> {
 }
 
 /// The configuration's own messages end in their fix.
-fn restate(found: &Problem, severity: Severity) -> Finding {
+fn from_config_problem(found: &Problem, severity: Severity) -> Finding {
     let found = found.to_string();
     let (what, fix) = found.rsplit_once("; ").unwrap_or((&found, "see that line"));
     Finding { severity, ..problem("configuration", what, fix) }

@@ -12,13 +12,13 @@ use crate::hermes::home::{DASHBOARD_PORT, Home, Listener};
 use crate::units;
 
 /// One of Hermes's servers: what it is called, and how to bind it to loopback.
-type Server = (&'static str, &'static str);
+type HermesPort = (&'static str, &'static str);
 
-const WEBHOOK: Server =
+const WEBHOOK: HermesPort =
     ("webhook", "set platforms.webhook.extra.host to 127.0.0.1 in its config.yaml, and restart it");
-const API: Server =
+const API: HermesPort =
     ("API", "set API_SERVER_HOST, or platforms.api_server.extra.host, to 127.0.0.1, and restart it");
-const DASHBOARD: Server = ("dashboard", "start it with --host 127.0.0.1, and reach it over SSH");
+const DASHBOARD: HermesPort = ("dashboard", "start it with --host 127.0.0.1, and reach it over SSH");
 
 pub fn reachability(config: &Config) -> anyhow::Result<Vec<Finding>> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
@@ -57,7 +57,7 @@ pub fn bindings(home: &Home) -> Vec<Finding> {
 }
 
 /// Whether the guard's URLs have the ports that Hermes's configuration has.
-pub fn agreement(config: &Config, home: &Home) -> Vec<Finding> {
+pub fn port_mismatches(config: &Config, home: &Home) -> Vec<Finding> {
     let disagrees = |(key, url): (&str, &Url)| {
         let theirs: &Listener = if key == "api_url" { &home.api } else { &home.webhook };
         let what = format!("hermes.{key} is {url}, but Hermes's files say port {}", theirs.port);

@@ -110,8 +110,9 @@ impl Target {
         ENDPOINTS.iter().filter_map(target).collect()
     }
 
-    /// The path and query for Hermes. They are built afresh, so that nothing of the request's own spelling reaches Hermes.
-    pub fn spell(&self, profile: Option<&str>, query: &str) -> String {
+    /// The path and query for Hermes. They are built afresh, so that nothing of the request's own
+    /// spelling reaches Hermes.
+    pub fn path_and_query(&self, profile: Option<&str>, query: &str) -> String {
         let id = utf8_percent_encode(self.id.as_deref().unwrap_or_default(), UNSAFE_IN_PATH).to_string();
         let mut target = profile.map(|profile| format!("/p/{profile}")).unwrap_or_default();
         target += &self.endpoint.path.replace('*', &id);

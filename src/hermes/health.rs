@@ -44,11 +44,11 @@ pub struct ProbeTarget<'a> {
 /// Probes Hermes, and remembers the results.
 pub struct Monitor {
     client: Arc<HermesClient>,
-    history: Mutex<History>,
+    history: Mutex<ProbeHistory>,
 }
 
 #[derive(Default)]
-struct History {
+struct ProbeHistory {
     last: Option<Probe>,
     /// The last probe that did not time out.
     last_definite: Option<Probe>,
@@ -78,7 +78,7 @@ impl HermesClient {
 
     pub async fn probe(&self, base: &Url, timeout: Duration) -> Probe {
         #[derive(Deserialize)]
-        struct Words<'a> {
+        struct HealthBody<'a> {
             status: &'a str,
         }
         let deadline = Instant::now() + timeout;
@@ -90,7 +90,7 @@ impl HermesClient {
         };
         let status = response.status;
         let body = response.whole(64 << 10, deadline).await.unwrap_or_default();
-        let is_ok = serde_json::from_slice::<Words>(&body).is_ok_and(|health| health.status == "ok");
+        let is_ok = serde_json::from_slice::<HealthBody>(&body).is_ok_and(|health| health.status == "ok");
         if status == StatusCode::OK && is_ok { Probe::Hermes } else { Probe::Other }
     }
 }

@@ -183,14 +183,14 @@ pub fn validate(text: &str) -> Result<Cow<'_, str>, String> {
     if shallow && check(text).is_ok() {
         return Ok(text.into());
     }
-    let strict = survey(text)?;
+    let strict = make_strict(text)?;
     check(&strict).map_err(|error| format!("The body is not JSON: {error}"))?;
     Ok(strict)
 }
 
 /// Bounds the nesting, and puts `null` for the `NaN` and `Infinity` that Python writes and reads.
 #[expect(clippy::string_slice, reason = "`at` is at an ASCII byte, and `copied` is just past one, or zero")]
-fn survey(text: &str) -> Result<Cow<'_, str>, String> {
+fn make_strict(text: &str) -> Result<Cow<'_, str>, String> {
     // `text[..copied]` has been written to `strict`, with its replacements.
     let mut strict = String::new();
     let mut copied = 0;

@@ -10,7 +10,7 @@ use super::{Credential, Encoding, Request, Scheme, Verifier};
 use crate::time::Time;
 
 /// The mistake that explains a bad signature, if one does. `others` are the other routes.
-pub fn slip<'a>(
+pub fn likely_cause<'a>(
     verifier: &Verifier,
     others: impl IntoIterator<Item = (&'a str, &'a Verifier)>,
     request: &Request,

@@ -14,7 +14,7 @@ use strum::EnumString;
 use subtle::ConstantTimeEq;
 
 use super::Scheme;
-use super::parts::word;
+use super::parts::keyword;
 use crate::time::Time;
 
 const BASE64: GeneralPurpose = GeneralPurpose::new(
@@ -144,7 +144,7 @@ impl Algorithm {
 
 impl<'de> Deserialize<'de> for Algorithm {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        word(from, "\"sha256\", \"sha1\", \"sha512\", \"ed25519\" or \"token\"")
+        keyword(from, "\"sha256\", \"sha1\", \"sha512\", \"ed25519\" or \"token\"")
     }
 }
 
@@ -188,6 +188,6 @@ impl Encoding {
 
 impl<'de> Deserialize<'de> for Encoding {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        word(from, "\"hex\", \"base64\" or \"text\"")
+        keyword(from, "\"hex\", \"base64\" or \"text\"")
     }
 }

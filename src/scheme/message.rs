@@ -21,12 +21,12 @@ pub struct Template(Vec<Segment>);
 #[derive(Clone, Debug, PartialEq)]
 enum Segment {
     Literal(String),
-    Placeholder(Slot),
+    Placeholder(Placeholder),
 }
 
 /// A name in braces, which stands for a part of the request.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Slot {
+pub enum Placeholder {
     Body,
     Timestamp,
     Id,
@@ -58,7 +58,7 @@ impl Quirk {
 
 impl Scheme {
     /// The part of the body that the signature is of, which is all that may be forwarded.
-    pub(super) fn covered(&self, request: &Request, body: &Bytes) -> Bytes {
+    pub(super) fn signed_body(&self, request: &Request, body: &Bytes) -> Bytes {
         if self.quirk == Some(Quirk::Gitea)
             && payload::is_form(request.headers, body)
             && let Some(json) = payload::wrapped(body)
@@ -82,11 +82,11 @@ impl Scheme {
         let part = |segment: &'a Segment| match segment {
             Segment::Literal(text) => text.as_bytes().into(),
             Segment::Placeholder(placeholder) => match placeholder {
-                Slot::Body => body.into(),
-                Slot::Timestamp => timestamp.into(),
-                Slot::Id => id.into(),
-                Slot::Url if self.quirk == Some(Quirk::HubSpot) => hubspot(url).into_bytes().into(),
-                Slot::Url => url.as_bytes().into(),
+                Placeholder::Body => body.into(),
+                Placeholder::Timestamp => timestamp.into(),
+                Placeholder::Id => id.into(),
+                Placeholder::Url if self.quirk == Some(Quirk::HubSpot) => hubspot(url).into_bytes().into(),
+                Placeholder::Url => url.as_bytes().into(),
             },
         };
         vec![self.signed.0.iter().map(part).collect()]
@@ -94,18 +94,18 @@ impl Scheme {
 }
 
 impl Template {
-    pub fn has(&self, placeholder: Slot) -> bool {
+    pub fn has(&self, placeholder: Placeholder) -> bool {
         self.0.contains(&Segment::Placeholder(placeholder))
     }
 
     pub fn is_body_alone(&self) -> bool {
-        self.0 == [Segment::Placeholder(Slot::Body)]
+        self.0 == [Segment::Placeholder(Placeholder::Body)]
     }
 }
 
 impl Default for Template {
     fn default() -> Self {
-        Self(vec![Segment::Placeholder(Slot::Body)])
+        Self(vec![Segment::Placeholder(Placeholder::Body)])
     }
 }
 
@@ -118,10 +118,10 @@ impl TryFrom<String> for Template {
         while let Some((text, tail)) = rest.split_once('{') {
             let (name, tail) = tail.split_once('}').ok_or("a { is not closed")?;
             let placeholder = match &*name.trim().to_lowercase() {
-                "body" => Slot::Body,
-                "timestamp" => Slot::Timestamp,
-                "id" => Slot::Id,
-                "url" => Slot::Url,
+                "body" => Placeholder::Body,
+                "timestamp" => Placeholder::Timestamp,
+                "id" => Placeholder::Id,
+                "url" => Placeholder::Url,
                 _ => {
                     return Err(format!(
                         "{{{name}}} is not known; use {{body}}, {{timestamp}}, {{id}} or {{url}}"

@@ -18,8 +18,8 @@ use std::time::Duration;
 use serde::Deserialize;
 
 pub use self::key::{Algorithm, Credential, Encoding, Key};
-use self::message::{Quirk, Slot, Template};
-pub use self::parts::{Handshake, Header, Place, Stamp, Timestamp, Unit, one_or_many};
+use self::message::{Placeholder, Quirk, Template};
+pub use self::parts::{Handshake, Header, Place, Timestamp, TimestampSource, Unit, one_or_many};
 pub use self::sign::Draft;
 pub use self::verify::{Offer, Request, Verified, Verifier};
 use crate::time::Time;
@@ -117,7 +117,7 @@ impl Scheme {
     }
 
     pub fn signs_url(&self) -> bool {
-        self.signed.has(Slot::Url)
+        self.signed.has(Placeholder::Url)
     }
 
     pub fn signs_body_alone(&self) -> bool {
@@ -128,21 +128,22 @@ impl Scheme {
     pub fn covers(&self, place: &Place) -> bool {
         match place {
             Place::Field(_) => !self.is_token(),
-            Place::Header(_) => self.signed.has(Slot::Id) && self.id.contains(place),
+            Place::Header(_) => self.signed.has(Placeholder::Id) && self.id.contains(place),
         }
     }
 
     /// Refuses a description that could not work, or that would seem safer than it is.
     pub fn validate(&self) -> Result<(), &'static str> {
-        let stamp = self.timestamp.as_ref().map(|timestamp| &timestamp.stamp);
-        let stamp_in_header = matches!(stamp, Some(Stamp::Header(_) | Stamp::Item(_)));
+        let source = self.timestamp.as_ref().map(|timestamp| &timestamp.source);
+        let timestamp_in_header =
+            matches!(source, Some(TimestampSource::Header(_) | TimestampSource::Item(_)));
         let id_in_header =
             !self.id.is_empty() && self.id.iter().all(|place| matches!(place, Place::Header(_)));
         let rules = [
             (self.headers.is_empty(), "`header` must name the header that holds the signature"),
-            (!self.signed.has(Slot::Body), "`signed` must contain {body}"),
+            (!self.signed.has(Placeholder::Body), "`signed` must contain {body}"),
             (
-                self.is_token() && (stamp.is_some() || !self.signs_body_alone()),
+                self.is_token() && (source.is_some() || !self.signs_body_alone()),
                 "a token signs nothing; remove `signed` and `timestamp`",
             ),
             (
@@ -150,19 +151,19 @@ impl Scheme {
                 "a signature's `encoding` is \"hex\" or \"base64\"",
             ),
             (
-                self.signed.has(Slot::Timestamp) && !stamp_in_header,
+                self.signed.has(Placeholder::Timestamp) && !timestamp_in_header,
                 "`signed` contains {timestamp}; say where it is, as in timestamp = { header = \"X-Time\" }",
             ),
             (
-                stamp_in_header && !self.signed.has(Slot::Timestamp),
+                timestamp_in_header && !self.signed.has(Placeholder::Timestamp),
                 "anyone can change a timestamp that is not signed; add {timestamp} to `signed`, or remove `timestamp`",
             ),
             (
-                matches!(stamp, Some(Stamp::Item(_))) && self.separator.is_none(),
+                matches!(source, Some(TimestampSource::Item(_))) && self.separator.is_none(),
                 "a timestamp `item` needs the `separator` between the header's items",
             ),
             (
-                self.signed.has(Slot::Id) && !id_in_header,
+                self.signed.has(Placeholder::Id) && !id_in_header,
                 "`signed` contains {id}; say which header holds it, as in id = { header = \"X-Id\" }",
             ),
             (

@@ -92,13 +92,13 @@ impl Place {
 #[derive(Clone, Debug, Deserialize)]
 #[serde(try_from = "TimestampTable")]
 pub struct Timestamp {
-    pub stamp: Stamp,
+    pub source: TimestampSource,
     pub unit: Unit,
 }
 
 /// Where the time of signing is.
 #[derive(Clone, Debug)]
-pub enum Stamp {
+pub enum TimestampSource {
     Header(Vec<Header>),
     /// The item of the signature header that has this prefix.
     Item(String),
@@ -120,13 +120,13 @@ impl TryFrom<TimestampTable> for Timestamp {
     type Error = &'static str;
 
     fn try_from(table: TimestampTable) -> Result<Self, Self::Error> {
-        let stamp = match (table.header.is_empty(), table.item, table.field) {
-            (false, None, None) => Stamp::Header(table.header),
-            (true, Some(prefix), None) => Stamp::Item(prefix),
-            (true, None, Some(path)) => Stamp::Field(path),
+        let source = match (table.header.is_empty(), table.item, table.field) {
+            (false, None, None) => TimestampSource::Header(table.header),
+            (true, Some(prefix), None) => TimestampSource::Item(prefix),
+            (true, None, Some(path)) => TimestampSource::Field(path),
             _ => return Err("a timestamp needs exactly one of `header`, `item` and `field`"),
         };
-        Ok(Self { stamp, unit: table.unit })
+        Ok(Self { source, unit: table.unit })
     }
 }
 
@@ -166,12 +166,12 @@ impl Unit {
 
 impl<'de> Deserialize<'de> for Unit {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        word(from, "\"s\", \"ms\", \"s-or-ms\" or \"rfc3339\"")
+        keyword(from, "\"s\", \"ms\", \"s-or-ms\" or \"rfc3339\"")
     }
 }
 
 /// Reads one of a few words, in any letter case.
-pub(super) fn word<'de, T: FromStr, D: Deserializer<'de>>(from: D, choices: &str) -> Result<T, D::Error> {
+pub(super) fn keyword<'de, T: FromStr, D: Deserializer<'de>>(from: D, choices: &str) -> Result<T, D::Error> {
     let text = String::deserialize(from)?;
     text.trim().parse().map_err(|_| D::Error::custom(format!("{text:?} is not known here; use {choices}")))
 }
@@ -201,6 +201,6 @@ pub enum Handshake {
 
 impl<'de> Deserialize<'de> for Handshake {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        word(from, "\"slack\", \"zoom\", \"discord\" or \"meta\"")
+        keyword(from, "\"slack\", \"zoom\", \"discord\" or \"meta\"")
     }
 }

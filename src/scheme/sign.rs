@@ -8,7 +8,7 @@ use serde_json::Value;
 use sha2::{Digest, Sha256};
 
 use super::message::{Quirk, TWILIO_BODY_HASH};
-use super::{Credential, Header, Place, Request, Scheme, Stamp, Timestamp};
+use super::{Credential, Header, Place, Request, Scheme, Timestamp, TimestampSource};
 use crate::payload::{self, Path};
 use crate::time::Time;
 
@@ -66,16 +66,16 @@ impl Scheme {
     pub fn sign(&self, credential: &Credential, mut draft: Draft, now: Time) -> Result<Draft, String> {
         let mut items = Vec::new();
         let mut written = String::new();
-        if let Some(Timestamp { stamp, unit }) = &self.timestamp {
+        if let Some(Timestamp { source, unit }) = &self.timestamp {
             written = unit.write(now);
-            match stamp {
-                Stamp::Header(headers) => {
+            match source {
+                TimestampSource::Header(headers) => {
                     if let Some(header) = headers.first() {
                         draft.put_header(header, &written)?;
                     }
                 }
-                Stamp::Item(prefix) => items.push(format!("{prefix}{written}")),
-                Stamp::Field(path) => draft
+                TimestampSource::Item(prefix) => items.push(format!("{prefix}{written}")),
+                TimestampSource::Field(path) => draft
                     .put_field(path, written.parse::<i64>().map_or(written.as_str().into(), Value::from))?,
             }
         }
@@ -87,7 +87,7 @@ impl Scheme {
             self.key.decode(credential.secret.expose_secret().as_bytes())
         } else {
             let id = Place::first(&self.id, &draft.headers, None).map(|(_, id)| id).unwrap_or_default();
-            let body = self.covered(&draft.request(), &draft.body);
+            let body = self.signed_body(&draft.request(), &draft.body);
             let messages = self.messages(&draft.url, id.as_bytes(), written.as_bytes(), &body);
             credential.key.mac(messages.first().ok_or("the URL's bodySHA256 is not the body's")?)
         };

@@ -5,7 +5,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::{HeaderMap, HeaderValue};
 
-use super::{Credential, Encoding, Header, Place, Scheme, Slot, Stamp, Timestamp, Unit};
+use super::{Credential, Encoding, Header, Place, Placeholder, Scheme, Timestamp, TimestampSource, Unit};
 use crate::fingerprint::Fingerprint;
 use crate::outcome::Outcome::{BadSignature, MalformedSignature, MissingSignature, StaleTimestamp};
 use crate::outcome::Refusal;
@@ -64,21 +64,23 @@ impl Verifier {
         let items = scheme.items(headers)?;
         let signatures = scheme.signatures(&items)?;
         let timestamp = match &scheme.timestamp {
-            None | Some(Timestamp { stamp: Stamp::Field(_), .. }) => None,
-            Some(Timestamp { stamp: Stamp::Header(names), unit }) => {
-                let value = only(names, headers)?;
-                Some(self.fresh(value.map(|value| value.as_bytes().trim_ascii()), *unit, now)?)
+            None | Some(Timestamp { source: TimestampSource::Field(_), .. }) => None,
+            Some(Timestamp { source: TimestampSource::Header(names), unit }) => {
+                let value = single_value(names, headers)?;
+                Some(self.check_timestamp(value.map(|value| value.as_bytes().trim_ascii()), *unit, now)?)
             }
-            Some(Timestamp { stamp: Stamp::Item(prefix), unit }) => {
-                Some(self.fresh(items.iter().find_map(|item| after(prefix, item)), *unit, now)?)
-            }
+            Some(Timestamp { source: TimestampSource::Item(prefix), unit }) => Some(self.check_timestamp(
+                items.iter().find_map(|item| strip_prefix_ignore_case(prefix, item)),
+                *unit,
+                now,
+            )?),
         };
         let mut id = String::new();
-        if scheme.signed.has(Slot::Id) {
+        if scheme.signed.has(Placeholder::Id) {
             let found = Place::first(&scheme.id, headers, None);
             let (place, text) =
                 found.ok_or(MalformedSignature.log_detail("the ID that the signature covers is missing"))?;
-            only(place.header().map(std::slice::from_ref).unwrap_or_default(), headers)?;
+            single_value(place.header().map(std::slice::from_ref).unwrap_or_default(), headers)?;
             id = text;
         }
         Ok(Offer { signatures, timestamp, id })
@@ -93,7 +95,7 @@ impl Verifier {
         now: Time,
     ) -> Result<Verified, Refusal> {
         let scheme = &self.scheme;
-        let body = scheme.covered(request, body);
+        let body = scheme.signed_body(request, body);
         let written = offer.timestamp.as_ref().map_or("", |(written, _)| written);
         let messages = scheme.messages(request.url, offer.id.as_bytes(), written.as_bytes(), &body);
         let live = || self.credentials.iter().enumerate().filter(|(_, credential)| now < credential.until);
@@ -109,10 +111,10 @@ impl Verifier {
             }));
         };
         let signed_at = match &scheme.timestamp {
-            Some(Timestamp { stamp: Stamp::Field(path), unit }) => {
+            Some(Timestamp { source: TimestampSource::Field(path), unit }) => {
                 let payload = Payload::read(body.clone(), request.headers, scheme.payload_form).ok();
                 let written = payload.and_then(|payload| payload.text(path));
-                let (_, time) = self.fresh(written.as_deref().map(str::as_bytes), *unit, now)?;
+                let (_, time) = self.check_timestamp(written.as_deref().map(str::as_bytes), *unit, now)?;
                 Some(time)
             }
             _ => offer.timestamp.as_ref().map(|&(_, time)| time),
@@ -122,18 +124,23 @@ impl Verifier {
     }
 
     /// Compares in whole seconds, so that the tolerance is inclusive.
-    fn fresh(&self, written: Option<&[u8]>, unit: Unit, now: Time) -> Result<(String, Time), Refusal> {
+    fn check_timestamp(
+        &self,
+        written: Option<&[u8]>,
+        unit: Unit,
+        now: Time,
+    ) -> Result<(String, Time), Refusal> {
         let written = written.ok_or(MalformedSignature.log_detail("the timestamp is missing"))?;
         let read = str::from_utf8(written).ok().and_then(|text| Some((text, unit.read(text)?)));
         let (text, time) = read.ok_or(MalformedSignature.log_detail(match unit {
             Unit::Rfc3339 => "the timestamp is not an RFC 3339 time",
             _ => "the timestamp is not a whole number",
         }))?;
-        let off = |time: Time| time.secs().abs_diff(now.secs());
-        if off(time) <= self.tolerance.as_secs() {
+        let skew = |time: Time| time.secs().abs_diff(now.secs());
+        if skew(time) <= self.tolerance.as_secs() {
             return Ok((text.to_owned(), time));
         }
-        let near_as = |other: Unit| other.read(text).is_some_and(|time| off(time) < 365 * 86_400);
+        let near_as = |other: Unit| other.read(text).is_some_and(|time| skew(time) < 365 * 86_400);
         Err(match unit {
             Unit::Seconds if near_as(Unit::Millis) => {
                 StaleTimestamp.log_detail("timestamp looks like milliseconds")
@@ -141,8 +148,8 @@ impl Verifier {
             Unit::Millis if near_as(Unit::Seconds) => {
                 StaleTimestamp.log_detail("timestamp looks like seconds")
             }
-            _ if time < now => StaleTimestamp.log_detail(format!("timestamp is {} s behind", off(time))),
-            _ => StaleTimestamp.log_detail(format!("timestamp is {} s ahead", off(time))),
+            _ if time < now => StaleTimestamp.log_detail(format!("timestamp is {} s behind", skew(time))),
+            _ => StaleTimestamp.log_detail(format!("timestamp is {} s ahead", skew(time))),
         })
     }
 }
@@ -150,7 +157,7 @@ impl Verifier {
 impl Scheme {
     /// The signature header, divided at the separator.
     fn items<'a>(&self, headers: &'a HeaderMap) -> Result<Vec<&'a [u8]>, Refusal> {
-        let value = only(&self.headers, headers)?.ok_or_else(|| self.missing(headers))?;
+        let value = single_value(&self.headers, headers)?.ok_or_else(|| self.missing_signature(headers))?;
         let items = value.as_bytes().split(|&byte| self.separator == Some(byte.into()));
         // Beside its signatures, a header may hold a timestamp and a few items unknown to us.
         let items: Vec<_> =
@@ -159,7 +166,8 @@ impl Scheme {
     }
 
     fn signatures(&self, items: &[&[u8]]) -> Result<Vec<Vec<u8>>, Refusal> {
-        let written: Vec<_> = items.iter().filter_map(|item| after(&self.prefix, item)).collect();
+        let written: Vec<_> =
+            items.iter().filter_map(|item| strip_prefix_ignore_case(&self.prefix, item)).collect();
         if written.len() > MAX_SIGNATURES {
             return Err(
                 MalformedSignature.log_detail(format!("offers more than {MAX_SIGNATURES} signatures"))
@@ -187,7 +195,7 @@ impl Scheme {
     }
 
     /// Names the sender whose signature the request does carry, if it carries one.
-    fn missing(&self, headers: &HeaderMap) -> Refusal {
+    fn missing_signature(&self, headers: &HeaderMap) -> Refusal {
         let carried = Self::presets().find(|preset| {
             preset.headers.iter().any(|header| headers.contains_key(&header.name))
                 && preset.items(headers).is_ok_and(|items| preset.signatures(&items).is_ok())
@@ -203,7 +211,7 @@ impl Scheme {
 }
 
 /// The value of the first of `names` that the request has. A repeated header is an error.
-fn only<'a>(names: &[Header], headers: &'a HeaderMap) -> Result<Option<&'a HeaderValue>, Refusal> {
+fn single_value<'a>(names: &[Header], headers: &'a HeaderMap) -> Result<Option<&'a HeaderValue>, Refusal> {
     let Some(header) = names.iter().find(|header| headers.contains_key(&header.name)) else {
         return Ok(None);
     };
@@ -215,7 +223,7 @@ fn only<'a>(names: &[Header], headers: &'a HeaderMap) -> Result<Option<&'a Heade
 }
 
 /// What follows `prefix`, whatever its letter case.
-fn after<'a>(prefix: &str, item: &'a [u8]) -> Option<&'a [u8]> {
+fn strip_prefix_ignore_case<'a>(prefix: &str, item: &'a [u8]) -> Option<&'a [u8]> {
     let (start, rest) = item.split_at_checked(prefix.len())?;
     start.eq_ignore_ascii_case(prefix.as_bytes()).then(|| rest.trim_ascii_start())
 }

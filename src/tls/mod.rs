@@ -53,7 +53,7 @@ pub struct Certificates {
     settings: Mutex<Settings>,
     current: ArcSwapOption<CertifiedKey>,
     /// Served only while there is no `current`: until ACME has issued the first.
-    stand_in: ArcSwapOption<CertifiedKey>,
+    fallback: ArcSwapOption<CertifiedKey>,
     /// By domain, while an ACME order is open.
     challenges: Mutex<HashMap<String, Arc<CertifiedKey>>>,
     /// `current`, if that came from ACME.
@@ -76,7 +76,7 @@ impl Certificates {
         let self_signed =
             || self_signed(settings).context("cannot set up the self-signed certificate").map(Some);
         let mut issued = None;
-        let (current, stand_in) = match &settings.source {
+        let (current, fallback) = match &settings.source {
             Tls::Off => (None, None),
             Tls::SelfSigned => (self_signed()?, None),
             Tls::Files(certificate) => (Some(certificate.clone()), None),
@@ -88,17 +88,18 @@ impl Certificates {
                 }
             }
         };
-        self.stand_in.store(stand_in);
+        self.fallback.store(fallback);
         self.current.store(current);
         self.issued.store(issued);
         Ok(())
     }
 
-    /// The fallback certificate counts as long expired, so that alerts on expiry cover a first order that fails.
+    /// The fallback certificate counts as long expired, so that alerts on expiry cover a first order
+    /// that fails.
     pub fn validity(&self) -> Option<Range<Time>> {
         match self.current.load().as_deref() {
             Some(current) => validity(current),
-            None => self.stand_in.load().is_some().then(Range::default),
+            None => self.fallback.load().is_some().then(Range::default),
         }
     }
 
@@ -130,7 +131,7 @@ impl ResolvesServerCert for Certificates {
         if hello.alpn().is_some_and(|offered| offered.eq([acme::PROTOCOL])) {
             return self.challenges.lock().get(hello.server_name()?).cloned();
         }
-        self.current.load_full().or_else(|| self.stand_in.load_full())
+        self.current.load_full().or_else(|| self.fallback.load_full())
     }
 }
 

@@ -20,7 +20,7 @@ const MAX_HANDSHAKE: usize = 16 << 10;
 /// What TLS holds for a connection, until its peer sends a large record.
 const TLS_COST: usize = 12 << 10;
 /// At shutdown, how long a request that may be on its way has to arrive.
-const LAST_CALL: Duration = Duration::from_millis(200);
+const SHUTDOWN_GRACE: Duration = Duration::from_millis(200);
 
 pub struct Connection<H> {
     pub server: Arc<Server<H>>,
@@ -46,7 +46,7 @@ impl<H: Handler> Connection<H> {
     }
 
     pub async fn serve(mut self, socket: TcpStream) {
-        let Some(seat) = self.claims.first().cloned() else { return };
+        let Some(connection_claim) = self.claims.first().cloned() else { return };
         let config = self.server.handler.config();
         let deadline = Instant::now() + config.limits().header_timeout;
         let has_tls = self.server.tls.is_some() && !matches!(config.listen().tls, Tls::Off);
@@ -59,13 +59,13 @@ impl<H: Handler> Connection<H> {
         let tls_buffers = buffers.clone();
         let buffers_shed = async {
             match &buffers {
-                Some(buffers) => buffers.shed().await,
+                Some(buffers) => buffers.until_shed().await,
                 None => std::future::pending().await,
             }
         };
         // Each stage is boxed, so that a connection holds memory only for the one it is in.
         let serving = async move {
-            let opened = self.before(deadline, Box::pin(self.open(config, socket, tls_buffers))).await;
+            let opened = self.with_deadline(deadline, Box::pin(self.open(config, socket, tls_buffers))).await;
             let Some((stream, protocol, client)) = opened.flatten() else { return };
             self.peer = client;
             match protocol {
@@ -75,7 +75,7 @@ impl<H: Handler> Connection<H> {
         };
         tokio::select! {
             biased;
-            () = seat.shed() => {}
+            () = connection_claim.until_shed() => {}
             () = buffers_shed => {}
             () = serving => {}
         }
@@ -92,22 +92,22 @@ impl<H: Handler> Connection<H> {
         let Some(tls) = &self.server.tls else {
             return Some((wire::stream(socket), Protocol::Http1, self.peer));
         };
-        let (client, early) = if config.listen().proxy_protocol && config.listen().trusts(self.peer) {
+        let (client, buffered) = if config.listen().proxy_protocol && config.listen().trusts(self.peer) {
             source::read_proxy_header(&mut socket).await?
         } else {
             (None, Vec::new())
         };
         let client = client.unwrap_or(self.peer);
-        let mut socket = Socket::new(socket, early);
+        let mut socket = Socket::new(socket, buffered);
         let Some(tls_buffers) = tls_buffers else {
             return Some((wire::stream(socket), Protocol::Http1, client));
         };
         let undecrypted = Undecrypted::new(tls_buffers);
         socket.undecrypted = Some(undecrypted.clone());
-        socket.ration = Some(MAX_HANDSHAKE);
+        socket.read_limit = Some(MAX_HANDSHAKE);
         let mut stream = tls.accept(socket).await.ok()?;
         let (socket, session) = stream.get_mut();
-        socket.ration = None;
+        socket.read_limit = None;
         let protocol = match session.alpn_protocol() {
             Some(b"h2") => Protocol::Http2,
             // ACME's TLS-ALPN-01 challenge is only a handshake: no request follows.
@@ -117,7 +117,7 @@ impl<H: Handler> Connection<H> {
         // A finished handshake counts as progress. Otherwise a distant sender would age towards being
         // shed through all the round trips of its handshake and its header together.
         for claim in &self.claims {
-            claim.advance();
+            claim.note_progress();
         }
         undecrypted.clear();
         let stream = InspectReader::new(stream, move |_| undecrypted.clear());
@@ -126,16 +126,16 @@ impl<H: Handler> Connection<H> {
 
     /// Awaits `future` until `deadline`, or until shortly after the port closes at shutdown. For the
     /// waits before and between requests, which a drain need not see out.
-    pub async fn before<T>(&self, deadline: Instant, future: impl Future<Output = T>) -> Option<T> {
-        let last_call = async {
+    pub async fn with_deadline<T>(&self, deadline: Instant, future: impl Future<Output = T>) -> Option<T> {
+        let shutdown_grace = async {
             self.server.shutdown.closing.cancelled().await;
-            sleep(LAST_CALL).await;
+            sleep(SHUTDOWN_GRACE).await;
         };
         tokio::select! {
             biased;
             output = future => Some(output),
             () = sleep_until(deadline) => None,
-            () = last_call => None,
+            () = shutdown_grace => None,
         }
     }
 }

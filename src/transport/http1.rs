@@ -32,7 +32,8 @@ pub async fn serve(connection: &Connection<impl Handler>, mut stream: Stream, fi
     loop {
         let mut header = BytesMut::with_capacity(FIRST_READ);
         let idle_deadline = first_deadline.unwrap_or_else(|| Instant::now() + idle_timeout);
-        let Some(Ok(1..)) = connection.before(idle_deadline, stream.read_buf(&mut header)).await else {
+        let Some(Ok(1..)) = connection.with_deadline(idle_deadline, stream.read_buf(&mut header)).await
+        else {
             return;
         };
         let config = connection.server.handler.config();
@@ -42,19 +43,19 @@ pub async fn serve(connection: &Connection<impl Handler>, mut stream: Stream, fi
 
         let next = Box::pin(async move {
             let memory = connection.memory().claim(REQUEST_COST);
-            let gathered = match &memory {
+            let head_read = match &memory {
                 Ok(memory) => await_head(connection, &mut stream, &mut header, memory, deadline).await?,
                 Err(refusal) => Err(refusal.clone()),
             };
             let mut session = Box::new(ServerSession::new_http1(stream));
-            let refusal = match gathered {
+            let refusal = match head_read {
                 Ok(()) => parse_head(connection, &mut session, header, deadline).await,
                 Err(refusal) => Some(refusal),
             };
             let parsed = refusal.is_none();
             let mut exchange = Exchange::new(connection, &*config, session, parsed, memory.ok(), started);
             connection.server.handler.handle(&config, &mut exchange, refusal).await;
-            conclude(connection, exchange).await
+            finish_exchange(connection, exchange).await
         });
         stream = match next.await {
             Some(Next::Request(stream)) => stream,
@@ -75,8 +76,8 @@ async fn await_head(
     let overdue = || Some(Err(Outcome::Timeout.log_detail("the header is overdue")));
     tokio::select! {
         biased;
-        gathered = connection.before(deadline, gather(stream, header, memory)) => gathered.unwrap_or_else(overdue),
-        () = memory.shed() => Some(Err(memory.refusal())),
+        head_read = connection.with_deadline(deadline, read_head(stream, header, memory)) => head_read.unwrap_or_else(overdue),
+        () = memory.until_shed() => Some(Err(memory.refusal())),
     }
 }
 
@@ -91,14 +92,20 @@ async fn parse_head(
     session.set_read_timeout(None);
     session.set_pipelined_prefix(header);
     // Pingora's errors quote the raw header, so they are never shown.
-    match connection.before(deadline, session.read_request()).await {
-        Some(Ok(Some(_))) => ambiguity(session).map(|cause| Outcome::BadRequest.public_message(cause)),
+    match connection.with_deadline(deadline, session.read_request()).await {
+        Some(Ok(Some(_))) => {
+            ambiguous_framing(session).map(|cause| Outcome::BadRequest.public_message(cause))
+        }
         _ => Some(Outcome::BadRequest.public_message("The request's header is malformed")),
     }
 }
 
 /// Reads until `header` holds a request's whole header. Returns `None` if the client has gone.
-async fn gather(stream: &mut Stream, header: &mut BytesMut, memory: &Claim) -> Option<Result<(), Refusal>> {
+async fn read_head(
+    stream: &mut Stream,
+    header: &mut BytesMut,
+    memory: &Claim,
+) -> Option<Result<(), Refusal>> {
     let too_large = |cause| Some(Err(Outcome::HeadersTooLarge.log_detail(cause)));
     let mut searched = 0_usize;
     // Unlike `header.len()`, this counts the empty lines that are skipped.
@@ -140,7 +147,7 @@ async fn gather(stream: &mut Stream, header: &mut BytesMut, memory: &Claim) -> O
 }
 
 /// Finds framing that two programs might read differently, which would allow request smuggling.
-fn ambiguity(session: &HttpSession) -> Option<&'static str> {
+fn ambiguous_framing(session: &HttpSession) -> Option<&'static str> {
     let head = session.req_header();
     if head.version == Version::HTTP_11 && head.headers.get(HOST).is_none_or(|host| host.is_empty()) {
         return Some("The request has no Host");
@@ -162,8 +169,8 @@ enum Next {
 }
 
 /// Decides what follows an exchange. `None` closes the connection at once.
-async fn conclude(connection: &Connection<impl Handler>, exchange: Exchange) -> Option<Next> {
-    let (session, memory) = exchange.into_rest()?;
+async fn finish_exchange(connection: &Connection<impl Handler>, exchange: Exchange) -> Option<Next> {
+    let (session, memory) = exchange.into_parts()?;
     let ServerSession::H1(session) = *session else { return None };
     let memory = match memory {
         Some(memory) if session.will_keepalive() => memory,
@@ -172,11 +179,12 @@ async fn conclude(connection: &Connection<impl Handler>, exchange: Exchange) -> 
     // `reuse` first discards the rest of a small body, if the answer went out before it was read.
     let reused = tokio::select! {
         biased;
-        reused = connection.before(Instant::now() + LINGER, session.reuse()) => reused,
-        () = memory.shed() => None,
+        reused = connection.with_deadline(Instant::now() + LINGER, session.reuse()) => reused,
+        () = memory.until_shed() => None,
     };
     let Some(Ok(Some(reusable))) = reused else { return None };
-    let (stream, _pipelined) = reusable.into_parts();
+    // Pipelining is off, so Pingora reuses a connection only if it has read nothing past the request.
+    let (stream, _) = reusable.into_parts();
     Some(Next::Request(stream))
 }
 
@@ -188,5 +196,5 @@ async fn linger(connection: &Connection<impl Handler>, mut stream: Stream) {
         // No claim covers this buffer, so it is no larger than an idle connection's.
         tokio::io::copy_buf(&mut BufReader::with_capacity(FIRST_READ, stream), &mut tokio::io::sink()).await
     };
-    connection.before(Instant::now() + LINGER, discard).await;
+    connection.with_deadline(Instant::now() + LINGER, discard).await;
 }

@@ -25,14 +25,14 @@ struct State {
     used: usize,
     last_id: u64,
     /// The next to be shed is the one that least recently arrived, made progress or lost its protection.
-    unproven: LruCache<u64, Holder>,
-    proven: HashMap<u64, Holder>,
+    sheddable: LruCache<u64, Entry>,
+    protected: HashMap<u64, Entry>,
 }
 
-struct Holder {
+struct Entry {
     amount: usize,
-    /// How many [`Proof`]s exist: on HTTP/2, several requests can protect one connection.
-    proofs: usize,
+    /// How many [`ProtectedClaim`]s exist: on HTTP/2, several requests can protect one connection.
+    protections: usize,
     shed: CancellationToken,
 }
 
@@ -44,7 +44,7 @@ pub struct Claim {
 }
 
 /// Keeps a claim from being shed, until it is dropped.
-pub struct Proof(Arc<Claim>);
+pub struct ProtectedClaim(Arc<Claim>);
 
 impl Pool {
     /// Has no capacity until it is resized.
@@ -53,8 +53,8 @@ impl Pool {
             capacity: 0,
             used: 0,
             last_id: 0,
-            unproven: LruCache::unbounded(),
-            proven: HashMap::new(),
+            sheddable: LruCache::unbounded(),
+            protected: HashMap::new(),
         };
         Arc::new(Self { resource, shed, state: Mutex::new(state) })
     }
@@ -71,7 +71,7 @@ impl Pool {
         let mut state = self.state.lock();
         state.last_id = state.last_id.wrapping_add(1);
         let id = state.last_id;
-        state.unproven.put(id, Holder { amount: 0, proofs: 0, shed: shed.clone() });
+        state.sheddable.put(id, Entry { amount: 0, protections: 0, shed: shed.clone() });
         let grown = self.grow(&mut state, id, amount);
         // After a failure the claim is dropped below, which takes the lock again.
         drop(state);
@@ -96,15 +96,15 @@ impl Pool {
     fn grow(&self, state: &mut State, id: u64, amount: usize) -> Result<(), Refusal> {
         loop {
             let (used, capacity) = (state.used, state.capacity);
-            let holder = state.holder(id).ok_or_else(|| self.refusal())?;
+            let entry = state.entry(id).ok_or_else(|| self.refusal())?;
             if used.saturating_add(amount) <= capacity {
-                holder.amount += amount;
+                entry.amount += amount;
                 state.used += amount;
                 return Ok(());
             }
             // Nothing is shed for an amount that could never fit. If the claim that is shed is the one
             // that is growing, the next iteration no longer finds it, and fails.
-            if holder.amount.saturating_add(amount) > capacity || !self.shed_oldest(state) {
+            if entry.amount.saturating_add(amount) > capacity || !self.shed_oldest(state) {
                 return Err(self.refusal());
             }
         }
@@ -112,9 +112,9 @@ impl Pool {
 
     #[expect(clippy::arithmetic_side_effects, reason = "`used` is the sum of all the amounts")]
     fn shed_oldest(&self, state: &mut State) -> bool {
-        let Some((_, holder)) = state.unproven.pop_lru() else { return false };
-        state.used -= holder.amount;
-        holder.shed.cancel();
+        let Some((_, entry)) = state.sheddable.pop_lru() else { return false };
+        state.used -= entry.amount;
+        entry.shed.cancel();
         if let Some(counter) = &self.shed {
             counter.inc();
         }
@@ -138,10 +138,10 @@ impl Claim {
     )]
     pub fn resize_or_shed(&self, amount: usize) {
         let mut state = self.pool.state.lock();
-        let Some(holder) = state.holder(self.id) else { return };
-        let before = holder.amount;
+        let Some(entry) = state.entry(self.id) else { return };
+        let before = entry.amount;
         if amount <= before {
-            holder.amount = amount;
+            entry.amount = amount;
             state.used -= before - amount;
         } else if self.pool.grow(&mut state, self.id, amount - before).is_err() {
             self.shed.cancel();
@@ -155,24 +155,24 @@ impl Claim {
 
     /// Zero once it has been shed.
     pub fn amount(&self) -> usize {
-        self.pool.state.lock().holder(self.id).map_or(0, |holder| holder.amount)
+        self.pool.state.lock().entry(self.id).map_or(0, |entry| entry.amount)
     }
 
     pub fn is_shed(&self) -> bool {
         self.shed.is_cancelled()
     }
 
-    pub fn is_proven(&self) -> bool {
-        self.pool.state.lock().proven.contains_key(&self.id)
+    pub fn is_protected(&self) -> bool {
+        self.pool.state.lock().protected.contains_key(&self.id)
     }
 
     /// Makes this claim the last that would be shed.
-    pub fn advance(&self) {
-        self.pool.state.lock().unproven.promote(&self.id);
+    pub fn note_progress(&self) {
+        self.pool.state.lock().sheddable.promote(&self.id);
     }
 
     /// Resolves once the claim has been shed. The owner must then free the memory or close the connection.
-    pub fn shed(&self) -> WaitForCancellationFuture<'_> {
+    pub fn until_shed(&self) -> WaitForCancellationFuture<'_> {
         self.shed.cancelled()
     }
 
@@ -181,22 +181,22 @@ impl Claim {
     }
 
     /// Fails if the claim has already been shed.
-    pub fn prove(self: &Arc<Self>) -> Result<Proof, Refusal> {
+    pub fn protect(self: &Arc<Self>) -> Result<ProtectedClaim, Refusal> {
         let mut state = self.pool.state.lock();
-        let mut holder = state.take(self.id).ok_or_else(|| self.refusal())?;
-        holder.proofs = holder.proofs.saturating_add(1);
-        state.proven.insert(self.id, holder);
-        Ok(Proof(self.clone()))
+        let mut entry = state.take(self.id).ok_or_else(|| self.refusal())?;
+        entry.protections = entry.protections.saturating_add(1);
+        state.protected.insert(self.id, entry);
+        Ok(ProtectedClaim(self.clone()))
     }
 }
 
 impl State {
-    fn holder(&mut self, id: u64) -> Option<&mut Holder> {
-        self.unproven.peek_mut(&id).or_else(|| self.proven.get_mut(&id))
+    fn entry(&mut self, id: u64) -> Option<&mut Entry> {
+        self.sheddable.peek_mut(&id).or_else(|| self.protected.get_mut(&id))
     }
 
-    fn take(&mut self, id: u64) -> Option<Holder> {
-        self.unproven.pop(&id).or_else(|| self.proven.remove(&id))
+    fn take(&mut self, id: u64) -> Option<Entry> {
+        self.sheddable.pop(&id).or_else(|| self.protected.remove(&id))
     }
 }
 
@@ -204,20 +204,20 @@ impl Drop for Claim {
     #[expect(clippy::arithmetic_side_effects, reason = "`used` is the sum of all the amounts")]
     fn drop(&mut self) {
         let mut state = self.pool.state.lock();
-        state.used -= state.take(self.id).map_or(0, |holder| holder.amount);
+        state.used -= state.take(self.id).map_or(0, |entry| entry.amount);
     }
 }
 
-impl Drop for Proof {
+impl Drop for ProtectedClaim {
     fn drop(&mut self) {
         let id = self.0.id;
         let mut state = self.0.pool.state.lock();
-        let Some(mut holder) = state.take(id) else { return };
-        holder.proofs = holder.proofs.saturating_sub(1);
-        if holder.proofs == 0 {
-            state.unproven.put(id, holder);
+        let Some(mut entry) = state.take(id) else { return };
+        entry.protections = entry.protections.saturating_sub(1);
+        if entry.protections == 0 {
+            state.sheddable.put(id, entry);
         } else {
-            state.proven.insert(id, holder);
+            state.protected.insert(id, entry);
         }
     }
 }
@@ -245,10 +245,10 @@ mod tests {
     fn a_protected_claim_is_never_shed_and_afterwards_is_the_last_to_be() {
         let pool = pool(2);
         let (first, second) = (pool.claim(1).unwrap(), pool.claim(1).unwrap());
-        let proofs = (first.prove().unwrap(), second.prove().unwrap());
+        let protections = (first.protect().unwrap(), second.protect().unwrap());
         assert_eq!(pool.claim(1).err().unwrap().outcome, Outcome::Overloaded);
-        drop(proofs.1);
-        drop(proofs.0);
+        drop(protections.1);
+        drop(protections.0);
         let _newcomer = pool.claim(1).unwrap();
         assert_eq!((first.is_shed(), second.is_shed()), (false, true));
     }
@@ -257,7 +257,7 @@ mod tests {
     fn a_claim_that_makes_progress_outlasts_a_newer_one_that_stalls() {
         let pool = pool(2);
         let (moving, stalled) = (pool.claim(1).unwrap(), pool.claim(1).unwrap());
-        moving.advance();
+        moving.note_progress();
         let _newcomer = pool.claim(1).unwrap();
         assert_eq!((moving.is_shed(), stalled.is_shed()), (false, true));
     }
@@ -277,7 +277,7 @@ mod tests {
         let pool = pool(4);
         let (old, new) = (pool.claim(2).unwrap(), pool.claim(2).unwrap());
         assert!(old.grow(1).is_err());
-        assert!(old.prove().is_err());
+        assert!(old.protect().is_err());
         assert!(!new.is_shed());
         drop((old, new));
         assert_eq!(pool.used(), 0);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use prometheus::IntCounterVec;
 
 use super::descriptors::Descriptors;
-use super::pool::{Pool, Proof};
+use super::pool::{Pool, ProtectedClaim};
 use super::share::{Share, Shares};
 use crate::outcome::Refusal;
 
@@ -18,7 +18,7 @@ pub struct Resources {
 }
 
 pub struct Reservation {
-    _memory: Proof,
+    _memory: ProtectedClaim,
     _share: Share,
 }
 
@@ -51,6 +51,6 @@ impl Resources {
     pub async fn reserve(&self, tenant: &str, memory: usize) -> Result<Reservation, Refusal> {
         let memory = memory.min(self.memory.capacity() / 2);
         let share = self.shares.take(tenant, memory).await;
-        Ok(Reservation { _memory: self.memory.claim(memory)?.prove()?, _share: share })
+        Ok(Reservation { _memory: self.memory.claim(memory)?.protect()?, _share: share })
     }
 }

@@ -21,7 +21,7 @@ const RECHECK: Duration = Duration::from_millis(200);
 
 pub struct Shares {
     state: Mutex<State>,
-    strangers_turns: Arc<Semaphore>,
+    strangers_lock: Arc<Semaphore>,
 }
 
 #[derive(Default)]
@@ -54,7 +54,7 @@ pub struct Share {
 
 impl Default for Shares {
     fn default() -> Self {
-        Self { state: Mutex::default(), strangers_turns: Semaphore::new(1).into() }
+        Self { state: Mutex::default(), strangers_lock: Semaphore::new(1).into() }
     }
 }
 
@@ -86,8 +86,8 @@ impl Shares {
         }
     }
 
-    pub fn strangers_turns(&self) -> Arc<Semaphore> {
-        self.strangers_turns.clone()
+    pub fn strangers_lock(&self) -> Arc<Semaphore> {
+        self.strangers_lock.clone()
     }
 
     pub fn refusal() -> Refusal {
@@ -98,7 +98,7 @@ impl Shares {
         let more = Usage { requests: 1, memory };
         let mut state = self.state.lock();
         if let Some(tenant) = state.tenants.get(name)
-            && !state.has_room(tenant, more)
+            && !state.can_admit(tenant, more)
         {
             return Err(tenant.freed.clone().notified_owned());
         }
@@ -115,7 +115,7 @@ impl Shares {
 }
 
 impl State {
-    fn has_room(&self, tenant: &Tenant, more: Usage) -> bool {
+    fn can_admit(&self, tenant: &Tenant, more: Usage) -> bool {
         let fits = |part: fn(Usage) -> usize| {
             let others = part(self.total).saturating_sub(part(tenant.usage));
             let left = part(self.capacity).saturating_sub(others);
@@ -152,7 +152,7 @@ impl Share {
     pub fn grow(&mut self, memory: usize) -> Result<(), Refusal> {
         let more = Usage { requests: 0, memory };
         let mut state = self.shares.state.lock();
-        let may_grow = |tenant: &Tenant| tenant.usage.requests == 1 || state.has_room(tenant, more);
+        let may_grow = |tenant: &Tenant| tenant.usage.requests == 1 || state.can_admit(tenant, more);
         if !state.tenants.get(&self.tenant).is_some_and(may_grow) {
             return Err(Shares::refusal());
         }

@@ -23,7 +23,7 @@ static READERS_AHEAD: Semaphore = Semaphore::const_new(64);
 pub struct Socket {
     tcp: TcpStream,
     /// What has been read ahead, or along with the PROXY header.
-    early: BytesMut,
+    buffered: BytesMut,
     permit: Option<SemaphorePermit<'static>>,
     /// Whether the last read filled all that it was offered, and so more is probably waiting.
     is_busy: bool,
@@ -32,7 +32,7 @@ pub struct Socket {
     /// At zero, a read is pending rather than an error. An oversized handshake then stalls until its
     /// deadline. A handshake that has finished, and reached the limit only because a request came in
     /// the same read, is unharmed: the limit is lifted before the next read.
-    pub ration: Option<usize>,
+    pub read_limit: Option<usize>,
     pub undecrypted: Option<Arc<Undecrypted>>,
 }
 
@@ -65,17 +65,24 @@ impl Undecrypted {
 }
 
 impl Socket {
-    pub fn new(tcp: TcpStream, early: Vec<u8>) -> Self {
-        Self { tcp, early: early[..].into(), permit: None, is_busy: false, ration: None, undecrypted: None }
+    pub fn new(tcp: TcpStream, buffered: Vec<u8>) -> Self {
+        Self {
+            tcp,
+            buffered: buffered[..].into(),
+            permit: None,
+            is_busy: false,
+            read_limit: None,
+            undecrypted: None,
+        }
     }
 
     /// Buffers what has already arrived, without waiting. An error is left for the next direct read to find.
     fn read_ahead(&mut self) {
         self.permit = READERS_AHEAD.try_acquire().ok();
         if self.permit.is_some() {
-            self.early.reserve(READ_AHEAD);
+            self.buffered.reserve(READ_AHEAD);
             let mut cx = Context::from_waker(Waker::noop());
-            let _ = pin!(self.tcp.read_buf(&mut self.early)).poll(&mut cx);
+            let _ = pin!(self.tcp.read_buf(&mut self.buffered)).poll(&mut cx);
         }
     }
 }
@@ -83,19 +90,19 @@ impl Socket {
 impl AsyncRead for Socket {
     fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context, buf: &mut ReadBuf) -> Poll<io::Result<()>> {
         let before = buf.remaining();
-        if self.ration == Some(0) {
+        if self.read_limit == Some(0) {
             return Poll::Pending;
         }
-        if self.is_busy && self.early.is_empty() && self.ration.is_none() && before < READ_AHEAD / 2 {
+        if self.is_busy && self.buffered.is_empty() && self.read_limit.is_none() && before < READ_AHEAD / 2 {
             self.read_ahead();
         }
-        let available = self.early.get(..before).unwrap_or(&self.early);
+        let available = self.buffered.get(..before).unwrap_or(&self.buffered);
         let length = available.len();
         buf.put_slice(available);
-        self.early.advance(length);
-        if self.early.is_empty() {
+        self.buffered.advance(length);
+        if self.buffered.is_empty() {
             // An idle socket keeps neither a buffer nor a permit.
-            self.early = BytesMut::new();
+            self.buffered = BytesMut::new();
             self.permit = None;
             self.is_busy = false;
         }
@@ -104,7 +111,7 @@ impl AsyncRead for Socket {
         }
         self.is_busy = buf.remaining() == 0;
         let read = before.saturating_sub(buf.remaining());
-        self.ration = self.ration.map(|ration| ration.saturating_sub(read));
+        self.read_limit = self.read_limit.map(|read_limit| read_limit.saturating_sub(read));
         if let Some(undecrypted) = &self.undecrypted {
             undecrypted.add(read)?;
         }

@@ -35,14 +35,14 @@ pub struct Args {
 struct Report {
     file: PathBuf,
     hermes_home: Option<PathBuf>,
-    routes: Vec<Served>,
+    routes: Vec<ServedRoute>,
     left_out: Vec<LeftOut>,
     /// What is still for the operator to do.
     notes: Vec<String>,
 }
 
 #[derive(Serialize)]
-struct Served {
+struct ServedRoute {
     name: String,
     url: String,
     scheme: String,
@@ -87,7 +87,7 @@ pub fn run(file: &Path, args: &Args) -> anyhow::Result<()> {
                     .left_out
                     .push(LeftOut { name: "the API server".into(), reason: format!("its key {fault}") });
             }
-            report.notes.extend(doctor::home_alone(home).iter().map(ToString::to_string));
+            report.notes.extend(doctor::examine_home(home).iter().map(ToString::to_string));
             if home.routes.is_empty() {
                 report.notes.push(NO_ROUTES.into());
             }
@@ -111,7 +111,7 @@ pub fn run(file: &Path, args: &Args) -> anyhow::Result<()> {
 
     let config = Config::load(file)?;
     let base = config.listen.public_url.as_deref().unwrap_or("https://THIS-HOST:8443");
-    let served = config.routes.values().map(|route| Served {
+    let served = config.routes.values().map(|route| ServedRoute {
         name: route.name.clone(),
         url: format!("{base}{}", route.path),
         scheme: route.scheme().name.clone(),
@@ -132,7 +132,7 @@ fn describe(report: &Report) -> String {
     let source = report.hermes_home.as_ref().map(|home| format!(", from {}", home.display()));
     let mut parts = vec![format!("Wrote {}{}.", report.file.display(), source.unwrap_or_default())];
     if !report.routes.is_empty() {
-        let row = |route: &Served| {
+        let row = |route: &ServedRoute| {
             [route.url.clone(), route.delivery.clone(), format!("{} ({})", route.scheme, route.evidence)]
         };
         let header = ["URL TO GIVE THE SENDER", "DELIVERY", "SCHEME"].map(String::from);

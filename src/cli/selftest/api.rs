@@ -3,7 +3,7 @@
 use secrecy::ExposeSecret;
 use serde_json::json;
 
-use super::{Heard, Sheet, new_id};
+use super::{Checklist, Observed, new_id};
 use crate::cli::sender::Sender;
 use crate::config::Config;
 use crate::hermes::api::Group;
@@ -11,12 +11,17 @@ use crate::time::Time;
 
 const PROMPT: &str = "This is a hermes-guard selftest. Reply with OK, and use no tools.";
 
-pub fn test(sender: &Sender, config: &Config, run_agent: bool, mut sheet: Sheet) -> anyhow::Result<()> {
-    let send = |request| sender.send(request).map(Heard::from);
+pub fn test(
+    sender: &Sender,
+    config: &Config,
+    run_agent: bool,
+    mut checklist: Checklist,
+) -> anyhow::Result<()> {
+    let send = |request| sender.send(request).map(Observed::from);
     let models = sender.url.join("/v1/models")?;
     let list = || sender.client.get(models.clone());
-    sheet.expect("missing key", &send(list())?, &[(401, "bad_key")]);
-    sheet.expect("wrong key", &send(list().bearer_auth("selftest-wrong-key"))?, &[(401, "bad_key")]);
+    checklist.expect("missing key", &send(list())?, &[(401, "bad_key")]);
+    checklist.expect("wrong key", &send(list().bearer_auth("selftest-wrong-key"))?, &[(401, "bad_key")]);
     if !run_agent {
         return Ok(());
     }
@@ -29,8 +34,8 @@ pub fn test(sender: &Sender, config: &Config, run_agent: bool, mut sheet: Sheet)
         Some(live.secret.expose_secret())
     };
     match key_for(Group::Models) {
-        Some(key) => sheet.expect("model listing", &send(list().bearer_auth(key))?, &[(200, "")]),
-        None => sheet.skip("model listing", "no client is granted `models`"),
+        Some(key) => checklist.expect("model listing", &send(list().bearer_auth(key))?, &[(200, "")]),
+        None => checklist.skip("model listing", "no client is granted `models`"),
     }
     let calls = [
         (Group::Responses, "/v1/responses", json!({ "input": PROMPT })),
@@ -40,7 +45,7 @@ pub fn test(sender: &Sender, config: &Config, run_agent: bool, mut sheet: Sheet)
     let Some((key, path, body)) =
         calls.iter().find_map(|(group, path, body)| Some((key_for(*group)?, path, body)))
     else {
-        sheet.skip("idempotent retry", "no client may run the agent");
+        checklist.skip("idempotent retry", "no client may run the agent");
         return Ok(());
     };
     let url = sender.url.join(path)?;
@@ -51,10 +56,10 @@ pub fn test(sender: &Sender, config: &Config, run_agent: bool, mut sheet: Sheet)
         send(request.json(body).timeout(config.hermes.api_timeout))
     };
     let first = call()?;
-    sheet.judge("agent call", &first, matches!(first.status, 200 | 202), "200 or 202");
+    checklist.record("agent call", &first, matches!(first.status, 200 | 202), "200 or 202");
     if matches!(first.status, 200 | 202) {
         let retry = call()?;
-        sheet.judge(
+        checklist.record(
             "idempotent retry",
             &retry,
             retry.replayed && retry.body == first.body,

@@ -44,14 +44,14 @@ struct Report {
 struct Check {
     subject: String,
     check: &'static str,
-    result: Verdict,
+    result: CheckResult,
     detail: String,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, strum::Display)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
-enum Verdict {
+enum CheckResult {
     Pass,
     #[strum(serialize = "FAIL")]
     Fail,
@@ -59,13 +59,13 @@ enum Verdict {
 }
 
 /// The checks of one subject: the guard, a route or the API.
-struct Sheet<'a> {
+struct Checklist<'a> {
     subject: &'a str,
     checks: &'a mut Vec<Check>,
 }
 
 /// An answer, as far as a check needs it.
-struct Heard {
+struct Observed {
     status: u16,
     /// Its `status`, `reason` or error code, if it has one.
     word: String,
@@ -83,11 +83,11 @@ pub fn run(file: &Path, args: &Args) -> anyhow::Result<ExitCode> {
     ensure!(sender.url.path() == "/", "--url is the guard's address alone, with no path");
 
     let mut checks = Vec::new();
-    let health = Heard::from(sender.send(sender.client.get(sender.url.join("/health")?))?);
-    let mut sheet = Sheet { subject: "guard", checks: &mut checks };
+    let health = Observed::from(sender.send(sender.client.get(sender.url.join("/health")?))?);
+    let mut checklist = Checklist { subject: "guard", checks: &mut checks };
     match config.listen.health {
-        true => sheet.expect("health", &health, &[(200, "ok")]),
-        false => sheet.skip("health", "listen.health is off"),
+        true => checklist.expect("health", &health, &[(200, "ok")]),
+        false => checklist.skip("health", "listen.health is off"),
     }
     for route in routes {
         webhook::test(
@@ -95,14 +95,14 @@ pub fn run(file: &Path, args: &Args) -> anyhow::Result<ExitCode> {
             &config,
             route,
             args.run_agent,
-            Sheet { subject: &route.name, checks: &mut checks },
+            Checklist { subject: &route.name, checks: &mut checks },
         )?;
     }
     if args.route.is_none() && !config.clients.is_empty() {
-        api::test(&sender, &config, args.run_agent, Sheet { subject: "API", checks: &mut checks })?;
+        api::test(&sender, &config, args.run_agent, Checklist { subject: "API", checks: &mut checks })?;
     }
 
-    let ok = checks.iter().all(|check| check.result != Verdict::Fail);
+    let ok = checks.iter().all(|check| check.result != CheckResult::Fail);
     let url = sender.url.to_string();
     let at = Time::now().to_string();
     args.format.report(&Report { ok, url, at, version: env!("CARGO_PKG_VERSION"), checks }, describe);
@@ -117,7 +117,7 @@ fn describe(Report { url, at, version, checks, .. }: &Report) -> String {
     let row = |check: &Check| {
         [check.result.to_string(), check.subject.clone(), check.check.into(), check.detail.clone()]
     };
-    let [passed, failed, skipped] = [Verdict::Pass, Verdict::Fail, Verdict::Skip]
+    let [passed, failed, skipped] = [CheckResult::Pass, CheckResult::Fail, CheckResult::Skip]
         .map(|result| checks.iter().filter(|check| check.result == result).count());
     let rows = table(checks.iter().map(row));
     format!(
@@ -125,34 +125,34 @@ fn describe(Report { url, at, version, checks, .. }: &Report) -> String {
     )
 }
 
-impl Sheet<'_> {
+impl Checklist<'_> {
     /// Passes if the answer has one of these statuses and words.
-    fn expect(&mut self, check: &'static str, heard: &Heard, wanted: &[(u16, &str)]) {
-        let passed = wanted.contains(&(heard.status, &heard.word));
+    fn expect(&mut self, check: &'static str, observed: &Observed, wanted: &[(u16, &str)]) {
+        let passed = wanted.contains(&(observed.status, &observed.word));
         let wanted: Vec<_> =
             wanted.iter().map(|(status, word)| format!("{status} {word}").trim_end().to_owned()).collect();
-        self.judge(check, heard, passed, &wanted.join(" or "));
+        self.record(check, observed, passed, &wanted.join(" or "));
     }
 
-    fn judge(&mut self, check: &'static str, heard: &Heard, passed: bool, wanted: &str) {
-        let got = format!("{} {}", heard.status, heard.word).trim_end().to_owned();
+    fn record(&mut self, check: &'static str, observed: &Observed, passed: bool, wanted: &str) {
+        let got = format!("{} {}", observed.status, observed.word).trim_end().to_owned();
         if passed {
-            self.add(check, Verdict::Pass, got);
+            self.add(check, CheckResult::Pass, got);
         } else {
-            self.add(check, Verdict::Fail, format!("{got}, but expected {wanted}"));
+            self.add(check, CheckResult::Fail, format!("{got}, but expected {wanted}"));
         }
     }
 
     fn skip(&mut self, check: &'static str, why: &str) {
-        self.add(check, Verdict::Skip, why.into());
+        self.add(check, CheckResult::Skip, why.into());
     }
 
-    fn add(&mut self, check: &'static str, result: Verdict, detail: String) {
+    fn add(&mut self, check: &'static str, result: CheckResult, detail: String) {
         self.checks.push(Check { subject: self.subject.into(), check, result, detail });
     }
 }
 
-impl From<Response> for Heard {
+impl From<Response> for Observed {
     fn from(response: Response) -> Self {
         let status = response.status().as_u16();
         let replayed = response.headers().contains_key("idempotency-replayed");

@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::anyhow;
 use serde_json::json;
 
-use super::{Heard, Sheet, Verdict, new_id};
+use super::{CheckResult, Checklist, Observed, new_id};
 use crate::cli::sender::Sender;
 use crate::config::{Config, Route};
 use crate::control::{self, Command, StoreCommand};
@@ -24,32 +24,32 @@ pub fn test(
     config: &Config,
     route: &Route,
     run_agent: bool,
-    mut sheet: Sheet,
+    mut checklist: Checklist,
 ) -> anyhow::Result<()> {
-    let post = |draft: &Draft| sender.post(draft).map(Heard::from);
+    let post = |draft: &Draft| sender.post(draft).map(Observed::from);
     let scheme = route.scheme();
     let unsigned = event(sender, config, route)?;
-    let heard = post(&Draft { body: Default::default(), ..unsigned.clone() })?;
-    if heard.word == "forbidden" && !route.allow_from.is_empty() {
-        sheet.skip("all", "this machine is not in the route's allow_from");
+    let observed = post(&Draft { body: Default::default(), ..unsigned.clone() })?;
+    if observed.word == "forbidden" && !route.allow_from.is_empty() {
+        checklist.skip("all", "this machine is not in the route's allow_from");
         return Ok(());
     }
-    sheet.expect("unsigned", &heard, &[(401, "missing_signature")]);
+    checklist.expect("unsigned", &observed, &[(401, "missing_signature")]);
     let oversize = Draft { body: vec![b' '; route.max_body.saturating_add(1)].into(), ..unsigned.clone() };
-    sheet.expect("oversize", &post(&oversize)?, &[(413, "too_large")]);
+    checklist.expect("oversize", &post(&oversize)?, &[(413, "too_large")]);
     if scheme.algorithm == Algorithm::Ed25519 {
-        sheet.skip("signed", "only the sender has the key that signs");
+        checklist.skip("signed", "only the sender has the key that signs");
         return Ok(());
     }
 
     let signed = match Sender::sign(route, unsigned.clone(), Time::now()) {
         Ok(signed) if signed.body.len() < route.max_body => signed,
         Ok(_) => {
-            sheet.skip("signed", "the test's event is larger than max_body");
+            checklist.skip("signed", "the test's event is larger than max_body");
             return Ok(());
         }
         Err(error) => {
-            sheet.add("signed", Verdict::Fail, error.to_string());
+            checklist.add("signed", CheckResult::Fail, error.to_string());
             return Ok(());
         }
     };
@@ -61,14 +61,18 @@ pub fn test(
     } else {
         Draft { body: [&signed.body[..], b" "].concat().into(), ..signed.clone() }
     };
-    sheet.expect("altered", &post(&altered)?, &[(401, "bad_signature")]);
+    checklist.expect("altered", &post(&altered)?, &[(401, "bad_signature")]);
     if scheme.timestamp.is_some() {
         let long_ago = Time::now() - route.verifier.tolerance.saturating_mul(2) - Duration::from_mins(1);
-        sheet.expect("stale", &post(&Sender::sign(route, unsigned, long_ago)?)?, &[(401, "stale_timestamp")]);
+        checklist.expect(
+            "stale",
+            &post(&Sender::sign(route, unsigned, long_ago)?)?,
+            &[(401, "stale_timestamp")],
+        );
     } else {
-        sheet.skip("stale", "this sender signs no timestamp");
+        checklist.skip("stale", "this sender signs no timestamp");
     }
-    if run_agent { genuine(sender, config, route, &signed, sheet) } else { Ok(()) }
+    if run_agent { genuine(sender, config, route, &signed, checklist) } else { Ok(()) }
 }
 
 /// One run, which neither a copy nor a replay may repeat.
@@ -77,25 +81,27 @@ fn genuine(
     config: &Config,
     route: &Route,
     signed: &Draft,
-    mut sheet: Sheet,
+    mut checklist: Checklist,
 ) -> anyhow::Result<()> {
-    let post = |draft: &Draft| sender.post(draft).map(Heard::from);
+    let post = |draft: &Draft| sender.post(draft).map(Observed::from);
     let scheme = route.scheme();
     let sent = Time::now();
-    let heard = post(signed)?;
-    if heard.word == "ignored" {
-        sheet.skip("genuine", IGNORED);
+    let observed = post(signed)?;
+    if observed.word == "ignored" {
+        checklist.skip("genuine", IGNORED);
         return Ok(());
     }
     // A 204 has no body to give the word.
-    let taken =
-        matches!((heard.status, &*heard.word), (200 | 202, "accepted" | "delivered" | "queued") | (204, _));
-    sheet.judge("genuine", &heard, taken, "accepted, delivered or queued");
+    let taken = matches!(
+        (observed.status, &*observed.word),
+        (200 | 202, "accepted" | "delivered" | "queued") | (204, _)
+    );
+    checklist.record("genuine", &observed, taken, "accepted, delivered or queued");
     if !taken {
         return Ok(());
     }
     if route.is_queued() {
-        forwarded(config, route, sent, &mut sheet);
+        forwarded(config, route, sent, &mut checklist);
     }
     let duplicate =
         scheme.success.filter(|&status| status == 204).map_or((200, "duplicate"), |status| (status, ""));
@@ -103,18 +109,20 @@ fn genuine(
     let remembers_content =
         !scheme.is_token() && (scheme.timestamp.is_some() || route.replay_window.is_some());
     match (route.id.is_empty(), remembers_content) {
-        (false, _) => sheet.expect("duplicate", &post(signed)?, &[duplicate]),
-        (true, true) => sheet.expect("duplicate", &post(signed)?, &[duplicate, replay]),
-        (true, false) => sheet.skip("duplicate", "this route has nothing to know an event by"),
+        (false, _) => checklist.expect("duplicate", &post(signed)?, &[duplicate]),
+        (true, true) => checklist.expect("duplicate", &post(signed)?, &[duplicate, replay]),
+        (true, false) => checklist.skip("duplicate", "this route has nothing to know an event by"),
     }
     match route.id.first() {
-        _ if !remembers_content => sheet.skip("replay", "this route cannot tell a replay from a new event"),
+        _ if !remembers_content => {
+            checklist.skip("replay", "this route cannot tell a replay from a new event")
+        }
         Some(place @ Place::Header(_)) if !scheme.covers(place) => {
             let mut replayed = signed.clone();
             replayed.put(place, &new_id()).map_err(|cause| anyhow!(cause))?;
-            sheet.expect("replay", &post(&replayed)?, &[replay]);
+            checklist.expect("replay", &post(&replayed)?, &[replay]);
         }
-        _ => sheet.skip("replay", "it has no unsigned ID to change, so a replay is the duplicate above"),
+        _ => checklist.skip("replay", "it has no unsigned ID to change, so a replay is the duplicate above"),
     }
     Ok(())
 }
@@ -140,11 +148,13 @@ fn event(sender: &Sender, config: &Config, route: &Route) -> anyhow::Result<Draf
 }
 
 /// The answer to a queued event says nothing of Hermes, so this waits for the queue to send it.
-fn forwarded(config: &Config, route: &Route, since: Time, sheet: &mut Sheet) {
+fn forwarded(config: &Config, route: &Route, since: Time, checklist: &mut Checklist) {
     let selection = Selection { route: Some(route.name.clone()), since: Some(since), ..Selection::default() };
     let list = Command::Store(StoreCommand::List { selection, limit: 1000 });
     let first = || {
-        let Ok(Some(rows)) = control::ask::<Vec<Row>>(&config.origin.file, &list) else { return None };
+        let Ok(Some(rows)) = control::request_if_running::<Vec<Row>>(&config.origin.file, &list) else {
+            return None;
+        };
         rows.into_iter().find(|row| row.state != Stage::Filtered)
     };
     let is_settled = |row: &Row| {
@@ -156,14 +166,14 @@ fn forwarded(config: &Config, route: &Route, since: Time, sheet: &mut Sheet) {
     {
         std::thread::sleep(Duration::from_millis(100));
     }
-    let (verdict, detail) = match first().map(|row| (row.state, row.detail)) {
-        None => (Verdict::Skip, "that guard's queue cannot be seen from here".into()),
-        Some((Stage::Delivered, _)) => (Verdict::Pass, "Hermes took it".into()),
-        Some((Stage::Ignored, _)) => (Verdict::Skip, IGNORED.into()),
+    let (result, detail) = match first().map(|row| (row.state, row.detail)) {
+        None => (CheckResult::Skip, "that guard's queue cannot be seen from here".into()),
+        Some((Stage::Delivered, _)) => (CheckResult::Pass, "Hermes took it".into()),
+        Some((Stage::Ignored, _)) => (CheckResult::Skip, IGNORED.into()),
         Some((state, detail)) if detail.is_empty() => {
-            (Verdict::Fail, format!("still {state}; is the queue paused, or long?"))
+            (CheckResult::Fail, format!("still {state}; is the queue paused, or long?"))
         }
-        Some((state, detail)) => (Verdict::Fail, format!("{state}: {detail}")),
+        Some((state, detail)) => (CheckResult::Fail, format!("{state}: {detail}")),
     };
-    sheet.add("forwarded", verdict, detail);
+    checklist.add("forwarded", result, detail);
 }

@@ -36,18 +36,18 @@ pub struct Files {
     pub config: Option<[Value; 2]>,
     pub env: Option<Variables>,
     pub subscriptions: Option<Value>,
-    pub report: Report,
+    pub report: LoadReport,
 }
 
 /// How the reading went.
 #[derive(Debug, Default)]
-pub struct Report {
+pub struct LoadReport {
     /// Whether the folder has any of the files.
     pub found: bool,
     /// For each file that cannot be used, why, and the fix.
     pub errors: Vec<String>,
     /// The files that begin with a byte-order mark, on which Hermes stumbles.
-    pub marked: Vec<PathBuf>,
+    pub with_bom: Vec<PathBuf>,
     pub last_good: LastGood,
 }
 
@@ -62,7 +62,7 @@ impl Files {
     pub fn load(dir: &Path, previous: &LastGood) -> Self {
         let is_absent =
             |name| dir.join(name).symlink_metadata().is_err_and(|error| error.kind() == ErrorKind::NotFound);
-        let mut report = Report { found: !NAMES.into_iter().all(is_absent), ..Report::default() };
+        let mut report = LoadReport { found: !NAMES.into_iter().all(is_absent), ..LoadReport::default() };
         Self {
             legacy: report.load(&dir.join(LEGACY), previous, parse_legacy),
             config: report.load(&dir.join(CONFIG), previous, parse_config),
@@ -73,7 +73,7 @@ impl Files {
     }
 }
 
-impl Report {
+impl LoadReport {
     /// The file's content, or else its last good one. A single file that is gone was deleted, and so
     /// is empty; if all are gone, the folder is taken to be unmounted, and the last good texts stay.
     fn load<T>(&mut self, path: &Path, previous: &LastGood, parse: Parser<T>) -> Option<T> {
@@ -101,7 +101,7 @@ impl Report {
             Err(error) => return Err(format!("cannot be read: {error}")),
         };
         if bytes.starts_with("\u{feff}".as_bytes()) && !path.ends_with(CONFIG) {
-            self.marked.push(path.to_owned());
+            self.with_bom.push(path.to_owned());
         }
         let text = encoding_rs::UTF_8.decode(&bytes).0;
         // A failed write leaves an empty file. Hermes, too, then serves the routes that it had.

@@ -10,7 +10,7 @@ use secrecy::SecretString;
 use serde_json::{Map, Value};
 
 use self::files::Files;
-pub use self::files::{LastGood, Report};
+pub use self::files::{LastGood, LoadReport};
 pub use self::gateway::Gateway;
 
 /// Hermes's own limits, unless its configuration has others.
@@ -32,8 +32,8 @@ pub struct Home {
     pub rate_limit: u64,
     pub max_body: u64,
     pub routes: BTreeMap<String, HomeRoute>,
-    pub api_key: Held,
-    pub report: Report,
+    pub api_key: HomeSecret,
+    pub report: LoadReport,
 }
 
 #[derive(Debug)]
@@ -45,7 +45,7 @@ pub struct Listener {
 }
 
 /// A secret of Hermes's, or what is wrong with it.
-pub type Held = Result<SecretString, Fault>;
+pub type HomeSecret = Result<SecretString, Fault>;
 
 /// `what` continues a sentence that begins with the faulty thing's name: "its secret" "is not set".
 #[derive(Clone, Copy, Debug, thiserror::Error)]
@@ -57,7 +57,7 @@ pub struct Fault {
 
 #[derive(Debug)]
 pub struct HomeRoute {
-    pub secret: Held,
+    pub secret: HomeSecret,
     pub enabled: bool,
     /// Made by `hermes webhook subscribe`.
     pub subscribed: bool,
@@ -100,7 +100,7 @@ impl Home {
             Some([gateway, platforms]) => vec![legacy.unwrap_or_default(), gateway, platforms],
             None => Vec::new(),
         };
-        let overridable = |value: &Value| if env.is_some() { held(value) } else { Err(OVERRIDABLE) };
+        let overridable = |value: &Value| if env.is_some() { read_secret(value) } else { Err(OVERRIDABLE) };
         let variable = |name| {
             env.as_ref()?.get(name).filter(|value| !value.is_empty()).map(|value| Value::from(&**value))
         };
@@ -184,12 +184,12 @@ impl Listener {
 }
 
 impl HomeRoute {
-    fn new(route: &Value, inherited: &Held, subscribed: bool) -> Self {
+    fn new(route: &Value, inherited: &HomeSecret, subscribed: bool) -> Self {
         let events = route["events"].as_array().map_or(std::slice::from_ref(&route["events"]), Vec::as_slice);
         let mut filtered_headers = BTreeSet::new();
         find_headers(&route["filters"], &mut filtered_headers);
         Self {
-            secret: route.get("secret").map_or_else(|| inherited.clone(), held),
+            secret: route.get("secret").map_or_else(|| inherited.clone(), read_secret),
             enabled: route["enabled"] != false,
             subscribed,
             events: events.iter().filter_map(Value::as_str).map(str::to_owned).collect(),
@@ -235,7 +235,7 @@ fn find_headers(filter: &Value, found: &mut BTreeSet<String>) {
     filter.as_array().into_iter().flatten().chain(inner).for_each(|inner| find_headers(inner, found));
 }
 
-fn held(value: &Value) -> Held {
+fn read_secret(value: &Value) -> HomeSecret {
     let (what, fix) = match value.as_str().map(|text| (text, text.trim())) {
         None if !value.is_null() => ("is a bare number, on which Hermes fails", "put it in quotes"),
         None | Some((_, "")) => ("is not set", "make one with `hermes-guard key`"),

@@ -41,8 +41,9 @@ impl Acme {
                 let challenge = authorization.challenge(ChallengeType::TlsAlpn01);
                 let mut challenge = challenge.context("the authority does not offer TLS-ALPN-01")?;
                 let domain = challenge.identifier().to_string();
-                let proof = proof(&domain, challenge.key_authorization().digest().as_ref())?;
-                certificates.challenges.lock().insert(domain, proof);
+                let certificate =
+                    challenge_certificate(&domain, challenge.key_authorization().digest().as_ref())?;
+                certificates.challenges.lock().insert(domain, certificate);
                 challenge.set_ready().await?;
             }
         }
@@ -51,7 +52,7 @@ impl Acme {
         if !matches!(order.poll_ready(&polling).await, Ok(OrderStatus::Ready)) {
             bail!(
                 "the challenge failed; each domain's port 443 must lead to this guard: {}",
-                filtered_by(&mut order).await?
+                failure_reason(&mut order).await?
             );
         }
         let (key, mut request) = (new_key()?, CertificateParams::new(domains)?);
@@ -95,7 +96,7 @@ async fn new_order(
 }
 
 /// The certificate that answers a challenge.
-fn proof(domain: &str, digest: &[u8]) -> anyhow::Result<Arc<CertifiedKey>> {
+fn challenge_certificate(domain: &str, digest: &[u8]) -> anyhow::Result<Arc<CertifiedKey>> {
     let mut params = CertificateParams::new([domain.to_owned()])?;
     params.custom_extensions.push(CustomExtension::new_acme_identifier(digest));
     let pair = new_key()?;
@@ -104,7 +105,7 @@ fn proof(domain: &str, digest: &[u8]) -> anyhow::Result<Arc<CertifiedKey>> {
 }
 
 /// What the authority says went wrong.
-async fn filtered_by(order: &mut Order) -> anyhow::Result<String> {
+async fn failure_reason(order: &mut Order) -> anyhow::Result<String> {
     let mut authorizations = order.authorizations();
     while let Some(mut authorization) = authorizations.next().await.transpose()? {
         let challenges = &authorization.refresh().await?.challenges;

@@ -115,11 +115,11 @@ impl Backoff {
 
     /// Starts the pause after an order. Logs a failure, and returns its cause.
     fn record(&mut self, result: anyhow::Result<()>) -> Option<String> {
-        let pause = self.next;
-        self.until = Instant::now() + pause;
-        self.next = pause.saturating_mul(4).min(MAX_BACKOFF);
+        let backoff = self.next;
+        self.until = Instant::now() + backoff;
+        self.next = backoff.saturating_mul(4).min(MAX_BACKOFF);
         let cause = format!("{:#}", result.err()?);
-        tracing::error!(cause, retry_in_s = pause.as_secs(), "cannot get a certificate");
+        tracing::error!(cause, retry_in_s = backoff.as_secs(), "cannot get a certificate");
         Some(cause)
     }
 }

@@ -8,7 +8,7 @@ use tokio::time::timeout;
 
 use super::Exchange;
 use crate::outcome::{Outcome, Refusal};
-use crate::transport::pool::{Claim, Proof};
+use crate::transport::pool::{Claim, ProtectedClaim};
 use crate::transport::share::{Share, Shares};
 
 /// How long a request waits while its route or client is at its share. Senders allow about ten seconds.
@@ -17,7 +17,7 @@ const SHARE_TIMEOUT: Duration = Duration::from_secs(5);
 /// While it lasts, neither a request nor its connection can be shed.
 pub(super) struct Protection {
     share: Share,
-    _proofs: Vec<Proof>,
+    _claims: Vec<ProtectedClaim>,
 }
 
 impl Exchange {
@@ -50,8 +50,8 @@ impl Exchange {
                 Box::pin(unless_shed(claim, waiting)).await?.map_err(|_| Shares::refusal())?
             }
         };
-        let proofs = self.connection_claims.iter().chain(&self.memory).map(Claim::prove);
-        self.protection = Some(Protection { share, _proofs: proofs.collect::<Result<_, _>>()? });
+        let claims = self.connection_claims.iter().chain(&self.memory).map(Claim::protect);
+        self.protection = Some(Protection { share, _claims: claims.collect::<Result<_, _>>()? });
         Ok(())
     }
 
@@ -59,7 +59,7 @@ impl Exchange {
     /// client disconnects meanwhile.
     pub async fn while_sheddable<T>(&mut self, task: impl Future<Output = T>) -> Result<T, Refusal> {
         let tenant = self.protection.take().map(|protection| protection.share.tenant().to_owned());
-        let output = unless_shed(self.memory.clone(), self.unless_gone(task)).await?;
+        let output = unless_shed(self.memory.clone(), self.unless_disconnected(task)).await?;
         let output = output.ok_or(Outcome::Timeout.log_detail("the client left"))?;
         if let Some(tenant) = tenant {
             self.mark_authenticated(&tenant).await?;
@@ -71,7 +71,7 @@ impl Exchange {
     pub async fn lock_tenant(&mut self) -> Result<OwnedSemaphorePermit, Refusal> {
         let lock = match &self.protection {
             Some(protection) => protection.share.tenant_lock(),
-            None => self.shares.strangers_turns(),
+            None => self.shares.strangers_lock(),
         };
         let permit = unless_shed(self.memory.clone(), lock.acquire_owned()).await?;
         permit.map_err(|_| Outcome::Overloaded.into())
@@ -91,7 +91,7 @@ pub(super) async fn unless_shed<T>(
     let memory = memory.ok_or(Outcome::Overloaded)?;
     tokio::select! {
         biased;
-        () = memory.shed() => Err(memory.refusal()),
+        () = memory.until_shed() => Err(memory.refusal()),
         output = task => Ok(output),
     }
 }

@@ -29,7 +29,7 @@ pub const MAX_HEADER_FIELDS: usize = 200;
 /// What a request holds before its body: its task, and a first buffer for its header.
 pub const REQUEST_COST: usize = 16 << 10;
 /// Every this many bytes of a body count as progress, which makes the request the last to be shed.
-pub const HEADWAY: usize = 8 << 10;
+pub const PROGRESS_STEP: usize = 8 << 10;
 
 /// What a map of this many header fields takes, beside their text and beyond [`REQUEST_COST`].
 pub fn fields_cost(fields: usize) -> usize {
@@ -53,11 +53,11 @@ pub struct Exchange {
     shares: Arc<Shares>,
     protection: Option<Protection>,
     draining: CancellationToken,
-    progress: Progress,
+    answer_state: AnswerState,
 }
 
 #[derive(PartialEq)]
-enum Progress {
+enum AnswerState {
     Unanswered,
     Begun,
     Answered,
@@ -84,7 +84,7 @@ impl Exchange {
             shares: connection.server.resources.shares.clone(),
             protection: None,
             draining: connection.server.shutdown.draining.clone(),
-            progress: Progress::Unanswered,
+            answer_state: AnswerState::Unanswered,
             body_timeout: settings.limits().body_timeout,
             session,
             parsed,
@@ -120,7 +120,7 @@ impl Exchange {
     }
 
     /// Awaits `task`, unless the client leaves first. The body must have been read.
-    pub async fn unless_gone<T>(&mut self, task: impl Future<Output = T>) -> Option<T> {
+    pub async fn unless_disconnected<T>(&mut self, task: impl Future<Output = T>) -> Option<T> {
         tokio::select! {
             biased;
             output = task => Some(output),
@@ -130,7 +130,7 @@ impl Exchange {
 
     /// The session and the request's memory, no longer protected from shedding. `None` unless the
     /// whole answer was written.
-    pub(super) fn into_rest(self) -> Option<(Box<ServerSession>, Option<Arc<Claim>>)> {
-        (self.progress == Progress::Answered).then_some((self.session, self.memory))
+    pub(super) fn into_parts(self) -> Option<(Box<ServerSession>, Option<Arc<Claim>>)> {
+        (self.answer_state == AnswerState::Answered).then_some((self.session, self.memory))
     }
 }

@@ -5,11 +5,11 @@ use http::header::{CONTENT_LENGTH, EXPECT};
 use tokio::task::coop::consume_budget;
 use tokio::time::timeout;
 
-use super::{Exchange, HEADWAY, unless_shed};
+use super::{Exchange, PROGRESS_STEP, unless_shed};
 use crate::outcome::{Outcome, Refusal};
 
 /// A body up to this size has its whole buffer allocated when its first byte arrives.
-const SMALL_BODY: usize = 16 << 10;
+const PREALLOCATED_BODY: usize = 16 << 10;
 /// The most that Pingora reads of an HTTP/1 body at once.
 const READ_BUFFER: usize = 64 << 10;
 /// A request's fixed cost covers a read buffer of this size.
@@ -53,7 +53,7 @@ impl Exchange {
         let broken = |_| Outcome::BadRequest.public_message("The body is cut short or badly framed");
         let declared = self.declared_length();
         let max_length = declared.unwrap_or(limit).min(limit);
-        self.note_headway();
+        self.note_progress();
         if self.expects_continue() {
             self.session.set_close_on_response_before_downstream_finish(false);
             self.session.write_continue_response().await.map_err(broken)?;
@@ -74,12 +74,15 @@ impl Exchange {
                 self.hold(length)?;
                 return Ok(piece);
             }
-            if length / HEADWAY > body.len() / HEADWAY {
-                self.note_headway();
+            if length / PROGRESS_STEP > body.len() / PROGRESS_STEP {
+                self.note_progress();
             }
             if length > body.capacity() {
-                let wanted =
-                    if max_length <= SMALL_BODY { max_length } else { length.saturating_add(length / 2) };
+                let wanted = if max_length <= PREALLOCATED_BODY {
+                    max_length
+                } else {
+                    length.saturating_add(length / 2)
+                };
                 let capacity = wanted.min(max_length).max(length);
                 self.hold(capacity)?;
                 body.reserve_exact(capacity.saturating_sub(body.len()));
@@ -91,9 +94,9 @@ impl Exchange {
     }
 
     /// Makes the request, and its connection, the last that would be shed.
-    fn note_headway(&self) {
+    fn note_progress(&self) {
         for claim in self.connection_claims.iter().chain(&self.memory) {
-            claim.advance();
+            claim.note_progress();
         }
     }
 

@@ -10,13 +10,13 @@ use pingora_core::{ErrorType, OrErr};
 use pingora_http::ResponseHeader;
 use tokio::time::timeout;
 
-use super::{Exchange, Progress};
+use super::{AnswerState, Exchange};
 use crate::answer::Answer;
 use crate::outcome::Refusal;
 use crate::transport::http2::SEND_BUFFER;
 
 /// An unread body up to this size is discarded and the connection kept, which is cheaper than a new one.
-const SMALL_BODY: usize = 64 << 10;
+const MAX_DISCARDED_BODY: usize = 64 << 10;
 /// A request's fixed cost covers an answer of this size, as every refusal is.
 const SMALL_ANSWER: usize = 1 << 10;
 
@@ -24,7 +24,7 @@ impl Exchange {
     /// A client that has gone, or that does not read, is no error: its connection just ends.
     /// Does nothing if the answer has gone out as a stream.
     pub async fn answer(&mut self, answer: Answer) {
-        if self.progress != Progress::Unanswered {
+        if self.answer_state != AnswerState::Unanswered {
             return;
         }
         // Otherwise whoever replays a captured request could pin memory by leaving the answer unread.
@@ -35,21 +35,21 @@ impl Exchange {
         let memory = if is_counted { self.memory.clone() } else { None };
         let shed = async {
             if let Some(memory) = memory {
-                memory.shed().await;
+                memory.until_shed().await;
             }
         };
         let written = tokio::select! {
             biased;
-            written = within(self.body_timeout, self.write(answer)) => written,
+            written = write_within(self.body_timeout, self.write(answer)) => written,
             () = shed => false,
         };
-        self.progress = if written { Progress::Answered } else { Progress::Begun };
+        self.answer_state = if written { AnswerState::Answered } else { AnswerState::Begun };
     }
 
     /// Sends the status and headers of `head`, for a body of `length` if that is known. This and
     /// [`Self::stream`] return whether the client is still there.
     pub async fn begin_stream(&mut self, head: &Answer, length: Option<usize>) -> bool {
-        self.progress = Progress::Begun;
+        self.answer_state = AnswerState::Begun;
         let body_timeout = self.body_timeout;
         let write = async {
             let mut head = response_header(head)?;
@@ -60,17 +60,17 @@ impl Exchange {
             }
             self.write_head(head).await
         };
-        within(body_timeout, write).await
+        write_within(body_timeout, write).await
     }
 
     pub async fn stream(&mut self, piece: Bytes) -> bool {
-        within(self.body_timeout, self.write_body(piece)).await
+        write_within(self.body_timeout, self.write_body(piece)).await
     }
 
     /// Without this the stream is cut off, which tells the client that it is not whole.
     pub async fn end_stream(&mut self) {
-        if within(self.body_timeout, self.session.finish_body()).await {
-            self.progress = Progress::Answered;
+        if write_within(self.body_timeout, self.session.finish_body()).await {
+            self.answer_state = AnswerState::Answered;
         }
     }
 
@@ -120,7 +120,7 @@ impl Exchange {
     async fn write_head(&mut self, head: ResponseHeader) -> pingora_core::Result<()> {
         let rest_is_small = |exchange: &Self| {
             !exchange.expects_continue()
-                && exchange.declared_length().is_some_and(|length| length <= SMALL_BODY)
+                && exchange.declared_length().is_some_and(|length| length <= MAX_DISCARDED_BODY)
         };
         let reusable = self.framed
             && (self.session.is_body_done() || (rest_is_small(self) && self.hold_read_buffer().is_ok()));
@@ -143,6 +143,6 @@ fn response_header(answer: &Answer) -> pingora_core::Result<ResponseHeader> {
 }
 
 /// Returns whether `write` succeeded in time.
-async fn within(duration: Duration, write: impl Future<Output = pingora_core::Result<()>>) -> bool {
+async fn write_within(duration: Duration, write: impl Future<Output = pingora_core::Result<()>>) -> bool {
     matches!(timeout(duration, write).await, Ok(Ok(())))
 }

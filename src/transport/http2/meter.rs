@@ -17,11 +17,11 @@ use tokio::task::coop::has_budget_remaining;
 
 use super::frames::{Frame, Frames};
 use super::{MAX_STREAMS, SEND_BUFFER};
-use crate::transport::exchange::HEADWAY;
-use crate::transport::pool::{Claim, Proof};
+use crate::transport::exchange::PROGRESS_STEP;
+use crate::transport::pool::{Claim, ProtectedClaim};
 
 /// How much is read before the connection's task yields, so that the streams' tasks can empty `h2`'s queues.
-const TURN: usize = 64 << 10;
+const READ_BUDGET: usize = 64 << 10;
 /// What each frame costs of that budget, beside its bytes.
 const FRAME_WEIGHT: usize = 1 << 10;
 /// A header frame's bytes cost this many times more, since one byte can decode to a whole field.
@@ -40,19 +40,19 @@ static AFTER_SHEDDING: Semaphore = Semaphore::const_new(16 << 20);
 pub struct Meter {
     /// For what `h2` holds beyond a connection's fixed cost. No request protects it.
     pub claim: Arc<Claim>,
-    turn_left: AtomicUsize,
+    budget_left: AtomicUsize,
 }
 
 impl Meter {
     pub fn new(claim: Arc<Claim>) -> Arc<Self> {
-        Arc::new(Self { claim, turn_left: TURN.into() })
+        Arc::new(Self { claim, budget_left: READ_BUDGET.into() })
     }
 
     /// Awaits `task`, which drives the connection, and renews the read budget each time that it is polled.
     pub async fn drive<T>(&self, task: impl Future<Output = T>) -> T {
         let mut task = pin!(task);
         let poll = |cx: &mut Context| {
-            self.turn_left.store(TURN, Relaxed);
+            self.budget_left.store(READ_BUDGET, Relaxed);
             task.as_mut().poll(cx)
         };
         std::future::poll_fn(poll).await
@@ -74,14 +74,14 @@ pub struct Metered {
     has_written: bool,
     claimed: usize,
     /// Held while the claim is empty, since shedding it then would free nothing.
-    proof: Option<Proof>,
+    protection: Option<ProtectedClaim>,
     after_shedding: Option<SemaphorePermit<'static>>,
 }
 
 impl Metered {
     pub fn new(stream: Stream, meter: Arc<Meter>) -> Self {
         Self {
-            proof: meter.claim.prove().ok(),
+            protection: meter.claim.protect().ok(),
             stream,
             meter,
             frames: Frames::default(),
@@ -98,7 +98,7 @@ impl Metered {
     }
 
     /// Returns the frame's weight.
-    fn note(&mut self, frame: Frame) -> usize {
+    fn note_frame(&mut self, frame: Frame) -> usize {
         self.has_split_block |= frame.splits_header_block();
         if frame.begins_header_block() {
             // A new stream has a higher ID than any before it, so any other header block is trailers.
@@ -124,7 +124,7 @@ impl Metered {
         let held = buffers * READ_BUFFER + blocks * HEADER_BLOCK + unsent;
         if held != self.claimed {
             self.claimed = held;
-            self.proof = if held == 0 { self.meter.claim.prove().ok() } else { None };
+            self.protection = if held == 0 { self.meter.claim.protect().ok() } else { None };
             self.meter.claim.resize_or_shed(held);
         }
     }
@@ -159,8 +159,8 @@ impl AsyncRead for Metered {
         if !self.may_stay_open() {
             return Poll::Ready(Err(io::ErrorKind::OutOfMemory.into()));
         }
-        let turn_left = self.meter.turn_left.load(Relaxed);
-        if turn_left == 0 {
+        let budget_left = self.meter.budget_left.load(Relaxed);
+        if budget_left == 0 {
             cx.waker().wake_by_ref();
             return Poll::Pending;
         }
@@ -173,12 +173,12 @@ impl AsyncRead for Metered {
         let wanted = self.frames.wanted() as u64;
         ready!(pin!((&mut self.stream).take(wanted)).poll_read(cx, buf))?;
         let bytes = buf.filled().get(start..).unwrap_or_default();
-        let frame_weight = self.frames.advance(bytes).map_or(0, |frame| self.note(frame));
+        let frame_weight = self.frames.advance(bytes).map_or(0, |frame| self.note_frame(frame));
         let weight = bytes.len().saturating_add(frame_weight);
-        self.meter.turn_left.store(turn_left.saturating_sub(weight), Relaxed);
+        self.meter.budget_left.store(budget_left.saturating_sub(weight), Relaxed);
         let read = self.read.saturating_add(bytes.len());
-        if read / HEADWAY > self.read / HEADWAY {
-            self.meter.claim.advance();
+        if read / PROGRESS_STEP > self.read / PROGRESS_STEP {
+            self.meter.claim.note_progress();
         }
         self.read = read;
         self.update_claim();

@@ -35,7 +35,7 @@ const MAX_STREAMS: u32 = 32;
 /// The connection closes after this many streams that are malformed, or that come after it was shed.
 const MAX_REJECTED_STREAMS: usize = 32;
 /// How long a connection that is being shed has to send its last answer.
-const LAST_WRITE: Duration = Duration::from_secs(1);
+const SHED_GRACE: Duration = Duration::from_secs(1);
 
 /// `deadline` is for the first request's header, and runs from accept.
 pub async fn serve(mut connection: Connection<impl Handler>, stream: Stream, deadline: Instant) {
@@ -45,7 +45,7 @@ pub async fn serve(mut connection: Connection<impl Handler>, stream: Stream, dea
     let stream = wire::stream(Metered::new(stream, meter.clone()));
     tokio::select! {
         biased;
-        () = buffers.shed() => {}
+        () = buffers.until_shed() => {}
         () = meter.drive(accept_streams(Arc::new(connection), stream, &meter, deadline)) => {}
     }
 }
@@ -63,7 +63,7 @@ async fn accept_streams(
         .initial_window_size(WINDOW)
         .initial_connection_window_size(WINDOW)
         .max_send_buffer_size(SEND_BUFFER);
-    let Some(Ok(mut h2)) = connection.before(deadline, handshake(stream, Some(options))).await else {
+    let Some(Ok(mut h2)) = connection.with_deadline(deadline, handshake(stream, Some(options))).await else {
         return;
     };
 
@@ -77,37 +77,37 @@ async fn accept_streams(
     while rejected < MAX_REJECTED_STREAMS {
         let idle = async {
             streams.closed().await;
-            let timeout = if is_shed { LAST_WRITE } else { handler.config().limits().idle_timeout };
+            let timeout = if is_shed { SHED_GRACE } else { handler.config().limits().idle_timeout };
             let deadline = first_deadline.unwrap_or_else(|| Instant::now() + timeout);
-            connection.before(deadline, std::future::pending::<()>()).await
+            connection.with_deadline(deadline, std::future::pending::<()>()).await
         };
         let event = tokio::select! {
             biased;
-            () = shutdown.draining.cancelled(), if !sent_goaway && first_deadline.is_none() => Event::Draining,
-            () = meter.claim.shed(), if !is_shed => Event::Shed,
+            () = shutdown.draining.cancelled(), if !sent_goaway && first_deadline.is_none() => ConnectionEvent::Draining,
+            () = meter.claim.until_shed(), if !is_shed => ConnectionEvent::Shed,
             accepted = HttpSession::from_h2_conn(&mut h2, digest.clone()) => match accepted {
-                Ok(Some(H2Accept::Session(session))) => Event::Stream(session),
-                Ok(Some(H2Accept::Rejected)) => Event::Malformed,
+                Ok(Some(H2Accept::Session(session))) => ConnectionEvent::Stream(session),
+                Ok(Some(H2Accept::Rejected)) => ConnectionEvent::Malformed,
                 Ok(None) | Err(_) => return,
             },
             _ = idle => return,
         };
         match event {
-            Event::Stream(mut session) if is_shed => {
+            ConnectionEvent::Stream(mut session) if is_shed => {
                 session.shutdown_with_reason(Reason::REFUSED_STREAM);
                 rejected = rejected.saturating_add(1);
             }
-            Event::Stream(mut session) => {
+            ConnectionEvent::Stream(mut session) => {
                 first_deadline = None;
-                meter.claim.advance();
+                meter.claim.note_progress();
                 let memory = admit(&connection, &mut session);
                 shutdown.tasks.spawn(serve_stream(connection.clone(), session, memory, streams.subscribe()));
             }
-            Event::Malformed => rejected = rejected.saturating_add(1),
+            ConnectionEvent::Malformed => rejected = rejected.saturating_add(1),
             // A connection that carries an authentic request stays open until that is answered.
-            Event::Shed if !connection.claims.iter().any(|claim| claim.is_proven()) => return,
-            Event::Shed | Event::Draining => {
-                is_shed |= matches!(event, Event::Shed);
+            ConnectionEvent::Shed if !connection.claims.iter().any(|claim| claim.is_protected()) => return,
+            ConnectionEvent::Shed | ConnectionEvent::Draining => {
+                is_shed |= matches!(event, ConnectionEvent::Shed);
                 sent_goaway = true;
                 h2.graceful_shutdown();
             }
@@ -117,7 +117,7 @@ async fn accept_streams(
 }
 
 #[expect(clippy::large_enum_variant, reason = "it is taken apart at once")]
-enum Event {
+enum ConnectionEvent {
     Stream(HttpSession),
     Malformed,
     Shed,
@@ -170,7 +170,7 @@ async fn serve_stream(
 
     // The rest of the body is discarded before the stream is dropped, which resets it. Some clients
     // report the reset instead of the answer if it comes while they are uploading.
-    let Some((mut session, Some(memory))) = exchange.into_rest() else { return };
+    let Some((mut session, Some(memory))) = exchange.into_parts() else { return };
     let discard = async {
         while let Ok(Some(_)) = session.read_request_body().await {
             consume_budget().await;
@@ -178,7 +178,7 @@ async fn serve_stream(
     };
     tokio::select! {
         biased;
-        _ = connection.before(Instant::now() + LINGER, discard) => {}
-        () = memory.shed() => {}
+        _ = connection.with_deadline(Instant::now() + LINGER, discard) => {}
+        () = memory.until_shed() => {}
     }
 }
