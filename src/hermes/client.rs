@@ -21,12 +21,12 @@ use url::Url;
 use super::connect::Connector;
 use crate::transport::{Descriptor, Descriptors, Resources};
 
-/// Idle connections, unless descriptors are few.
-const POOL_SIZE: usize = 128;
-const POOL_IDLE: Duration = Duration::from_secs(60);
-/// A body up to this size is copied behind its header, to leave in the same write.
+/// The most idle connections that the pool keeps. A small descriptor budget lowers it.
+const MAX_IDLE: usize = 128;
+const IDLE_TIMEOUT: Duration = Duration::from_secs(60);
+/// A body up to this size is sent in the same write as its header.
 const SMALL_BODY: usize = 32 << 10;
-/// For a header's name and value. Hermes says 400 to the whole request over a line of 8,190 bytes.
+/// The limit on a header's name and value together. Hermes answers 400 if a line is over 8,190 bytes.
 const MAX_FIELD: usize = 8000;
 
 #[derive(Clone, Debug, thiserror::Error)]
@@ -44,10 +44,10 @@ pub struct HermesClient {
     connector: Connector,
     descriptors: Arc<Descriptors>,
     /// Oldest first.
-    idle: Mutex<VecDeque<Idle>>,
+    idle: Mutex<VecDeque<IdleConnection>>,
 }
 
-struct Idle {
+struct IdleConnection {
     base: String,
     stream: Stream,
     descriptor: Descriptor,
@@ -60,7 +60,7 @@ pub struct Head {
     has_body: bool,
 }
 
-/// An answer whose body is still to be read. Dropping it before the end hangs up on Hermes.
+/// An answer whose body is still to be read. Dropping it closes the connection.
 pub struct Response<'a> {
     pub status: StatusCode,
     client: &'a HermesClient,
@@ -79,13 +79,14 @@ impl Head {
         Self { bytes, has_body: method != Method::GET }
     }
 
-    /// A value cannot end its line: the white space that could do so becomes a plain space. One that
-    /// is too long for Hermes is cut.
+    /// Keeps the spelling of `name`. CR, LF and NUL in `value` become spaces, which prevents header
+    /// injection, and a value that is too long for Hermes is truncated.
     pub fn add(&mut self, name: &str, value: impl AsRef<[u8]>) {
-        let on_one_line = |&byte| if matches!(byte, b'\r' | b'\n' | 0) { b' ' } else { byte };
+        let sanitize = |&byte| if matches!(byte, b'\r' | b'\n' | 0) { b' ' } else { byte };
+        let max_value = MAX_FIELD.saturating_sub(name.len());
         self.bytes.extend_from_slice(name.as_bytes());
         self.bytes.extend_from_slice(b": ");
-        self.bytes.extend(value.as_ref().iter().take(MAX_FIELD.saturating_sub(name.len())).map(on_one_line));
+        self.bytes.extend(value.as_ref().iter().take(max_value).map(sanitize));
         self.bytes.extend_from_slice(b"\r\n");
     }
 
@@ -94,14 +95,18 @@ impl Head {
         if self.has_body {
             write!(self.bytes, "Content-Length: {}\r\n", body.len())?;
         }
-        let (small, large) = if body.len() <= SMALL_BODY { (body, &[][..]) } else { (&[][..], body) };
-        stream.write_all(&[&self.bytes, &b"\r\n"[..], small].concat()).await?;
-        stream.write_all(large).await?;
+        self.bytes.extend_from_slice(b"\r\n");
+        if body.len() <= SMALL_BODY {
+            stream.write_all(&[&self.bytes, body].concat()).await?;
+        } else {
+            stream.write_all(&self.bytes).await?;
+            stream.write_all(body).await?;
+        }
         stream.flush().await
     }
 }
 
-/// For a command, which has no listener to share descriptors with.
+/// For a CLI command, which has no listener to share descriptors with.
 impl Default for HermesClient {
     fn default() -> Self {
         Self::new(Resources::new(None).descriptors)
@@ -121,7 +126,7 @@ impl HermesClient {
         body: &[u8],
         deadline: Instant,
     ) -> Result<Response<'a>, Failure> {
-        let (mut stream, descriptor) = match self.reuse(base) {
+        let (mut stream, descriptor) = match self.take_idle(base) {
             Some(idle) => (idle.stream, idle.descriptor),
             None => {
                 let descriptor = self.descriptors.take();
@@ -130,11 +135,12 @@ impl HermesClient {
             }
         };
         let exchange = async {
-            // Hermes may refuse a body by its length and hang up; its answer says more than this error.
+            // Hermes may refuse a body by its length and close the connection, which fails the write.
+            // Its answer can still be read, so the error is ignored.
             let _ = head.write(&mut stream, base, body).await;
             let mut session = Box::new(HttpSession::new(stream));
             loop {
-                session.read_response().await.map_err(broken)?;
+                session.read_response().await.map_err(connection_error)?;
                 if let Some(status) = session.get_status().filter(|status| !status.is_informational()) {
                     return Ok(Response { status, client: self, base, session, descriptor });
                 }
@@ -143,20 +149,37 @@ impl HermesClient {
         timeout_at(deadline, exchange).await.map_err(late)?
     }
 
-    /// The newest idle connection to `base` that Hermes has not closed.
-    fn reuse(&self, base: &Url) -> Option<Idle> {
+    /// Takes the newest idle connection to `base` that Hermes has not closed.
+    fn take_idle(&self, base: &Url) -> Option<IdleConnection> {
         let mut idle = self.idle.lock();
-        while idle.pop_front_if(|oldest| oldest.since.elapsed() > POOL_IDLE).is_some() {}
+        while idle.pop_front_if(|oldest| oldest.since.elapsed() > IDLE_TIMEOUT).is_some() {}
         loop {
-            let newest = idle.iter().rposition(|idle| idle.base == base.as_str())?;
+            let newest = idle.iter().rposition(|connection| connection.base == base.as_str())?;
             let mut connection = idle.remove(newest)?;
-            let is_silent = pin!(unconstrained(connection.stream.read_u8()))
-                .poll(&mut Context::from_waker(Waker::noop()))
-                .is_pending();
-            if is_silent {
+            if connection.is_reusable() {
                 return Some(connection);
             }
         }
+    }
+
+    /// Adds a connection to the pool, and closes the oldest if the pool is then too large.
+    fn put_idle(&self, connection: IdleConnection) {
+        // An idle connection holds a descriptor that an inbound connection could use.
+        let max_idle = MAX_IDLE.min(self.descriptors.budget() / 8);
+        let mut idle = self.idle.lock();
+        idle.push_back(connection);
+        if idle.len() > max_idle {
+            idle.pop_front();
+        }
+    }
+}
+
+impl IdleConnection {
+    /// Whether a read would block. If not, Hermes has closed the connection or sent unexpected data.
+    fn is_reusable(&mut self) -> bool {
+        // Without `unconstrained`, a task that has spent its Tokio budget sees every read as pending.
+        let read = pin!(unconstrained(self.stream.read_u8()));
+        read.poll(&mut Context::from_waker(Waker::noop())).is_pending()
     }
 }
 
@@ -167,7 +190,8 @@ impl Response<'_> {
 
     /// The body's length, if Hermes has declared it.
     pub fn length(&self) -> Option<usize> {
-        self.headers()?.get(CONTENT_LENGTH)?.to_str().ok()?.parse().ok()
+        let value = self.headers()?.get(CONTENT_LENGTH)?;
+        value.to_str().ok()?.parse().ok()
     }
 
     /// Whether the last piece of the body has been read.
@@ -177,13 +201,16 @@ impl Response<'_> {
 
     /// The next piece of the body, as soon as it arrives.
     pub async fn chunk(&mut self) -> Result<Option<Bytes>, Failure> {
-        self.session.read_body_bytes().await.map_err(broken)
+        self.session.read_body_bytes().await.map_err(connection_error)
     }
 
+    /// Reads the whole body, of at most `limit` bytes, and returns the connection to the pool.
     pub async fn whole(mut self, limit: usize, deadline: Instant) -> Result<Bytes, Failure> {
         let mut body = Vec::new();
-        while let Some(chunk) = timeout_at(deadline, self.chunk()).await.map_err(late)?? {
-            if body.len() + chunk.len() > limit {
+        loop {
+            let read = timeout_at(deadline, self.chunk()).await.map_err(late)?;
+            let Some(chunk) = read? else { break };
+            if body.len().saturating_add(chunk.len()) > limit {
                 return Err(Failure::Lost("the answer is too large"));
             }
             body.extend_from_slice(&chunk);
@@ -196,19 +223,17 @@ impl Response<'_> {
     pub async fn release(mut self) {
         self.session.respect_keepalive();
         let Some(stream) = self.session.reuse().await else { return };
-        // Each one takes the place of a sender's connection.
-        let most = POOL_SIZE.min(self.client.descriptors.budget() / 8);
-        let mut idle = self.client.idle.lock();
-        let (base, descriptor) = (self.base.to_string(), self.descriptor);
-        idle.push_back(Idle { base, stream, descriptor, since: Instant::now() });
-        if idle.len() > most {
-            idle.pop_front();
-        }
+        self.client.put_idle(IdleConnection {
+            base: self.base.to_string(),
+            stream,
+            descriptor: self.descriptor,
+            since: Instant::now(),
+        });
     }
 }
 
-/// Pingora's own error text can quote what was on the wire.
-fn broken(_: Box<pingora_core::Error>) -> Failure {
+/// Discards Pingora's error, because its text can quote what Hermes sent.
+fn connection_error(_: Box<pingora_core::Error>) -> Failure {
     Failure::Lost("the connection broke")
 }
 

@@ -1,4 +1,5 @@
-//! The log, on stderr. A flood can neither fill the disk through it nor be made to wait for it.
+//! The log, on stderr. Lines about refused requests are rate limited, so a flood cannot fill the disk,
+//! and a thread of its own writes them all, so a stalled stderr blocks no request.
 
 use std::io::{self, Write};
 use std::net::IpAddr;
@@ -19,15 +20,18 @@ use super::{Door, Served, escape};
 use crate::fingerprint::excerpt;
 use crate::outcome::Outcome;
 
-/// For each outcome that a stranger can cause at will.
-const LINES: Quota =
+/// The rate limit on lines, for each outcome that an unauthenticated client can cause.
+const LINE_QUOTA: Quota =
     Quota::per_second(NonZeroU32::new(2).unwrap()).allow_burst(NonZeroU32::new(500).unwrap());
-/// Lines that stderr has not taken yet. Past this, new ones are dropped.
+/// The limit on bytes that wait to be written. Past it, new lines are dropped.
 const MAX_BACKLOG: usize = 2 << 20;
 /// Lines are gathered for this long, to be written together.
-const BATCH: Duration = Duration::from_millis(10);
+const BATCH_INTERVAL: Duration = Duration::from_millis(10);
 const REPORT_DROPS_EVERY: Duration = Duration::from_secs(10);
+/// How long the process waits at exit for the backlog to be written.
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
 
+#[expect(clippy::expect_used, reason = "the name is a constant, and a valid one")]
 pub static DROPPED: LazyLock<IntCounter> = LazyLock::new(|| {
     IntCounter::new(
         "log_lines_dropped_total",
@@ -35,9 +39,10 @@ pub static DROPPED: LazyLock<IntCounter> = LazyLock::new(|| {
     )
     .expect("a valid name")
 });
-static BUDGETS: LazyLock<[DefaultDirectRateLimiter; Outcome::COUNT]> =
-    LazyLock::new(|| std::array::from_fn(|_| RateLimiter::direct(LINES)));
+static LIMITERS: LazyLock<[DefaultDirectRateLimiter; Outcome::COUNT]> =
+    LazyLock::new(|| std::array::from_fn(|_| RateLimiter::direct(LINE_QUOTA)));
 static BACKLOG: Mutex<Backlog> = Mutex::new(Backlog { lines: Vec::new(), writing: false });
+/// Notified when a line is added, and when a write ends.
 static CHANGED: Condvar = Condvar::new();
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,20 +53,21 @@ pub enum LogFormat {
 
 struct Backlog {
     lines: Vec<u8>,
+    /// Whether the writer thread has taken lines that it has not finished writing.
     writing: bool,
 }
 
-/// Starts the log. Dropping the result gives stderr a last second to take what is left.
+/// Starts the log. Dropping the result flushes it, waiting at most a second.
 pub fn start(format: LogFormat) -> Log {
-    // Libraries log what peers send, and as often as peers like.
-    let ours = tracing_subscriber::registry()
+    // Only this crate's events: libraries log what peers send, with no rate limit.
+    let registry = tracing_subscriber::registry()
         .with(Targets::new().with_target(env!("CARGO_CRATE_NAME"), Level::INFO));
-    let lines = tracing_subscriber::fmt::layer().with_target(false).with_writer(move || Line(format));
+    let lines = tracing_subscriber::fmt::layer().with_target(false).with_writer(move || LineWriter(format));
     match format {
-        LogFormat::Text => ours.with(lines).init(),
-        LogFormat::Json => ours.with(lines.json().flatten_event(true)).init(),
+        LogFormat::Text => registry.with(lines).init(),
+        LogFormat::Json => registry.with(lines.json().flatten_event(true)).init(),
     }
-    std::thread::spawn(write_forever);
+    std::thread::spawn(write_backlog);
     Log
 }
 
@@ -70,11 +76,11 @@ pub struct Log;
 impl Drop for Log {
     fn drop(&mut self) {
         let pending = |backlog: &mut Backlog| backlog.writing || !backlog.lines.is_empty();
-        CHANGED.wait_while_for(&mut BACKLOG.lock(), pending, Duration::from_secs(1));
+        CHANGED.wait_while_for(&mut BACKLOG.lock(), pending, FLUSH_TIMEOUT);
     }
 }
 
-/// A request's one line. Text from the sender is quoted by the formatter.
+/// Writes a request's access log line. Text from the sender is quoted by the formatter.
 pub fn request(served: &Served, source: IpAddr, elapsed: Duration) {
     let Served { door, name, delivery_id, endpoint, answer } = served;
     if !has_room(answer.outcome) {
@@ -98,24 +104,27 @@ pub fn request(served: &Served, source: IpAddr, elapsed: Duration) {
     );
 }
 
-/// Whether a line with this outcome may be written now. A new event always may.
+/// Whether the rate limit allows a line with this outcome. If not, the line is counted as dropped.
+/// Successes are not limited.
 pub fn has_room(outcome: Outcome) -> bool {
-    let always = matches!(outcome, Outcome::Ok | Outcome::Accepted | Outcome::Delivered | Outcome::Queued);
-    let room = always || BUDGETS[outcome as usize].check().is_ok();
-    if !room {
+    if matches!(outcome, Outcome::Ok | Outcome::Accepted | Outcome::Delivered | Outcome::Queued) {
+        return true;
+    }
+    let is_limited = LIMITERS.get(outcome as usize).is_some_and(|limiter| limiter.check().is_err());
+    if is_limited {
         DROPPED.inc();
     }
-    room
+    !is_limited
 }
 
 fn milliseconds(elapsed: Duration) -> f64 {
     elapsed.as_micros() as f64 / 1000.0
 }
 
-/// The formatter writes each line in one call. Every line is escaped here, whoever wrote its fields.
-struct Line(LogFormat);
+/// Escapes each line and adds it to the backlog. The formatter passes a whole line in one call.
+struct LineWriter(LogFormat);
 
-impl Write for Line {
+impl Write for LineWriter {
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
         let text = String::from_utf8_lossy(line.strip_suffix(b"\n").unwrap_or(line));
         let escaped = match self.0 {
@@ -138,8 +147,10 @@ impl Write for Line {
     }
 }
 
-fn write_forever() {
-    let (mut reported, mut last_report) = (0, Instant::now());
+/// The writer thread: writes the backlog to stderr in batches, and warns of dropped lines.
+fn write_backlog() {
+    let mut reported = 0;
+    let mut last_report = Instant::now();
     loop {
         let mut backlog = BACKLOG.lock();
         backlog.writing = false;
@@ -151,13 +162,12 @@ fn write_forever() {
 
         let _ = io::stderr().write_all(&lines);
         let dropped = DROPPED.get();
-        if dropped > reported && last_report.elapsed() >= REPORT_DROPS_EVERY {
-            tracing::warn!(
-                lines = dropped - reported,
-                "left lines out of the log; the metrics count every request"
-            );
-            (reported, last_report) = (dropped, Instant::now());
+        let unreported = dropped.saturating_sub(reported);
+        if unreported > 0 && last_report.elapsed() >= REPORT_DROPS_EVERY {
+            tracing::warn!(lines = unreported, "left lines out of the log; the metrics count every request");
+            reported = dropped;
+            last_report = Instant::now();
         }
-        std::thread::sleep(BATCH);
+        std::thread::sleep(BATCH_INTERVAL);
     }
 }

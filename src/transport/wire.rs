@@ -1,4 +1,4 @@
-//! Any byte stream, dressed as the one that Pingora's HTTP sessions take.
+//! Adapts any byte stream to the `Stream` type that Pingora's HTTP sessions take.
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -13,7 +13,7 @@ use pingora_core::protocols::{
 };
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, BufWriter, ReadBuf};
 
-/// Room for an answer's header and body, which then leave in one TLS record and one write.
+/// Holds a small answer's header and body, so that they are sent in one TLS record and one write.
 const WRITE_BUFFER: usize = 1024;
 
 pub fn stream(io: impl AsyncRead + AsyncWrite + Unpin + Send + Sync + 'static) -> Stream {
@@ -49,7 +49,7 @@ impl<T: AsyncWrite + Unpin + Send> Shutdown for Wire<T> {
     }
 }
 
-// The guard keeps what it knows of a connection itself, so Pingora's digests stay empty.
+// Pingora requires these traits. The guard reads neither the ID nor the digests, so they are empty.
 
 impl<T> UniqueID for Wire<T> {
     fn id(&self) -> UniqueIDType {
