@@ -1,6 +1,8 @@
 //! What Hermes receives, and what the sender is told of Hermes's answer.
 
 use std::collections::BTreeSet;
+use std::io::{BufRead, BufReader, Write};
+use std::thread;
 
 use crate::siege::Http2;
 use crate::support::*;
@@ -137,6 +139,43 @@ fn a_stopped_hermes_is_503_and_the_first_retry_after_its_return_runs() {
     guard.send(&hook).is(503, "hermes_unavailable");
     hermes.run();
     guard.send(&hook).is(202, "accepted");
+}
+
+#[test]
+fn a_connection_to_hermes_is_reused_until_hermes_closes_it() {
+    let hermes = Mock::start();
+    let guard = Guard::start(&hermes, "[routes.r]");
+    for n in 0..20 {
+        guard.send(&v2("r", event(n))).is(202, "accepted");
+    }
+    // A health probe may have had the idle connection when an event needed it.
+    assert!(hermes.connections() < 5, "{} connections", hermes.connections());
+    for n in 20..23 {
+        hermes.stop();
+        hermes.run();
+        guard.send(&v2("r", event(n))).is(202, "accepted");
+    }
+}
+
+#[test]
+fn an_answer_that_hermes_gives_before_reading_a_large_body_is_heard() {
+    let port = Port::reserve();
+    let listener = port.listen();
+    let config = format!("hermes.webhook_url = '{}'\nroutes.r.max_body = '16MiB'", port.url());
+    thread::spawn(move || {
+        for mut stream in listener.incoming().flatten() {
+            let mut line = String::new();
+            let _ = BufReader::new(&stream).read_line(&mut line);
+            let status = if line.starts_with("GET /health") { 200 } else { 413 };
+            let answer =
+                format!("HTTP/1.1 {status} Mock\r\nConnection: close\r\nContent-Length: 2\r\n\r\n{{}}");
+            let _ = stream.write_all(answer.as_bytes());
+        }
+    });
+    let guard = Guard::start(&Mock::stopped(), &config);
+    // More than the sockets' buffers hold, so that the guard's write fails.
+    let body = json!({"text": "x".repeat(8 << 20)}).to_string();
+    guard.send(&v2("r", body)).is(502, "hermes_refused");
 }
 
 #[test]

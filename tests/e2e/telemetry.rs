@@ -2,7 +2,10 @@
 
 use std::collections::BTreeSet;
 use std::fs::File;
+use std::io::{BufRead, BufReader, PipeReader};
 use std::process::{Command, Stdio};
+use std::sync::mpsc;
+use std::thread;
 
 use crate::support::*;
 
@@ -116,6 +119,54 @@ fn a_log_that_nobody_reads_blocks_no_request() {
     for n in 0..500 {
         guard.send(&v2("r", event(n)).id(&format!("{n:0>200}"))).is(202, "accepted");
     }
+}
+
+/// Runs a guard whose stdout and stderr are one unread pipe, and sends it events until it drops a line.
+fn overflow_the_log(guard: &Guard) -> (Process, PipeReader) {
+    let (reader, writer) = std::io::pipe().unwrap();
+    let process =
+        Process::spawn(guard.command().arg("run").stdout(writer.try_clone().unwrap()).stderr(writer));
+    eventually("the guard", || guard.public.is_open() && guard.admin.is_open());
+    let mut sent = 0;
+    while guard.metric("log_lines_dropped_total") == Some(0.0) {
+        assert!(sent < 10_000, "the backlog has no bound");
+        for n in sent..sent + 200 {
+            // The log doubles each backslash, so a line has over 500 bytes.
+            guard.send(&v2("r", event(n)).id(&format!("{n:\\>200}"))).is(202, "accepted");
+        }
+        sent += 200;
+    }
+    (process, reader)
+}
+
+#[test]
+fn an_unread_log_keeps_two_mebibytes_and_reports_the_lines_that_it_dropped() {
+    let hermes = Mock::start();
+    let guard = Guard::new(&hermes, "store.engine = 'memory'\n[routes.r]");
+    let (_process, reader) = overflow_the_log(&guard);
+    let (sender, lines) = mpsc::channel();
+    thread::spawn(move || BufReader::new(reader).lines().try_for_each(|line| sender.send(line.unwrap())));
+
+    let mut bytes = 0;
+    let warning = loop {
+        let line = lines.recv_timeout(DEADLINE).unwrap();
+        if line.contains("left lines out of the log") {
+            break line;
+        }
+        bytes += line.len() + 1;
+    };
+    // The pipe, and the write that it blocked, hold a little more than the backlog.
+    assert!((2 << 20..4 << 20).contains(&bytes), "{bytes} bytes");
+    assert_has(&warning, "lines=");
+}
+
+#[test]
+fn an_unread_log_does_not_hold_up_the_exit() {
+    let hermes = Mock::start();
+    let guard = Guard::new(&hermes, "store.engine = 'memory'\n[routes.r]");
+    let (mut process, _unread) = overflow_the_log(&guard);
+    process.signal(Signal::TERM);
+    assert_eq!(process.wait().code(), Some(0));
 }
 
 fn series(guard: &Guard) -> BTreeSet<String> {
