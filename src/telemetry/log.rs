@@ -160,7 +160,7 @@ fn write_backlog() {
         backlog.writing = true;
         drop(backlog);
 
-        let _ = io::stderr().write_all(&lines);
+        // Before the write: the backlog has just been emptied, so the warning is not itself dropped.
         let dropped = DROPPED.get();
         let unreported = dropped.saturating_sub(reported);
         if unreported > 0 && last_report.elapsed() >= REPORT_DROPS_EVERY {
@@ -168,6 +168,7 @@ fn write_backlog() {
             reported = dropped;
             last_report = Instant::now();
         }
+        let _ = io::stderr().write_all(&lines);
         std::thread::sleep(BATCH_INTERVAL);
     }
 }

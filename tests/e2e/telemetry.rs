@@ -144,6 +144,9 @@ fn an_unread_log_keeps_two_mebibytes_and_reports_the_lines_that_it_dropped() {
     let hermes = Mock::start();
     let guard = Guard::new(&hermes, "store.engine = 'memory'\n[routes.r]");
     let (_process, reader) = overflow_the_log(&guard);
+    let dropped = guard.metric("log_lines_dropped_total").unwrap();
+    // The warning comes at most every ten seconds. Let it fall due while the backlog is full.
+    let_pass(10.0);
     let (sender, lines) = mpsc::channel();
     thread::spawn(move || BufReader::new(reader).lines().try_for_each(|line| sender.send(line.unwrap())));
 
@@ -157,7 +160,9 @@ fn an_unread_log_keeps_two_mebibytes_and_reports_the_lines_that_it_dropped() {
     };
     // The pipe, and the write that it blocked, hold a little more than the backlog.
     assert!((2 << 20..4 << 20).contains(&bytes), "{bytes} bytes");
-    assert_has(&warning, "lines=");
+    let (_, reported) = warning.split_once("lines=").unwrap();
+    // The last request's line may have been dropped after the metric was read.
+    assert!(reported.parse::<f64>().unwrap() >= dropped, "{dropped} were dropped: {warning}");
 }
 
 #[test]
