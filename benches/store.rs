@@ -6,14 +6,10 @@ use std::net::Ipv4Addr;
 use std::sync::Arc;
 
 use criterion::{BatchSize, BenchmarkId, Criterion, Throughput, criterion_group, criterion_main};
-use hermes_guard::config::{Config, Route};
-use hermes_guard::delivery::{self, Admission, Event, settle};
-use hermes_guard::hermes::webhook::{Reply, Verdict};
-use hermes_guard::payload::Payload;
-use hermes_guard::scheme::Draft;
-use hermes_guard::store::{Durability, Settings, Store, Txn};
-use hermes_guard::time::Time;
-use hermes_guard::webhook::event::describe;
+use hermes_guard::{
+    Admission, Config, Draft, Durability, Event, Payload, Reply, Route, Settings, Store, Time, Txn, Verdict,
+    admit, describe, settle,
+};
 use prometheus::IntCounter;
 use tokio::task::JoinSet;
 
@@ -67,7 +63,7 @@ fn event(route: &Route, number: u64) -> Event {
 async fn pass(store: Store, route: Arc<Route>, event: Arc<Event>) {
     let admit = {
         let (route, event) = (route.clone(), event.clone());
-        move |txn: &mut Txn| delivery::admit(txn, &route, &event)
+        move |txn: &mut Txn| admit(txn, &route, &event)
     };
     let admitted = store.transact("bench", Durability::ProcessCrash, admit).await.unwrap();
     let Some(Admission::Forward { attempt, .. }) = admitted.admission else {

@@ -3,9 +3,7 @@
 use std::time::Duration;
 
 use criterion::{BenchmarkId, Criterion, Throughput, criterion_group, criterion_main};
-use hermes_guard::outcome::Outcome;
-use hermes_guard::scheme::{Draft, Scheme, Verifier};
-use hermes_guard::time::Time;
+use hermes_guard::{Draft, Outcome, Scheme, Time, Verifier};
 
 const SIZES: [(&str, usize); 3] = [("1KiB", 1 << 10), ("8KiB", 8 << 10), ("1MiB", 1 << 20)];
 

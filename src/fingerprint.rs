@@ -40,6 +40,6 @@ impl fmt::Display for Fingerprint {
 }
 
 /// As much of a peer's text as is worth keeping in a record or a log line.
-pub fn excerpt(text: &str) -> &str {
+pub(crate) fn excerpt(text: &str) -> &str {
     text.split_at(text.floor_char_boundary(200)).0
 }

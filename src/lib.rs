@@ -1,9 +1,10 @@
 //! hermes-guard stands between the internet and Hermes Agent, and keeps three promises: nothing
 //! unauthenticated reaches Hermes; one event makes one agent run; no lost event gets a 2xx.
 //!
-//! This library exists for the tests and benches, and is not a public API. Start reading at
-//! [`webhook`]; `docs/architecture.md` is the map.
+//! This library exists for the benches and fuzzers, and is not a public API. Start reading at
+//! `webhook/mod.rs`; `docs/architecture.md` is the map.
 
+#![warn(unreachable_pub)]
 // Nothing that a peer sends may cause a panic or an overflow. Where an invariant rules one out,
 // `#[expect]` states the invariant.
 #![cfg_attr(
@@ -18,26 +19,39 @@
     )
 )]
 
-pub mod answer;
-pub mod api;
-pub mod app;
-pub mod cli;
-pub mod config;
-pub mod control;
-pub mod delivery;
-pub mod doctor;
-pub mod fingerprint;
-pub mod hermes;
-pub mod in_flight;
-pub mod outcome;
-pub mod payload;
-pub mod scheme;
-pub mod shutdown;
-pub mod state_dir;
-pub mod store;
-pub mod telemetry;
-pub mod time;
-pub mod tls;
-pub mod transport;
-pub mod units;
-pub mod webhook;
+mod answer;
+mod api;
+mod app;
+mod cli;
+mod config;
+mod control;
+mod delivery;
+mod doctor;
+mod fingerprint;
+mod hermes;
+mod in_flight;
+mod outcome;
+mod payload;
+mod scheme;
+mod shutdown;
+mod state_dir;
+mod store;
+mod telemetry;
+mod time;
+mod tls;
+mod transport;
+mod units;
+mod webhook;
+
+pub use self::cli::main;
+// For the benches and fuzzers.
+pub use self::config::{Config, Problem, Route};
+pub use self::delivery::{Admission, Event, admit, settle};
+pub use self::hermes::webhook::{Reply, Verdict};
+pub use self::outcome::Outcome;
+pub use self::payload::{Path, Payload};
+pub use self::scheme::{Algorithm, Draft, Place, Scheme, TimestampSource, Verifier, diagnose};
+pub use self::store::{Durability, Settings, Store, Txn};
+pub use self::time::Time;
+pub use self::webhook::event::describe;
+pub use self::webhook::handshake::answer as answer_handshake;

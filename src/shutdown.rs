@@ -4,7 +4,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 #[derive(Clone, Default)]
-pub struct Shutdown {
+pub(crate) struct Shutdown {
     /// The first step: unready, but still serving.
     pub draining: CancellationToken,
     /// The second: no new connections, and no new work.
@@ -14,7 +14,7 @@ pub struct Shutdown {
 
 impl Shutdown {
     /// For a listener that serves until the process ends, and that nothing waits for.
-    pub fn never_closing(&self) -> Self {
+    pub(crate) fn never_closing(&self) -> Self {
         Self { draining: self.draining.clone(), ..Self::default() }
     }
 }

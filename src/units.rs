@@ -10,12 +10,12 @@ use url::{Host, Url};
 
 const DAY: Duration = Duration::from_hours(24);
 
-pub const fn days(count: u32) -> Duration {
+pub(crate) const fn days(count: u32) -> Duration {
     DAY.saturating_mul(count)
 }
 
 /// Zero to ten years.
-pub fn delay(text: &str) -> Result<Duration, String> {
+pub(crate) fn delay(text: &str) -> Result<Duration, String> {
     match humantime::parse_duration(&text.to_lowercase()) {
         Ok(duration) if duration <= days(3653) => Ok(duration),
         Ok(_) => Err(format!("{text:?} is too long; the most is ten years")),
@@ -26,7 +26,7 @@ pub fn delay(text: &str) -> Result<Duration, String> {
 }
 
 /// A [`delay`] that is not zero.
-pub fn duration(text: &str) -> Result<Duration, String> {
+pub(crate) fn duration(text: &str) -> Result<Duration, String> {
     let duration = delay(text)?;
     if duration.is_zero() {
         return Err("must be more than zero".into());
@@ -36,7 +36,7 @@ pub fn duration(text: &str) -> Result<Duration, String> {
 
 /// A warning for a duration or rate with a unit that means months elsewhere, as in systemd and
 /// nginx. Here letter case does not count.
-pub fn ambiguity(text: &str) -> Option<String> {
+pub(crate) fn ambiguity(text: &str) -> Option<String> {
     let (read_as, spelling) = text.split(|c: char| !c.is_alphabetic()).find_map(|unit| match unit {
         "M" => Some(("minutes", "min")),
         "Ms" => Some(("milliseconds", "ms")),
@@ -48,22 +48,24 @@ pub fn ambiguity(text: &str) -> Option<String> {
 }
 
 /// `None` for "off".
-pub fn or_off<T>(parse: impl Fn(&str) -> Result<T, String>) -> impl Fn(&str) -> Result<Option<T>, String> {
+pub(crate) fn or_off<T>(
+    parse: impl Fn(&str) -> Result<T, String>,
+) -> impl Fn(&str) -> Result<Option<T>, String> {
     move |text| if text.eq_ignore_ascii_case("off") { Ok(None) } else { parse(text).map(Some) }
 }
 
-pub fn size(text: &str) -> Result<usize, String> {
+pub(crate) fn size(text: &str) -> Result<usize, String> {
     let size = text.parse::<ByteSize>().ok().and_then(|size| size.as_u64().try_into().ok());
     size.filter(|&size| size > 0)
         .ok_or_else(|| format!("{text:?} is not a size; write one like \"64KiB\" or \"1MiB\""))
 }
 
-pub fn count(text: &str) -> Result<NonZeroU32, String> {
+pub(crate) fn count(text: &str) -> Result<NonZeroU32, String> {
     text.parse().map_err(|_| format!("{text:?} is not a whole number from 1 to {}", u32::MAX))
 }
 
 /// A number of events, and the period that they are allowed in.
-pub fn rate(text: &str) -> Result<(NonZeroU32, Duration), String> {
+pub(crate) fn rate(text: &str) -> Result<(NonZeroU32, Duration), String> {
     let lower = text.to_lowercase();
     let parsed = lower.split_once('/').or_else(|| lower.split_once(" per ")).and_then(|(number, unit)| {
         let period = match unit.trim() {
@@ -81,20 +83,20 @@ pub fn rate(text: &str) -> Result<(NonZeroU32, Duration), String> {
 }
 
 /// A network, or one address.
-pub fn network(text: &str) -> Result<IpNet, String> {
+pub(crate) fn network(text: &str) -> Result<IpNet, String> {
     let network = text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from));
     network
         .map_err(|_| format!("{text:?} is not a network; write one like \"192.0.2.0/24\" or \"192.0.2.7\""))
 }
 
-pub fn address(text: &str) -> Result<SocketAddr, String> {
+pub(crate) fn address(text: &str) -> Result<SocketAddr, String> {
     let address = text.to_lowercase().replace("localhost", "127.0.0.1").parse();
     address.map_err(|_| {
         format!("{text:?} is not an IP address and port; write one like \"0.0.0.0:8443\" or \"[::]:8443\"")
     })
 }
 
-pub fn web_url(text: &str) -> Result<Url, String> {
+pub(crate) fn web_url(text: &str) -> Result<Url, String> {
     let plain =
         |url: &Url| url.query().is_none() && url.fragment().is_none() && !url.authority().contains('@');
     let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https") && plain(url));
@@ -102,7 +104,7 @@ pub fn web_url(text: &str) -> Result<Url, String> {
 }
 
 /// A host's name, in lower-case ASCII.
-pub fn domain(text: &str) -> Result<String, String> {
+pub(crate) fn domain(text: &str) -> Result<String, String> {
     let is_plain = |name: &str| name.chars().all(|c| c.is_ascii_alphanumeric() || matches!(c, '-' | '.'));
     match Host::parse(text.trim().trim_end_matches('.')) {
         Ok(Host::Domain(name)) if is_plain(&name) => Ok(name),
@@ -112,7 +114,7 @@ pub fn domain(text: &str) -> Result<String, String> {
     }
 }
 
-pub fn is_loopback(url: &Url) -> bool {
+pub(crate) fn is_loopback(url: &Url) -> bool {
     match url.host() {
         Some(Host::Ipv4(ip)) => ip.is_loopback(),
         Some(Host::Ipv6(ip)) => ip.is_loopback(),
@@ -122,7 +124,7 @@ pub fn is_loopback(url: &Url) -> bool {
 
 /// A name that is safe in a path, a metric's label and a store key. Those that begin with `_`
 /// are the guard's own.
-pub fn name(text: &str) -> Result<String, String> {
+pub(crate) fn name(text: &str) -> Result<String, String> {
     let fits = text.len() <= 128
         && text.starts_with(|c: char| c.is_ascii_alphanumeric())
         && text.chars().all(|c| c.is_ascii_alphanumeric() || matches!(c, '-' | '_' | '.'));
@@ -132,7 +134,7 @@ pub fn name(text: &str) -> Result<String, String> {
 }
 
 /// One of a few words, in any letter case.
-pub fn choice<T: Copy>(choices: &[(&str, T)]) -> impl Fn(&str) -> Result<T, String> {
+pub(crate) fn choice<T: Copy>(choices: &[(&str, T)]) -> impl Fn(&str) -> Result<T, String> {
     move |text| {
         let found = choices.iter().find(|(word, _)| word.eq_ignore_ascii_case(text));
         found.map(|&(_, value)| value).ok_or_else(|| {

@@ -76,7 +76,7 @@ spec:
           type: RuntimeDefault
       containers:
         - name: guard
-          image: hermes-guard:0.1.0
+          image: hermes-guard:0.2.0
           env:
             - name: REDIS_PASSWORD
               valueFrom:

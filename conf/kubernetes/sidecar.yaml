@@ -34,7 +34,7 @@ spec:
         # With this restartPolicy it is a sidecar: it starts before Hermes and stops after it.
         - name: guard
           restartPolicy: Always
-          image: hermes-guard:0.1.0
+          image: hermes-guard:0.2.0
           ports:
             - { name: public, containerPort: 8443 }
             - { name: guard-admin, containerPort: 9644 }

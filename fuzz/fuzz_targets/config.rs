@@ -5,9 +5,7 @@
 use std::path::PathBuf;
 use std::sync::LazyLock;
 
-use hermes_guard::config::{Config, Problem};
-use hermes_guard::scheme::{Algorithm, Draft, Place};
-use hermes_guard::time::Time;
+use hermes_guard::{Config, Problem, Algorithm, Draft, Place, Time};
 use libfuzzer_sys::fuzz_target;
 use tempfile::TempDir;
 use toml::de::{DeTable, DeValue};

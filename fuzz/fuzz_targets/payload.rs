@@ -6,12 +6,7 @@
 use std::net::Ipv4Addr;
 use std::sync::LazyLock;
 
-use hermes_guard::config::Config;
-use hermes_guard::outcome::Outcome;
-use hermes_guard::payload::{Path, Payload};
-use hermes_guard::scheme::Draft;
-use hermes_guard::time::Time;
-use hermes_guard::webhook::event::describe;
+use hermes_guard::{Config, Outcome, Path, Payload, Draft, Time, describe, answer_handshake};
 use http::HeaderValue;
 use libfuzzer_sys::fuzz_target;
 use serde_json::{Value, json};
@@ -83,7 +78,7 @@ fuzz_target!(|input: &[u8]| {
         }
     }
 
-    scheme.handshake.and_then(|handshake| handshake.answer(&payload, &credential.key));
+    scheme.handshake.and_then(|handshake| answer_handshake(handshake, &payload, &credential.key));
     let event = describe(route, &draft.headers, Ipv4Addr::LOCALHOST.into(), &verified, payload);
     for (name, value) in &event.request.headers {
         assert!(["Content-Type", "X-Forwarded-For", "X-GitHub-Event"].contains(&name.as_str()));

@@ -5,8 +5,7 @@
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use hermes_guard::scheme::{Draft, Place, Scheme, TimestampSource, Verifier, diagnose};
-use hermes_guard::time::Time;
+use hermes_guard::{Draft, Place, Scheme, TimestampSource, Verifier, diagnose, Time};
 use http::{HeaderName, HeaderValue};
 use libfuzzer_sys::fuzz_target;
 

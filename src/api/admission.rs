@@ -19,13 +19,13 @@ const OWNED_FOR: Duration = units::days(30);
 
 /// What became of the first call with an `Idempotency-Key`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct IdempotentCall {
+pub(crate) struct IdempotentCall {
     pub request: Fingerprint,
     pub progress: Progress,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum Progress {
+pub(crate) enum Progress {
     Running(Lease),
     Answered(Kept),
     Streamed,
@@ -36,7 +36,7 @@ pub enum Progress {
 
 /// An answer, as its client first got it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Kept {
+pub(crate) struct Kept {
     pub status: u16,
     pub headers: Vec<(String, ByteBuf)>,
     pub body: ByteBuf,
@@ -44,7 +44,7 @@ pub struct Kept {
 
 /// A response, run or session that Hermes made for this client.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Owned;
+pub(crate) struct Owned;
 
 impl Record for IdempotentCall {
     type Name = Fingerprint;
@@ -60,7 +60,7 @@ impl Record for Owned {
     const DESCRIPTION: &'static str = "ownership";
 }
 
-pub enum Admission {
+pub(crate) enum Admission {
     /// A call that is not limited does not count as running.
     Forward(Permit, Option<RunningCall>),
     Answered(Kept),
@@ -69,7 +69,7 @@ pub enum Admission {
 
 /// The right to put a call to Hermes once.
 #[derive(Clone, Debug)]
-pub struct Permit {
+pub(crate) struct Permit {
     /// Those of the call's session IDs that are [`Owned`].
     pub own_sessions: Vec<String>,
     pub key: Option<KeyLease>,
@@ -77,7 +77,7 @@ pub struct Permit {
 
 /// A running call's hold on its `Idempotency-Key`.
 #[derive(Clone, Copy, Debug)]
-pub struct KeyLease {
+pub(crate) struct KeyLease {
     key: Fingerprint,
     lease: Lease,
     /// The client's `idempotency_window`.
@@ -89,7 +89,7 @@ pub struct KeyLease {
 ///
 /// The call starts to count as running here, so that a copy of a running call does not. That is part
 /// of the result, and so is undone if the transaction fails or runs again.
-pub fn admit(
+pub(crate) fn admit(
     txn: &mut Txn,
     client: &Client,
     call: &Call,
@@ -160,7 +160,7 @@ impl IdempotentCall {
 
 impl KeyLease {
     /// Records what became of the call. `None` frees its key for another try. Harmless to apply twice.
-    pub fn finish(&self, txn: &mut Txn, progress: Option<Progress>) -> Result<()> {
+    pub(crate) fn finish(&self, txn: &mut Txn, progress: Option<Progress>) -> Result<()> {
         let is_ours = |first: &IdempotentCall| matches!(first.progress, Progress::Running(lease) if lease == self.lease);
         match (txn.get(&self.key)?.filter(is_ours), progress) {
             (Some(first), Some(progress)) => self.save(txn, &IdempotentCall { progress, ..first })?,
@@ -184,7 +184,7 @@ impl LeaseHolder for KeyLease {
     }
 }
 
-pub fn own(txn: &mut Txn, id: &str) -> Result<()> {
+pub(crate) fn own(txn: &mut Txn, id: &str) -> Result<()> {
     txn.put(&Fingerprint::of(id), &Owned, txn.latest + OWNED_FOR)
 }
 

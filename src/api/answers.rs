@@ -12,9 +12,9 @@ use crate::hermes::api::Target;
 use crate::outcome::{Outcome, Refusal};
 
 /// The most of an answer that is kept for a retry.
-pub const MAX_KEPT: usize = 1 << 20;
+pub(super) const MAX_KEPT: usize = 1 << 20;
 
-pub fn from_refusal(refusal: &Refusal) -> Answer {
+pub(super) fn from_refusal(refusal: &Refusal) -> Answer {
     let answer =
         Answer::refusing(refusal, &error(refusal.outcome, refusal.outcome.status(), &refusal.message));
     with_advice(answer)
@@ -31,7 +31,7 @@ fn with_advice(answer: Answer) -> Answer {
 }
 
 /// Names the methods of `targets` in a 405.
-pub fn with_allow_header(mut answer: Answer, targets: &[Target]) -> Answer {
+pub(super) fn with_allow_header(mut answer: Answer, targets: &[Target]) -> Answer {
     if answer.status == StatusCode::METHOD_NOT_ALLOWED {
         let methods: Vec<_> = targets.iter().map(|target| target.endpoint.method.as_str()).collect();
         answer.headers.extend(HeaderValue::try_from(methods.join(", ")).map(|methods| (ALLOW, methods)));
@@ -40,7 +40,11 @@ pub fn with_allow_header(mut answer: Answer, targets: &[Target]) -> Answer {
 }
 
 /// Hermes's answer as it is, but for an error in plain text, which is given the usual shape.
-pub fn from_hermes(status: StatusCode, headers: Vec<(HeaderName, HeaderValue)>, body: Bytes) -> Answer {
+pub(super) fn from_hermes(
+    status: StatusCode,
+    headers: Vec<(HeaderName, HeaderValue)>,
+    body: Bytes,
+) -> Answer {
     let outcome = match status.as_u16() {
         200..300 => return Answer { outcome: Outcome::Ok, detail: "".into(), status, headers, body },
         400 => Outcome::BadRequest,
@@ -64,7 +68,7 @@ pub fn from_hermes(status: StatusCode, headers: Vec<(HeaderName, HeaderValue)>, 
 }
 
 /// What a retry is to get. Only a success is kept.
-pub fn to_keep(answer: &Answer) -> Option<Progress> {
+pub(super) fn to_keep(answer: &Answer) -> Option<Progress> {
     let header =
         |(name, value): &(HeaderName, HeaderValue)| (name.to_string(), value.as_bytes().to_vec().into());
     answer.status.is_success().then(|| match answer.body.len() {
@@ -77,7 +81,7 @@ pub fn to_keep(answer: &Answer) -> Option<Progress> {
     })
 }
 
-pub fn from_kept(kept: Kept) -> Answer {
+pub(super) fn from_kept(kept: Kept) -> Answer {
     let headers = (kept.headers.iter())
         .filter_map(|(name, value)| Some((name.parse().ok()?, HeaderValue::from_bytes(value).ok()?)));
     let answer = Answer {

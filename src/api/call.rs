@@ -10,7 +10,7 @@ use crate::payload::{Json, Object};
 use crate::store::Durability;
 
 #[derive(Debug)]
-pub struct Call {
+pub(crate) struct Call {
     pub target: Target,
     pub query: String,
     pub idempotency: Option<Idempotency>,
@@ -20,7 +20,7 @@ pub struct Call {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Idempotency {
+pub(crate) struct Idempotency {
     pub key: Fingerprint,
     /// The fingerprint of the path, the session headers and the body. A retry must match it.
     pub request: Fingerprint,
@@ -28,7 +28,7 @@ pub struct Idempotency {
 
 /// What a call names that could be another client's.
 #[derive(Debug, Default)]
-pub struct Names {
+pub(crate) struct Names {
     pub session_header: Option<String>,
     pub session_key: Option<String>,
     pub session_field: Option<String>,
@@ -37,7 +37,7 @@ pub struct Names {
 }
 
 impl Call {
-    pub fn read(
+    pub(crate) fn read(
         target: Target,
         query: String,
         headers: &HeaderMap,
@@ -65,18 +65,18 @@ impl Call {
     }
 
     /// The memory that its names take, with the copies that go to the store and to Hermes.
-    pub fn size(&self) -> usize {
+    pub(crate) fn size(&self) -> usize {
         let Names { session_field, conversation, previous_response, .. } = &self.names;
         let names = [session_field, conversation, previous_response].into_iter().flatten();
         names.map(String::len).sum::<usize>().saturating_mul(3)
     }
 
-    pub fn is_limited(&self) -> bool {
+    pub(crate) fn is_limited(&self) -> bool {
         is_limited(&self.target)
     }
 
     /// Forgetting a key could run the agent twice.
-    pub fn durability(&self) -> Durability {
+    pub(crate) fn durability(&self) -> Durability {
         if self.idempotency.is_some() { Durability::PowerLoss } else { Durability::ProcessCrash }
     }
 }
@@ -96,11 +96,11 @@ impl Names {
 }
 
 /// Whether `rate` and `max_concurrent` apply. They never hold back a call that lets a run end.
-pub fn is_limited(target: &Target) -> bool {
+pub(crate) fn is_limited(target: &Target) -> bool {
     target.endpoint.kind != Kind::Control
 }
 
-pub fn idempotency_key(target: &Target, headers: &HeaderMap) -> Result<Option<String>, Refusal> {
+pub(crate) fn idempotency_key(target: &Target, headers: &HeaderMap) -> Result<Option<String>, Refusal> {
     let key = header(headers, "idempotency-key")?;
     Ok(if target.endpoint.method == Method::POST { key } else { None })
 }

@@ -11,21 +11,21 @@ use crate::outcome::{Outcome, Refusal};
 
 /// How many calls each client has in progress, where it has any.
 #[derive(Clone, Default)]
-pub struct Concurrency(Arc<Mutex<HashMap<String, usize>>>);
+pub(crate) struct Concurrency(Arc<Mutex<HashMap<String, usize>>>);
 
 /// Counts against its client until it is dropped.
-pub struct RunningCall {
+pub(crate) struct RunningCall {
     concurrency: Concurrency,
     client: String,
 }
 
 impl Concurrency {
     /// Whether there is room for a call now, without taking it.
-    pub fn check(&self, client: &Client) -> Result<(), Refusal> {
+    pub(crate) fn check(&self, client: &Client) -> Result<(), Refusal> {
         require_free(&self.0.lock(), client)
     }
 
-    pub fn take(&self, client: &Client) -> Result<RunningCall, Refusal> {
+    pub(crate) fn take(&self, client: &Client) -> Result<RunningCall, Refusal> {
         let mut taken = self.0.lock();
         require_free(&taken, client)?;
         let count = taken.entry(client.name.clone()).or_default();

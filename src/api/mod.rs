@@ -1,8 +1,8 @@
 //! A call's way through the guard to Hermes's API server.
 
-pub mod admission;
+pub(crate) mod admission;
 mod answers;
-pub mod call;
+pub(crate) mod call;
 mod concurrency;
 mod namespace;
 mod relay;
@@ -35,7 +35,7 @@ use crate::transport::{Encoding, Exchange, Work};
 /// otherwise wait out the store timeouts of all those before it.
 const TENANT_LOCK_TIMEOUT: Duration = Duration::from_secs(3);
 
-pub struct Door {
+pub(crate) struct Door {
     store: Store,
     hermes: Arc<HermesClient>,
     metrics: Arc<Metrics>,
@@ -43,19 +43,19 @@ pub struct Door {
 }
 
 /// Whether `path` belongs to the API. With no clients configured, no path does.
-pub fn is_for(config: &Config, path: &str) -> bool {
+pub(crate) fn is_for(config: &Config, path: &str) -> bool {
     // Hermes also serves each path under /p/PROFILE. Here that is a 404, but in this door's shape.
     let area = path.split('/').nth(if path.starts_with("/p/") { 3 } else { 1 });
     !config.clients.is_empty() && matches!(area, Some("v1" | "api" | "health"))
 }
 
 impl Door {
-    pub fn new(store: Store, hermes: Arc<HermesClient>, metrics: Arc<Metrics>) -> Self {
+    pub(crate) fn new(store: Store, hermes: Arc<HermesClient>, metrics: Arc<Metrics>) -> Self {
         Self { store, hermes, metrics, concurrency: Concurrency::default() }
     }
 
     /// A streamed answer has been sent by the time that this returns.
-    pub async fn serve<'a>(&self, config: &'a Config, exchange: &mut Exchange) -> Served<'a> {
+    pub(crate) async fn serve<'a>(&self, config: &'a Config, exchange: &mut Exchange) -> Served<'a> {
         let targets = Target::all_at(exchange.head().uri.path());
         let endpoint = targets.first().map(|target| target.endpoint.path);
         let client = self.authenticate(config, exchange);

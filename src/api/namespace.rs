@@ -5,14 +5,14 @@ use crate::config::Client;
 use crate::hermes::api::{DERIVED_SESSION, SESSION_ID, SESSION_KEY};
 
 /// A call's session headers and fields, as Hermes is to get them.
-pub struct Renamed {
+pub(super) struct Renamed {
     pub headers: Vec<(&'static str, String)>,
     /// Only those that change.
     pub fields: Vec<(&'static str, String)>,
 }
 
 /// `own` are the call's session IDs that Hermes made for this client, which need no prefix.
-pub fn to_hermes(client: &Client, call: &Call, own: &[String]) -> Renamed {
+pub(super) fn to_hermes(client: &Client, call: &Call, own: &[String]) -> Renamed {
     let prefix = client.namespace.as_deref().unwrap_or_default();
     // A name may come back with its prefix, since a run's status shows it that way.
     let rename = |name: &String| format!("{prefix}{}", name.strip_prefix(prefix).unwrap_or(name));
@@ -34,7 +34,7 @@ pub fn to_hermes(client: &Client, call: &Call, own: &[String]) -> Renamed {
 }
 
 /// What a session header in Hermes's answer is, to this client.
-pub enum SessionName<'a> {
+pub(super) enum SessionName<'a> {
     /// A name that the client chose, or may use as it is.
     Known(&'a str),
     /// An ID that Hermes has just made for the client.
@@ -43,7 +43,7 @@ pub enum SessionName<'a> {
     Shared,
 }
 
-pub fn from_hermes<'a>(client: &Client, name: &'a str) -> SessionName<'a> {
+pub(super) fn from_hermes<'a>(client: &Client, name: &'a str) -> SessionName<'a> {
     match name.strip_prefix(client.namespace.as_deref().unwrap_or_default()) {
         Some(name) => SessionName::Known(name),
         None if name.starts_with(DERIVED_SESSION) => SessionName::Shared,

@@ -26,7 +26,7 @@ use crate::telemetry;
 use crate::transport::{Exchange, Work};
 
 /// What passing on an answer takes: Pingora's buffer for reading it, and the piece being written.
-pub const BUFFER: usize = 128 << 10;
+pub(super) const BUFFER: usize = 128 << 10;
 /// How far into a stream its response's ID is looked for. It is in the first event.
 const MAX_FIRST_EVENT: usize = 64 << 10;
 /// How long the guard goes on trying to record a call's end, while the store fails.
@@ -35,7 +35,7 @@ const RETRY_FOR: Duration = Duration::from_mins(10);
 const PASSED_BACK: [&str; 5] =
     ["content-type", "cache-control", "retry-after", "x-accel-buffering", "x-content-type-options"];
 
-pub struct Relay<'a> {
+pub(super) struct Relay<'a> {
     pub door: &'a Door,
     pub config: &'a Config,
     pub client: &'a Arc<Client>,
@@ -54,7 +54,7 @@ enum Relayed<'a> {
 
 impl Relay<'_> {
     /// A client that hangs up on a plain call does not cancel it, so its retry finds the answer.
-    pub async fn run(
+    pub(super) async fn run(
         &self,
         exchange: &mut Exchange,
         body: Object,

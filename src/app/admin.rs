@@ -13,7 +13,7 @@ use crate::outcome::{Outcome, Refusal};
 use crate::telemetry::QueueGauges;
 use crate::transport::{Exchange, Handler};
 
-pub struct Admin {
+pub(super) struct Admin {
     reporter: Arc<Reporter>,
     draining: CancellationToken,
     /// As last seen, to show while the store is down.
@@ -37,7 +37,7 @@ impl Handler for Admin {
 }
 
 impl Admin {
-    pub fn new(reporter: Arc<Reporter>, draining: CancellationToken) -> Self {
+    pub(super) fn new(reporter: Arc<Reporter>, draining: CancellationToken) -> Self {
         Self { reporter, draining, queues: Mutex::default() }
     }
 

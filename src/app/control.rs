@@ -22,14 +22,14 @@ use crate::delivery::{Operator, Workers};
 const BACKLOG: i32 = 1024;
 const MAX_REQUEST: u64 = 1 << 20;
 
-pub struct ControlServer {
+pub(super) struct ControlServer {
     pub reporter: Arc<Reporter>,
     pub reloader: Arc<Reloader>,
     pub workers: Arc<Workers>,
 }
 
 /// Removes the socket's file when dropped.
-pub struct SocketFile(PathBuf);
+pub(super) struct SocketFile(PathBuf);
 
 impl Drop for SocketFile {
     fn drop(&mut self) {
@@ -38,7 +38,7 @@ impl Drop for SocketFile {
 }
 
 impl ControlServer {
-    pub fn listen(self, state_dir: &Path) -> anyhow::Result<SocketFile> {
+    pub(super) fn listen(self, state_dir: &Path) -> anyhow::Result<SocketFile> {
         let path = state_dir.join(SOCKET);
         // The guard holds the folder's lock, so a socket that is there already was left by a crash.
         let _ = fs::remove_file(&path);

@@ -37,7 +37,7 @@ const ADMIN_MEMORY: usize = 16 << 20;
 const FIRST_PROBE_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Serves until TERM or INT.
-pub fn run(config: Config) -> anyhow::Result<()> {
+pub(crate) fn run(config: Config) -> anyhow::Result<()> {
     process::raise_descriptor_limit();
     reload::log_home_errors(&config);
     // Before the ports open, so that a command which has seen them open waits for this guard.

@@ -18,13 +18,13 @@ use crate::shutdown::Shutdown;
 use crate::transport::Limits;
 
 /// The usual soft limit of 1,024 descriptors is far below `max_connections`.
-pub fn raise_descriptor_limit() {
+pub(super) fn raise_descriptor_limit() {
     let maximum = getrlimit(Resource::Nofile).maximum;
     let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
 }
 
 /// Runs `main` to its end, as the one service of a Pingora server.
-pub fn run(
+pub(super) fn run(
     threads: usize,
     main: impl Future<Output = anyhow::Result<()>> + Send + 'static,
 ) -> anyhow::Result<()> {
@@ -47,7 +47,7 @@ pub fn run(
     result.lock().take().unwrap_or_else(|| Err(anyhow::anyhow!("the server stopped unexpectedly")))
 }
 
-pub struct Signals {
+pub(super) struct Signals {
     terminate: Signal,
     interrupt: Signal,
     hangup: Signal,
@@ -56,7 +56,7 @@ pub struct Signals {
 }
 
 impl Signals {
-    pub fn catch() -> std::io::Result<Self> {
+    pub(super) fn catch() -> std::io::Result<Self> {
         Ok(Self {
             terminate: signal(SignalKind::terminate())?,
             interrupt: signal(SignalKind::interrupt())?,
@@ -66,7 +66,7 @@ impl Signals {
     }
 
     /// Waits for a signal: true for HUP, and false for TERM or INT.
-    pub async fn asks_for_reload(&mut self) -> bool {
+    pub(super) async fn asks_for_reload(&mut self) -> bool {
         tokio::select! {
             _ = self.hangup.recv() => true,
             _ = self.terminate.recv() => false,
@@ -75,7 +75,7 @@ impl Signals {
     }
 
     /// Another INT cuts the drain short.
-    pub async fn drain(&mut self, shutdown: &Shutdown, limits: Limits) {
+    pub(super) async fn drain(&mut self, shutdown: &Shutdown, limits: Limits) {
         tokio::select! {
             () = drain(shutdown, limits) => {}
             _ = self.interrupt.recv() => tracing::warn!("interrupted while draining"),

@@ -12,7 +12,7 @@ const EVERY: Duration = Duration::from_secs(5);
 /// A freed block of this size goes back at once, so that a large body's copies do not add up.
 const LARGE_BLOCK_KIB: std::ffi::c_long = 4 << 10;
 
-pub async fn run() {
+pub(super) async fn run() {
     mimalloc::option_set(mimalloc::sys::mi_option_arena_purge_immediate_size, LARGE_BLOCK_KIB);
     let workers = Handle::current().metrics().num_workers();
     loop {

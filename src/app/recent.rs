@@ -14,26 +14,26 @@ use crate::time::Time;
 const SAMPLES: usize = 13;
 const SAMPLE_EVERY: Duration = Duration::from_mins(5);
 
-pub struct RecentCounts {
+pub(super) struct RecentCounts {
     metrics: Arc<Metrics>,
     /// The totals as they stood at past times, oldest first.
     samples: Mutex<VecDeque<Sample>>,
 }
 
 #[derive(Clone, Default)]
-pub struct Sample {
+pub(super) struct Sample {
     pub at: Time,
     pub requests: Counts,
     pub calls: Counts,
 }
 
 impl RecentCounts {
-    pub fn new(metrics: Arc<Metrics>) -> Self {
+    pub(super) fn new(metrics: Arc<Metrics>) -> Self {
         let start = Sample { at: Time::now(), ..Sample::default() };
         Self { metrics, samples: Mutex::new([start].into()) }
     }
 
-    pub async fn sample_forever(self: Arc<Self>) {
+    pub(super) async fn sample_forever(self: Arc<Self>) {
         loop {
             tokio::time::sleep(SAMPLE_EVERY).await;
             let sample = Sample {
@@ -50,7 +50,7 @@ impl RecentCounts {
     }
 
     /// What has been counted since the oldest sample, and when that was.
-    pub fn since_oldest(&self) -> Sample {
+    pub(super) fn since_oldest(&self) -> Sample {
         let oldest = self.samples.lock().front().cloned().unwrap_or_default();
         Sample {
             at: oldest.at,
@@ -60,7 +60,7 @@ impl RecentCounts {
     }
 
     /// A route or client that comes back counts from zero, so its old counts must not be subtracted.
-    pub fn forget_removed(&self, config: &Config) {
+    pub(super) fn forget_removed(&self, config: &Config) {
         for Sample { requests, calls, .. } in self.samples.lock().iter_mut() {
             requests.retain(|route, _| route == UNKNOWN || config.routes.contains_key(route));
             calls.retain(|client, _| match client.as_str() {

@@ -22,7 +22,7 @@ use crate::webhook;
 
 const POLL: Duration = Duration::from_millis(500);
 
-pub struct Reloader {
+pub(super) struct Reloader {
     config: LiveConfig,
     configurable: Configurable,
     workers: Arc<Workers>,
@@ -32,7 +32,7 @@ pub struct Reloader {
 }
 
 /// The parts that must be told of a new configuration. The others read it as they need it.
-pub struct Configurable {
+pub(super) struct Configurable {
     pub certificates: Arc<Certificates>,
     pub resources: Resources,
     pub metrics: Arc<Metrics>,
@@ -42,7 +42,7 @@ pub struct Configurable {
 
 impl Reloader {
     /// Applies the first configuration.
-    pub fn new(
+    pub(super) fn new(
         config: LiveConfig,
         configurable: Configurable,
         workers: Arc<Workers>,
@@ -53,12 +53,12 @@ impl Reloader {
         Ok(Self { config, configurable, workers, watched, last_succeeded: true.into() })
     }
 
-    pub fn last_succeeded(&self) -> bool {
+    pub(super) fn last_succeeded(&self) -> bool {
         self.last_succeeded.load(Relaxed)
     }
 
     /// A failure is logged, and changes nothing else.
-    pub async fn reload(&self) -> anyhow::Result<Arc<Config>> {
+    pub(super) async fn reload(&self) -> anyhow::Result<Arc<Config>> {
         let result = self.try_reload(&mut *self.watched.lock().await).await;
         self.last_succeeded.store(result.is_ok(), Relaxed);
         match &result {
@@ -95,7 +95,7 @@ impl Reloader {
     }
 
     /// Polling sees through every kind of replacement, Kubernetes's symlink swap included.
-    pub async fn watch_files(self: Arc<Self>) {
+    pub(super) async fn watch_files(self: Arc<Self>) {
         let mut before = Vec::new();
         loop {
             sleep(POLL).await;
@@ -150,7 +150,7 @@ fn labels(config: &Config) -> Labels {
     }
 }
 
-pub fn log_home_errors(config: &Config) {
+pub(super) fn log_home_errors(config: &Config) {
     for cause in &config.origin.home_errors {
         tracing::error!(%cause, "cannot use Hermes's home");
     }

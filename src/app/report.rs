@@ -21,7 +21,7 @@ const SHOW_LOSS_FOR: Duration = Duration::from_hours(7 * 24);
 /// How long a scrape waits for the store.
 const SCRAPE_TIMEOUT: Duration = Duration::from_secs(2);
 
-pub struct Reporter {
+pub(super) struct Reporter {
     pub config: LiveConfig,
     pub addresses: Addresses,
     pub store: Store,
@@ -35,7 +35,7 @@ pub struct Reporter {
 }
 
 impl Reporter {
-    pub async fn status(&self) -> Status {
+    pub(super) async fn status(&self) -> Status {
         let config = self.config.snapshot();
         let recent = self.recent.since_oldest();
         let routes = config.routes.values().map(|route| RouteStatus {
@@ -71,7 +71,7 @@ impl Reporter {
         }
     }
 
-    pub fn gauges(&self, queues: Vec<QueueGauges>) -> Gauges {
+    pub(super) fn gauges(&self, queues: Vec<QueueGauges>) -> Gauges {
         let config = self.config.snapshot();
         Gauges {
             hermes_up: self.hermes.is_up(),
@@ -92,7 +92,7 @@ impl Reporter {
     }
 
     /// `None` while the store is down or slow.
-    pub async fn queue_gauges(&self) -> Option<Vec<QueueGauges>> {
+    pub(super) async fn queue_gauges(&self) -> Option<Vec<QueueGauges>> {
         if !self.store.is_up() {
             return None;
         }

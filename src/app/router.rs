@@ -13,7 +13,7 @@ use crate::telemetry::{Metrics, Served, UNKNOWN, log};
 use crate::transport::{Exchange, Handler};
 use crate::{api, webhook};
 
-pub struct Router {
+pub(super) struct Router {
     pub config: LiveConfig,
     pub webhooks: Arc<webhook::Door>,
     pub api: api::Door,

@@ -8,7 +8,7 @@ use std::time::Duration;
 use socket2::{Domain, SockAddr, Socket, Type};
 
 /// `state` is a line of the protocol, such as `READY=1`.
-pub fn notify(state: &str) {
+pub(super) fn notify(state: &str) {
     let Some(socket) = std::env::var_os("NOTIFY_SOCKET").filter(|socket| !socket.is_empty()) else { return };
     if let Err(error) = send(&socket, state) {
         tracing::warn!(state, socket = %socket.display(), %error, "cannot notify the service manager");

@@ -14,7 +14,7 @@ use crate::telemetry::Metrics;
 const PROBE_EVERY: Duration = Duration::from_secs(2);
 const MAINTAIN_EVERY: Duration = Duration::from_secs(1);
 
-pub async fn hermes(monitor: Arc<Monitor>, config: LiveConfig) {
+pub(super) async fn hermes(monitor: Arc<Monitor>, config: LiveConfig) {
     let mut was_up = monitor.is_up();
     loop {
         sleep(PROBE_EVERY).await;
@@ -32,7 +32,12 @@ pub async fn hermes(monitor: Arc<Monitor>, config: LiveConfig) {
     }
 }
 
-pub async fn store(store: Store, losses: Arc<LossDetector>, metrics: Arc<Metrics>, workers: Arc<Workers>) {
+pub(super) async fn store(
+    store: Store,
+    losses: Arc<LossDetector>,
+    metrics: Arc<Metrics>,
+    workers: Arc<Workers>,
+) {
     let (mut was_failing, mut was_full) = (false, false);
     loop {
         let stats = store.maintain().await;

@@ -27,7 +27,7 @@ struct RouteLine {
     delivery: String,
 }
 
-pub fn run(file: &Path, format: Format) -> ExitCode {
+pub(super) fn run(file: &Path, format: Format) -> ExitCode {
     let report = match Config::load(file) {
         Ok(config) => inspect(config),
         Err(invalid) => Report {

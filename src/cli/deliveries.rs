@@ -14,7 +14,7 @@ use crate::time::Time;
 use crate::units;
 
 #[derive(clap::Subcommand)]
-pub enum Command {
+pub(super) enum Command {
     /// List the latest deliveries, oldest first
     List {
         #[arg(long)]
@@ -65,7 +65,7 @@ pub enum Command {
 }
 
 #[derive(clap::Args)]
-pub struct Which {
+pub(super) struct Which {
     route: String,
     /// The sender's ID, or the guard's
     id: String,
@@ -73,7 +73,7 @@ pub struct Which {
     format: Format,
 }
 
-pub fn run(file: &Path, command: Command) -> anyhow::Result<()> {
+pub(super) fn run(file: &Path, command: Command) -> anyhow::Result<()> {
     match command {
         Command::List { route, state, since, until, limit, format } => {
             let selection = Selection { route, states: state, since, until };

@@ -11,7 +11,7 @@ use crate::control::{self, Command};
 use crate::doctor::{self, Finding, Severity};
 
 #[derive(clap::Args)]
-pub struct Args {
+pub(super) struct Args {
     /// Hermes's home. Default: hermes.home, then $HERMES_HOME, then ~/.hermes
     #[arg(long, value_name = "DIR")]
     hermes_home: Option<PathBuf>,
@@ -19,7 +19,7 @@ pub struct Args {
     format: Format,
 }
 
-pub fn run(file: &Path, args: &Args) -> anyhow::Result<ExitCode> {
+pub(super) fn run(file: &Path, args: &Args) -> anyhow::Result<ExitCode> {
     let config = Config::load(file)?;
     let running = control::request_if_running(file, &Command::Status).ok().flatten();
     let findings =

@@ -8,7 +8,7 @@ use anyhow::Context;
 use crate::config::ControlPaths;
 use crate::transport::reachable;
 
-pub fn run(file: &Path) -> anyhow::Result<()> {
+pub(super) fn run(file: &Path) -> anyhow::Result<()> {
     let url = format!("http://{}/healthz", reachable(ControlPaths::load(file)?.admin));
     let client = reqwest::blocking::Client::builder()
         .tls_certs_only([])

@@ -11,14 +11,14 @@ use crate::telemetry::escape;
 const MAX_WIDTH: usize = u16::MAX as usize;
 
 #[derive(Clone, Copy, clap::Args)]
-pub struct Format {
+pub(super) struct Format {
     /// Report as JSON
     #[arg(long)]
     pub json: bool,
 }
 
 impl Format {
-    pub fn report<T: Serialize>(self, value: &T, text: impl FnOnce(&T) -> String) {
+    pub(super) fn report<T: Serialize>(self, value: &T, text: impl FnOnce(&T) -> String) {
         if self.json {
             #[expect(
                 clippy::expect_used,
@@ -32,26 +32,26 @@ impl Format {
     }
 }
 
-pub fn print(line: impl Display) {
+pub(super) fn print(line: impl Display) {
     print_bytes(format!("{line}\n").as_bytes());
 }
 
 /// A reader that has seen enough, such as `head`, is no error.
-pub fn print_bytes(bytes: &[u8]) {
+pub(super) fn print_bytes(bytes: &[u8]) {
     let _ = std::io::stdout().write_all(bytes);
 }
 
 /// On one line.
-pub fn printable(text: &str) -> String {
+pub(super) fn printable(text: &str) -> String {
     escape::text(text).into()
 }
 
-pub fn printable_lines(text: &str) -> String {
+pub(super) fn printable_lines(text: &str) -> String {
     Vec::from_iter(text.split('\n').map(escape::text)).join("\n")
 }
 
 /// Rows in aligned columns.
-pub fn table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> String {
+pub(super) fn table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> String {
     let rows: Vec<_> = rows.into_iter().map(|row| row.map(|cell| printable(&cell))).collect();
     let mut widths = [0; N];
     for row in &rows {
@@ -67,7 +67,7 @@ pub fn table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> Str
 }
 
 /// "1 route", "2 routes".
-pub fn counted(count: impl Display, noun: &str) -> String {
+pub(super) fn counted(count: impl Display, noun: &str) -> String {
     let count = count.to_string();
     format!("{count} {noun}{}", if count == "1" { "" } else { "s" })
 }

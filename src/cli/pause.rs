@@ -8,14 +8,14 @@ use super::output::Format;
 use crate::control::{self, StoreCommand};
 
 #[derive(clap::Args)]
-pub struct Args {
+pub(super) struct Args {
     /// Default: every queued route. Direct routes are never held
     route: Option<String>,
     #[command(flatten)]
     format: Format,
 }
 
-pub fn run(file: &Path, args: Args, paused: bool) -> anyhow::Result<()> {
+pub(super) fn run(file: &Path, args: Args, paused: bool) -> anyhow::Result<()> {
     let routes: Vec<String> =
         control::run_store_command(file, StoreCommand::Pause { route: args.route, paused })?;
     args.format.report(&json!({ "paused": paused, "routes": routes }), |_| {

@@ -6,7 +6,7 @@ use super::output::{Format, counted};
 use crate::config::InvalidConfig;
 use crate::control::{self, Command, Reloaded};
 
-pub fn run(file: &Path, format: Format) -> anyhow::Result<()> {
+pub(super) fn run(file: &Path, format: Format) -> anyhow::Result<()> {
     let reloaded: Result<Reloaded, _> = control::request(file, &Command::Reload)?;
     let reloaded = reloaded.map_err(|errors| InvalidConfig { errors, origin: Box::default() })?;
     format.report(&reloaded, |reloaded| {

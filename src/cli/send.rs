@@ -12,7 +12,7 @@ use crate::config::Config;
 use crate::time::Time;
 
 #[derive(clap::Args)]
-pub struct Args {
+pub(super) struct Args {
     route: String,
     /// The body, or - for standard input
     #[arg(long, value_name = "FILE")]
@@ -30,7 +30,7 @@ pub struct Args {
     format: Format,
 }
 
-pub fn run(file: &Path, args: &Args) -> anyhow::Result<ExitCode> {
+pub(super) fn run(file: &Path, args: &Args) -> anyhow::Result<ExitCode> {
     let config = Config::load(file)?;
     let route = super::route(&config, &args.route)?;
     let sender = Sender::new(file, &config, args.url.clone())?;

@@ -18,7 +18,7 @@ use crate::transport::{Addresses, reachable};
 use crate::units;
 use crate::{payload, tls};
 
-pub struct Sender {
+pub(super) struct Sender {
     pub client: Client,
     /// The guard's scheme, host and port, and the path if one was given.
     pub url: Url,
@@ -28,7 +28,7 @@ pub struct Sender {
 
 impl Sender {
     /// With no `url`, aims at the guard's first listener on this machine.
-    pub fn new(file: &Path, config: &Config, url: Option<Url>) -> anyhow::Result<Self> {
+    pub(super) fn new(file: &Path, config: &Config, url: Option<Url>) -> anyhow::Result<Self> {
         let url = match url {
             Some(url) => url,
             None => {
@@ -68,7 +68,7 @@ impl Sender {
     }
 
     /// The request before it is signed, with `id` and `event` where the route will look for them.
-    pub fn draft(
+    pub(super) fn draft(
         &self,
         route: &Route,
         body: Vec<u8>,
@@ -96,18 +96,18 @@ impl Sender {
     }
 
     /// With the route's first live secret.
-    pub fn sign(route: &Route, draft: Draft, at: Time) -> anyhow::Result<Draft> {
+    pub(super) fn sign(route: &Route, draft: Draft, at: Time) -> anyhow::Result<Draft> {
         let credential = route.verifier.credentials.iter().find(|credential| Time::now() < credential.until);
         let credential = credential.context("every secret of the route is past its `until`")?;
         route.scheme().sign(credential, draft, at).map_err(|cause| anyhow!(cause))
     }
 
-    pub fn post(&self, signed: &Draft) -> anyhow::Result<Response> {
+    pub(super) fn post(&self, signed: &Draft) -> anyhow::Result<Response> {
         let url = self.url.join(signed.url.strip_prefix(&self.public_url).unwrap_or_default())?;
         self.send(self.client.post(url).headers(signed.headers.clone()).body(signed.body.clone()))
     }
 
-    pub fn send(&self, request: RequestBuilder) -> anyhow::Result<Response> {
+    pub(super) fn send(&self, request: RequestBuilder) -> anyhow::Result<Response> {
         let sent = request.send().map_err(reqwest::Error::without_url);
         sent.with_context(|| {
             format!("no answer from {}; is the guard running?", &self.url[..Position::BeforePath])

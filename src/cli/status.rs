@@ -7,7 +7,7 @@ use crate::control::{self, Command, Status};
 use crate::delivery::Summary;
 use crate::telemetry::{Counts, UNKNOWN};
 
-pub fn run(file: &Path, format: Format) -> anyhow::Result<()> {
+pub(super) fn run(file: &Path, format: Format) -> anyhow::Result<()> {
     let status: Status = control::request(file, &Command::Status)?;
     format.report(&status, |status| {
         let parts = [overview(status), routes(status), blocked(status), clients(status)];

@@ -13,7 +13,7 @@ use crate::scheme::{Request, diagnose};
 use crate::time::Time;
 
 #[derive(clap::Args)]
-pub struct Args {
+pub(super) struct Args {
     route: String,
     /// The captured body, byte for byte, or - for standard input
     #[arg(long, value_name = "FILE")]
@@ -41,7 +41,7 @@ struct Report {
     cause: Option<String>,
 }
 
-pub fn run(file: &Path, args: &Args) -> anyhow::Result<ExitCode> {
+pub(super) fn run(file: &Path, args: &Args) -> anyhow::Result<ExitCode> {
     let config = Config::load(file)?;
     let route = super::route(&config, &args.route)?;
     let body = super::read_body(&args.body)?.into();

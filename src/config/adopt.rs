@@ -23,7 +23,7 @@ const GITLAB_EVENTS: &str = "merge_request tag_push wiki_page";
 const STRIPE_OBJECTS: &str =
     "charge checkout customer invoice payment_intent payment_method payout refund setup_intent";
 
-pub struct Adoption {
+pub(crate) struct Adoption {
     pub name: String,
     /// Why the scheme was chosen, for `init` to show.
     pub evidence: String,
@@ -41,7 +41,7 @@ pub struct Adoption {
 impl Adoption {
     /// `scheme` is the operator's choice, if there is one. The error says why the route cannot be
     /// served safely.
-    pub fn of(name: &str, in_hermes: &HomeRoute, scheme: Option<Scheme>) -> Result<Self, String> {
+    pub(crate) fn of(name: &str, in_hermes: &HomeRoute, scheme: Option<Scheme>) -> Result<Self, String> {
         units::name(name)?;
         if !in_hermes.enabled {
             return Err("it is disabled in Hermes".into());
@@ -71,7 +71,7 @@ impl Adoption {
     }
 
     /// The route's table, for `init`.
-    pub fn to_toml(&self) -> String {
+    pub(crate) fn to_toml(&self) -> String {
         let Self { name, scheme, evidence, .. } = self;
         let key = if name.contains('.') { format!("\"{name}\"") } else { name.into() };
         let mut text = format!(

@@ -34,7 +34,7 @@ pub struct Client {
     pub idempotency_window: Duration,
 }
 
-pub fn read_all(root: &Section, hermes: &HermesSettings) -> BTreeMap<String, Arc<Client>> {
+pub(super) fn read_all(root: &Section, hermes: &HermesSettings) -> BTreeMap<String, Arc<Client>> {
     let tables = root.value("clients").map(|value| value.entries()).unwrap_or_default();
     let is_hermes_key =
         |key: &str| hermes.api_key.as_ref().is_some_and(|in_hermes| in_hermes.expose_secret() == key);

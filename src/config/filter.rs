@@ -5,7 +5,7 @@ use toml::de::DeValue;
 use super::reader::{Section, Value};
 use crate::payload::{Condition, Filter, Path};
 
-pub fn read(route: &Section) -> Filter {
+pub(super) fn read(route: &Section) -> Filter {
     let conditions = |key| route.value(key).map(|table| conditions("", &table)).unwrap_or_default();
     if let Some(keep) = route.value("keep").filter(|keep| keep.items().is_empty()) {
         keep.at.reject("an empty list could mean all fields or none; name some, or remove it");

@@ -33,7 +33,7 @@ pub struct HermesSettings {
 }
 
 /// Hermes's home, read once and only if the configuration refers to it.
-pub struct LazyHome<'a> {
+pub(super) struct LazyHome<'a> {
     dir: PathBuf,
     pub at: Location<'a>,
     home: OnceCell<Home>,
@@ -87,7 +87,7 @@ impl HermesSettings {
 }
 
 impl LazyHome<'_> {
-    pub fn get(&self) -> &Home {
+    pub(super) fn get(&self) -> &Home {
         self.home.get_or_init(|| {
             Home::files(&self.dir).iter().for_each(|file| self.at.watch(file));
             let nothing = LastGood::default();
@@ -105,16 +105,16 @@ impl LazyHome<'_> {
         })
     }
 
-    pub fn into_last_good(self) -> LastGood {
+    pub(super) fn into_last_good(self) -> LastGood {
         self.home.into_inner().map(|home| home.report.last_good).unwrap_or_default()
     }
 
     /// Never loads the home itself: false if nothing else has needed it.
-    pub fn has_deliver_only(&self, route: &str) -> bool {
+    pub(super) fn has_deliver_only(&self, route: &str) -> bool {
         self.home.get().and_then(|home| home.routes.get(route)).is_some_and(|route| route.deliver_only)
     }
 
-    pub fn route_secret(&self, route: &str, at: &Location) -> Option<String> {
+    pub(super) fn route_secret(&self, route: &str, at: &Location) -> Option<String> {
         let home = self.get();
         match home.routes.get(route).map(|in_hermes| &in_hermes.secret) {
             Some(Ok(secret)) => Some(secret.expose_secret().to_owned()),

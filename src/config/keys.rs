@@ -10,17 +10,17 @@ use crate::scheme::{Credential, Header, Scheme};
 use crate::units;
 
 /// How a route's sender authenticates to the guard, and the guard to Hermes.
-pub struct RouteAuth {
+pub(super) struct RouteAuth {
     pub scheme: Scheme,
     pub credentials: Vec<Credential>,
     pub hermes_secret: SecretString,
 }
 
 /// By [`Scheme::normal_name`]. `None` marks a scheme whose errors have been reported.
-pub type Schemes = BTreeMap<String, Option<Scheme>>;
+pub(super) type Schemes = BTreeMap<String, Option<Scheme>>;
 
 impl RouteAuth {
-    pub fn read(section: &Section, schemes: &Schemes, lookup: HermesLookup) -> Option<Self> {
+    pub(super) fn read(section: &Section, schemes: &Schemes, lookup: HermesLookup) -> Option<Self> {
         let scheme = scheme(section, schemes);
         let secrets = section.value("secret").and_then(|value| secret::rotating(&value, lookup));
         let hermes_secret = section.value("hermes_secret").map(|value| secret::single(&value, lookup));
@@ -34,7 +34,7 @@ impl RouteAuth {
     }
 }
 
-pub fn scheme(section: &Section, custom: &Schemes) -> Option<Scheme> {
+pub(super) fn scheme(section: &Section, custom: &Schemes) -> Option<Scheme> {
     let token_header = section.parse("token_header", Header::parse);
     let found = section.parse("scheme", |name| {
         let found = custom
@@ -61,7 +61,7 @@ pub fn scheme(section: &Section, custom: &Schemes) -> Option<Scheme> {
 }
 
 /// A scheme with a preset's name replaces that preset, so that a new preset never breaks a file.
-pub fn custom_scheme(name: &str, value: &Value) -> Option<Scheme> {
+pub(super) fn custom_scheme(name: &str, value: &Value) -> Option<Scheme> {
     if Scheme::preset(name).is_some() {
         value.at.warn("replaces the preset of the same name; rename it to use both");
     }

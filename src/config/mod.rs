@@ -23,12 +23,14 @@ use std::sync::Arc;
 use arc_swap::ArcSwap;
 use toml::de::DeTable;
 
-pub use self::adopt::Adoption;
-pub use self::client::Client;
-pub use self::hermes::HermesSettings;
+pub(crate) use self::adopt::Adoption;
+pub(crate) use self::client::Client;
+pub(crate) use self::hermes::HermesSettings;
+pub use self::reader::Problem;
+pub(crate) use self::reader::WatchedFile;
 use self::reader::{Diagnostics, Reader, Section};
-pub use self::reader::{Problem, WatchedFile};
-pub use self::route::{DeliveryMode, MAX_BODY, QueueLimits, Route};
+pub use self::route::Route;
+pub(crate) use self::route::{DeliveryMode, MAX_BODY};
 use crate::hermes::health::ProbeTarget;
 use crate::hermes::webhook::Destination;
 use crate::telemetry::log::LogFormat;
@@ -53,7 +55,7 @@ pub struct Config {
 
 /// The configuration in force, which a reload replaces.
 #[derive(Clone)]
-pub struct LiveConfig(Arc<ArcSwap<Config>>);
+pub(crate) struct LiveConfig(Arc<ArcSwap<Config>>);
 
 /// Where a configuration came from, and the problems that did not stop it from loading.
 #[derive(Debug, Default)]
@@ -86,7 +88,7 @@ pub struct InvalidConfig {
 
 /// How to reach a running guard. Reading this much needs none of the secrets.
 #[derive(Debug)]
-pub struct ControlPaths {
+pub(crate) struct ControlPaths {
     pub state_dir: PathBuf,
     pub admin: SocketAddr,
 }
@@ -202,22 +204,22 @@ impl transport::Settings for Config {
 }
 
 impl LiveConfig {
-    pub fn new(config: Arc<Config>) -> Self {
+    pub(crate) fn new(config: Arc<Config>) -> Self {
         Self(Arc::new(config.into()))
     }
 
     /// A request keeps the snapshot that it began with.
-    pub fn snapshot(&self) -> Arc<Config> {
+    pub(crate) fn snapshot(&self) -> Arc<Config> {
         self.0.load_full()
     }
 
-    pub fn replace(&self, config: Arc<Config>) {
+    pub(crate) fn replace(&self, config: Arc<Config>) {
         self.0.store(config);
     }
 }
 
 impl ControlPaths {
-    pub fn load(file: &Path) -> Result<Self, InvalidConfig> {
+    pub(crate) fn load(file: &Path) -> Result<Self, InvalidConfig> {
         let (paths, invalid) = read(file, |root| Some(Self::read(root)));
         paths.ok_or(invalid)
     }

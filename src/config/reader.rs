@@ -29,7 +29,7 @@ impl fmt::Display for Problem {
 
 /// The problems that reading has found so far, and the files that it has used.
 #[derive(Default)]
-pub struct Diagnostics {
+pub(super) struct Diagnostics {
     pub errors: Vec<Problem>,
     pub warnings: Vec<Problem>,
     pub unserved: Vec<Problem>,
@@ -55,19 +55,19 @@ impl WatchedFile {
     }
 }
 
-pub struct Reader<'a> {
+pub(super) struct Reader<'a> {
     pub file: &'a Path,
     pub text: &'a str,
     pub diagnostics: RefCell<Diagnostics>,
 }
 
 impl<'a> Reader<'a> {
-    pub fn root(&'a self, table: &'a DeTable<'a>) -> Section<'a> {
+    pub(super) fn root(&'a self, table: &'a DeTable<'a>) -> Section<'a> {
         let at = Location { reader: self, name: String::new(), offset: 0 };
         Section { layers: vec![Layer { name: String::new(), table }], at, asked: RefCell::default() }
     }
 
-    pub fn problem(&self, offset: usize, message: String) -> Problem {
+    pub(super) fn problem(&self, offset: usize, message: String) -> Problem {
         let newlines = memchr::memchr_iter(b'\n', self.text.as_bytes()).take_while(|&at| at < offset).count();
         Problem { file: self.file.to_owned(), line: Some(newlines.saturating_add(1)), message }
     }
@@ -75,7 +75,7 @@ impl<'a> Reader<'a> {
 
 /// A place in the file, at which to report.
 #[derive(Clone)]
-pub struct Location<'a> {
+pub(super) struct Location<'a> {
     reader: &'a Reader<'a>,
     name: String,
     offset: usize,
@@ -83,44 +83,44 @@ pub struct Location<'a> {
 
 impl Location<'_> {
     /// The same place, for something that has no key of its own.
-    pub fn about(&self, name: String) -> Self {
+    pub(super) fn about(&self, name: String) -> Self {
         Self { name, ..self.clone() }
     }
 
     /// Records an error. Always returns `None`, which the caller can return in place of its value.
-    pub fn error<T>(&self, message: impl fmt::Display) -> Option<T> {
+    pub(super) fn error<T>(&self, message: impl fmt::Display) -> Option<T> {
         self.reader.diagnostics.borrow_mut().errors.push(self.problem(message));
         None
     }
 
     /// Records an error, where there is no value to return.
-    pub fn reject(&self, message: impl fmt::Display) {
+    pub(super) fn reject(&self, message: impl fmt::Display) {
         self.error::<()>(message);
     }
 
     /// Records an error that leaves one route unserved, and does not fail the load: its cause is in
     /// Hermes's files, which the agent can change.
-    pub fn leave_out<T>(&self, message: impl fmt::Display) -> Option<T> {
+    pub(super) fn leave_out<T>(&self, message: impl fmt::Display) -> Option<T> {
         self.reader.diagnostics.borrow_mut().unserved.push(self.problem(message));
         None
     }
 
     /// An error in Hermes's home that is not one route's. It fails neither a start nor a reload.
-    pub fn home_error(&self, message: impl fmt::Display) {
+    pub(super) fn home_error(&self, message: impl fmt::Display) {
         self.reader.diagnostics.borrow_mut().home_errors.push(self.problem(message));
     }
 
-    pub fn warn(&self, message: impl fmt::Display) {
+    pub(super) fn warn(&self, message: impl fmt::Display) {
         self.reader.diagnostics.borrow_mut().warnings.push(self.problem(message));
     }
 
     /// Records the error of `result`, if it has one.
-    pub fn check<T>(&self, result: Result<T, impl fmt::Display>) -> Option<T> {
+    pub(super) fn check<T>(&self, result: Result<T, impl fmt::Display>) -> Option<T> {
         result.map_or_else(|message| self.error(message), Some)
     }
 
     /// Relative paths start at the configuration file's folder, and `~` is the user's home.
-    pub fn resolve(&self, path: impl AsRef<Path>) -> PathBuf {
+    pub(super) fn resolve(&self, path: impl AsRef<Path>) -> PathBuf {
         match (path.as_ref().strip_prefix("~"), std::env::home_dir()) {
             (Ok(rest), Some(home)) => home.join(rest),
             _ => self.reader.file.parent().unwrap_or(Path::new("")).join(path),
@@ -128,21 +128,21 @@ impl Location<'_> {
     }
 
     /// Notes a file that the configuration depends on, so that a change to it causes a reload.
-    pub fn watch(&self, path: &Path) {
+    pub(super) fn watch(&self, path: &Path) {
         self.reader.diagnostics.borrow_mut().files.push(WatchedFile::new(path));
     }
 
     /// Notes that the configuration file itself holds a secret.
-    pub fn note_secret(&self) {
+    pub(super) fn note_secret(&self) {
         self.reader.diagnostics.borrow_mut().secret_files.push(self.reader.file.to_owned());
     }
 
-    pub fn read_secret(&self, path: &Path) -> Option<Vec<u8>> {
+    pub(super) fn read_secret(&self, path: &Path) -> Option<Vec<u8>> {
         self.reader.diagnostics.borrow_mut().secret_files.push(path.to_owned());
         self.read(path)
     }
 
-    pub fn read(&self, path: &Path) -> Option<Vec<u8>> {
+    pub(super) fn read(&self, path: &Path) -> Option<Vec<u8>> {
         self.watch(path);
         self.check(std::fs::read(path).map_err(|error| format!("cannot read {}: {error}", path.display())))
     }
@@ -154,7 +154,7 @@ impl Location<'_> {
 }
 
 /// A table, over any tables that supply its defaults. Dropping it reports the keys never asked for.
-pub struct Section<'a> {
+pub(super) struct Section<'a> {
     pub at: Location<'a>,
     layers: Vec<Layer<'a>>,
     asked: RefCell<Vec<&'static str>>,
@@ -167,31 +167,35 @@ struct Layer<'a> {
 }
 
 impl<'a> Section<'a> {
-    pub fn value(&self, key: &'static str) -> Option<Value<'a>> {
+    pub(super) fn value(&self, key: &'static str) -> Option<Value<'a>> {
         self.values(key).next()
     }
 
     /// Whether this table, and not one of its defaults, sets `key`.
-    pub fn sets(&self, key: &str) -> bool {
+    pub(super) fn sets(&self, key: &str) -> bool {
         self.layers.first().is_some_and(|layer| layer.table.contains_key(key))
     }
 
     /// `example` shows what to write if the key is missing.
-    pub fn required(&self, key: &'static str, example: &str) -> Option<Value<'a>> {
+    pub(super) fn required(&self, key: &'static str, example: &str) -> Option<Value<'a>> {
         self.value(key)
             .or_else(|| self.at.error(format!("`{key}` is missing; add a line like {key} = {example}")))
     }
 
-    pub fn get<T: DeserializeOwned>(&self, key: &'static str) -> Option<T> {
+    pub(super) fn get<T: DeserializeOwned>(&self, key: &'static str) -> Option<T> {
         self.value(key)?.get()
     }
 
-    pub fn parse<T>(&self, key: &'static str, parse: impl FnOnce(&str) -> Result<T, String>) -> Option<T> {
+    pub(super) fn parse<T>(
+        &self,
+        key: &'static str,
+        parse: impl FnOnce(&str) -> Result<T, String>,
+    ) -> Option<T> {
         self.value(key)?.parse(parse)
     }
 
     /// Parses a duration or a rate, and warns if its unit can be misread.
-    pub fn parse_time<T>(
+    pub(super) fn parse_time<T>(
         &self,
         key: &'static str,
         parse: impl FnOnce(&str) -> Result<T, String>,
@@ -204,12 +208,12 @@ impl<'a> Section<'a> {
         Some(parsed)
     }
 
-    pub fn list<T>(&self, key: &'static str, parse: impl Fn(&str) -> Result<T, String>) -> Vec<T> {
+    pub(super) fn list<T>(&self, key: &'static str, parse: impl Fn(&str) -> Result<T, String>) -> Vec<T> {
         self.value(key).iter().flat_map(Value::items).filter_map(|item| item.parse(&parse)).collect()
     }
 
     /// An inner table, merged key by key with the defaults' table of that name. Absent is empty.
-    pub fn section(&self, key: &'static str) -> Self {
+    pub(super) fn section(&self, key: &'static str) -> Self {
         let values: Vec<_> = self.values(key).collect();
         let at = values.first().map_or_else(
             || Location { name: join(&self.at.name, key), ..self.at.clone() },
@@ -218,7 +222,7 @@ impl<'a> Section<'a> {
         Self { at, layers: values.iter().filter_map(Value::layer).collect(), asked: RefCell::default() }
     }
 
-    pub fn with_defaults(mut self, defaults: &Self) -> Self {
+    pub(super) fn with_defaults(mut self, defaults: &Self) -> Self {
         self.layers.extend(defaults.layers.iter().cloned());
         self
     }
@@ -251,7 +255,7 @@ impl Drop for Section<'_> {
 }
 
 #[derive(Clone)]
-pub struct Value<'a> {
+pub(super) struct Value<'a> {
     pub at: Location<'a>,
     raw: &'a Spanned<DeValue<'a>>,
 }
@@ -261,12 +265,12 @@ impl<'a> Value<'a> {
         Self { at: Location { reader, name: join(table, key), offset: raw.span().start }, raw }
     }
 
-    pub fn raw(&self) -> &'a DeValue<'a> {
+    pub(super) fn raw(&self) -> &'a DeValue<'a> {
         self.raw.get_ref()
     }
 
     /// The error may quote the value, so this is not for secrets.
-    pub fn get<T: DeserializeOwned>(&self) -> Option<T> {
+    pub(super) fn get<T: DeserializeOwned>(&self) -> Option<T> {
         T::deserialize(ValueDeserializer::from(self.raw.clone())).map_or_else(
             |error| {
                 let offset = error.span().map_or(self.at.offset, |span| span.start);
@@ -277,7 +281,7 @@ impl<'a> Value<'a> {
     }
 
     /// Parses a string, less any stray spaces, or a number or date as it is written.
-    pub fn parse<T>(&self, parse: impl FnOnce(&str) -> Result<T, String>) -> Option<T> {
+    pub(super) fn parse<T>(&self, parse: impl FnOnce(&str) -> Result<T, String>) -> Option<T> {
         self.at.check(match self.raw() {
             DeValue::String(text) => parse(text.trim()),
             DeValue::Integer(number) if number.radix() == 10 => parse(number.as_str()),
@@ -286,12 +290,12 @@ impl<'a> Value<'a> {
         })
     }
 
-    pub fn path(&self) -> Option<PathBuf> {
+    pub(super) fn path(&self) -> Option<PathBuf> {
         self.parse(|path| Ok(self.at.resolve(path)))
     }
 
     /// The elements of a list; anything else is a list of one.
-    pub fn items(&self) -> Vec<Self> {
+    pub(super) fn items(&self) -> Vec<Self> {
         let Some(items) = self.raw().as_array() else { return vec![self.clone()] };
         items
             .iter()
@@ -299,12 +303,12 @@ impl<'a> Value<'a> {
             .collect()
     }
 
-    pub fn section(&self) -> Option<Section<'a>> {
+    pub(super) fn section(&self) -> Option<Section<'a>> {
         Some(Section { at: self.at.clone(), layers: vec![self.layer()?], asked: RefCell::default() })
     }
 
     /// The entries of a table whose keys the operator chooses.
-    pub fn entries(&self) -> Vec<(&'a str, Self)> {
+    pub(super) fn entries(&self) -> Vec<(&'a str, Self)> {
         let entries = self.layer().into_iter().flat_map(|layer| layer.table);
         entries
             .map(|(key, raw)| {
@@ -322,7 +326,7 @@ impl<'a> Value<'a> {
 }
 
 /// The nearest of `known` to a misspelt `word`, or else all of them.
-pub fn suggest(word: &str, known: &[&str]) -> String {
+pub(super) fn suggest(word: &str, known: &[&str]) -> String {
     let likeness = |other: &str| strsim::jaro_winkler(&word.to_lowercase(), other);
     match known
         .iter()

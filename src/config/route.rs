@@ -13,7 +13,7 @@ use crate::payload::Filter;
 use crate::scheme::{Algorithm, Header, Key, Place, Scheme, Verifier};
 use crate::units::{self, days};
 
-pub const MAX_BODY: usize = 25 << 20;
+pub(crate) const MAX_BODY: usize = 25 << 20;
 
 #[derive(Debug)]
 pub struct Route {
@@ -125,7 +125,7 @@ impl QueueLimits {
 }
 
 /// A table's `rate` and `burst`.
-pub fn quota(section: &Section, default_per_minute: u32) -> Option<Quota> {
+pub(super) fn quota(section: &Section, default_per_minute: u32) -> Option<Quota> {
     let burst = section.parse("burst", units::count);
     let default = || Some((default_per_minute.try_into().ok()?, Duration::from_mins(1)));
     let (count, period) = section.parse_time("rate", units::or_off(units::rate)).unwrap_or_else(default)?;
@@ -137,7 +137,7 @@ pub fn quota(section: &Section, default_per_minute: u32) -> Option<Quota> {
     Quota::with_period(interval).map(|quota| quota.allow_burst(burst))
 }
 
-pub fn max_body(text: &str) -> Result<usize, String> {
+pub(super) fn max_body(text: &str) -> Result<usize, String> {
     let size = units::size(text)?;
     if size > MAX_BODY {
         return Err("the most is \"25MiB\"".into());

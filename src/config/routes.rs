@@ -18,7 +18,7 @@ use crate::{hermes, store};
 const REQUEST_OVERHEAD: usize = 128 << 10;
 
 /// The rest of the configuration, which a route must fit.
-pub struct Context<'a> {
+pub(super) struct Context<'a> {
     pub listen: &'a Listen,
     pub limits: &'a Limits,
     pub store: &'a store::Settings,
@@ -26,7 +26,7 @@ pub struct Context<'a> {
     pub follow: bool,
 }
 
-pub fn read_all(root: &Section, context: &Context) -> BTreeMap<String, Arc<Route>> {
+pub(super) fn read_all(root: &Section, context: &Context) -> BTreeMap<String, Arc<Route>> {
     let tables = |key| root.value(key).map(|value| value.entries()).unwrap_or_default();
     let schemes: Schemes = tables("schemes")
         .iter()

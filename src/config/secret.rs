@@ -9,13 +9,13 @@ use crate::time::Time;
 const SHAPES: &str = "write { env = \"NAME\" }, { file = \"PATH\" }, { value = \"…\" } or { hermes = true }";
 
 /// Finds the secret that `{ hermes = true }` stands for. It reports a failure at the place that it is given.
-pub type HermesLookup<'a> = &'a dyn Fn(&Location) -> Option<String>;
+pub(super) type HermesLookup<'a> = &'a dyn Fn(&Location) -> Option<String>;
 
-pub fn not_in_hermes(at: &Location) -> Option<String> {
+pub(super) fn not_in_hermes(at: &Location) -> Option<String> {
     at.error("Hermes holds only a route's secret and its own API key; use `env` or `file` here")
 }
 
-pub struct Secret<'a> {
+pub(super) struct Secret<'a> {
     pub text: SecretString,
     pub until: Time,
     pub from_hermes: bool,
@@ -23,7 +23,7 @@ pub struct Secret<'a> {
 }
 
 /// Reports on every secret before giving up on any.
-pub fn credentials(scheme: &Scheme, secrets: &[Secret]) -> Option<Vec<Credential>> {
+pub(super) fn credentials(scheme: &Scheme, secrets: &[Secret]) -> Option<Vec<Credential>> {
     let credential = |secret: &Secret| {
         warn_if_weak(&secret.text, &secret.at);
         match scheme.credential(secret.text.clone(), secret.until) {
@@ -35,7 +35,7 @@ pub fn credentials(scheme: &Scheme, secrets: &[Secret]) -> Option<Vec<Credential
     credentials.into_iter().collect()
 }
 
-pub fn warn_if_weak(secret: &SecretString, at: &Location) {
+pub(super) fn warn_if_weak(secret: &SecretString, at: &Location) {
     let text = secret.expose_secret();
     if text.len() < 16 {
         at.warn("the secret is short enough to guess; use 16 characters or more, as from `hermes-guard key`");
@@ -46,7 +46,7 @@ pub fn warn_if_weak(secret: &SecretString, at: &Location) {
 }
 
 /// One source, or a list of them during rotation.
-pub fn rotating<'a>(value: &Value<'a>, lookup: HermesLookup) -> Option<Vec<Secret<'a>>> {
+pub(super) fn rotating<'a>(value: &Value<'a>, lookup: HermesLookup) -> Option<Vec<Secret<'a>>> {
     let secrets: Vec<_> = value.items().iter().map(|item| source(item, lookup, true)).collect();
     if secrets.is_empty() {
         return value.at.error(format!("the list is empty; {SHAPES}"));
@@ -54,11 +54,11 @@ pub fn rotating<'a>(value: &Value<'a>, lookup: HermesLookup) -> Option<Vec<Secre
     secrets.into_iter().collect()
 }
 
-pub fn single(value: &Value, lookup: HermesLookup) -> Option<SecretString> {
+pub(super) fn single(value: &Value, lookup: HermesLookup) -> Option<SecretString> {
     source(value, lookup, false).map(|secret| secret.text)
 }
 
-pub fn is_from_hermes(source: &Value) -> bool {
+pub(super) fn is_from_hermes(source: &Value) -> bool {
     source.raw().as_table().is_some_and(|table| table.contains_key("hermes"))
 }
 

@@ -16,7 +16,7 @@ use crate::state_dir::{self, LOCK_TIMEOUT};
 const POLL: Duration = Duration::from_millis(20);
 
 /// Sends a command to the guard that `config_file` describes. `None` means that it is not running.
-pub fn request_if_running<T: DeserializeOwned>(
+pub(crate) fn request_if_running<T: DeserializeOwned>(
     config_file: &Path,
     command: &Command,
 ) -> anyhow::Result<Option<T>> {
@@ -30,7 +30,7 @@ pub fn request_if_running<T: DeserializeOwned>(
 }
 
 /// For a command that needs a running guard.
-pub fn request<T: DeserializeOwned>(config_file: &Path, command: &Command) -> anyhow::Result<T> {
+pub(crate) fn request<T: DeserializeOwned>(config_file: &Path, command: &Command) -> anyhow::Result<T> {
     let socket = ControlPaths::load(config_file)?.state_dir.join(SOCKET);
     request_if_running(config_file, command)?.with_context(|| {
         format!(
@@ -41,7 +41,7 @@ pub fn request<T: DeserializeOwned>(config_file: &Path, command: &Command) -> an
 }
 
 /// Through the guard if it is running, and otherwise on its store.
-pub fn run_store_command<T: DeserializeOwned>(
+pub(crate) fn run_store_command<T: DeserializeOwned>(
     config_file: &Path,
     command: StoreCommand,
 ) -> anyhow::Result<T> {
@@ -60,7 +60,7 @@ pub fn run_store_command<T: DeserializeOwned>(
 }
 
 /// Whether a guard answers at the socket right now.
-pub fn is_serving(state_dir: &Path) -> bool {
+pub(crate) fn is_serving(state_dir: &Path) -> bool {
     at_socket(state_dir, |path| UnixStream::connect(path)).is_ok()
 }
 

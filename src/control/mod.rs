@@ -12,15 +12,15 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, to_value};
 
-pub use self::client::{is_serving, request, request_if_running, run_store_command};
-pub use self::status::{RouteStatus, Status};
+pub(crate) use self::client::{is_serving, request, request_if_running, run_store_command};
+pub(crate) use self::status::{RouteStatus, Status};
 use crate::config::Problem;
 use crate::delivery::{Operator, Selection};
 
-pub const SOCKET: &str = "control.sock";
+pub(crate) const SOCKET: &str = "control.sock";
 
 #[derive(Debug, Serialize, Deserialize)]
-pub enum Command {
+pub(crate) enum Command {
     Addresses,
     Reload,
     Status,
@@ -29,7 +29,7 @@ pub enum Command {
 
 /// What needs only the store, and so also works while the guard is stopped.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum StoreCommand {
+pub(crate) enum StoreCommand {
     List { selection: Selection, limit: usize },
     Show { route: String, id: String, with_body: bool },
     Retry { route: String, id: String },
@@ -40,14 +40,14 @@ pub enum StoreCommand {
 
 /// The reply to [`Command::Reload`], unless that is the file's errors.
 #[derive(Serialize, Deserialize)]
-pub struct Reloaded {
+pub(crate) struct Reloaded {
     pub routes: usize,
     pub warnings: Vec<Problem>,
 }
 
 impl StoreCommand {
     /// Logs a command that changes something, and returns whether this is one.
-    pub fn log(&self) -> bool {
+    pub(crate) fn log(&self) -> bool {
         let (command, route, id, since) = match self {
             Self::List { .. } | Self::Show { .. } | Self::RetryAll { dry_run: true, .. } => return false,
             Self::Retry { route, id } => ("retry", Some(route), Some(id), None),
@@ -61,7 +61,7 @@ impl StoreCommand {
         true
     }
 
-    pub async fn execute(self, operator: &Operator<'_>) -> anyhow::Result<Value> {
+    pub(crate) async fn execute(self, operator: &Operator<'_>) -> anyhow::Result<Value> {
         Ok(match self {
             Self::List { selection, limit } => to_value(operator.list(&selection, limit).await?),
             Self::Show { route, id, with_body } => to_value(operator.show(&route, &id, with_body).await?),
@@ -74,7 +74,7 @@ impl StoreCommand {
 }
 
 /// A socket's path may be only about 100 bytes long. A deeper one is reached through its open folder.
-pub fn at_socket<T>(state_dir: &Path, open: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
+pub(crate) fn at_socket<T>(state_dir: &Path, open: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
     let path = state_dir.join(SOCKET);
     if path.as_os_str().len() < 100 {
         return open(&path);

@@ -13,7 +13,7 @@ use crate::store::{Settings, Store};
 use crate::telemetry::Metrics;
 
 /// `None` if another process has taken `state_dir` first.
-pub fn execute(config_file: &Path, command: StoreCommand) -> anyhow::Result<Option<Value>> {
+pub(super) fn execute(config_file: &Path, command: StoreCommand) -> anyhow::Result<Option<Value>> {
     let config = Config::load(config_file)?;
     let dir = &config.state_dir;
     let has_database =

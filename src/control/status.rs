@@ -7,7 +7,7 @@ use crate::telemetry::Counts;
 use crate::transport::Addresses;
 
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Status {
+pub(crate) struct Status {
     pub version: String,
     pub addresses: Addresses,
     pub hermes_up: bool,
@@ -43,7 +43,7 @@ pub struct Status {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub struct RouteStatus {
+pub(crate) struct RouteStatus {
     pub name: String,
     pub scheme: String,
     pub delivery: String,

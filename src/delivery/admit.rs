@@ -60,7 +60,7 @@ pub fn admit(txn: &mut Txn, route: &Route, event: &Event) -> Result<Admitted> {
     Ok(Admitted { admission, is_unrecorded })
 }
 
-pub fn id_conflict() -> Refusal {
+pub(crate) fn id_conflict() -> Refusal {
     Outcome::IdConflict.public_message("This delivery ID came with another body within the route's dedupe_window; give each event its own ID")
 }
 

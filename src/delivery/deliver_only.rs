@@ -23,11 +23,11 @@ impl Record for Seen {
     const DESCRIPTION: &'static str = "deliver_only";
 }
 
-pub fn remember(txn: &mut Txn) -> Result<()> {
+pub(super) fn remember(txn: &mut Txn) -> Result<()> {
     txn.put(&(), &Seen, txn.latest + REMEMBERED_FOR)
 }
 
 /// By the configuration, if the route is still in it, or by Hermes's answers.
-pub fn applies(txn: &mut Txn, route: Option<&Route>) -> Result<bool> {
+pub(super) fn applies(txn: &mut Txn, route: Option<&Route>) -> Result<bool> {
     Ok(route.is_some_and(|route| route.deliver_only) || txn.get_unless_damaged::<Seen>(&())?.is_some())
 }

@@ -22,7 +22,7 @@ use crate::telemetry::{Door, Metrics};
 /// A verdict that the store has not taken by now is written to `state_dir` too.
 const PENDING_AFTER: Duration = Duration::from_millis(250);
 
-pub struct Forwarder {
+pub(crate) struct Forwarder {
     store: Store,
     hermes: Arc<HermesClient>,
     metrics: Arc<Metrics>,
@@ -39,12 +39,17 @@ struct Settlement {
 }
 
 impl Forwarder {
-    pub fn new(store: Store, hermes: Arc<HermesClient>, metrics: Arc<Metrics>, state_dir: &Path) -> Self {
+    pub(crate) fn new(
+        store: Store,
+        hermes: Arc<HermesClient>,
+        metrics: Arc<Metrics>,
+        state_dir: &Path,
+    ) -> Self {
         Self { store, hermes, metrics, state_dir: state_dir.to_owned(), wakeups: Wakeups::default() }
     }
 
     /// Makes an attempt for a sender that is waiting, and returns the reply to give it.
-    pub async fn forward(
+    pub(crate) async fn forward(
         self: &Arc<Self>,
         config: &Config,
         route: &Arc<Route>,
@@ -116,7 +121,7 @@ impl Forwarder {
     }
 
     /// Records what the last process heard and could not, before anything is sent again.
-    pub async fn record_pending(self: &Arc<Self>, config: &Config) {
+    pub(crate) async fn record_pending(self: &Arc<Self>, config: &Config) {
         for pending in PendingVerdict::find(&self.state_dir) {
             // Its file waits for the route to come back.
             let Some(route) = config.routes.get(&pending.route).cloned() else { continue };

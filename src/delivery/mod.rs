@@ -20,15 +20,17 @@ mod report;
 mod settle;
 mod state;
 #[cfg(test)]
-pub mod tests;
+pub(crate) mod tests;
 mod version1;
 mod wakeups;
 mod worker;
 
-pub use self::admit::{Admission, Admitted, admit, id_conflict};
-pub use self::event::{Event, Identity};
-pub use self::forward::Forwarder;
-pub use self::operator::Operator;
-pub use self::report::{Retried, Row, Selection, Shown, Stage, Summary};
+pub use self::admit::{Admission, admit};
+pub(crate) use self::admit::{Admitted, id_conflict};
+pub use self::event::Event;
+pub(crate) use self::event::Identity;
+pub(crate) use self::forward::Forwarder;
+pub(crate) use self::operator::Operator;
+pub(crate) use self::report::{Retried, Row, Selection, Shown, Stage, Summary};
 pub use self::settle::settle;
-pub use self::worker::Workers;
+pub(crate) use self::worker::Workers;

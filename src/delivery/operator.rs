@@ -22,14 +22,14 @@ use crate::store::{self, Durability, ErrorKind, Order, Store, Txn};
 /// The inner error is the reason why a delivery is left as it was.
 type Acted = store::Result<Result<(), &'static str>>;
 
-pub struct Operator<'a> {
+pub(crate) struct Operator<'a> {
     pub store: &'a Store,
     pub config: &'a Config,
 }
 
 impl Operator<'_> {
     /// The newest `limit` deliveries by time of arrival, oldest first.
-    pub async fn list(&self, selection: &Selection, limit: usize) -> anyhow::Result<Vec<Row>> {
+    pub(crate) async fn list(&self, selection: &Selection, limit: usize) -> anyhow::Result<Vec<Row>> {
         let mut newest = BTreeMap::new();
         for route in self.routes(selection.route.as_deref()).await? {
             let visit = |delivery: Delivery| {
@@ -49,7 +49,7 @@ impl Operator<'_> {
         Ok(newest.into_values().collect())
     }
 
-    pub async fn show(&self, route: &str, id: &str, with_body: bool) -> anyhow::Result<Shown> {
+    pub(crate) async fn show(&self, route: &str, id: &str, with_body: bool) -> anyhow::Result<Shown> {
         let delivery = self.find(route, id).await?;
         let body = self.body(route, delivery.id).await?.map(|request| request.body);
         Ok(Shown {
@@ -60,7 +60,7 @@ impl Operator<'_> {
     }
 
     /// Puts a parked, delivered or ignored event at the back of the queue.
-    pub async fn retry(&self, route: &str, id: &str) -> anyhow::Result<Row> {
+    pub(crate) async fn retry(&self, route: &str, id: &str) -> anyhow::Result<Row> {
         let delivery = self.find(route, id).await?;
         let size = self.body(route, delivery.id).await?.map(|request| request.size());
         let bounds = self.config.routes.get(route).cloned();
@@ -69,7 +69,7 @@ impl Operator<'_> {
     }
 
     /// The same for many, by time of arrival. Their time is when they were last sent.
-    pub async fn retry_all(&self, selection: &Selection, dry_run: bool) -> anyhow::Result<Retried> {
+    pub(crate) async fn retry_all(&self, selection: &Selection, dry_run: bool) -> anyhow::Result<Retried> {
         let mut report = Retried::default();
         let queues = self.queues().await?;
         for route in self.routes(selection.route.as_deref()).await?.intersection(&queues) {
@@ -102,7 +102,7 @@ impl Operator<'_> {
     }
 
     /// Erases a delivery and its body, so that the sender's next copy is a new event.
-    pub async fn forget(&self, route: &str, id: &str) -> anyhow::Result<Row> {
+    pub(crate) async fn forget(&self, route: &str, id: &str) -> anyhow::Result<Row> {
         let erase = |txn: &mut Txn, delivery: Delivery| {
             if delivery.state().lease().is_some_and(|lease| lease.is_live(txn)) {
                 return Ok(Err("it is being sent right now; try again in a moment"));
@@ -113,7 +113,7 @@ impl Operator<'_> {
     }
 
     /// Returns the routes whose queues are now paused, or running.
-    pub async fn pause(&self, route: Option<&str>, paused: bool) -> anyhow::Result<Vec<String>> {
+    pub(crate) async fn pause(&self, route: Option<&str>, paused: bool) -> anyhow::Result<Vec<String>> {
         // A route that has become direct has only its backlog to pause, but may still have a pause to lift.
         let queues = if paused {
             self.summaries().await?.into_iter().map(|queue| queue.route).collect()
@@ -135,7 +135,7 @@ impl Operator<'_> {
     }
 
     /// Every queue that is configured, or that still holds something.
-    pub async fn summaries(&self) -> store::Result<Vec<Summary>> {
+    pub(crate) async fn summaries(&self) -> store::Result<Vec<Summary>> {
         let mut summaries = Vec::new();
         for route in self.queues().await? {
             let delivery = self.config.routes.get(&route).map(|route| route.delivery);

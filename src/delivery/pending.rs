@@ -12,7 +12,7 @@ use crate::time::Time;
 const PREFIX: &str = "unrecorded";
 
 #[derive(Clone, Debug)]
-pub struct PendingVerdict {
+pub(crate) struct PendingVerdict {
     state_dir: PathBuf,
     pub route: String,
     pub attempt: Attempt,
@@ -20,16 +20,16 @@ pub struct PendingVerdict {
 }
 
 impl PendingVerdict {
-    pub fn new(state_dir: &Path, route: &str, attempt: &Attempt, verdict: Verdict) -> Self {
+    pub(crate) fn new(state_dir: &Path, route: &str, attempt: &Attempt, verdict: Verdict) -> Self {
         Self { state_dir: state_dir.to_owned(), route: route.to_owned(), attempt: attempt.clone(), verdict }
     }
 
-    pub fn find(state_dir: &Path) -> Vec<Self> {
+    pub(super) fn find(state_dir: &Path) -> Vec<Self> {
         let entries = fs::read_dir(state_dir).into_iter().flatten().flatten();
         entries.filter_map(|entry| Self::parse(state_dir, entry.file_name().to_str()?)).collect()
     }
 
-    pub fn parse(state_dir: &Path, name: &str) -> Option<Self> {
+    pub(crate) fn parse(state_dir: &Path, name: &str) -> Option<Self> {
         let parts: Vec<_> = name.splitn(7, '.').collect();
         let [PREFIX, verdict, upstream_id, number, follows_unknown, queued, route] = *parts else {
             return None;
@@ -40,26 +40,26 @@ impl PendingVerdict {
         Some(Self::new(state_dir, route, &attempt, verdict.parse().ok()?))
     }
 
-    pub fn name(&self) -> String {
+    pub(crate) fn name(&self) -> String {
         let Attempt { upstream_id, number, follows_unknown, queued, .. } = &self.attempt;
         let queued = queued.map_or("direct".into(), |queued| queued.millis().to_string());
         format!("{PREFIX}.{}.{upstream_id}.{number}.{follows_unknown}.{queued}.{}", self.verdict, self.route)
     }
 
-    pub fn detail(&self) -> String {
+    pub(super) fn detail(&self) -> String {
         match self.verdict {
             Verdict::Accepted | Verdict::Delivered | Verdict::Duplicate => String::new(),
             verdict => format!("{verdict}, before a restart"),
         }
     }
 
-    pub fn write(&self) {
+    pub(super) fn write(&self) {
         if let Err(error) = fs::File::create(self.state_dir.join(self.name())) {
             tracing::error!(%error, route = self.route, "cannot note Hermes's answer; a restart would forget it");
         }
     }
 
-    pub fn remove(self) {
+    pub(super) fn remove(self) {
         let _ = fs::remove_file(self.state_dir.join(self.name()));
     }
 }

@@ -10,7 +10,7 @@ use crate::time::Time;
 
 /// A delivery, as it is reported.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Row {
+pub(crate) struct Row {
     pub route: String,
     /// The sender's.
     pub id: Option<String>,
@@ -29,7 +29,7 @@ pub struct Row {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum, strum::Display)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
-pub enum Stage {
+pub(crate) enum Stage {
     Waiting,
     Sending,
     Parked,
@@ -42,7 +42,7 @@ pub enum Stage {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Shown {
+pub(crate) struct Shown {
     #[serde(flatten)]
     pub row: Row,
     /// The size of the body, if it is kept.
@@ -53,7 +53,7 @@ pub struct Shown {
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Selection {
+pub(crate) struct Selection {
     pub route: Option<String>,
     /// Empty selects every state.
     pub states: Vec<Stage>,
@@ -62,14 +62,14 @@ pub struct Selection {
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
-pub struct Retried {
+pub(crate) struct Retried {
     pub retried: u64,
     /// Why others were not, and how many for each reason.
     pub skipped: BTreeMap<String, u64>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Summary {
+pub(crate) struct Summary {
     pub route: String,
     pub waiting: u64,
     pub parked: u64,

@@ -42,7 +42,12 @@ pub fn settle(txn: &mut Txn, route: &Route, attempt: &Attempt, reply: &Reply) ->
 }
 
 /// Parks an event that was claimed from its queue, and then could not be sent at all.
-pub fn park_unsent(txn: &mut Txn, route: &Route, attempt: &Attempt, why: &str) -> Result<Option<Delivery>> {
+pub(super) fn park_unsent(
+    txn: &mut Txn,
+    route: &Route,
+    attempt: &Attempt,
+    why: &str,
+) -> Result<Option<Delivery>> {
     let Some(mut delivery) = attempt.delivery_if_latest(txn)? else { return Ok(None) };
     rate::refund(txn, route.rate)?;
     update_upstream_id(&mut delivery, attempt, Unreachable);

@@ -4,9 +4,9 @@ mod format;
 mod queue;
 mod states;
 
-pub use super::attempt::Attempt;
-pub use super::id::DeliveryId;
-pub use super::pending::PendingVerdict;
-pub use super::queue::{Queue, Step, step};
-pub use super::record::Delivery;
-pub use super::settle::Settled;
+pub(crate) use super::attempt::Attempt;
+pub(crate) use super::id::DeliveryId;
+pub(crate) use super::pending::PendingVerdict;
+pub(crate) use super::queue::{Queue, Step, step};
+pub(crate) use super::record::Delivery;
+pub(crate) use super::settle::Settled;

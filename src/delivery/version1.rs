@@ -54,7 +54,7 @@ struct OldTicket {
     pinned: Vec<String>,
 }
 
-pub fn delivery(fields: &[u8]) -> Option<Delivery> {
+pub(super) fn delivery(fields: &[u8]) -> Option<Delivery> {
     let old: OldDelivery = postcard::from_bytes(fields).ok()?;
     let ticket = old.ticket.and_then(ticket);
     let state = match old.state {
@@ -83,18 +83,18 @@ pub fn delivery(fields: &[u8]) -> Option<Delivery> {
     Some(delivery)
 }
 
-pub fn alias(fields: &[u8]) -> Option<Alias> {
+pub(super) fn alias(fields: &[u8]) -> Option<Alias> {
     let (delivery, event_header, expires) = postcard::from_bytes(fields).ok()?;
     Some(Alias { delivery: DeliveryId::parse(delivery)?, event_header, expires })
 }
 
-pub fn queue_slot(fields: &[u8]) -> Option<DeliveryId> {
+pub(super) fn queue_slot(fields: &[u8]) -> Option<DeliveryId> {
     DeliveryId::parse(postcard::from_bytes(fields).ok()?)
 }
 
 /// With no checksum, the only damage that shows is a zeroed part. No payload holds a NUL, and one in
 /// UTF-16 has at most two zero bytes together.
-pub fn body(fields: &[u8]) -> Option<OutboundRequest> {
+pub(super) fn body(fields: &[u8]) -> Option<OutboundRequest> {
     let request: OutboundRequest = postcard::from_bytes(fields).ok()?;
     let is_utf16 = matches!(*request.body, [0xff, 0xfe, ..] | [0xfe, 0xff, ..]);
     let has_hole = memchr::memmem::find(&request.body, if is_utf16 { &[0; 3] } else { &[0] }).is_some();

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 #[derive(Default)]
-pub struct Wakeups {
+pub(crate) struct Wakeups {
     /// By route. A worker runs for as long as its entry is here.
     pub(super) workers: Mutex<HashMap<String, Arc<Wakeup>>>,
     /// For the task that keeps the registry of queues.
@@ -25,7 +25,7 @@ pub(super) struct Wakeup {
 
 impl Wakeups {
     /// Has the route's worker look at its queue. One that has yet to start looks when it does.
-    pub fn wake(&self, route: &str) {
+    pub(crate) fn wake(&self, route: &str) {
         if let Some(wakeup) = self.workers.lock().get(route) {
             wakeup.notify.notify_one();
         }

@@ -28,7 +28,7 @@ const SLOW_POLL: Duration = Duration::from_secs(5);
 const TENANT: &str = "_queues";
 const UPDATE_REGISTRY_EVERY: Duration = Duration::from_mins(30);
 
-pub struct Workers {
+pub(crate) struct Workers {
     pub config: LiveConfig,
     pub store: Store,
     pub forwarder: Arc<Forwarder>,
@@ -45,14 +45,14 @@ enum Unsent {
 }
 
 impl Workers {
-    pub fn start(self: &Arc<Self>) {
+    pub(crate) fn start(self: &Arc<Self>) {
         tokio::spawn(self.clone().update_registry_forever());
         self.wake_all();
     }
 
     /// Starts a worker for each new route, and wakes the others. A removed route's worker then ends.
     /// Direct routes have a worker too, since one that used to be queued still sends what it has waiting.
-    pub fn wake_all(self: &Arc<Self>) {
+    pub(crate) fn wake_all(self: &Arc<Self>) {
         let mut workers = self.forwarder.wakeups.workers.lock();
         workers.values().for_each(|wakeup| wakeup.notify.notify_one());
         for route in self.config.snapshot().routes.keys() {
@@ -65,7 +65,7 @@ impl Workers {
     }
 
     /// For when the store has lost some of its records.
-    pub fn repair_all(self: &Arc<Self>) {
+    pub(crate) fn repair_all(self: &Arc<Self>) {
         self.wake_all();
         self.forwarder.wakeups.ask_for_repair();
     }

@@ -12,7 +12,7 @@ use crate::tls::{self, Tls};
 use crate::units::days;
 
 /// A group may read, since that is how a file is shared with the guard's user.
-pub fn permissions(config: &Config, home: Option<&Home>) -> Vec<Finding> {
+pub(super) fn permissions(config: &Config, home: Option<&Home>) -> Vec<Finding> {
     let hermes_files = home.map(|home| Home::files(&home.dir));
     let secret = config.origin.secret_files.iter().chain(hermes_files.iter().flatten());
     let readable = secret.filter(|path| mode(path) & 0o006 != 0).map(|path| {
@@ -47,7 +47,7 @@ fn state_dir(dir: &Path) -> Option<Finding> {
     }
 }
 
-pub fn certificate(config: &Config) -> Option<Finding> {
+pub(super) fn certificate(config: &Config) -> Option<Finding> {
     let fix = match config.listen.tls {
         Tls::Off => return None,
         Tls::SelfSigned => {
@@ -71,7 +71,7 @@ pub fn certificate(config: &Config) -> Option<Finding> {
 }
 
 /// What ACME has yet to issue, or to save.
-pub fn acme(config: &Config, running: Option<&Status>) -> Vec<Finding> {
+pub(super) fn acme(config: &Config, running: Option<&Status>) -> Vec<Finding> {
     let Tls::Acme(acme) = &config.listen.tls else { return Vec::new() };
     let missing = tls::stored(acme, &config.tls()).map(|issued| issued.missing(acme)).unwrap_or_default();
     let missing = missing.iter().map(|domain| {

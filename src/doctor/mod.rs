@@ -17,7 +17,7 @@ use crate::outcome::Outcome;
 use crate::store;
 
 #[derive(Debug, Serialize)]
-pub struct Finding {
+pub(crate) struct Finding {
     pub severity: Severity,
     /// One word for the kind of fault.
     pub check: &'static str,
@@ -28,14 +28,18 @@ pub struct Finding {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::Display)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
-pub enum Severity {
+pub(crate) enum Severity {
     /// Breaks a promise, loses events, or soon will.
     Problem,
     Warning,
 }
 
 /// Problems first. Changes nothing, and sends Hermes nothing but a health probe.
-pub fn examine(config: &Config, home_dir: &Path, running: Option<&Status>) -> anyhow::Result<Vec<Finding>> {
+pub(crate) fn examine(
+    config: &Config,
+    home_dir: &Path,
+    running: Option<&Status>,
+) -> anyhow::Result<Vec<Finding>> {
     let mut findings = ports::reachability(config)?;
     let home = Home::read(home_dir)
         .and_then(|home| home.ok_or(format!("{} is not a Hermes home", home_dir.display())));
@@ -68,7 +72,7 @@ pub fn examine(config: &Config, home_dir: &Path, running: Option<&Status>) -> an
 }
 
 /// What is wrong with Hermes's files, whatever the guard's configuration.
-pub fn examine_home(home: &Home) -> Vec<Finding> {
+pub(crate) fn examine_home(home: &Home) -> Vec<Finding> {
     let with_bom = home.report.with_bom.iter().map(|file| {
         let what = format!("{} begins with a byte-order mark, so Hermes misreads it", file.display());
         problem("home", what, "save it as UTF-8 without one")

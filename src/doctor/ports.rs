@@ -20,7 +20,7 @@ const API: HermesPort =
     ("API", "set API_SERVER_HOST, or platforms.api_server.extra.host, to 127.0.0.1, and restart it");
 const DASHBOARD: HermesPort = ("dashboard", "start it with --host 127.0.0.1, and reach it over SSH");
 
-pub fn reachability(config: &Config) -> anyhow::Result<Vec<Finding>> {
+pub(super) fn reachability(config: &Config) -> anyhow::Result<Vec<Finding>> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let is_healthy = |url| {
         runtime.block_on(async { HermesClient::default().is_healthy(url, Duration::from_secs(10)).await })
@@ -36,7 +36,7 @@ pub fn reachability(config: &Config) -> anyhow::Result<Vec<Finding>> {
 }
 
 /// What Hermes's configuration says of its ports.
-pub fn bindings(home: &Home) -> Vec<Finding> {
+pub(super) fn bindings(home: &Home) -> Vec<Finding> {
     let servers = [(WEBHOOK, &home.webhook), (API, &home.api), (DASHBOARD, &home.dashboard)];
     let exposed = servers.into_iter().filter(|(_, listener)| listener.enabled && !listener.is_loopback());
     let mut findings: Vec<_> = exposed
@@ -57,7 +57,7 @@ pub fn bindings(home: &Home) -> Vec<Finding> {
 }
 
 /// Whether the guard's URLs have the ports that Hermes's configuration has.
-pub fn port_mismatches(config: &Config, home: &Home) -> Vec<Finding> {
+pub(super) fn port_mismatches(config: &Config, home: &Home) -> Vec<Finding> {
     let disagrees = |(key, url): (&str, &Url)| {
         let theirs: &Listener = if key == "api_url" { &home.api } else { &home.webhook };
         let what = format!("hermes.{key} is {url}, but Hermes's files say port {}", theirs.port);
@@ -68,7 +68,7 @@ pub fn port_mismatches(config: &Config, home: &Home) -> Vec<Finding> {
 }
 
 /// What this machine's socket table says of Hermes's ports.
-pub fn sockets(config: &Config, home: Option<&Home>) -> Vec<Finding> {
+pub(super) fn sockets(config: &Config, home: Option<&Home>) -> Vec<Finding> {
     let Ok(v4) = std::fs::read_to_string("/proc/net/tcp") else {
         return vec![warning(
             "exposed",

@@ -9,7 +9,7 @@ use crate::store::{self, RedisSettings};
 
 const TIMEOUT: Duration = Duration::from_secs(3);
 
-pub fn examine(settings: &RedisSettings) -> Vec<Finding> {
+pub(super) fn examine(settings: &RedisSettings) -> Vec<Finding> {
     inspect(settings).unwrap_or_else(|error| {
         vec![problem(
             "redis",

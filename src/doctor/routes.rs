@@ -10,7 +10,7 @@ use crate::hermes::home::{self, Home};
 use crate::hermes::webhook::{EVENT_HEADER, may_pass};
 use crate::scheme::{Header, Place};
 
-pub fn examine(config: &Config, home: &Home) -> Vec<Finding> {
+pub(super) fn examine(config: &Config, home: &Home) -> Vec<Finding> {
     let mut findings = Vec::new();
     for (name, theirs) in home.routes.iter().filter(|(_, theirs)| theirs.enabled) {
         let faults = [("secret", theirs.secret.as_ref().err().copied()), ("prompt", theirs.prompt_fault())];

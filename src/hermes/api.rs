@@ -5,10 +5,10 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_perc
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-pub const SESSION_ID: &str = "x-hermes-session-id";
-pub const SESSION_KEY: &str = "x-hermes-session-key";
+pub(crate) const SESSION_ID: &str = "x-hermes-session-id";
+pub(crate) const SESSION_KEY: &str = "x-hermes-session-key";
 /// How a session's ID begins when Hermes derives it from a chat's first message.
-pub const DERIVED_SESSION: &str = "api-";
+pub(crate) const DERIVED_SESSION: &str = "api-";
 
 const UNSAFE_IN_PATH: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
 
@@ -26,7 +26,7 @@ pub enum Group {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
+pub(crate) enum Kind {
     Plain,
     /// Starts an agent run.
     Run,
@@ -35,7 +35,7 @@ pub enum Kind {
 }
 
 #[derive(Debug)]
-pub struct Endpoint {
+pub(crate) struct Endpoint {
     pub method: Method,
     /// `*` stands for an ID.
     pub path: &'static str,
@@ -88,14 +88,14 @@ static ENDPOINTS: [Endpoint; 32] = {
 
 /// An endpoint, with the ID that a request put in its path.
 #[derive(Clone, Debug)]
-pub struct Target {
+pub(crate) struct Target {
     pub endpoint: &'static Endpoint,
     pub id: Option<String>,
 }
 
 impl Target {
     /// Every endpoint at exactly this path, whatever its method.
-    pub fn all_at(path: &str) -> Vec<Self> {
+    pub(crate) fn all_at(path: &str) -> Vec<Self> {
         let target = |endpoint: &'static Endpoint| {
             let Some((before, after)) = endpoint.path.split_once('*') else {
                 return (endpoint.path == path).then_some(Self { endpoint, id: None });
@@ -112,7 +112,7 @@ impl Target {
 
     /// The path and query for Hermes. They are built afresh, so that nothing of the request's own
     /// spelling reaches Hermes.
-    pub fn path_and_query(&self, profile: Option<&str>, query: &str) -> String {
+    pub(crate) fn path_and_query(&self, profile: Option<&str>, query: &str) -> String {
         let id = utf8_percent_encode(self.id.as_deref().unwrap_or_default(), UNSAFE_IN_PATH).to_string();
         let mut target = profile.map(|profile| format!("/p/{profile}")).unwrap_or_default();
         target += &self.endpoint.path.replace('*', &id);
@@ -127,7 +127,7 @@ impl Target {
     }
 
     /// The response or run that the path names.
-    pub fn owned_id(&self) -> Option<&str> {
+    pub(crate) fn owned_id(&self) -> Option<&str> {
         match self.endpoint.group {
             Group::Responses | Group::Runs | Group::Approvals => self.id.as_deref(),
             _ => None,
@@ -137,7 +137,7 @@ impl Target {
 
 /// Whether an error shows that its call is over: Hermes itself has answered, or the request
 /// was turned away unread. A proxy's 5xx shows neither, since Hermes may still be running the call.
-pub fn ends_call(status: StatusCode, body: &[u8], may_be_proxied: bool) -> bool {
+pub(crate) fn ends_call(status: StatusCode, body: &[u8], may_be_proxied: bool) -> bool {
     #[derive(Deserialize)]
     struct Envelope {
         error: Error,

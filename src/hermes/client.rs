@@ -40,7 +40,7 @@ pub enum Failure {
 }
 
 /// Pingora's own pool costs a task and two system calls for each use, so idle connections wait here.
-pub struct HermesClient {
+pub(crate) struct HermesClient {
     connector: Connector,
     descriptors: Arc<Descriptors>,
     /// Oldest first.
@@ -55,13 +55,13 @@ struct IdleConnection {
 }
 
 /// A request's line and headers, as they go on the wire.
-pub struct Head {
+pub(crate) struct Head {
     bytes: Vec<u8>,
     has_body: bool,
 }
 
 /// An answer whose body is still to be read. Dropping it closes the connection.
-pub struct Response<'a> {
+pub(crate) struct Response<'a> {
     pub status: StatusCode,
     client: &'a HermesClient,
     base: &'a Url,
@@ -71,7 +71,7 @@ pub struct Response<'a> {
 
 impl Head {
     /// `target` is the guard's own, and so needs no escaping.
-    pub fn new(method: &Method, target: &str) -> Self {
+    pub(crate) fn new(method: &Method, target: &str) -> Self {
         let mut bytes = Vec::with_capacity(512);
         for part in [method.as_str(), " ", target, " HTTP/1.1\r\n"] {
             bytes.extend_from_slice(part.as_bytes());
@@ -81,7 +81,7 @@ impl Head {
 
     /// Keeps the spelling of `name`. CR, LF and NUL in `value` become spaces, which prevents header
     /// injection, and a value that is too long for Hermes is truncated.
-    pub fn add(&mut self, name: &str, value: impl AsRef<[u8]>) {
+    pub(crate) fn add(&mut self, name: &str, value: impl AsRef<[u8]>) {
         let sanitize = |&byte| if matches!(byte, b'\r' | b'\n' | 0) { b' ' } else { byte };
         let max_value = MAX_FIELD.saturating_sub(name.len());
         self.bytes.extend_from_slice(name.as_bytes());
@@ -114,12 +114,12 @@ impl Default for HermesClient {
 }
 
 impl HermesClient {
-    pub fn new(descriptors: Arc<Descriptors>) -> Self {
+    pub(crate) fn new(descriptors: Arc<Descriptors>) -> Self {
         Self { connector: Connector::default(), descriptors, idle: Mutex::default() }
     }
 
     /// Sends a whole request, and waits until `deadline` for the header of its answer.
-    pub async fn send<'a>(
+    pub(crate) async fn send<'a>(
         &'a self,
         base: &'a Url,
         head: Head,
@@ -184,28 +184,28 @@ impl IdleConnection {
 }
 
 impl Response<'_> {
-    pub fn headers(&self) -> Option<&HeaderMap> {
+    pub(crate) fn headers(&self) -> Option<&HeaderMap> {
         self.session.resp_header().map(|head| &head.headers)
     }
 
     /// The body's length, if Hermes has declared it.
-    pub fn length(&self) -> Option<usize> {
+    pub(crate) fn length(&self) -> Option<usize> {
         let value = self.headers()?.get(CONTENT_LENGTH)?;
         value.to_str().ok()?.parse().ok()
     }
 
     /// Whether the last piece of the body has been read.
-    pub fn is_done(&mut self) -> bool {
+    pub(crate) fn is_done(&mut self) -> bool {
         self.session.is_body_done()
     }
 
     /// The next piece of the body, as soon as it arrives.
-    pub async fn chunk(&mut self) -> Result<Option<Bytes>, Failure> {
+    pub(crate) async fn chunk(&mut self) -> Result<Option<Bytes>, Failure> {
         self.session.read_body_bytes().await.map_err(connection_error)
     }
 
     /// Reads the whole body, of at most `limit` bytes, and returns the connection to the pool.
-    pub async fn whole(mut self, limit: usize, deadline: Instant) -> Result<Bytes, Failure> {
+    pub(crate) async fn whole(mut self, limit: usize, deadline: Instant) -> Result<Bytes, Failure> {
         let mut body = Vec::new();
         loop {
             let read = timeout_at(deadline, self.chunk()).await.map_err(late)?;
@@ -220,7 +220,7 @@ impl Response<'_> {
     }
 
     /// Returns the connection to the pool. The body must have been read to its end.
-    pub async fn release(mut self) {
+    pub(crate) async fn release(mut self) {
         self.session.respect_keepalive();
         let Some(stream) = self.session.reuse().await else { return };
         self.client.put_idle(IdleConnection {
@@ -237,6 +237,6 @@ fn connection_error(_: Box<pingora_core::Error>) -> Failure {
     Failure::Lost("the connection broke")
 }
 
-pub fn late(_: tokio::time::error::Elapsed) -> Failure {
+pub(crate) fn late(_: tokio::time::error::Elapsed) -> Failure {
     Failure::Lost("timed out")
 }

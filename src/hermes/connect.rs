@@ -28,7 +28,7 @@ pub(super) struct Connector {
 }
 
 impl Connector {
-    pub async fn connect(&self, base: &Url, descriptors: &Descriptors) -> Result<Stream, String> {
+    pub(super) async fn connect(&self, base: &Url, descriptors: &Descriptors) -> Result<Stream, String> {
         let connect = async {
             let host = match base.host().ok_or("the URL has no host")? {
                 Host::Ipv6(address) => address.to_string(),
@@ -64,7 +64,7 @@ impl Connector {
 }
 
 /// The root certificates of this machine, or those that `SSL_CERT_FILE` and `SSL_CERT_DIR` name.
-pub fn system_roots() -> Result<RootCertStore, String> {
+pub(crate) fn system_roots() -> Result<RootCertStore, String> {
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
     if !roots.is_empty() {

@@ -3,11 +3,11 @@
 
 use std::collections::BTreeMap;
 
-pub type Variables = BTreeMap<String, String>;
+pub(super) type Variables = BTreeMap<String, String>;
 
 /// `None` if the values come to more than `max_size` bytes, as they soon do if each line expands the
 /// one before it twice.
-pub fn parse(mut text: &str, max_size: usize) -> Option<Variables> {
+pub(super) fn parse(mut text: &str, max_size: usize) -> Option<Variables> {
     let mut variables = Variables::new();
     let mut remaining = max_size;
     while let Some(line) = text.trim_start().lines().next() {

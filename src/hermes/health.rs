@@ -18,13 +18,13 @@ use super::client::{Failure, Head, HermesClient};
 use super::home::Gateway;
 
 /// Hermes stalls for seconds at a time while it delivers, and is not down for that.
-pub const PROBE_TIMEOUT: Duration = Duration::from_secs(10);
+pub(crate) const PROBE_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long Hermes's start-up goes on after it has written that it is running, and a probe's interval.
 const AFTER_RUNNING: Duration = Duration::from_secs(5);
 
 /// The result of `GET /health`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Probe {
+pub(crate) enum Probe {
     Hermes,
     /// Another server, or a proxy: one that cannot reach Hermes, or passes on nothing but webhooks.
     Other,
@@ -42,7 +42,7 @@ pub struct ProbeTarget<'a> {
 }
 
 /// Probes Hermes, and remembers the results.
-pub struct Monitor {
+pub(crate) struct Monitor {
     client: Arc<HermesClient>,
     history: Mutex<ProbeHistory>,
 }
@@ -57,7 +57,7 @@ struct ProbeHistory {
 
 /// Whether a queue may send to Hermes now.
 #[derive(Clone, Copy, Debug)]
-pub struct Readiness {
+pub(crate) struct Readiness {
     pub probe: Probe,
     /// The last wait for a start-up, and how long ago it began.
     startup: Option<(Duration, Startup)>,
@@ -72,11 +72,11 @@ struct Startup {
 }
 
 impl HermesClient {
-    pub async fn is_healthy(&self, base: &Url, timeout: Duration) -> bool {
+    pub(crate) async fn is_healthy(&self, base: &Url, timeout: Duration) -> bool {
         self.probe(base, timeout).await == Probe::Hermes
     }
 
-    pub async fn probe(&self, base: &Url, timeout: Duration) -> Probe {
+    pub(crate) async fn probe(&self, base: &Url, timeout: Duration) -> Probe {
         #[derive(Deserialize)]
         struct HealthBody<'a> {
             status: &'a str,
@@ -96,16 +96,16 @@ impl HermesClient {
 }
 
 impl Monitor {
-    pub fn new(client: Arc<HermesClient>) -> Self {
+    pub(crate) fn new(client: Arc<HermesClient>) -> Self {
         Self { client, history: Mutex::default() }
     }
 
     /// Whether Hermes answered the last probe.
-    pub fn is_up(&self) -> bool {
+    pub(crate) fn is_up(&self) -> bool {
         self.history.lock().last == Some(Probe::Hermes)
     }
 
-    pub async fn probe(&self, target: &ProbeTarget<'_>, timeout: Duration) {
+    pub(crate) async fn probe(&self, target: &ProbeTarget<'_>, timeout: Duration) {
         let probe = self.client.probe(target.url, timeout).await;
         let gateway = match target.home.map(Path::to_owned) {
             Some(home) => spawn_blocking(move || Gateway::read(&home)).await.unwrap_or_default(),
@@ -116,7 +116,7 @@ impl Monitor {
 
     /// `gateway` is what Hermes has written of itself, if that can be read. `wait` is how long a
     /// start-up may take from the opening of the port.
-    pub fn observe(&self, probe: Probe, gateway: Option<Gateway>, wait: Duration) {
+    pub(crate) fn observe(&self, probe: Probe, gateway: Option<Gateway>, wait: Duration) {
         let mut history = self.history.lock();
         let now = Instant::now();
         history.last = Some(probe);
@@ -147,7 +147,7 @@ impl Monitor {
         };
     }
 
-    pub fn readiness(&self) -> Readiness {
+    pub(crate) fn readiness(&self) -> Readiness {
         let history = self.history.lock();
         let startup = history.startup.map(|(began, startup)| (began.elapsed(), startup));
         Readiness { probe: history.last.unwrap_or(Probe::Silence), startup }
@@ -155,16 +155,17 @@ impl Monitor {
 }
 
 impl Readiness {
-    pub const READY: Self = Self { probe: Probe::Hermes, startup: None };
-    pub const DOWN: &str = "Hermes is down";
-    pub const STARTING: &str = "waiting for Hermes to finish starting";
+    #[cfg(test)]
+    pub(crate) const READY: Self = Self { probe: Probe::Hermes, startup: None };
+    pub(crate) const DOWN: &str = "Hermes is down";
+    pub(crate) const STARTING: &str = "waiting for Hermes to finish starting";
 
-    pub fn is_starting(&self) -> bool {
+    pub(crate) fn is_starting(&self) -> bool {
         self.hold(Duration::ZERO) == Some(Self::STARTING)
     }
 
     /// Why an event of this age must not be sent now, if it must not.
-    pub fn hold(&self, age: Duration) -> Option<&'static str> {
+    pub(crate) fn hold(&self, age: Duration) -> Option<&'static str> {
         if matches!(self.probe, Probe::Nothing | Probe::Silence) {
             return Some(Self::DOWN);
         }
@@ -173,7 +174,7 @@ impl Readiness {
     }
 
     /// How much of its age an event has spent waiting for the last start-up.
-    pub fn waited(&self, age: Duration) -> Duration {
+    pub(crate) fn waited(&self, age: Duration) -> Duration {
         let Some((ago, startup)) = self.startup else { return Duration::ZERO };
         age.min(ago).saturating_sub(ago.saturating_sub(startup.wait))
     }

@@ -1,9 +1,9 @@
 //! Everything that the guard assumes about Hermes.
 
-pub mod api;
-pub mod client;
-pub mod connect;
+pub(crate) mod api;
+pub(crate) mod client;
+pub(crate) mod connect;
 mod dotenv;
-pub mod health;
-pub mod home;
-pub mod webhook;
+pub(crate) mod health;
+pub(crate) mod home;
+pub(crate) mod webhook;

@@ -8,7 +8,7 @@ use http::header::CONTENT_TYPE;
 use percent_encoding::percent_decode;
 
 /// Labelled as a form, and not starting like JSON: curl labels everything as a form.
-pub fn is_form(headers: &HeaderMap, body: &[u8]) -> bool {
+pub(crate) fn is_form(headers: &HeaderMap, body: &[u8]) -> bool {
     let label =
         headers.get(CONTENT_TYPE).and_then(|value| value.as_bytes().split(|&byte| byte == b';').next());
     label.is_some_and(|label| label.trim_ascii().eq_ignore_ascii_case(b"application/x-www-form-urlencoded"))
@@ -17,18 +17,18 @@ pub fn is_form(headers: &HeaderMap, body: &[u8]) -> bool {
 }
 
 /// The value of a form's `payload` field, if that is its only one.
-pub fn wrapped(form: &[u8]) -> Option<Bytes> {
+pub(crate) fn wrapped(form: &[u8]) -> Option<Bytes> {
     let value = form.strip_prefix(b"payload=").filter(|value| !value.contains(&b'&'))?;
     Some(unescape(value).into())
 }
 
 /// Each field's name and value, still encoded.
-pub fn fields(form: &str) -> impl Iterator<Item = (&str, &str)> {
+pub(super) fn fields(form: &str) -> impl Iterator<Item = (&str, &str)> {
     let fields = form.split('&').filter(|field| !field.is_empty());
     fields.map(|field| field.split_once('=').unwrap_or((field, "")))
 }
 
-pub fn decode(encoded: &str) -> Cow<'_, str> {
+pub(super) fn decode(encoded: &str) -> Cow<'_, str> {
     if !encoded.contains(['+', '%']) {
         return encoded.into();
     }

@@ -11,7 +11,7 @@ use serde_json::value::RawValue;
 use super::form;
 
 /// Python gives up at about twice this.
-pub const MAX_DEPTH: usize = 512;
+pub(super) const MAX_DEPTH: usize = 512;
 
 /// One value of a payload. Numbers and escapes stay as the sender wrote them.
 #[derive(Clone, Copy, Debug)]
@@ -172,12 +172,12 @@ impl<'a> Iterator for Values<'a> {
 
 /// Appends `text` as a JSON string.
 #[expect(clippy::expect_used, reason = "a string always serializes, and writing to a Vec cannot fail")]
-pub fn write_string(text: &str, out: &mut Vec<u8>) {
+pub(super) fn write_string(text: &str, out: &mut Vec<u8>) {
     serde_json::to_writer(out, text).expect("a Vec takes any string");
 }
 
 /// Checks `text`, and returns it as strict JSON. An error gives a position, never the text.
-pub fn validate(text: &str) -> Result<Cow<'_, str>, String> {
+pub(super) fn validate(text: &str) -> Result<Cow<'_, str>, String> {
     let check = |text: &str| serde_json::from_str::<IgnoredAny>(text);
     let shallow = memchr::memchr2_iter(b'{', b'[', text.as_bytes()).nth(MAX_DEPTH).is_none();
     if shallow && check(text).is_ok() {

@@ -6,7 +6,7 @@ use super::json::write_string;
 use super::{Json, Path};
 
 /// A JSON object of what `paths` reach in `root`, and nothing else.
-pub fn project(root: Json, paths: &[Path]) -> Vec<u8> {
+pub(super) fn project(root: Json, paths: &[Path]) -> Vec<u8> {
     // At worst each `0,` becomes `null,`. Reserving that much avoids a copy when the buffer grows, and
     // pages that are never written cost nothing.
     let mut out = Vec::with_capacity(root.raw().len().saturating_mul(5) / 2);

@@ -14,10 +14,10 @@ use std::borrow::Cow;
 use bytes::Bytes;
 use http::HeaderMap;
 
-pub use self::filter::{Condition, Filter};
-pub use self::form::{is_form, wrapped};
-pub use self::json::Json;
-pub use self::object::Object;
+pub(crate) use self::filter::{Condition, Filter};
+pub(crate) use self::form::{is_form, wrapped};
+pub(crate) use self::json::Json;
+pub(crate) use self::object::Object;
 pub use self::path::Path;
 use crate::outcome::{Outcome, Refusal};
 

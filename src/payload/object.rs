@@ -8,10 +8,10 @@ use crate::outcome::{Outcome, Refusal};
 
 /// One object of strict JSON in UTF-8, or no bytes at all.
 #[derive(Debug)]
-pub struct Object(Bytes);
+pub(crate) struct Object(Bytes);
 
 impl Object {
-    pub fn read(body: Bytes) -> Result<Self, Refusal> {
+    pub(crate) fn read(body: Bytes) -> Result<Self, Refusal> {
         if body.is_empty() {
             return Ok(Self(body));
         }
@@ -24,16 +24,16 @@ impl Object {
         }
     }
 
-    pub fn root(&self) -> Json<'_> {
+    pub(crate) fn root(&self) -> Json<'_> {
         Json::new(str::from_utf8(&self.0).unwrap_or_default())
     }
 
-    pub fn bytes(&self) -> &Bytes {
+    pub(crate) fn bytes(&self) -> &Bytes {
         &self.0
     }
 
     /// The same object, with these strings in place of all members of their names.
-    pub fn with(&self, changes: &[(&str, String)]) -> Self {
+    pub(crate) fn with(&self, changes: &[(&str, String)]) -> Self {
         // Eight bytes are enough for a member's quotes, colon and comma.
         let added: usize = changes.iter().flat_map(|(name, text)| [name.len(), text.len(), 8]).sum();
         let mut out = Vec::with_capacity(self.0.len().saturating_add(added));

@@ -150,7 +150,7 @@ impl<'de> Deserialize<'de> for Algorithm {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, EnumString, strum::Display)]
 #[strum(ascii_case_insensitive, serialize_all = "lowercase")]
-pub enum Encoding {
+pub(crate) enum Encoding {
     #[default]
     Text,
     Hex,

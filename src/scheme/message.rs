@@ -11,12 +11,12 @@ use super::{Request, Scheme};
 use crate::payload;
 
 /// Parts to be joined end to end. They stay apart so that the body is not copied.
-pub type Message<'a> = Vec<Cow<'a, [u8]>>;
+pub(super) type Message<'a> = Vec<Cow<'a, [u8]>>;
 
 /// A scheme's `signed`, such as `v0:{timestamp}:{body}`.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(try_from = "String")]
-pub struct Template(Vec<Segment>);
+pub(super) struct Template(Vec<Segment>);
 
 #[derive(Clone, Debug, PartialEq)]
 enum Segment {
@@ -26,7 +26,7 @@ enum Segment {
 
 /// A name in braces, which stands for a part of the request.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Placeholder {
+pub(super) enum Placeholder {
     Body,
     Timestamp,
     Id,
@@ -35,7 +35,7 @@ pub enum Placeholder {
 
 /// A sender's departure from what the keys of a scheme can describe.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Quirk {
+pub(super) enum Quirk {
     /// In form mode, the signature is of the `payload` field and not of the form.
     Gitea,
     /// Some escapes in the URL are decoded before signing.
@@ -46,7 +46,7 @@ pub enum Quirk {
 }
 
 impl Quirk {
-    pub fn of(preset: &str) -> Option<Self> {
+    pub(super) fn of(preset: &str) -> Option<Self> {
         match preset {
             "gitea" => Some(Self::Gitea),
             "hubspot" => Some(Self::HubSpot),
@@ -94,11 +94,11 @@ impl Scheme {
 }
 
 impl Template {
-    pub fn has(&self, placeholder: Placeholder) -> bool {
+    pub(super) fn has(&self, placeholder: Placeholder) -> bool {
         self.0.contains(&Segment::Placeholder(placeholder))
     }
 
-    pub fn is_body_alone(&self) -> bool {
+    pub(super) fn is_body_alone(&self) -> bool {
         self.0 == [Segment::Placeholder(Placeholder::Body)]
     }
 }
@@ -144,7 +144,7 @@ fn hubspot(url: &str) -> String {
         .fold(url.to_owned(), |url, c| url.replace(&format!("%{:02X}", c as u8), &c.to_string()))
 }
 
-pub const TWILIO_BODY_HASH: &str = "bodySHA256";
+pub(super) const TWILIO_BODY_HASH: &str = "bodySHA256";
 /// Copying and sorting a stranger's fields must stay cheap. Twilio sends a few dozen.
 const TWILIO_MAX_FIELDS: usize = 1000;
 const TWILIO_MAX_FORM: usize = 1 << 20;

@@ -17,11 +17,14 @@ use std::time::Duration;
 
 use serde::Deserialize;
 
-pub use self::key::{Algorithm, Credential, Encoding, Key};
+pub use self::key::Algorithm;
+pub(crate) use self::key::{Credential, Encoding, Key};
 use self::message::{Placeholder, Quirk, Template};
-pub use self::parts::{Handshake, Header, Place, Timestamp, TimestampSource, Unit, one_or_many};
+pub(crate) use self::parts::{Handshake, Header, Timestamp, Unit, one_or_many};
+pub use self::parts::{Place, TimestampSource};
 pub use self::sign::Draft;
-pub use self::verify::{Offer, Request, Verified, Verifier};
+pub use self::verify::Verifier;
+pub(crate) use self::verify::{Request, Verified};
 use crate::time::Time;
 
 #[derive(Clone, Debug, Deserialize)]

@@ -177,7 +177,9 @@ pub(super) fn keyword<'de, T: FromStr, D: Deserializer<'de>>(from: D, choices: &
 }
 
 /// Reads a list, or a single value as a list of one.
-pub fn one_or_many<'de, T: DeserializeOwned, D: Deserializer<'de>>(from: D) -> Result<Vec<T>, D::Error> {
+pub(crate) fn one_or_many<'de, T: DeserializeOwned, D: Deserializer<'de>>(
+    from: D,
+) -> Result<Vec<T>, D::Error> {
     let values = match toml::Value::deserialize(from)? {
         toml::Value::Array(values) => values,
         value => vec![value],

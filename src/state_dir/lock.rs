@@ -11,19 +11,19 @@ use anyhow::{Context, bail};
 use super::LOCK;
 
 /// How long a guard waits for a command to finish, and a command for a guard to start.
-pub const LOCK_TIMEOUT: Duration = Duration::from_mins(1);
+pub(crate) const LOCK_TIMEOUT: Duration = Duration::from_mins(1);
 /// Long enough for a guard that was killed to let go.
 const EXIT_GRACE: Duration = Duration::from_secs(1);
 const POLL: Duration = Duration::from_millis(20);
 
 /// The right to use the folder, which ends with the process, however that ends.
 #[derive(Debug)]
-pub struct Lock {
+pub(crate) struct Lock {
     _file: File,
 }
 
 /// Takes the folder for a guard. It waits for any holder but another guard that `is_serving`.
-pub fn lock(dir: &Path, is_serving: impl Fn() -> bool) -> anyhow::Result<Lock> {
+pub(crate) fn lock(dir: &Path, is_serving: impl Fn() -> bool) -> anyhow::Result<Lock> {
     let started = Instant::now();
     let mut logged = false;
     loop {
@@ -47,7 +47,7 @@ pub fn lock(dir: &Path, is_serving: impl Fn() -> bool) -> anyhow::Result<Lock> {
 }
 
 /// Makes the folder if need be, and takes it. `None` if another process has it.
-pub fn try_lock(dir: &Path) -> anyhow::Result<Option<Lock>> {
+pub(crate) fn try_lock(dir: &Path) -> anyhow::Result<Option<Lock>> {
     let file = open(dir).with_context(|| format!("cannot use the state_dir {}", dir.display()))?;
     match file.try_lock() {
         Ok(()) => Ok(Some(Lock { _file: file })),
@@ -57,7 +57,7 @@ pub fn try_lock(dir: &Path) -> anyhow::Result<Option<Lock>> {
 }
 
 /// Whether some process has the folder. Creates nothing.
-pub fn is_locked(dir: &Path) -> bool {
+pub(crate) fn is_locked(dir: &Path) -> bool {
     File::open(dir.join(LOCK))
         .is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
 }

@@ -12,19 +12,19 @@ use std::path::Path;
 
 use rustix::fs::Access;
 
-pub use self::lock::{LOCK_TIMEOUT, Lock, is_locked, lock, try_lock};
-pub use self::owner::Owner;
+pub(crate) use self::lock::{LOCK_TIMEOUT, is_locked, lock, try_lock};
+pub(crate) use self::owner::Owner;
 
 const LOCK: &str = "lock";
-pub const DATABASE: &str = "guard.db";
+pub(crate) const DATABASE: &str = "guard.db";
 
 /// Whether a guard, or a command, has ever taken the folder.
-pub fn is_used(dir: &Path) -> bool {
+pub(crate) fn is_used(dir: &Path) -> bool {
     dir.join(LOCK).exists()
 }
 
 /// Whether there is an SQLite store to open, as opposed to one that opening would create.
-pub fn has_database(dir: &Path) -> io::Result<bool> {
+pub(crate) fn has_database(dir: &Path) -> io::Result<bool> {
     match dir.join(DATABASE).metadata() {
         Ok(file) => Ok(file.len() > 0),
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(false),
@@ -33,7 +33,7 @@ pub fn has_database(dir: &Path) -> io::Result<bool> {
 }
 
 /// Replaces a file whole or not at all. Only its owner can read it.
-pub fn write(path: &Path, content: &[u8]) -> io::Result<()> {
+pub(crate) fn write(path: &Path, content: &[u8]) -> io::Result<()> {
     // A draft that is there already may have another mode, or be a link.
     let draft = path.with_added_extension("new");
     let _ = fs::remove_file(&draft);
@@ -44,7 +44,7 @@ pub fn write(path: &Path, content: &[u8]) -> io::Result<()> {
 }
 
 /// What would keep a guard from using the folder, if it ran as this thread's user. Changes nothing.
-pub fn check(dir: &Path) -> Vec<String> {
+pub(crate) fn check(dir: &Path) -> Vec<String> {
     let denial = |path: &Path, access| {
         let error = io::Error::from(rustix::fs::access(path, access).err()?);
         Some(format!("cannot write to {}: {error}; make it writable for the guard's user", path.display()))
@@ -74,7 +74,7 @@ pub fn check(dir: &Path) -> Vec<String> {
 }
 
 /// A warning if root has left a store in another user's folder. Only a guard that runs as root can use it.
-pub fn root_leftovers(dir: &Path) -> Option<String> {
+pub(crate) fn root_leftovers(dir: &Path) -> Option<String> {
     let (folder, database) = (dir.metadata().ok()?.uid(), dir.join(DATABASE).metadata().ok()?.uid());
     let dir = dir.display();
     (database == 0 && folder != 0).then(|| {

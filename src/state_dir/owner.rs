@@ -10,7 +10,7 @@ use rustix::process::{Gid, Uid, geteuid};
 use super::{DATABASE, LOCK, nearest_existing};
 
 /// The guard's user, as far as the folder tells.
-pub struct Owner {
+pub(crate) struct Owner {
     uid: Uid,
     gid: Gid,
     /// False for an unused folder that others may write to, any of whom may be the guard's user.
@@ -19,7 +19,7 @@ pub struct Owner {
 
 impl Owner {
     /// The owner of the guard's files; failing those, of the folder or the place for it.
-    pub fn of(dir: &Path) -> anyhow::Result<Self> {
+    pub(crate) fn of(dir: &Path) -> anyhow::Result<Self> {
         let file = [DATABASE, LOCK].iter().find_map(|name| dir.join(name).symlink_metadata().ok());
         let nearest = nearest_existing(dir);
         let folder = nearest.metadata().with_context(|| format!("cannot open {}", nearest.display()))?;
@@ -32,16 +32,16 @@ impl Owner {
     }
 
     /// Whether [`Owner::run`] can work.
-    pub fn is_within_reach(&self) -> bool {
+    pub(crate) fn is_within_reach(&self) -> bool {
         geteuid() == self.uid || geteuid().is_root()
     }
 
-    pub fn is_certain(&self) -> bool {
+    pub(crate) fn is_certain(&self) -> bool {
         self.is_certain
     }
 
     /// Runs `work` as the owner. Root does so on a thread that has given up its privileges.
-    pub fn run<T: Send>(&self, work: impl FnOnce() -> anyhow::Result<T> + Send) -> anyhow::Result<T> {
+    pub(crate) fn run<T: Send>(&self, work: impl FnOnce() -> anyhow::Result<T> + Send) -> anyhow::Result<T> {
         if geteuid() == self.uid {
             return work();
         }

@@ -14,7 +14,7 @@ const PROBATION: Duration = Duration::from_hours(1);
 
 /// Sets the system's clock against the time that has really passed.
 #[derive(Default)]
-pub struct Clock(Mutex<State>);
+pub(super) struct Clock(Mutex<State>);
 
 #[derive(Default)]
 struct State {
@@ -26,7 +26,7 @@ struct State {
 
 /// One look at the clock. While a jump is in doubt there are two times, and either may be right.
 #[derive(Clone, Copy, Debug)]
-pub struct Reading {
+pub(super) struct Reading {
     /// The earlier of the two.
     pub now: Time,
     /// The later.
@@ -36,11 +36,11 @@ pub struct Reading {
 }
 
 impl Clock {
-    pub fn read(&self) -> Reading {
+    pub(super) fn read(&self) -> Reading {
         self.compare(Time::now(), uptime())
     }
 
-    pub fn compare(&self, wall: Time, uptime: Duration) -> Reading {
+    pub(super) fn compare(&self, wall: Time, uptime: Duration) -> Reading {
         let mut state = self.0.lock();
         let steady = *state.boot.get_or_insert(wall - uptime) + uptime;
         if wall.distance(steady) > TOLERANCE {

@@ -28,7 +28,7 @@ pub enum ErrorKind {
     Other,
 }
 
-pub type Result<T> = std::result::Result<T, Error>;
+pub(crate) type Result<T> = std::result::Result<T, Error>;
 
 impl Error {
     pub fn new(cause: impl ToString) -> Self {

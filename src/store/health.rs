@@ -13,7 +13,7 @@ const RECOVERY: Duration = Duration::from_secs(5);
 /// How long a failure is worth showing.
 const RECENT: Duration = Duration::from_mins(1);
 
-pub struct Health {
+pub(super) struct Health {
     pub errors: IntCounter,
     state: Mutex<State>,
 }
@@ -29,39 +29,39 @@ struct State {
 }
 
 impl Health {
-    pub fn new(up: bool, errors: IntCounter) -> Self {
+    pub(super) fn new(up: bool, errors: IntCounter) -> Self {
         Self { errors, state: Mutex::new(State { up, ..State::default() }) }
     }
 
-    pub fn is_up(&self) -> bool {
+    pub(super) fn is_up(&self) -> bool {
         self.state.lock().up
     }
 
-    pub fn size(&self) -> u64 {
+    pub(super) fn size(&self) -> u64 {
         self.state.lock().size
     }
 
     /// `size` is `None` if it failed.
-    pub fn note_maintenance(&self, size: Option<u64>) {
+    pub(super) fn note_maintenance(&self, size: Option<u64>) {
         let mut state = self.state.lock();
         state.up = size.is_some();
         state.size = size.unwrap_or(state.size);
     }
 
-    pub fn note(&self, error: &Error) {
+    pub(super) fn note(&self, error: &Error) {
         self.errors.inc();
         let mut state = self.state.lock();
         state.was_away |= error.kind == ErrorKind::Unavailable;
         state.last_error = Some((error.clone(), Instant::now()));
     }
 
-    pub fn recent_error(&self) -> Option<Error> {
+    pub(super) fn recent_error(&self) -> Option<Error> {
         let state = self.state.lock();
         state.last_error.as_ref().filter(|(_, at)| at.elapsed() < RECENT).map(|(error, _)| error.clone())
     }
 
     /// Called by each transaction, with its time.
-    pub fn is_recovering(&self, now: Time) -> bool {
+    pub(super) fn is_recovering(&self, now: Time) -> bool {
         let mut state = self.state.lock();
         if std::mem::take(&mut state.was_away) {
             state.came_back = Some(now);

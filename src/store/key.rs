@@ -13,7 +13,7 @@ use crate::fingerprint::Fingerprint;
 use crate::time::Time;
 
 /// Room for each of today's keys without an allocation.
-pub type KeyBytes = SmallVec<[u8; 24]>;
+pub(crate) type KeyBytes = SmallVec<[u8; 24]>;
 
 /// What tells a record from the others of its kind in its scope.
 pub trait Name {
@@ -28,34 +28,34 @@ pub(super) struct Key {
 }
 
 impl Key {
-    pub fn new(kind: &'static Kind, name: &(impl Name + ?Sized)) -> Self {
+    pub(super) fn new(kind: &'static Kind, name: &(impl Name + ?Sized)) -> Self {
         let mut bytes = smallvec![kind.tag];
         name.append_to(&mut bytes);
         Self { kind, bytes }
     }
 
     /// From what [`bytes`](Self::bytes) gave.
-    pub fn from_bytes(kind: &'static Kind, bytes: &[u8]) -> Self {
+    pub(super) fn from_bytes(kind: &'static Kind, bytes: &[u8]) -> Self {
         Self { kind, bytes: bytes.into() }
     }
 
     /// A bound above every key of the kind.
-    pub fn end_of(kind: &'static Kind) -> Self {
+    pub(super) fn end_of(kind: &'static Kind) -> Self {
         Self { kind, bytes: smallvec![kind.tag.saturating_add(1)] }
     }
 
     /// The lowest key above this one.
-    pub fn successor(mut self) -> Self {
+    pub(super) fn successor(mut self) -> Self {
         self.bytes.push(0);
         self
     }
 
-    pub fn bytes(&self) -> &[u8] {
+    pub(super) fn bytes(&self) -> &[u8] {
         &self.bytes
     }
 
     /// The reverse of [`Display`](fmt::Display).
-    pub fn parse(text: &str) -> Option<Self> {
+    pub(super) fn parse(text: &str) -> Option<Self> {
         let (kind, name) = text.split_once(':')?;
         let kind = Kind::ALL.into_iter().find(|known| known.text == kind)?;
         let name = match kind.spelling {

@@ -11,7 +11,7 @@ use crate::time::Time;
 
 const FILE: &str = "store.json";
 
-pub struct LossDetector {
+pub(crate) struct LossDetector {
     path: PathBuf,
     seen: Mutex<Seen>,
 }
@@ -28,7 +28,7 @@ struct Seen {
 }
 
 impl LossDetector {
-    pub fn open(settings: &Settings, state_dir: &Path) -> Self {
+    pub(crate) fn open(settings: &Settings, state_dir: &Path) -> Self {
         let store = match settings {
             Settings::Memory { .. } => "memory".into(),
             Settings::Sqlite => "sqlite".into(),
@@ -41,12 +41,12 @@ impl LossDetector {
     }
 
     /// When a loss was last noticed.
-    pub fn lost_at(&self) -> Option<Time> {
+    pub(crate) fn lost_at(&self) -> Option<Time> {
         self.seen.lock().lost_at
     }
 
     /// Returns whether the store is not the one that was here before.
-    pub fn observe(&self, id: u32) -> bool {
+    pub(crate) fn observe(&self, id: u32) -> bool {
         let mut seen = self.seen.lock();
         let before = seen.id.replace(id);
         let lost = before.is_some_and(|before| before != id);

@@ -22,7 +22,7 @@ const SHARDS: usize = 256;
 /// One maintenance stops after the shard in which it has looked at this many entries.
 const SWEEP: usize = 20_000;
 
-pub struct Memory {
+pub(super) struct Memory {
     contents: Mutex<Contents>,
     clock: Clock,
 }
@@ -52,13 +52,13 @@ struct Entry {
 }
 
 impl Memory {
-    pub fn new(max_size: usize) -> Self {
+    pub(super) fn new(max_size: usize) -> Self {
         let contents = Contents { scopes: HashMap::new(), size: 0, max_size, unswept: Vec::new() };
         Self { contents: contents.into(), clock: Clock::default() }
     }
 
     /// A transaction at a time of the caller's choosing.
-    pub fn transact_at(&self, time: Reading, scope: &str, work: &Work) -> Result<Value> {
+    pub(super) fn transact_at(&self, time: Reading, scope: &str, work: &Work) -> Result<Value> {
         let mut contents = self.contents.lock();
         let (value, writes) = Txn::run(work, time, false, |key| Ok(contents.read(scope, key, time.now)))?;
         // A full store still lets what it holds be updated, so that outcomes are recorded.
@@ -72,7 +72,7 @@ impl Memory {
         Ok(value)
     }
 
-    pub fn load_at(&self, now: Time, scope: &str, key: &Key) -> Option<Bytes> {
+    pub(super) fn load_at(&self, now: Time, scope: &str, key: &Key) -> Option<Bytes> {
         self.contents.lock().read(scope, key, now)
     }
 }

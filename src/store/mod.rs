@@ -12,12 +12,12 @@ mod lease;
 mod loss;
 mod memory;
 mod range;
-pub mod rate;
+pub(crate) mod rate;
 mod record;
 mod redis;
 mod sqlite;
 #[cfg(test)]
-pub mod tests;
+pub(crate) mod tests;
 mod txn;
 
 use std::any::Any;
@@ -29,17 +29,17 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use prometheus::IntCounter;
 
-pub use self::error::{Error, ErrorKind, Result};
+pub(crate) use self::error::{Error, ErrorKind, Result};
 use self::health::Health;
 use self::key::Key;
-pub use self::key::{KeyBytes, Name};
-pub use self::kind::Kind;
-pub use self::lease::{Lease, LeaseHolder};
-pub use self::loss::LossDetector;
-pub use self::range::Order;
+pub(crate) use self::key::{KeyBytes, Name};
+pub(crate) use self::kind::Kind;
+pub(crate) use self::lease::{Lease, LeaseHolder};
+pub(crate) use self::loss::LossDetector;
+pub(crate) use self::range::Order;
 use self::range::{Page, Query};
-pub use self::record::Record;
-pub use self::redis::RedisSettings;
+pub(crate) use self::record::Record;
+pub(crate) use self::redis::RedisSettings;
 pub use self::txn::Txn;
 
 /// Past this size a value is moved in pieces, so that it is neither copied whole nor waited for.
@@ -127,8 +127,9 @@ impl Store {
         self.recent_error().filter(|error| error.kind == ErrorKind::Full)
     }
 
-    /// Runs `work` atomically on one scope, and on the records that scopes share. It may run more than once, so it must do nothing but
-    /// use its [`Txn`]. After an error the writes have either all been made or none has.
+    /// Runs `work` atomically on one scope, and on the records that scopes share. It may run more than
+    /// once, so it must do nothing but use its [`Txn`]. After an error the writes have either all been
+    /// made or none has.
     pub async fn transact<T: Send + 'static>(
         &self,
         scope: &str,

@@ -99,7 +99,7 @@ impl Query {
     }
 
     /// The last of the keys that were found, if there are so many that more may follow.
-    pub fn last_of<'a, K>(&self, keys: &'a [K]) -> Option<&'a K> {
+    pub(super) fn last_of<'a, K>(&self, keys: &'a [K]) -> Option<&'a K> {
         if keys.len() < self.limit { None } else { keys.last() }
     }
 

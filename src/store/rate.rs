@@ -17,7 +17,7 @@ use crate::time::Time;
 
 /// A budget that bounds the records of requests which do not spend the route's rate.
 #[derive(Clone, Copy, Debug)]
-pub enum Allowance {
+pub(crate) enum Allowance {
     /// Events turned away for now: by the rate, a full queue or an absent Hermes.
     Refused,
     Filtered,
@@ -26,12 +26,12 @@ pub enum Allowance {
 }
 
 /// Spends one unit, or returns how long it is until there is one. No quota means no limit.
-pub fn spend(txn: &mut Txn, quota: Option<Quota>) -> Result<Option<Duration>> {
+pub(crate) fn spend(txn: &mut Txn, quota: Option<Quota>) -> Result<Option<Duration>> {
     quota.map_or(Ok(None), |quota| spend_from(txn, "", quota))
 }
 
 /// Gives back a unit that was spent on an event which Hermes never took in.
-pub fn refund(txn: &mut Txn, quota: Option<Quota>) -> Result<()> {
+pub(crate) fn refund(txn: &mut Txn, quota: Option<Quota>) -> Result<()> {
     if let Some(quota) = quota {
         let debt = current_debt(txn, "", quota)?.saturating_sub(quota.replenish_interval());
         save(txn, "", quota, debt)?;
@@ -41,7 +41,7 @@ pub fn refund(txn: &mut Txn, quota: Option<Quota>) -> Result<()> {
 
 impl Allowance {
     /// Returns whether there was a unit to spend.
-    pub fn spend(self, txn: &mut Txn) -> Result<bool> {
+    pub(crate) fn spend(self, txn: &mut Txn) -> Result<bool> {
         #[expect(clippy::unwrap_used, reason = "evaluated at compile time")]
         const fn quota(burst: u32, per_minute: u32) -> Quota {
             Quota::per_minute(NonZeroU32::new(per_minute).unwrap())

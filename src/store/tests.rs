@@ -1,9 +1,9 @@
 //! One suite, which every engine passes, and what only one engine does.
 
-pub mod format;
+pub(crate) mod format;
 mod ranges;
-pub mod rig;
-pub mod simulated;
+pub(crate) mod rig;
+pub(crate) mod simulated;
 
 use std::collections::BTreeSet;
 use std::num::NonZeroU32;

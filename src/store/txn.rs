@@ -104,7 +104,7 @@ impl Txn<'_> {
 
 impl Write {
     /// Whether it makes a new record, which a full store must refuse.
-    pub fn adds(&self, exists: impl Fn(&Key) -> bool) -> bool {
+    pub(super) fn adds(&self, exists: impl Fn(&Key) -> bool) -> bool {
         matches!(self.change, Change::Put(..)) && !self.is_singleton() && !exists(&self.key)
     }
 
@@ -115,7 +115,7 @@ impl Write {
 
 impl Change {
     /// Takes in a later change to the same key.
-    pub fn merge(&mut self, later: Self) {
+    pub(super) fn merge(&mut self, later: Self) {
         match (self, later) {
             (Self::Put(_, expires), Self::Expire(at)) => *expires = at,
             (Self::Delete, Self::Expire(_)) => {}
@@ -123,7 +123,7 @@ impl Change {
         }
     }
 
-    pub fn size(&self) -> usize {
+    pub(super) fn size(&self) -> usize {
         if let Self::Put(value, _) = self { value.len() } else { 0 }
     }
 }

@@ -3,13 +3,13 @@
 use std::borrow::Cow;
 
 /// For one line of plain text: `\u{202e}`, as in Rust.
-pub fn text(line: &str) -> Cow<'_, str> {
+pub(crate) fn text(line: &str) -> Cow<'_, str> {
     escape(line, |c, out| out.extend(c.escape_default()))
 }
 
 /// For one line of JSON: `\u202e`. JSON has these characters only inside strings, so the line
 /// stays valid and decodes to the same text.
-pub fn json(line: &str) -> Cow<'_, str> {
+pub(crate) fn json(line: &str) -> Cow<'_, str> {
     escape(line, |c, out| out.push_str(&format!("\\u{:04x}", u32::from(c))))
 }
 

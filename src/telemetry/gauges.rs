@@ -6,7 +6,7 @@ use prometheus::{IntGaugeVec, Opts, Registry};
 
 use crate::time::Time;
 
-pub struct Gauges {
+pub(crate) struct Gauges {
     pub hermes_up: bool,
     pub connections: usize,
     pub buffer_bytes: usize,
@@ -25,7 +25,7 @@ pub struct Gauges {
 }
 
 #[derive(Clone)]
-pub struct QueueGauges {
+pub(crate) struct QueueGauges {
     pub route: String,
     pub waiting: u64,
     pub parked: u64,

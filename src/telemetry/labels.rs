@@ -10,13 +10,13 @@ use crate::outcome::Outcome;
 
 /// The values of the labels `route` and `client`.
 #[derive(Default)]
-pub struct Labels {
+pub(crate) struct Labels {
     pub routes: HashMap<String, RouteLabels>,
     /// Each with its number of keys.
     pub clients: HashMap<String, usize>,
 }
 
-pub struct RouteLabels {
+pub(crate) struct RouteLabels {
     pub secrets: usize,
     /// How an attempt from its queue can end. Empty for a direct route.
     pub attempt_outcomes: Vec<Outcome>,
@@ -24,7 +24,7 @@ pub struct RouteLabels {
 
 impl Labels {
     /// Removes each series of a route, client, secret, key or door that is not configured.
-    pub fn prune<T: MetricVecBuilder>(&self, metric: &MetricVec<T>) {
+    pub(crate) fn prune<T: MetricVecBuilder>(&self, metric: &MetricVec<T>) {
         for series in metric.collect().iter().flat_map(|family| family.get_metric()) {
             let labels = series.get_label();
             if !self.is_current(labels) {

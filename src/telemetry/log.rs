@@ -32,7 +32,7 @@ const REPORT_DROPS_EVERY: Duration = Duration::from_secs(10);
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
 
 #[expect(clippy::expect_used, reason = "the name is a constant, and a valid one")]
-pub static DROPPED: LazyLock<IntCounter> = LazyLock::new(|| {
+pub(crate) static DROPPED: LazyLock<IntCounter> = LazyLock::new(|| {
     IntCounter::new(
         "log_lines_dropped_total",
         "Log lines left out, in a flood or while stderr was not being read.",
@@ -58,7 +58,7 @@ struct Backlog {
 }
 
 /// Starts the log. Dropping the result flushes it, waiting at most a second.
-pub fn start(format: LogFormat) -> Log {
+pub(crate) fn start(format: LogFormat) -> Log {
     // Only this crate's events: libraries log what peers send, with no rate limit.
     let registry = tracing_subscriber::registry()
         .with(Targets::new().with_target(env!("CARGO_CRATE_NAME"), Level::INFO));
@@ -71,7 +71,7 @@ pub fn start(format: LogFormat) -> Log {
     Log
 }
 
-pub struct Log;
+pub(crate) struct Log;
 
 impl Drop for Log {
     fn drop(&mut self) {
@@ -81,7 +81,7 @@ impl Drop for Log {
 }
 
 /// Writes a request's access log line. Text from the sender is quoted by the formatter.
-pub fn request(served: &Served, source: IpAddr, elapsed: Duration) {
+pub(crate) fn request(served: &Served, source: IpAddr, elapsed: Duration) {
     let Served { door, name, delivery_id, endpoint, answer } = served;
     if !has_room(answer.outcome) {
         return;
@@ -106,7 +106,7 @@ pub fn request(served: &Served, source: IpAddr, elapsed: Duration) {
 
 /// Whether the rate limit allows a line with this outcome. If not, the line is counted as dropped.
 /// Successes are not limited.
-pub fn has_room(outcome: Outcome) -> bool {
+pub(crate) fn has_room(outcome: Outcome) -> bool {
     if matches!(outcome, Outcome::Ok | Outcome::Accepted | Outcome::Delivered | Outcome::Queued) {
         return true;
     }

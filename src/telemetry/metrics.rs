@@ -15,9 +15,9 @@ const SECONDS: [f64; 14] =
     [0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0, 40.0, 120.0, 600.0];
 
 /// Requests, by route or client and then by outcome.
-pub type Counts = BTreeMap<String, BTreeMap<String, u64>>;
+pub(crate) type Counts = BTreeMap<String, BTreeMap<String, u64>>;
 
-pub struct Metrics {
+pub(crate) struct Metrics {
     registry: Registry,
     labels: Mutex<Labels>,
     requests: IntCounterVec,
@@ -36,7 +36,7 @@ pub struct Metrics {
 }
 
 impl Metrics {
-    pub fn new() -> prometheus::Result<Self> {
+    pub(crate) fn new() -> prometheus::Result<Self> {
         let registry = new_registry()?;
         let counter = |name, help| add(&registry, IntCounter::new(name, help));
         let counters =
@@ -106,7 +106,7 @@ impl Metrics {
     }
 
     /// Starts every series of `labels` at zero, so that its first rise is seen, and removes the others.
-    pub fn declare(&self, labels: Labels) {
+    pub(crate) fn declare(&self, labels: Labels) {
         let mut current = self.labels.lock();
         self.declare_door(Door::Webhook);
         for outcome in Outcome::WITHOUT_ROUTE {
@@ -170,7 +170,7 @@ impl Metrics {
         labels.prune(&self.hermes_duration);
     }
 
-    pub fn answered(&self, served: &Served, elapsed: Duration) {
+    pub(crate) fn answered(&self, served: &Served, elapsed: Duration) {
         let outcome = served.answer.outcome;
         self.requests_at(served.door).with_label_values(&[served.name, outcome.word()]).inc();
         if outcome.is_auth_failure() {
@@ -181,25 +181,25 @@ impl Metrics {
     }
 
     /// `index` is the place of a route's secret, or of a client's key, in its list.
-    pub fn credential_used(&self, door: Door, name: &str, index: usize) {
+    pub(crate) fn credential_used(&self, door: Door, name: &str, index: usize) {
         let uses = if door == Door::Api { &self.key_uses } else { &self.secret_uses };
         uses.with_label_values(&[name, &index.to_string()]).inc();
     }
 
-    pub fn hermes_answered(&self, door: Door, elapsed: Duration) {
+    pub(crate) fn hermes_answered(&self, door: Door, elapsed: Duration) {
         self.hermes_duration.with_label_values::<&str>(&[door.into()]).observe(elapsed.as_secs_f64());
     }
 
-    pub fn forwarded_after_unknown(&self, route: &str) {
+    pub(crate) fn forwarded_after_unknown(&self, route: &str) {
         self.after_unknown.with_label_values(&[route]).inc();
     }
 
-    pub fn queue_attempted(&self, route: &str, outcome: Outcome) {
+    pub(crate) fn queue_attempted(&self, route: &str, outcome: Outcome) {
         self.queue_attempts.with_label_values(&[route, outcome.word()]).inc();
     }
 
     /// A door's requests since the start. No count is zero.
-    pub fn counts(&self, door: Door) -> Counts {
+    pub(crate) fn counts(&self, door: Door) -> Counts {
         let requests = self.requests_at(door);
         self.labels.lock().prune(requests);
         let mut counts = Counts::new();
@@ -215,7 +215,7 @@ impl Metrics {
     }
 
     /// The page that Prometheus scrapes.
-    pub fn render(&self, gauges: &Gauges) -> prometheus::Result<String> {
+    pub(crate) fn render(&self, gauges: &Gauges) -> prometheus::Result<String> {
         self.remove_stale_series();
         let of_gauges = new_registry()?;
         gauges.register(&of_gauges)?;

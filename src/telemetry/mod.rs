@@ -1,18 +1,18 @@
 //! Metrics and the log. Both are given values, and know nothing of the rest of the guard.
 
-pub mod escape;
+pub(crate) mod escape;
 mod gauges;
 mod labels;
-pub mod log;
+pub(crate) mod log;
 mod metrics;
 
-pub use self::gauges::{Gauges, QueueGauges};
-pub use self::labels::{Labels, RouteLabels};
-pub use self::metrics::{Counts, Metrics};
+pub(crate) use self::gauges::{Gauges, QueueGauges};
+pub(crate) use self::labels::{Labels, RouteLabels};
+pub(crate) use self::metrics::{Counts, Metrics};
 use crate::answer::Answer;
 
 /// The `route` or `client` of a request that has none. No configured name can begin with `_`.
-pub const UNKNOWN: &str = "_unknown";
+pub(crate) const UNKNOWN: &str = "_unknown";
 /// The `route` of the API door's auth failures.
 const API: &str = "_api";
 
@@ -24,7 +24,7 @@ pub enum Door {
 }
 
 /// A request that has its answer, as it is counted and logged.
-pub struct Served<'a> {
+pub(crate) struct Served<'a> {
     pub door: Door,
     /// Its route or its client.
     pub name: &'a str,
@@ -36,11 +36,11 @@ pub struct Served<'a> {
 }
 
 impl<'a> Served<'a> {
-    pub fn webhook(route: &'a str, delivery_id: Option<String>, answer: Answer) -> Self {
+    pub(crate) fn webhook(route: &'a str, delivery_id: Option<String>, answer: Answer) -> Self {
         Self { door: Door::Webhook, name: route, delivery_id, endpoint: None, answer }
     }
 
-    pub fn call(client: &'a str, endpoint: Option<&'static str>, answer: Answer) -> Self {
+    pub(crate) fn call(client: &'a str, endpoint: Option<&'static str>, answer: Answer) -> Self {
         Self { door: Door::Api, name: client, delivery_id: None, endpoint, answer }
     }
 }

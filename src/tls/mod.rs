@@ -1,6 +1,6 @@
 //! The certificate that the guard serves.
 
-pub mod acme;
+pub(crate) mod acme;
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -18,13 +18,13 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::{ClientHello, NoServerSessionStorage, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
 
-pub use self::acme::Acme;
+pub(crate) use self::acme::Acme;
 use self::acme::{Issued, Storage};
 use crate::state_dir;
 use crate::time::Time;
 use crate::units::days;
 
-pub const SELF_SIGNED: &str = "self-signed.crt";
+pub(crate) const SELF_SIGNED: &str = "self-signed.crt";
 const SELF_SIGNED_KEY: &str = "self-signed.key";
 
 /// Where the certificate comes from.
@@ -48,7 +48,7 @@ pub struct Settings {
 
 /// What each new handshake is given. Swapping it disturbs no connection.
 #[derive(Debug, Default)]
-pub struct Certificates {
+pub(crate) struct Certificates {
     /// The lock is held while certificates are loaded, so that a reload and a renewal do not interleave.
     settings: Mutex<Settings>,
     current: ArcSwapOption<CertifiedKey>,
@@ -65,7 +65,7 @@ pub struct Certificates {
 
 impl Certificates {
     /// After an error, nothing has changed.
-    pub fn configure(&self, settings: Settings) -> anyhow::Result<()> {
+    pub(crate) fn configure(&self, settings: Settings) -> anyhow::Result<()> {
         let mut in_force = self.settings.lock();
         self.load(&settings)?;
         *in_force = settings;
@@ -96,23 +96,23 @@ impl Certificates {
 
     /// The fallback certificate counts as long expired, so that alerts on expiry cover a first order
     /// that fails.
-    pub fn validity(&self) -> Option<Range<Time>> {
+    pub(crate) fn validity(&self) -> Option<Range<Time>> {
         match self.current.load().as_deref() {
             Some(current) => validity(current),
             None => self.fallback.load().is_some().then(Range::default),
         }
     }
 
-    pub fn order_error(&self) -> Option<String> {
+    pub(crate) fn order_error(&self) -> Option<String> {
         self.order_error.lock().clone()
     }
 
     /// ACME's files that are only in memory so far.
-    pub fn unsaved(&self) -> Vec<PathBuf> {
+    pub(crate) fn unsaved(&self) -> Vec<PathBuf> {
         self.storage.unsaved()
     }
 
-    pub fn server_config(self: &Arc<Self>) -> Result<Arc<ServerConfig>, rustls::Error> {
+    pub(crate) fn server_config(self: &Arc<Self>) -> Result<Arc<ServerConfig>, rustls::Error> {
         let builder = ServerConfig::builder_with_provider(aws_lc_rs::default_provider().into());
         let mut config = builder
             .with_safe_default_protocol_versions()?
@@ -136,7 +136,7 @@ impl ResolvesServerCert for Certificates {
 }
 
 /// A PEM chain and the PEM key that goes with it.
-pub fn certified(chain: &[u8], key: &[u8]) -> Result<Arc<CertifiedKey>, &'static str> {
+pub(crate) fn certified(chain: &[u8], key: &[u8]) -> Result<Arc<CertifiedKey>, &'static str> {
     fn unmarked(pem: &[u8]) -> &[u8] {
         pem.strip_prefix("\u{feff}".as_bytes()).unwrap_or(pem)
     }
@@ -157,14 +157,14 @@ pub fn certified(chain: &[u8], key: &[u8]) -> Result<Arc<CertifiedKey>, &'static
     }
 }
 
-pub fn validity(certificate: &CertifiedKey) -> Option<Range<Time>> {
+pub(crate) fn validity(certificate: &CertifiedKey) -> Option<Range<Time>> {
     let (_, leaf) = x509_parser::parse_x509_certificate(certificate.cert.first()?).ok()?;
     let validity = leaf.validity();
     Some(Time::from_secs(validity.not_before.timestamp())..Time::from_secs(validity.not_after.timestamp()))
 }
 
 /// The certificate that `settings` have the guard serve, if there is one yet. Creates nothing.
-pub fn configured(settings: &Settings) -> Option<Arc<CertifiedKey>> {
+pub(crate) fn configured(settings: &Settings) -> Option<Arc<CertifiedKey>> {
     match &settings.source {
         Tls::Off => None,
         Tls::SelfSigned if settings.state_dir.join(SELF_SIGNED).exists() => self_signed(settings).ok(),
@@ -175,7 +175,7 @@ pub fn configured(settings: &Settings) -> Option<Arc<CertifiedKey>> {
 }
 
 /// The certificate from ACME that a guard would start with.
-pub fn stored(acme: &Acme, settings: &Settings) -> Option<Arc<Issued>> {
+pub(crate) fn stored(acme: &Acme, settings: &Settings) -> Option<Arc<Issued>> {
     acme.best_issued(&Storage::default(), &settings.state_dir, None)
 }
 

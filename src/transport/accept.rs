@@ -21,18 +21,18 @@ const BATCH: u64 = 64;
 
 /// As bound, so with any port 0 resolved.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Addresses {
+pub(crate) struct Addresses {
     pub public: Vec<SocketAddr>,
     pub admin: SocketAddr,
 }
 
-pub struct Listeners {
+pub(crate) struct Listeners {
     pub public: Vec<TcpListener>,
     pub admin: TcpListener,
 }
 
 /// What the connections of one port share, on however many addresses it listens.
-pub struct Server<H> {
+pub(crate) struct Server<H> {
     pub handler: H,
     /// `None` for a port that speaks plain HTTP/1, whatever `[listen]` says.
     pub tls: Option<TlsAcceptor>,
@@ -42,7 +42,7 @@ pub struct Server<H> {
 
 impl Listeners {
     /// Called before anything else starts, so that a busy port is a plain error at once.
-    pub fn bind(addresses: &[SocketAddr], admin: SocketAddr) -> anyhow::Result<(Self, Addresses)> {
+    pub(crate) fn bind(addresses: &[SocketAddr], admin: SocketAddr) -> anyhow::Result<(Self, Addresses)> {
         // Alone, [::] takes IPv4 too. Beside an IPv4 address, it must be IPv6-only or the two would conflict.
         let only_v6 = |port| addresses.iter().any(|other| other.is_ipv4() && other.port() == port);
         let bind = |address: SocketAddr, key| {
@@ -62,7 +62,7 @@ impl Listeners {
 
 impl<H: Handler> Server<H> {
     /// Accepts connections in the background, until `shutdown` is closing.
-    pub fn serve(self: &Arc<Self>, listener: TcpListener) -> std::io::Result<()> {
+    pub(crate) fn serve(self: &Arc<Self>, listener: TcpListener) -> std::io::Result<()> {
         self.shutdown.tasks.spawn(self.clone().accept(listener.try_into()?));
         Ok(())
     }

@@ -22,7 +22,7 @@ const TLS_COST: usize = 12 << 10;
 /// At shutdown, how long a request that may be on its way has to arrive.
 const SHUTDOWN_GRACE: Duration = Duration::from_millis(200);
 
-pub struct Connection<H> {
+pub(super) struct Connection<H> {
     pub server: Arc<Server<H>>,
     pub peer: IpAddr,
     /// The first is the claim on the pool of connections, and the rest are claims on memory. An
@@ -36,16 +36,16 @@ enum Protocol {
 }
 
 impl<H: Handler> Connection<H> {
-    pub fn new(server: Arc<Server<H>>, peer: IpAddr) -> Result<Self, Refusal> {
+    pub(super) fn new(server: Arc<Server<H>>, peer: IpAddr) -> Result<Self, Refusal> {
         let claims = vec![server.resources.connections.claim(1)?];
         Ok(Self { server, peer, claims })
     }
 
-    pub fn memory(&self) -> &Arc<Pool> {
+    pub(super) fn memory(&self) -> &Arc<Pool> {
         &self.server.resources.memory
     }
 
-    pub async fn serve(mut self, socket: TcpStream) {
+    pub(super) async fn serve(mut self, socket: TcpStream) {
         let Some(connection_claim) = self.claims.first().cloned() else { return };
         let config = self.server.handler.config();
         let deadline = Instant::now() + config.limits().header_timeout;
@@ -126,7 +126,11 @@ impl<H: Handler> Connection<H> {
 
     /// Awaits `future` until `deadline`, or until shortly after the port closes at shutdown. For the
     /// waits before and between requests, which a drain need not see out.
-    pub async fn with_deadline<T>(&self, deadline: Instant, future: impl Future<Output = T>) -> Option<T> {
+    pub(super) async fn with_deadline<T>(
+        &self,
+        deadline: Instant,
+        future: impl Future<Output = T>,
+    ) -> Option<T> {
         let shutdown_grace = async {
             self.server.shutdown.closing.cancelled().await;
             sleep(SHUTDOWN_GRACE).await;

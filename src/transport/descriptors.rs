@@ -10,7 +10,7 @@ use rustix::process::{Resource, getrlimit};
 
 use super::pool::Pool;
 
-pub struct Descriptors {
+pub(crate) struct Descriptors {
     inbound: Arc<Pool>,
     state: Mutex<State>,
 }
@@ -24,7 +24,7 @@ struct State {
 }
 
 /// The descriptor of one outbound connection, given back when dropped.
-pub struct Descriptor(Arc<Descriptors>);
+pub(crate) struct Descriptor(Arc<Descriptors>);
 
 impl Descriptors {
     pub(super) fn new(inbound: Arc<Pool>) -> Arc<Self> {
@@ -43,18 +43,18 @@ impl Descriptors {
         });
     }
 
-    pub fn budget(&self) -> usize {
+    pub(crate) fn budget(&self) -> usize {
         self.state.lock().budget
     }
 
     /// Sheds a stranger if the budget is spent.
-    pub fn take(self: &Arc<Self>) -> Descriptor {
+    pub(crate) fn take(self: &Arc<Self>) -> Descriptor {
         self.update(|state| state.outbound = state.outbound.saturating_add(1));
         Descriptor(self.clone())
     }
 
     /// If `error` says that descriptors ran out in spite of the budget, sheds a stranger and returns true.
-    pub fn shed_if_exhausted(&self, error: &io::Error) -> bool {
+    pub(crate) fn shed_if_exhausted(&self, error: &io::Error) -> bool {
         let exhausted = matches!(Errno::from_io_error(error), Some(Errno::MFILE | Errno::NFILE));
         if exhausted {
             self.inbound.shed_one();

@@ -21,13 +21,13 @@ const MAX_EMPTY_STEPS: usize = 8;
 const INFLATER_COST: usize = 48 << 10;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Encoding {
+pub(crate) enum Encoding {
     Identity,
     Gzip,
 }
 
 impl Encoding {
-    pub fn of(headers: &HeaderMap, allow_gzip: bool) -> Result<Self, Refusal> {
+    pub(crate) fn of(headers: &HeaderMap, allow_gzip: bool) -> Result<Self, Refusal> {
         let listed = headers
             .get_all(CONTENT_ENCODING)
             .iter()
@@ -48,7 +48,7 @@ impl Encoding {
     }
 
     /// `limit` holds both before and after inflating.
-    pub async fn read(self, exchange: &mut Exchange, limit: usize) -> Result<Bytes, Refusal> {
+    pub(crate) async fn read(self, exchange: &mut Exchange, limit: usize) -> Result<Bytes, Refusal> {
         let wire = exchange.body(limit).await?;
         match self {
             Self::Identity => Ok(wire),

@@ -23,10 +23,14 @@ use crate::outcome::{Outcome, Refusal};
 
 const FIRST_READ: usize = 2 << 10;
 /// How long the rest of a refused request is read and discarded before the connection is closed.
-pub const LINGER: Duration = Duration::from_secs(10);
+pub(super) const LINGER: Duration = Duration::from_secs(10);
 
 /// `first_deadline` is for the first request's header, and runs from accept.
-pub async fn serve(connection: &Connection<impl Handler>, mut stream: Stream, first_deadline: Instant) {
+pub(super) async fn serve(
+    connection: &Connection<impl Handler>,
+    mut stream: Stream,
+    first_deadline: Instant,
+) {
     let mut first_deadline = Some(first_deadline);
     let mut idle_timeout = Duration::ZERO;
     loop {

@@ -13,20 +13,20 @@ mod settings;
 mod share;
 mod socket;
 mod source;
-pub mod wire;
+pub(crate) mod wire;
 
 use std::sync::Arc;
 
-pub use self::accept::{Addresses, Listeners, Server};
-pub use self::descriptors::{Descriptor, Descriptors};
-pub use self::encoding::Encoding;
-pub use self::exchange::{Exchange, Work};
-pub use self::resources::Resources;
-pub use self::settings::{Limits, Listen, Settings, reachable};
+pub(crate) use self::accept::{Addresses, Listeners, Server};
+pub(crate) use self::descriptors::{Descriptor, Descriptors};
+pub(crate) use self::encoding::Encoding;
+pub(crate) use self::exchange::{Exchange, Work};
+pub(crate) use self::resources::Resources;
+pub(crate) use self::settings::{Limits, Listen, Settings, reachable};
 use crate::outcome::Refusal;
 
 /// What answers the requests on a port.
-pub trait Handler: Send + Sync + 'static {
+pub(crate) trait Handler: Send + Sync + 'static {
     type Config: Settings;
 
     /// The configuration in force. A request keeps the one that it began with.

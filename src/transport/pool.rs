@@ -14,7 +14,7 @@ use tokio_util::sync::{CancellationToken, WaitForCancellationFuture};
 
 use crate::outcome::{Outcome, Refusal};
 
-pub struct Pool {
+pub(crate) struct Pool {
     resource: &'static str,
     shed: Option<IntCounter>,
     state: Mutex<State>,
@@ -37,14 +37,14 @@ struct Entry {
 }
 
 /// An amount taken from a pool, given back when dropped.
-pub struct Claim {
+pub(crate) struct Claim {
     pool: Arc<Pool>,
     id: u64,
     shed: CancellationToken,
 }
 
 /// Keeps a claim from being shed, until it is dropped.
-pub struct ProtectedClaim(Arc<Claim>);
+pub(crate) struct ProtectedClaim(Arc<Claim>);
 
 impl Pool {
     /// Has no capacity until it is resized.
@@ -66,7 +66,7 @@ impl Pool {
         while state.used > capacity && self.shed_oldest(&mut state) {}
     }
 
-    pub fn claim(self: &Arc<Self>, amount: usize) -> Result<Arc<Claim>, Refusal> {
+    pub(crate) fn claim(self: &Arc<Self>, amount: usize) -> Result<Arc<Claim>, Refusal> {
         let shed = CancellationToken::new();
         let mut state = self.state.lock();
         state.last_id = state.last_id.wrapping_add(1);
@@ -79,16 +79,16 @@ impl Pool {
         grown.map(|()| Arc::new(claim))
     }
 
-    pub fn capacity(&self) -> usize {
+    pub(crate) fn capacity(&self) -> usize {
         self.state.lock().capacity
     }
 
-    pub fn used(&self) -> usize {
+    pub(crate) fn used(&self) -> usize {
         self.state.lock().used
     }
 
     /// Sheds one claim although the pool is not full: for when file descriptors have run out.
-    pub fn shed_one(&self) {
+    pub(crate) fn shed_one(&self) {
         self.shed_oldest(&mut self.state.lock());
     }
 
@@ -127,7 +127,7 @@ impl Pool {
 }
 
 impl Claim {
-    pub fn grow(&self, amount: usize) -> Result<(), Refusal> {
+    pub(crate) fn grow(&self, amount: usize) -> Result<(), Refusal> {
         self.pool.grow(&mut self.pool.state.lock(), self.id, amount)
     }
 
@@ -136,7 +136,7 @@ impl Claim {
         clippy::arithmetic_side_effects,
         reason = "the smaller is taken from the larger, and `used` includes `before`"
     )]
-    pub fn resize_or_shed(&self, amount: usize) {
+    pub(crate) fn resize_or_shed(&self, amount: usize) {
         let mut state = self.pool.state.lock();
         let Some(entry) = state.entry(self.id) else { return };
         let before = entry.amount;
@@ -149,39 +149,39 @@ impl Claim {
     }
 
     /// The size of its whole pool.
-    pub fn capacity(&self) -> usize {
+    pub(crate) fn capacity(&self) -> usize {
         self.pool.capacity()
     }
 
     /// Zero once it has been shed.
-    pub fn amount(&self) -> usize {
+    pub(crate) fn amount(&self) -> usize {
         self.pool.state.lock().entry(self.id).map_or(0, |entry| entry.amount)
     }
 
-    pub fn is_shed(&self) -> bool {
+    pub(crate) fn is_shed(&self) -> bool {
         self.shed.is_cancelled()
     }
 
-    pub fn is_protected(&self) -> bool {
+    pub(crate) fn is_protected(&self) -> bool {
         self.pool.state.lock().protected.contains_key(&self.id)
     }
 
     /// Makes this claim the last that would be shed.
-    pub fn note_progress(&self) {
+    pub(crate) fn note_progress(&self) {
         self.pool.state.lock().sheddable.promote(&self.id);
     }
 
     /// Resolves once the claim has been shed. The owner must then free the memory or close the connection.
-    pub fn until_shed(&self) -> WaitForCancellationFuture<'_> {
+    pub(crate) fn until_shed(&self) -> WaitForCancellationFuture<'_> {
         self.shed.cancelled()
     }
 
-    pub fn refusal(&self) -> Refusal {
+    pub(crate) fn refusal(&self) -> Refusal {
         self.pool.refusal()
     }
 
     /// Fails if the claim has already been shed.
-    pub fn protect(self: &Arc<Self>) -> Result<ProtectedClaim, Refusal> {
+    pub(crate) fn protect(self: &Arc<Self>) -> Result<ProtectedClaim, Refusal> {
         let mut state = self.pool.state.lock();
         let mut entry = state.take(self.id).ok_or_else(|| self.refusal())?;
         entry.protections = entry.protections.saturating_add(1);

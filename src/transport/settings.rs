@@ -8,7 +8,7 @@ use ipnet::IpNet;
 use crate::tls::Tls;
 
 /// The part of a configuration that the transport may see.
-pub trait Settings: Send + Sync + 'static {
+pub(crate) trait Settings: Send + Sync + 'static {
     fn listen(&self) -> &Listen;
     fn limits(&self) -> &Limits;
 }
@@ -61,7 +61,7 @@ impl Listen {
 }
 
 /// Loopback, in place of "every interface".
-pub fn reachable(address: SocketAddr) -> SocketAddr {
+pub(crate) fn reachable(address: SocketAddr) -> SocketAddr {
     match address.ip() {
         IpAddr::V4(ip) if ip.is_unspecified() => (std::net::Ipv4Addr::LOCALHOST, address.port()).into(),
         IpAddr::V6(ip) if ip.is_unspecified() => (std::net::Ipv6Addr::LOCALHOST, address.port()).into(),

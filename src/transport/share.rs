@@ -19,7 +19,7 @@ use crate::outcome::{Outcome, Refusal};
 /// for capacity that other tenants have freed.
 const RECHECK: Duration = Duration::from_millis(200);
 
-pub struct Shares {
+pub(super) struct Shares {
     state: Mutex<State>,
     strangers_lock: Arc<Semaphore>,
 }
@@ -45,7 +45,7 @@ struct Usage {
 }
 
 /// One request's part of its tenant's share, given back when dropped.
-pub struct Share {
+pub(super) struct Share {
     shares: Arc<Shares>,
     tenant: Arc<str>,
     lock: Arc<Semaphore>,
@@ -59,16 +59,16 @@ impl Default for Shares {
 }
 
 impl Shares {
-    pub fn resize(&self, requests: usize, memory: usize) {
+    pub(super) fn resize(&self, requests: usize, memory: usize) {
         self.state.lock().capacity = Usage { requests, memory };
     }
 
-    pub fn try_take(self: &Arc<Self>, tenant: &str, memory: usize) -> Option<Share> {
+    pub(super) fn try_take(self: &Arc<Self>, tenant: &str, memory: usize) -> Option<Share> {
         self.take_or_subscribe(tenant, memory).ok()
     }
 
     /// Waits until the tenant is within its share.
-    pub async fn take(self: &Arc<Self>, tenant: &str, memory: usize) -> Share {
+    pub(super) async fn take(self: &Arc<Self>, tenant: &str, memory: usize) -> Share {
         loop {
             match self.take_or_subscribe(tenant, memory) {
                 Ok(share) => {
@@ -86,11 +86,11 @@ impl Shares {
         }
     }
 
-    pub fn strangers_lock(&self) -> Arc<Semaphore> {
+    pub(super) fn strangers_lock(&self) -> Arc<Semaphore> {
         self.strangers_lock.clone()
     }
 
-    pub fn refusal() -> Refusal {
+    pub(super) fn refusal() -> Refusal {
         Outcome::Overloaded.log_detail("at its share of buffer_memory or of connections")
     }
 
@@ -140,16 +140,16 @@ impl Usage {
 }
 
 impl Share {
-    pub fn tenant(&self) -> &str {
+    pub(super) fn tenant(&self) -> &str {
         &self.tenant
     }
 
     /// A semaphore of one permit, for work that a tenant's requests must not do at the same time.
-    pub fn tenant_lock(&self) -> Arc<Semaphore> {
+    pub(super) fn tenant_lock(&self) -> Arc<Semaphore> {
         self.lock.clone()
     }
 
-    pub fn grow(&mut self, memory: usize) -> Result<(), Refusal> {
+    pub(super) fn grow(&mut self, memory: usize) -> Result<(), Refusal> {
         let more = Usage { requests: 0, memory };
         let mut state = self.shares.state.lock();
         let may_grow = |tenant: &Tenant| tenant.usage.requests == 1 || state.can_admit(tenant, more);

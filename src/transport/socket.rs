@@ -20,7 +20,7 @@ const READ_AHEAD: usize = 64 << 10;
 /// Bounds how many sockets have a read-ahead buffer at once. The others read unbuffered.
 static READERS_AHEAD: Semaphore = Semaphore::const_new(64);
 
-pub struct Socket {
+pub(super) struct Socket {
     tcp: TcpStream,
     /// What has been read ahead, or along with the PROXY header.
     buffered: BytesMut,
@@ -38,7 +38,7 @@ pub struct Socket {
 
 /// Counts against `buffer_memory` the bytes that rustls has read since it last gave out plaintext.
 /// It buffers all of them, up to 64 KiB, for as long as the peer leaves a record or a message unfinished.
-pub struct Undecrypted {
+pub(super) struct Undecrypted {
     bytes: AtomicUsize,
     /// The highest that `bytes` has been. The claim covers this much.
     peak: AtomicUsize,
@@ -47,11 +47,11 @@ pub struct Undecrypted {
 
 impl Undecrypted {
     /// `claim` already covers the buffer that TLS starts with.
-    pub fn new(claim: Arc<Claim>) -> Arc<Self> {
+    pub(super) fn new(claim: Arc<Claim>) -> Arc<Self> {
         Arc::new(Self { bytes: 0.into(), peak: (4 << 10).into(), claim })
     }
 
-    pub fn clear(&self) {
+    pub(super) fn clear(&self) {
         self.bytes.store(0, Relaxed);
     }
 
@@ -65,7 +65,7 @@ impl Undecrypted {
 }
 
 impl Socket {
-    pub fn new(tcp: TcpStream, buffered: Vec<u8>) -> Self {
+    pub(super) fn new(tcp: TcpStream, buffered: Vec<u8>) -> Self {
         Self {
             tcp,
             buffered: buffered[..].into(),

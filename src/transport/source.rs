@@ -13,7 +13,7 @@ const MAX_PROXY_HEADER: usize = 8 << 10;
 
 /// The nearest hop that is not a trusted proxy. The hops before it are not believed, since that hop
 /// could have made them up.
-pub fn of(listen: &Listen, peer: IpAddr, headers: &HeaderMap) -> IpAddr {
+pub(super) fn of(listen: &Listen, peer: IpAddr, headers: &HeaderMap) -> IpAddr {
     if !listen.trusts(peer) {
         return peer;
     }
@@ -37,7 +37,9 @@ fn address(hop: &[u8]) -> Option<IpAddr> {
 
 /// Reads a PROXY header. Returns the client that it names, which a balancer's own health check
 /// does not, and any bytes that were read beyond it.
-pub async fn read_proxy_header(socket: &mut (impl AsyncRead + Unpin)) -> Option<(Option<IpAddr>, Vec<u8>)> {
+pub(super) async fn read_proxy_header(
+    socket: &mut (impl AsyncRead + Unpin),
+) -> Option<(Option<IpAddr>, Vec<u8>)> {
     let mut bytes = Vec::with_capacity(256);
     while bytes.len() < MAX_PROXY_HEADER && socket.read_buf(&mut bytes).await.ok()? > 0 {
         match ProxyHeader::parse(&bytes, ParseConfig { include_tlvs: false, ..ParseConfig::default() }) {

@@ -14,7 +14,7 @@ use crate::hermes::webhook::{Reply, Verdict};
 use crate::outcome::{Outcome, Refusal};
 
 /// A success that Hermes had no part in.
-pub fn own(outcome: Outcome, id: Option<&str>) -> Answer {
+pub(super) fn own(outcome: Outcome, id: Option<&str>) -> Answer {
     #[derive(Serialize)]
     struct Body<'a> {
         status: &'static str,
@@ -25,7 +25,7 @@ pub fn own(outcome: Outcome, id: Option<&str>) -> Answer {
 }
 
 /// Hermes's status and body, with the sender's ID in place of the guard's.
-pub fn from_hermes(reply: Reply, id: Option<&str>) -> Result<Answer, Refusal> {
+pub(super) fn from_hermes(reply: Reply, id: Option<&str>) -> Result<Answer, Refusal> {
     let outcome = reply.verdict.outcome();
     let status = match (reply.verdict, reply.status) {
         // Hermes counts over a sliding minute, and does not say when there will be room.
@@ -49,7 +49,7 @@ pub fn from_hermes(reply: Reply, id: Option<&str>) -> Result<Answer, Refusal> {
 }
 
 /// Adds what this route's sender needs to see.
-pub fn for_sender(route: &Route, result: Result<Answer, Refusal>) -> Answer {
+pub(super) fn for_sender(route: &Route, result: Result<Answer, Refusal>) -> Answer {
     let answer = result.unwrap_or_else(Answer::from);
     let scheme = route.scheme();
     match (answer.status, scheme.success.and_then(|status| StatusCode::from_u16(status).ok())) {

@@ -36,7 +36,7 @@ pub fn answer(handshake: Handshake, payload: &Payload, key: &Key) -> Option<Answ
 }
 
 /// Meta's GET: its challenge goes back only to a caller who knows the verify token.
-pub fn subscribe(query: &str, verify_token: &Key) -> Result<Answer, Refusal> {
+pub(crate) fn subscribe(query: &str, verify_token: &Key) -> Result<Answer, Refusal> {
     let parameter =
         |name| form_urlencoded::parse(query.as_bytes()).find(|(key, _)| key == name).map(|(_, value)| value);
     let token =

@@ -1,8 +1,8 @@
 //! A webhook's way through the guard.
 
 mod answers;
-pub mod event;
-mod handshake;
+pub(crate) mod event;
+pub(crate) mod handshake;
 mod receive;
 #[cfg(test)]
 mod tests;
@@ -27,7 +27,7 @@ use crate::transport::Exchange;
 /// How much longer than `hermes.timeout` a copy waits: until a dead replica's lease has lapsed.
 const LEASE_MARGIN: Duration = Duration::from_secs(15);
 
-pub struct Door {
+pub(crate) struct Door {
     store: Store,
     forwarder: Arc<Forwarder>,
     metrics: Arc<Metrics>,
@@ -35,20 +35,20 @@ pub struct Door {
 }
 
 /// The route served at exactly this path. No other spelling finds it.
-pub fn route<'a>(config: &'a Config, path: &str) -> Option<&'a Arc<Route>> {
+pub(crate) fn route<'a>(config: &'a Config, path: &str) -> Option<&'a Arc<Route>> {
     config.routes.get(path.rsplit('/').next()?).filter(|route| route.path == path)
 }
 
 impl Door {
-    pub fn new(store: Store, forwarder: Arc<Forwarder>, metrics: Arc<Metrics>) -> Self {
+    pub(crate) fn new(store: Store, forwarder: Arc<Forwarder>, metrics: Arc<Metrics>) -> Self {
         Self { store, forwarder, metrics, unrecorded: UnrecordedRequests::default() }
     }
 
-    pub fn forget_removed(&self, config: &Config) {
+    pub(crate) fn forget_removed(&self, config: &Config) {
         self.unrecorded.forget_removed(config);
     }
 
-    pub async fn serve<'a>(
+    pub(crate) async fn serve<'a>(
         &self,
         config: &Config,
         route: &'a Arc<Route>,

@@ -17,13 +17,13 @@ use crate::telemetry::{Door, Metrics};
 use crate::time::Time;
 use crate::transport::{Encoding, Exchange, Work};
 
-pub enum Received {
+pub(super) enum Received {
     Handshake(Answer),
     Event(Arc<Event>),
 }
 
 /// Cheapest check first. Nothing here touches the store or Hermes.
-pub async fn receive(
+pub(super) async fn receive(
     config: &Config,
     route: &Arc<Route>,
     metrics: &Metrics,

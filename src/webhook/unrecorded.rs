@@ -19,7 +19,7 @@ const PER_ROUTE: NonZeroUsize = NonZeroUsize::new(16_000).unwrap();
 
 /// By route, and then by signed content.
 #[derive(Default)]
-pub struct UnrecordedRequests(Mutex<HashMap<String, LruCache<Fingerprint, FirstArrival>>>);
+pub(super) struct UnrecordedRequests(Mutex<HashMap<String, LruCache<Fingerprint, FirstArrival>>>);
 
 /// How a content first came.
 struct FirstArrival {
@@ -29,7 +29,7 @@ struct FirstArrival {
 }
 
 impl UnrecordedRequests {
-    pub fn note(&self, route: &Route, identity: &Identity) {
+    pub(super) fn note(&self, route: &Route, identity: &Identity) {
         let window =
             if identity.stale_at.is_some() { Some(route.dedupe_window) } else { route.replay_window };
         let Some((content, window)) = identity.content.zip(window) else { return };
@@ -42,7 +42,7 @@ impl UnrecordedRequests {
         routes.entry(route.name.clone()).or_insert_with(|| LruCache::new(PER_ROUTE)).put(content, first);
     }
 
-    pub fn refuse_altered_copy(&self, route: &Route, identity: &Identity) -> Result<(), Refusal> {
+    pub(super) fn refuse_altered_copy(&self, route: &Route, identity: &Identity) -> Result<(), Refusal> {
         let routes = self.0.lock();
         match routes.get(&route.name).zip(identity.content).and_then(|(seen, content)| seen.peek(&content)) {
             Some(first)
@@ -58,7 +58,7 @@ impl UnrecordedRequests {
         }
     }
 
-    pub fn forget_removed(&self, config: &Config) {
+    pub(super) fn forget_removed(&self, config: &Config) {
         self.0.lock().retain(|route, _| config.routes.contains_key(route));
     }
 }

@@ -32,14 +32,14 @@ fn guard(hermes: &RealHermes, routes: &str) -> Guard {
 }
 
 /// A payload by whose `text` its runs are found.
-fn saying(text: &str) -> String {
+fn body_with(text: &str) -> String {
     json!({"text": text}).to_string()
 }
 
 #[test]
 fn a_signed_event_runs_once_and_its_retry_is_a_duplicate() {
     let guard = guard(&HERMES, "[routes.once]");
-    let hook = v2("once", saying("<once>")).id("ticket-1");
+    let hook = v2("once", body_with("<once>")).id("ticket-1");
     let first = guard.send(&hook).is(202, "accepted").json();
     assert_eq!(first["delivery_id"], "ticket-1");
     guard.send(&hook).is(200, "duplicate");
@@ -51,7 +51,7 @@ fn a_signed_event_runs_once_and_its_retry_is_a_duplicate() {
 #[test]
 fn unsigned_altered_and_stale_requests_make_no_run() {
     let guard = guard(&HERMES, "[routes.refused]");
-    let body = saying("<refused>");
+    let body = body_with("<refused>");
     guard.send(&Hook::unsigned("refused", &body)).is(401, "missing_signature");
     guard.send(&v2("refused", "{}").with_body(&body)).is(401, "bad_signature");
     let signed_at = |at, body: &str| Sender::new("hermes-v2").at(at).sign("refused", body);
@@ -60,7 +60,7 @@ fn unsigned_altered_and_stale_requests_make_no_run() {
     let (early, answer) = wait_for("a request answered within its second", || {
         let start = now();
         let text = format!("<early {start}>");
-        let answer = guard.send(&signed_at(start + 301, &saying(&text)));
+        let answer = guard.send(&signed_at(start + 301, &body_with(&text)));
         (now() == start).then_some((text, answer))
     });
     answer.is(401, "stale_timestamp");
@@ -72,9 +72,9 @@ fn the_retry_after_a_refusal_for_rate_or_size_runs_once() {
     let guard = guard(&HERMES, "[routes.limited]\nrate = '1/hour'\nmax_body = '1KiB'");
     let large = json!({"text": "<large>", "padding": "x".repeat(1024)}).to_string();
     let large = v2("limited", large).id("large");
-    let second = v2("limited", saying("<second>")).id("second");
+    let second = v2("limited", body_with("<second>")).id("second");
     guard.send(&large).is(413, "too_large");
-    guard.send(&v2("limited", saying("<first>"))).is(202, "accepted");
+    guard.send(&v2("limited", body_with("<first>"))).is(202, "accepted");
     guard.send(&second).is(429, "rate_limited");
     HERMES.assert_runs([("<first>", 1), ("<second>", 0), ("<large>", 0)]);
 
@@ -91,7 +91,7 @@ fn the_retry_after_a_refusal_for_rate_or_size_runs_once() {
 #[test]
 fn the_retry_after_an_unavailable_target_is_delivered_once() {
     let guard = guard(&HERMES, "[routes.comment]");
-    let hook = v2("comment", saying("<comment>")).id("comment-1");
+    let hook = v2("comment", body_with("<comment>")).id("comment-1");
     let down = HERMES.home().join("target-down");
     fs::write(&down, "").unwrap();
     guard.send(&hook).is(502, "error");
@@ -112,19 +112,19 @@ fn a_captured_request_does_not_run_again_under_another_id() {
          svix.scheme = 'svix'
          gitlab.scheme = 'gitlab-token'",
     );
-    let hook = v2("replayed", saying("<replayed>"));
+    let hook = v2("replayed", body_with("<replayed>"));
     guard.send(&hook.id("first")).is(202, "accepted");
     guard.send(&hook.id("second")).is(409, "replay");
     guard.send(&hook).is(409, "replay");
 
-    guard.send(&github("github", saying("<github>"), "first")).is(202, "accepted");
-    guard.send(&github("github", saying("<github>"), "second")).is(409, "replay");
+    guard.send(&github("github", body_with("<github>"), "first")).is(202, "accepted");
+    guard.send(&github("github", body_with("<github>"), "second")).is(409, "replay");
 
-    let hook = Sender::new("svix").sign("svix", saying("<svix>"));
+    let hook = Sender::new("svix").sign("svix", body_with("<svix>"));
     guard.send(&hook).is(202, "accepted");
     guard.send(&hook.with("X-GitHub-Delivery", "unsigned")).is(200, "duplicate");
 
-    let hook = Sender::new("gitlab-token").sign("gitlab", saying("<gitlab>"));
+    let hook = Sender::new("gitlab-token").sign("gitlab", body_with("<gitlab>"));
     let hook = hook.with("Idempotency-Key", "stable").with("webhook-id", "stable");
     guard.send(&hook).is(202, "accepted");
     guard.send(&hook).is(200, "duplicate");
@@ -135,7 +135,7 @@ fn a_captured_request_does_not_run_again_under_another_id() {
 #[test]
 fn distinct_events_are_not_lost_to_a_shared_or_empty_id() {
     let guard = guard(&HERMES, "[routes.left]\n[routes.right]");
-    let send = |route, text, id| guard.send(&v2(route, saying(text)).id(id));
+    let send = |route, text, id| guard.send(&v2(route, body_with(text)).id(id));
     send("left", "<left>", "shared").is(202, "accepted");
     send("right", "<right>", "shared").is(202, "accepted");
     send("left", "<conflict>", "shared").is(409, "id_conflict");
@@ -149,7 +149,7 @@ fn distinct_events_are_not_lost_to_a_shared_or_empty_id() {
 fn a_burst_of_events_without_ids_all_run() {
     let guard = guard(&HERMES, "[routes.burst]");
     let text = |n| format!("<burst {n}>");
-    let answers = at_once(12, |n| guard.send(&v2("burst", saying(&text(n)))));
+    let answers = at_once(12, |n| guard.send(&v2("burst", body_with(&text(n)))));
     assert_eq!(count(&answers, "accepted"), 12, "{answers:?}");
     HERMES.assert_runs((0..12).map(|n| (text(n), 1)));
 }
@@ -171,7 +171,7 @@ fn duplicates_and_ignored_repeats_do_not_use_up_either_budget() {
 #[test]
 fn a_request_cannot_choose_a_weaker_scheme() {
     let guard = guard(&HERMES, "[routes.downgrade]");
-    let body = saying("<downgrade>");
+    let body = body_with("<downgrade>");
     let sign = |scheme, body: &str| Sender::new(scheme).sign("downgrade", body);
     let old = now() - 9999;
     let expired = Sender::new("hermes-v2").at(old).sign("downgrade", &body);
@@ -197,8 +197,8 @@ fn an_unsigned_event_header_does_not_get_past_hermess_events_list() {
 #[test]
 fn hermess_case_sensitive_header_filters_see_passed_headers() {
     let guard = guard(&HERMES, "[routes.teams]\npass_headers = ['X-Team']");
-    guard.send(&v2("teams", saying("<core>")).with("x-team", "core")).is(202, "accepted");
-    guard.send(&v2("teams", saying("<docs>")).with("x-team", "docs")).is(200, "ignored");
+    guard.send(&v2("teams", body_with("<core>")).with("x-team", "core")).is(202, "accepted");
+    guard.send(&v2("teams", body_with("<docs>")).with("x-team", "docs")).is(200, "ignored");
     HERMES.assert_runs([("<core>", 1), ("<docs>", 0)]);
 }
 
@@ -240,8 +240,8 @@ fn a_stopped_hermes_loses_no_event_and_a_restarted_one_repeats_none() {
     let mut hermes = RealHermes::new(json!({"direct": {}, "queued": {}}));
     let guard = guard(&hermes, "[routes.direct]\n[routes.queued]\nscheme = 'github'\ndelivery = 'queued'");
     let text = |n| format!("<queued {n}>");
-    let queued = |n| github("queued", saying(&text(n)), &format!("queued-{n}"));
-    let direct = || v2("direct", saying("<direct>")).id("direct");
+    let queued = |n| github("queued", body_with(&text(n)), &format!("queued-{n}"));
+    let direct = || v2("direct", body_with("<direct>")).id("direct");
     let each_once = || (0..20).map(text).chain(["<direct>".into()]).map(|text| (text, 1));
 
     guard.send(&direct()).is(503, "hermes_unavailable");
@@ -253,7 +253,7 @@ fn a_stopped_hermes_loses_no_event_and_a_restarted_one_repeats_none() {
     hermes.assert_runs(each_once());
 
     hermes.stop();
-    guard.send(&v2("direct", saying("<while down>"))).is(503, "hermes_unavailable");
+    guard.send(&v2("direct", body_with("<while down>"))).is(503, "hermes_unavailable");
     hermes.run();
     guard.send(&direct()).is(200, "duplicate");
     guard.send(&queued(0)).is(200, "duplicate");

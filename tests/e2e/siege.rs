@@ -118,7 +118,7 @@ fn those_who_have_waited_longer_are_shed_before_a_sender_in_mid_upload() {
 }
 
 #[test]
-fn a_finished_handshake_and_a_whole_header_each_count_as_headway() {
+fn a_finished_handshake_and_a_whole_header_each_count_as_progress() {
     let hermes = Mock::start();
     let guard = besieged(&hermes, "max_connections = 8");
     let idle = |count| Vec::from_iter((0..count).map(|_| Wire::plain(guard.address())));

@@ -5,10 +5,10 @@ use toml::Value;
 use crate::config::{Adoption, MAX_BODY};
 use crate::hermes::home::{self, Home};
 
-pub const STARTER_ROUTE: &str = "example";
-pub const STARTER_SECRET: &str = "secrets/example";
+pub(super) const STARTER_ROUTE: &str = "example";
+pub(super) const STARTER_SECRET: &str = "secrets/example";
 
-pub fn head(domain: Option<&str>) -> String {
+pub(super) fn head(domain: Option<&str>) -> String {
     let listen = match domain {
         Some(domain) => format!(
             "address = \"0.0.0.0:443\"  # ACME's challenge must arrive on this port\n\
@@ -26,7 +26,7 @@ pub fn head(domain: Option<&str>) -> String {
     )
 }
 
-pub fn starter() -> String {
+pub(super) fn starter() -> String {
     format!(
         "\n[hermes]\nwebhook_url = \"http://127.0.0.1:8644\"\n{}\n\
          [routes.{STARTER_ROUTE}]  # POST /webhooks/{STARTER_ROUTE}\n\
@@ -36,7 +36,7 @@ pub fn starter() -> String {
     )
 }
 
-pub fn for_home(home: &Home, routes: &[Adoption]) -> String {
+pub(super) fn for_home(home: &Home, routes: &[Adoption]) -> String {
     let has_api = home.api.enabled && home.api_key.is_ok();
     let mut text = format!(
         "\n[hermes]\nhome = {}  # where {{ hermes = true }} reads from\nwebhook_url = \"{}\"\n",

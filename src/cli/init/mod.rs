@@ -20,7 +20,7 @@ const NO_ROUTES: &str = "Hermes has no webhook routes, under platforms.webhook.e
     add them there and here, or set follow = true";
 
 #[derive(clap::Args)]
-pub struct Args {
+pub(super) struct Args {
     /// Hermes's home. Default: $HERMES_HOME, then ~/.hermes
     #[arg(long, value_name = "DIR")]
     hermes_home: Option<PathBuf>,
@@ -56,7 +56,7 @@ struct LeftOut {
     reason: String,
 }
 
-pub fn run(file: &Path, args: &Args) -> anyhow::Result<()> {
+pub(super) fn run(file: &Path, args: &Args) -> anyhow::Result<()> {
     ensure!(
         file.symlink_metadata().is_err(),
         "{} exists already; move it, or pass another --config",

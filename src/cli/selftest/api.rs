@@ -11,7 +11,7 @@ use crate::time::Time;
 
 const PROMPT: &str = "This is a hermes-guard selftest. Reply with OK, and use no tools.";
 
-pub fn test(
+pub(super) fn test(
     sender: &Sender,
     config: &Config,
     run_agent: bool,

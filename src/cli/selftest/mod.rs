@@ -18,7 +18,7 @@ use crate::config::Config;
 use crate::time::Time;
 
 #[derive(clap::Args)]
-pub struct Args {
+pub(super) struct Args {
     /// Default: every route, and the API
     route: Option<String>,
     /// Also send genuine requests, which run the agent once for each route and once for the API
@@ -73,7 +73,7 @@ struct Observed {
     replayed: bool,
 }
 
-pub fn run(file: &Path, args: &Args) -> anyhow::Result<ExitCode> {
+pub(super) fn run(file: &Path, args: &Args) -> anyhow::Result<ExitCode> {
     let config = Config::load(file)?;
     let routes = match &args.route {
         Some(name) => vec![super::route(&config, name)?],

@@ -19,7 +19,7 @@ const NOTE: &str = "This is a hermes-guard selftest. No action is needed.";
 const IGNORED: &str = "it was authentic, but a filter ignored it; try `send` with a real payload";
 const QUEUE_TIMEOUT: Duration = Duration::from_secs(15);
 
-pub fn test(
+pub(super) fn test(
     sender: &Sender,
     config: &Config,
     route: &Route,

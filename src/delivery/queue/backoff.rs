@@ -3,21 +3,21 @@
 use std::time::Duration;
 
 /// An event is parked after five failures, or ten answers lost while Hermes was up, or a mix.
-pub const MAX_STRIKES: u32 = 10;
-pub const FAILURE_STRIKES: u32 = 2;
-pub const LOST_ANSWER_STRIKES: u32 = 1;
+pub(crate) const MAX_STRIKES: u32 = 10;
+pub(crate) const FAILURE_STRIKES: u32 = 2;
+pub(crate) const LOST_ANSWER_STRIKES: u32 = 1;
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(500);
-pub const MAX_BACKOFF: Duration = Duration::from_secs(4);
+pub(super) const MAX_BACKOFF: Duration = Duration::from_secs(4);
 /// While Hermes is away, so that its return is soon noticed.
 const MAX_OUTAGE_BACKOFF: Duration = Duration::from_secs(2);
 
 /// `None` if the event is to be parked.
-pub fn backoff_after_failure(strikes: u32) -> Option<Duration> {
+pub(crate) fn backoff_after_failure(strikes: u32) -> Option<Duration> {
     (strikes < MAX_STRIKES).then(|| exponential(strikes / FAILURE_STRIKES, MAX_BACKOFF))
 }
 
-pub fn backoff_after_outage(outages: u32) -> Duration {
+pub(super) fn backoff_after_outage(outages: u32) -> Duration {
     exponential(outages, MAX_OUTAGE_BACKOFF)
 }
 

@@ -5,7 +5,7 @@
 //! however many replicas take part.
 
 mod backoff;
-pub mod registry;
+pub(super) mod registry;
 mod repair;
 mod step;
 
@@ -13,9 +13,9 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-pub use self::backoff::{FAILURE_STRIKES, LOST_ANSWER_STRIKES, MAX_STRIKES, backoff_after_failure};
-pub use self::repair::repair;
-pub use self::step::{Step, step};
+pub(super) use self::backoff::{FAILURE_STRIKES, LOST_ANSWER_STRIKES, MAX_STRIKES, backoff_after_failure};
+pub(super) use self::repair::repair;
+pub(crate) use self::step::{Step, step};
 use super::alias::{Alias, AliasName};
 use super::id::DeliveryId;
 use super::record::Delivery;
@@ -28,7 +28,7 @@ use crate::store::{ErrorKind, Kind, Record, Result, Txn};
 use crate::time::Time;
 
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Queue {
+pub(crate) struct Queue {
     /// The number of the first slot.
     head: u64,
     /// The number that the next slot will get.
@@ -48,7 +48,7 @@ pub struct Queue {
 struct Slot(DeliveryId);
 
 /// What the first slot holds.
-pub enum Head {
+pub(super) enum Head {
     Waiting(Box<Delivery>),
     /// Its event was forgotten, or has ended.
     Gone,
@@ -59,7 +59,7 @@ pub enum Head {
 }
 
 /// Why the queue cannot take an event of this size, if it cannot.
-pub fn refusal(txn: &mut Txn, route: &Route, size: u64) -> Result<Option<Refusal>> {
+pub(super) fn refusal(txn: &mut Txn, route: &Route, size: u64) -> Result<Option<Refusal>> {
     let queue = Queue::load(txn)?;
     let limit = if queue.waiting.saturating_add(queue.parked) >= route.queue.max_events {
         "max_events"
@@ -74,7 +74,7 @@ pub fn refusal(txn: &mut Txn, route: &Route, size: u64) -> Result<Option<Refusal
 }
 
 /// Stores the event, and keeps those of `aliases` that find it alive for as long as it is queued.
-pub fn enqueue(
+pub(super) fn enqueue(
     txn: &mut Txn,
     mut delivery: Delivery,
     request: &OutboundRequest,
@@ -85,7 +85,7 @@ pub fn enqueue(
 }
 
 /// Puts an event whose body is in the store at the back of the queue.
-pub fn requeue(txn: &mut Txn, delivery: &mut Delivery, size: u64) -> Result<()> {
+pub(super) fn requeue(txn: &mut Txn, delivery: &mut Delivery, size: u64) -> Result<()> {
     let mut queue = Queue::load(txn)?;
     queue.release(txn, delivery)?;
     let mut aliases = delivery.state().ticket().map(|ticket| ticket.pinned.clone()).unwrap_or_default();
@@ -97,7 +97,7 @@ pub fn requeue(txn: &mut Txn, delivery: &mut Delivery, size: u64) -> Result<()> 
 }
 
 /// Ends a delivery wherever it is. If it has a slot, the worker steps over that later.
-pub fn finish(txn: &mut Txn, route: &Route, delivery: &mut Delivery, step: Move) -> Result<()> {
+pub(super) fn finish(txn: &mut Txn, route: &Route, delivery: &mut Delivery, step: Move) -> Result<()> {
     if delivery.state().ticket().is_none() {
         return delivery.make(txn, step, "");
     }
@@ -105,7 +105,7 @@ pub fn finish(txn: &mut Txn, route: &Route, delivery: &mut Delivery, step: Move)
 }
 
 /// Erases a delivery and its body.
-pub fn erase(txn: &mut Txn, delivery: &Delivery) -> Result<()> {
+pub(super) fn erase(txn: &mut Txn, delivery: &Delivery) -> Result<()> {
     let mut queue = Queue::load(txn)?;
     queue.release(txn, delivery)?;
     txn.delete::<OutboundRequest>(&delivery.id);
@@ -117,16 +117,16 @@ pub fn erase(txn: &mut Txn, delivery: &Delivery) -> Result<()> {
     queue.save(txn)
 }
 
-pub fn set_paused(txn: &mut Txn, paused: bool) -> Result<()> {
+pub(super) fn set_paused(txn: &mut Txn, paused: bool) -> Result<()> {
     Queue { paused, ..Queue::load(txn)? }.save(txn)
 }
 
 impl Queue {
-    pub fn load(txn: &mut Txn) -> Result<Self> {
+    pub(crate) fn load(txn: &mut Txn) -> Result<Self> {
         Ok(txn.get(&())?.unwrap_or_default())
     }
 
-    pub fn first(&self, txn: &mut Txn) -> Result<Head> {
+    pub(super) fn first(&self, txn: &mut Txn) -> Result<Head> {
         let slot = if self.head < self.tail { txn.get_unless_damaged(&self.head)? } else { None };
         let Some(Slot(id)) = slot else { return Ok(Head::Missing) };
         match txn.get::<Delivery>(&id) {
@@ -137,7 +137,7 @@ impl Queue {
         }
     }
 
-    pub fn finish_first(
+    pub(super) fn finish_first(
         mut self,
         txn: &mut Txn,
         route: &Route,
@@ -149,7 +149,7 @@ impl Queue {
     }
 
     /// Has the first event, and so those behind it, wait for `backoff`.
-    pub fn defer_first(
+    pub(super) fn defer_first(
         mut self,
         txn: &mut Txn,
         delivery: &mut Delivery,
@@ -162,7 +162,7 @@ impl Queue {
     }
 
     /// Sets the first event aside, so that those behind it move.
-    pub fn park_first(mut self, txn: &mut Txn, delivery: &mut Delivery, why: &str) -> Result<()> {
+    pub(super) fn park_first(mut self, txn: &mut Txn, delivery: &mut Delivery, why: &str) -> Result<()> {
         self.advance(txn);
         self.waiting = self.waiting.saturating_sub(1);
         self.parked = self.parked.saturating_add(1);
@@ -171,7 +171,7 @@ impl Queue {
     }
 
     /// Notes an attempt that found Hermes away, and returns the backoff.
-    pub fn count_outage(&mut self) -> Duration {
+    pub(super) fn count_outage(&mut self) -> Duration {
         self.outages = self.outages.saturating_add(1);
         backoff::backoff_after_outage(self.outages)
     }

@@ -23,12 +23,12 @@ impl Record for QueueRegistry {
     const DESCRIPTION: &'static str = "queue registry";
 }
 
-pub async fn read(store: &Store) -> Result<BTreeSet<String>> {
+pub(crate) async fn read(store: &Store) -> Result<BTreeSet<String>> {
     store.transact(SCOPE, Durability::ProcessCrash, load).await.map(|registry| registry.0)
 }
 
 /// Adds the queued routes of `config`, and drops the absent ones of which the store has nothing left.
-pub async fn update(store: &Store, config: &Config) -> Result<()> {
+pub(crate) async fn update(store: &Store, config: &Config) -> Result<()> {
     let queued = config.routes.values().filter(|route| route.is_queued());
     let queued: Vec<_> = queued.map(|route| route.name.clone()).collect();
     change(store, move |routes| routes.extend(queued.iter().cloned())).await?;

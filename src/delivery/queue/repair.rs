@@ -10,7 +10,7 @@ use crate::store::{Durability, Result, Store, Txn};
 const RECOUNTS: usize = 5;
 
 /// Puts the counts right, and requeues the events that have no slot. Returns how many had none.
-pub async fn repair(store: &Store, route: &str) -> Result<usize> {
+pub(crate) async fn repair(store: &Store, route: &str) -> Result<usize> {
     let mut queued = Vec::new();
     for _ in 0..RECOUNTS {
         let before = store.transact(route, Durability::ProcessCrash, Queue::load).await?;

@@ -12,7 +12,7 @@ use crate::hermes::health::{Probe, Readiness};
 use crate::store::{ErrorKind, Result, Txn, rate};
 
 #[derive(Debug)]
-pub enum Step {
+pub(crate) enum Step {
     Idle,
     Wait(Duration),
     Send(Box<Delivery>, Attempt),
@@ -22,7 +22,7 @@ pub enum Step {
 }
 
 /// Claims the first event if its turn has come.
-pub fn step(txn: &mut Txn, route: &Route, hermes: &Readiness) -> Result<Step> {
+pub(crate) fn step(txn: &mut Txn, route: &Route, hermes: &Readiness) -> Result<Step> {
     let mut queue = match Queue::load(txn) {
         Err(error) if error.kind == ErrorKind::Damaged => {
             Queue::default().save(txn)?;

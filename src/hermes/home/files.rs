@@ -17,7 +17,7 @@ const LEGACY: &str = "gateway.json";
 const CONFIG: &str = "config.yaml";
 const ENV: &str = ".env";
 const SUBSCRIPTIONS: &str = "webhook_subscriptions.json";
-pub const NAMES: [&str; 4] = [LEGACY, CONFIG, ENV, SUBSCRIPTIONS];
+pub(super) const NAMES: [&str; 4] = [LEGACY, CONFIG, ENV, SUBSCRIPTIONS];
 
 const MAX_FILE: usize = 1 << 20;
 /// For the text that YAML's aliases, or `.env`'s variables, expand to.
@@ -29,7 +29,7 @@ const MAX_ROUTES: usize = 2000;
 
 /// What each file holds. One that is absent is empty; one that cannot be used, and has no last good
 /// text, is `None`.
-pub struct Files {
+pub(super) struct Files {
     /// The `platforms` of `gateway.json`.
     pub legacy: Option<Value>,
     /// The `gateway.platforms` of `config.yaml`, and its `platforms`.
@@ -41,7 +41,7 @@ pub struct Files {
 
 /// How the reading went.
 #[derive(Debug, Default)]
-pub struct LoadReport {
+pub(crate) struct LoadReport {
     /// Whether the folder has any of the files.
     pub found: bool,
     /// For each file that cannot be used, why, and the fix.
@@ -53,13 +53,13 @@ pub struct LoadReport {
 
 /// The text of each file when it was last usable, by its path.
 #[derive(Clone, Debug, Default)]
-pub struct LastGood(BTreeMap<PathBuf, SecretString>);
+pub(crate) struct LastGood(BTreeMap<PathBuf, SecretString>);
 
 /// The error continues a sentence that begins with the file's name.
 type Parser<T> = fn(&str) -> Result<T, String>;
 
 impl Files {
-    pub fn load(dir: &Path, previous: &LastGood) -> Self {
+    pub(super) fn load(dir: &Path, previous: &LastGood) -> Self {
         let is_absent =
             |name| dir.join(name).symlink_metadata().is_err_and(|error| error.kind() == ErrorKind::NotFound);
         let mut report = LoadReport { found: !NAMES.into_iter().all(is_absent), ..LoadReport::default() };
@@ -112,7 +112,7 @@ impl LoadReport {
     }
 }
 
-pub fn read_bounded(path: &Path) -> io::Result<Vec<u8>> {
+pub(super) fn read_bounded(path: &Path) -> io::Result<Vec<u8>> {
     if !path.metadata()?.is_file() {
         return Err(io::Error::other("it is not a regular file"));
     }

@@ -13,7 +13,7 @@ use crate::time::Time;
 const MAX_START: Duration = Duration::from_mins(2);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Gateway {
+pub(crate) enum Gateway {
     Starting,
     /// Its webhook port has been open for this long.
     Running(Duration),
@@ -38,7 +38,7 @@ struct Platform {
 
 impl Gateway {
     /// `None` if the file does not say, or the guard may not read it.
-    pub fn read(home: &Path) -> Option<Self> {
+    pub(crate) fn read(home: &Path) -> Option<Self> {
         let bytes = read_bounded(&home.join("gateway_state.json")).ok()?;
         let state: State = serde_json::from_slice(&bytes).ok()?;
         let age = |time: Timestamp| Time::now().distance(time.into());

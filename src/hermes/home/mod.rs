@@ -10,20 +10,20 @@ use secrecy::SecretString;
 use serde_json::{Map, Value};
 
 use self::files::Files;
-pub use self::files::{LastGood, LoadReport};
-pub use self::gateway::Gateway;
+pub(crate) use self::files::{LastGood, LoadReport};
+pub(crate) use self::gateway::Gateway;
 
 /// Hermes's own limits, unless its configuration has others.
-pub const RATE_LIMIT: u64 = 30;
-pub const MAX_BODY: u64 = 1 << 20;
-pub const DASHBOARD_PORT: u16 = 9119;
+pub(crate) const RATE_LIMIT: u64 = 30;
+pub(crate) const MAX_BODY: u64 = 1 << 20;
+pub(crate) const DASHBOARD_PORT: u16 = 9119;
 
 /// In bytes. Every route that inherits a secret holds a copy.
 const MAX_SECRET: usize = 4096;
 const OVERRIDABLE: Fault = Fault { what: "may be set in .env, which cannot be used", fix: "mend that file" };
 
 #[derive(Debug)]
-pub struct Home {
+pub(crate) struct Home {
     pub dir: PathBuf,
     pub webhook: Listener,
     pub api: Listener,
@@ -37,7 +37,7 @@ pub struct Home {
 }
 
 #[derive(Debug)]
-pub struct Listener {
+pub(crate) struct Listener {
     pub enabled: bool,
     /// Empty for every interface.
     pub host: String,
@@ -45,18 +45,18 @@ pub struct Listener {
 }
 
 /// A secret of Hermes's, or what is wrong with it.
-pub type HomeSecret = Result<SecretString, Fault>;
+pub(crate) type HomeSecret = Result<SecretString, Fault>;
 
 /// `what` continues a sentence that begins with the faulty thing's name: "its secret" "is not set".
 #[derive(Clone, Copy, Debug, thiserror::Error)]
 #[error("{what}; {fix}")]
-pub struct Fault {
+pub(crate) struct Fault {
     pub what: &'static str,
     pub fix: &'static str,
 }
 
 #[derive(Debug)]
-pub struct HomeRoute {
+pub(crate) struct HomeRoute {
     pub secret: HomeSecret,
     pub enabled: bool,
     /// Made by `hermes webhook subscribe`.
@@ -71,17 +71,17 @@ pub struct HomeRoute {
 
 impl Home {
     /// Where Hermes itself looks.
-    pub fn default_dir() -> PathBuf {
+    pub(crate) fn default_dir() -> PathBuf {
         let given = std::env::var_os("HERMES_HOME").filter(|dir| !dir.is_empty());
         given.map_or_else(|| std::env::home_dir().unwrap_or_default().join(".hermes"), PathBuf::from)
     }
 
-    pub fn files(dir: &Path) -> [PathBuf; 4] {
+    pub(crate) fn files(dir: &Path) -> [PathBuf; 4] {
         files::NAMES.map(|name| dir.join(name))
     }
 
     /// The whole home, or its first error. `None` if the folder has none of Hermes's files.
-    pub fn read(dir: &Path) -> Result<Option<Self>, String> {
+    pub(crate) fn read(dir: &Path) -> Result<Option<Self>, String> {
         let home = Self::load(dir, &LastGood::default());
         match home.report.errors.first() {
             Some(error) => Err(error.clone()),
@@ -94,7 +94,7 @@ impl Home {
     /// Each layer overrides those before it, and `.env` overrides them all. A secret that an unusable
     /// file could override is not used, since that file may have replaced it.
     #[expect(clippy::indexing_slicing, reason = "a JSON value gives null for a key that it lacks")]
-    pub fn load(dir: &Path, previous: &LastGood) -> Self {
+    pub(crate) fn load(dir: &Path, previous: &LastGood) -> Self {
         let Files { legacy, config, env, subscriptions, report } = Files::load(dir, previous);
         let layers = match config {
             Some([gateway, platforms]) => vec![legacy.unwrap_or_default(), gateway, platforms],
@@ -171,13 +171,13 @@ impl Listener {
         }
     }
 
-    pub fn is_loopback(&self) -> bool {
+    pub(crate) fn is_loopback(&self) -> bool {
         self.host.eq_ignore_ascii_case("localhost")
             || self.host.parse().is_ok_and(|ip: std::net::IpAddr| ip.is_loopback())
     }
 
     /// Where the guard reaches it, once it is bound to loopback.
-    pub fn url(&self) -> String {
+    pub(crate) fn url(&self) -> String {
         let ip = if self.is_loopback() { self.host.parse().ok() } else { None };
         format!("http://{}", std::net::SocketAddr::new(ip.unwrap_or([127, 0, 0, 1].into()), self.port))
     }
@@ -202,7 +202,7 @@ impl HomeRoute {
 
     /// Hermes runs a prompt that begins with `/` as a gateway command, so no payload may have a say
     /// in the first word.
-    pub fn prompt_fault(&self) -> Option<Fault> {
+    pub(crate) fn prompt_fault(&self) -> Option<Fault> {
         if self.deliver_only {
             return None;
         }

@@ -19,14 +19,14 @@ use crate::time::Time;
 /// Hermes reads this before any other ID header, whatever the signature's scheme.
 const ID_HEADER: &str = "X-GitHub-Delivery";
 /// And this before any other event header, or the body.
-pub const EVENT_HEADER: &str = "X-GitHub-Event";
+pub(crate) const EVENT_HEADER: &str = "X-GitHub-Event";
 /// Where Hermes looks for the event type when no header has it.
-pub const EVENT_FIELDS: [&str; 2] = ["event_type", "type"];
+pub(crate) const EVENT_FIELDS: [&str; 2] = ["event_type", "type"];
 
 const MAX_ANSWER: usize = 32 << 10;
 
 /// Whether a sender's header may go on. `event` is where its route reads the event type.
-pub fn may_pass(header: &Header, scheme: &Scheme, event: &[Place]) -> bool {
+pub(crate) fn may_pass(header: &Header, scheme: &Scheme, event: &[Place]) -> bool {
     event.contains(&Place::Header(header.clone()))
         || !(is_reserved(&header.name) || scheme.headers.contains(header))
 }
@@ -96,7 +96,7 @@ impl OutboundRequest {
 
 impl HermesClient {
     /// Signs `request` as of now and sends it under `id`.
-    pub async fn deliver(&self, to: &Destination<'_>, id: &str, request: &OutboundRequest) -> Reply {
+    pub(crate) async fn deliver(&self, to: &Destination<'_>, id: &str, request: &OutboundRequest) -> Reply {
         let deadline = Instant::now() + to.timeout;
         let sent = async {
             let head = signed_head(to, id, request, Time::now());

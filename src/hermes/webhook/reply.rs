@@ -123,7 +123,7 @@ impl From<Failure> for Reply {
 }
 
 /// A JSON object cut down to its first member, which in Hermes's answers is the `status`.
-pub fn first_member(json: &[u8]) -> Vec<u8> {
+pub(super) fn first_member(json: &[u8]) -> Vec<u8> {
     [json.split(|&byte| byte == b',').next().unwrap_or_default(), b"}"].concat()
 }
 

@@ -36,7 +36,7 @@ static REPLACE_IF_EQUAL: LazyLock<Script> = LazyLock::new(|| {
 
 /// How far the background scan has come.
 #[derive(Default)]
-pub struct Progress {
+pub(super) struct Progress {
     /// The marker under which the scan began.
     marker: String,
     cursor: String,

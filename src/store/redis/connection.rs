@@ -15,7 +15,7 @@ const STALL_TIMEOUT: Duration = Duration::from_millis(1500);
 /// For a whole transaction, with its turn and its retries, while Redis is busy with others.
 const MAX_WAIT: Duration = Duration::from_secs(6);
 
-pub struct Connection {
+pub(super) struct Connection {
     client: Client,
     /// Made when needed and dropped when Redis is unavailable, which is all the recovery there is.
     current: Mutex<Option<MultiplexedConnection>>,
@@ -25,12 +25,12 @@ pub struct Connection {
 }
 
 impl Connection {
-    pub fn new(client: Client) -> Self {
+    pub(super) fn new(client: Client) -> Self {
         Self { client, current: Mutex::default(), connecting: ().into(), last_answer: Instant::now().into() }
     }
 
     /// Runs `commands` on the connection, within the timeouts.
-    pub async fn call<T, F>(&self, commands: impl FnOnce(MultiplexedConnection) -> F) -> Result<T>
+    pub(super) async fn call<T, F>(&self, commands: impl FnOnce(MultiplexedConnection) -> F) -> Result<T>
     where
         F: Future<Output = Result<T>>,
     {
@@ -54,7 +54,7 @@ impl Connection {
         result
     }
 
-    pub fn note_answer(&self) {
+    pub(super) fn note_answer(&self) {
         *self.last_answer.lock() = Instant::now();
     }
 

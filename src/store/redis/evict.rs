@@ -34,7 +34,7 @@ static DELIVERED: LazyLock<Script> = LazyLock::new(|| {
 });
 
 #[derive(Default)]
-pub struct Eviction {
+pub(super) struct Eviction {
     search: Mutex<Search>,
     /// The rounds that have freed something.
     rounds: AtomicU64,
@@ -48,11 +48,11 @@ struct Search {
 }
 
 impl Eviction {
-    pub fn round(&self) -> u64 {
+    pub(super) fn round(&self) -> u64 {
         self.rounds.load(Relaxed)
     }
 
-    pub fn take_count(&self) -> u64 {
+    pub(super) fn take_count(&self) -> u64 {
         self.bodies.swap(0, Relaxed)
     }
 }

@@ -13,7 +13,7 @@ const PIECE: usize = 128 << 10;
 const STAGED_FOR: Duration = Duration::from_mins(10);
 
 /// A value that Redis has under a temporary key, for a commit to move into place.
-pub struct Staged {
+pub(super) struct Staged {
     pub key: String,
     pub value: Bytes,
 }

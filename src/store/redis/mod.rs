@@ -59,7 +59,7 @@ impl fmt::Debug for RedisSettings {
     }
 }
 
-pub struct Redis {
+pub(super) struct Redis {
     connection: Connection,
     prefix: String,
     turns: Turns,
@@ -72,7 +72,7 @@ pub struct Redis {
 }
 
 impl Redis {
-    pub fn new(settings: &RedisSettings) -> Result<Self> {
+    pub(super) fn new(settings: &RedisSettings) -> Result<Self> {
         Ok(Self {
             connection: Connection::new(settings.client()?),
             prefix: settings.prefix.clone(),

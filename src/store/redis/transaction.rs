@@ -43,7 +43,7 @@ enum Progress {
 
 /// A replica takes a scope's commits in turn, so that it only ever races other replicas.
 #[derive(Default)]
-pub struct Turns(Mutex<HashMap<String, Weak<tokio::sync::Mutex<()>>>>);
+pub(super) struct Turns(Mutex<HashMap<String, Weak<tokio::sync::Mutex<()>>>>);
 
 impl Redis {
     pub(super) async fn run(&self, scope: &str, work: &Work) -> Result<Value> {
@@ -199,7 +199,7 @@ impl Turns {
         })
     }
 
-    pub fn forget_idle(&self) {
+    pub(super) fn forget_idle(&self) {
         self.0.lock().retain(|_, turn| turn.strong_count() > 0);
     }
 }

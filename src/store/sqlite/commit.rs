@@ -17,7 +17,7 @@ use crate::time::Time;
 /// How many bytes of a group's writes are gathered before they are handed to SQLite.
 const MAX_PENDING: usize = 1 << 20;
 
-pub struct Transaction {
+pub(super) struct Transaction {
     pub scope: String,
     pub durability: Durability,
     pub work: Work,
@@ -34,7 +34,7 @@ struct Pending<'a> {
 
 impl Database {
     /// Runs the transactions, and answers each.
-    pub fn commit(&mut self, group: Vec<Transaction>) {
+    pub(super) fn commit(&mut self, group: Vec<Transaction>) {
         let committed = self.rebuilding_if_corrupt(|db| {
             db.check_files()?;
             db.set_durability(&group)?;

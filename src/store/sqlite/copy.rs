@@ -20,7 +20,7 @@ const ROW_LISTS: [&str; 3] = [
 ];
 
 /// A whole copy, synced to disk beside the original. It is deleted unless it is installed.
-pub struct Copy {
+pub(super) struct Copy {
     path: PathBuf,
     original: PathBuf,
     pub losses: Losses,
@@ -28,7 +28,7 @@ pub struct Copy {
 
 /// What could not be read.
 #[derive(Clone, Copy, Default)]
-pub struct Losses {
+pub(super) struct Losses {
     /// The queue parks their events.
     pub bodies: usize,
     pub other_records: bool,
@@ -41,7 +41,7 @@ struct Source<'a> {
 
 impl Copy {
     /// The copy has the same ID, unless records other than bodies are missing from it.
-    pub fn make(db: &Connection, format: u8, original: &Path) -> Result<Self> {
+    pub(super) fn make(db: &Connection, format: u8, original: &Path) -> Result<Self> {
         let original = file::resolve(original);
         let mut copy =
             Self { path: original.with_added_extension("new"), original, losses: Losses::default() };
@@ -65,7 +65,7 @@ impl Copy {
     }
 
     /// Keeps the original as `guard.db.old` too, and returns that path if it could.
-    pub fn keep_original(&self) -> Option<String> {
+    pub(super) fn keep_original(&self) -> Option<String> {
         if !self.original.exists() {
             return None;
         }
@@ -76,7 +76,7 @@ impl Copy {
     }
 
     /// Replaces the original, which must be closed, in one step.
-    pub fn install(self) -> io::Result<()> {
+    pub(super) fn install(self) -> io::Result<()> {
         // SQLite would apply the original's log to the copy.
         for suffix in ["-wal", "-shm"] {
             let _ = fs::remove_file(file::companion(&self.original, suffix));

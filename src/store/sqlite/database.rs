@@ -16,7 +16,7 @@ use crate::time::Time;
 /// In rounds of maintenance. Truncating the log erases the last copy of each deleted body, but it must then grow again.
 const TRUNCATE_EVERY: u64 = 10;
 
-pub struct Database {
+pub(super) struct Database {
     pub connection: Connection,
     /// After `connection`, since closing any descriptor of a file drops the process's locks on it.
     pub files: Files,
@@ -34,7 +34,7 @@ pub struct Database {
     maintenances: u64,
 }
 
-pub struct Files {
+pub(super) struct Files {
     /// The main file, to set room aside in.
     pub descriptor: File,
     pub main: Watched,
@@ -43,7 +43,7 @@ pub struct Files {
 }
 
 impl Database {
-    pub fn open(path: &Path) -> Result<Self> {
+    pub(super) fn open(path: &Path) -> Result<Self> {
         let (connection, files) = match Files::open(path) {
             Err(error) if error.kind == ErrorKind::Full && space::release_reserve(path) => Files::open(path),
             opened => opened,
@@ -62,7 +62,7 @@ impl Database {
         })
     }
 
-    pub fn maintain(&mut self) -> Result<Stats> {
+    pub(super) fn maintain(&mut self) -> Result<Stats> {
         if file::id_of(&self.connection)?.is_none() {
             let id = fastrand::i32(1..);
             self.write(|db, _| Ok(db.connection.pragma_update(None, "application_id", id)?))?;
@@ -78,7 +78,7 @@ impl Database {
     }
 
     /// Copies the log into the main file, and with `truncate` gives the log's room back.
-    pub fn checkpoint(&mut self, truncate: bool) -> Result<()> {
+    pub(super) fn checkpoint(&mut self, truncate: bool) -> Result<()> {
         self.check_files()?;
         let mode = if truncate { "PRAGMA wal_checkpoint(TRUNCATE)" } else { "PRAGMA wal_checkpoint" };
         let result = self.connection.execute_batch(mode);
@@ -88,7 +88,7 @@ impl Database {
 }
 
 impl Files {
-    pub fn open(path: &Path) -> Result<(Connection, Self)> {
+    pub(super) fn open(path: &Path) -> Result<(Connection, Self)> {
         let descriptor = file::create(path)?;
         migrate(path)?;
         let connection = file::connect(path)?;
@@ -101,7 +101,7 @@ impl Files {
     }
 
     /// Any program's checkpoint may trim the main file to the `size` that is in use.
-    pub fn note_lengths(&mut self, size: u64) -> std::io::Result<()> {
+    pub(super) fn note_lengths(&mut self, size: u64) -> std::io::Result<()> {
         self.main.length = size.min(self.descriptor.metadata()?.len());
         self.log.length = self.log.path.metadata()?.len();
         Ok(())
@@ -118,7 +118,7 @@ impl Durability {
     }
 }
 
-pub fn size_of(connection: &Connection) -> Result<u64> {
+pub(super) fn size_of(connection: &Connection) -> Result<u64> {
     let pragma = |sql| connection.prepare_cached(sql)?.query_one([], |row| row.get(0).map(i64::unsigned_abs));
     Ok(pragma("PRAGMA page_count")?.saturating_mul(pragma("PRAGMA page_size")?))
 }

@@ -11,10 +11,10 @@ use super::rows::{FORMAT, SCHEMA};
 use crate::store::{Error, ErrorKind, Result};
 
 /// How long to wait for another program's lock.
-pub const BUSY_TIMEOUT: Duration = Duration::from_secs(1);
+pub(super) const BUSY_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Says whether the file could be opened, and changes nothing.
-pub fn check(path: &Path) -> Result<()> {
+pub(crate) fn check(path: &Path) -> Result<()> {
     if !path.exists() {
         return Ok(());
     }
@@ -23,7 +23,7 @@ pub fn check(path: &Path) -> Result<()> {
 }
 
 /// Why the file cannot be opened.
-pub fn explain(path: &Path, error: &Error) -> Error {
+pub(super) fn explain(path: &Path, error: &Error) -> Error {
     let fix = match error.kind {
         ErrorKind::Corrupt => {
             "; restore it from a backup, or move it away to start afresh without its records"
@@ -34,24 +34,24 @@ pub fn explain(path: &Path, error: &Error) -> Error {
 }
 
 /// The file itself, where `path` is a link to it.
-pub fn resolve(path: &Path) -> PathBuf {
+pub(super) fn resolve(path: &Path) -> PathBuf {
     path.canonicalize().unwrap_or_else(|_| path.to_owned())
 }
 
 /// SQLite's `-wal` or `-shm` file.
-pub fn companion(path: &Path, suffix: &str) -> PathBuf {
+pub(super) fn companion(path: &Path, suffix: &str) -> PathBuf {
     let mut name = resolve(path).into_os_string();
     name.push(suffix);
     name.into()
 }
 
 /// Opens a file that only its owner can read. SQLite gives the same mode to those it adds.
-pub fn create(path: &Path) -> std::io::Result<File> {
+pub(super) fn create(path: &Path) -> std::io::Result<File> {
     OpenOptions::new().write(true).create(true).truncate(false).mode(0o600).open(path)
 }
 
 /// Opens a file that is new, or has today's format.
-pub fn connect(path: &Path) -> Result<Connection> {
+pub(super) fn connect(path: &Path) -> Result<Connection> {
     let mut db = Connection::open(path)?;
     db.busy_timeout(BUSY_TIMEOUT)?;
     let is_new = format_of(&db)? == 0;
@@ -65,7 +65,7 @@ pub fn connect(path: &Path) -> Result<Connection> {
     Ok(db)
 }
 
-pub fn create_tables(db: &mut Connection) -> Result<()> {
+pub(super) fn create_tables(db: &mut Connection) -> Result<()> {
     let transaction = db.transaction()?;
     transaction.execute_batch(SCHEMA)?;
     transaction.pragma_update(None, "user_version", FORMAT)?;
@@ -73,13 +73,13 @@ pub fn create_tables(db: &mut Connection) -> Result<()> {
 }
 
 /// The store's ID, unless it has yet to be given one.
-pub fn id_of(db: &Connection) -> Result<Option<u32>> {
+pub(super) fn id_of(db: &Connection) -> Result<Option<u32>> {
     let id: i32 = db.pragma_query_value(None, "application_id", |row| row.get(0))?;
     Ok((id != 0).then_some(id.unsigned_abs()))
 }
 
 /// 0 for a new file. A newer format than this guard's is an error.
-pub fn format_of(db: &Connection) -> Result<u8> {
+pub(super) fn format_of(db: &Connection) -> Result<u8> {
     let format: i64 = db.pragma_query_value(None, "user_version", |row| row.get(0))?;
     u8::try_from(format).ok().filter(|&format| format <= FORMAT).ok_or_else(|| {
         Error::new(format!(
@@ -90,7 +90,7 @@ pub fn format_of(db: &Connection) -> Result<u8> {
 
 /// A file's identity and length, as the guard last left it. SQLite goes on writing to one that has been deleted or cut
 /// short, and reports success.
-pub struct Watched {
+pub(super) struct Watched {
     pub path: PathBuf,
     inode: (u64, u64),
     /// It should be no shorter than this.
@@ -99,19 +99,19 @@ pub struct Watched {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
 #[strum(serialize_all = "lowercase")]
-pub enum Tampering {
+pub(super) enum Tampering {
     Deleted,
     Replaced,
     Truncated,
 }
 
 impl Watched {
-    pub fn new(path: PathBuf) -> std::io::Result<Self> {
+    pub(super) fn new(path: PathBuf) -> std::io::Result<Self> {
         let file = fs::metadata(&path)?;
         Ok(Self { path, inode: (file.dev(), file.ino()), length: 0 })
     }
 
-    pub fn tampering(&self) -> std::io::Result<Option<Tampering>> {
+    pub(super) fn tampering(&self) -> std::io::Result<Option<Tampering>> {
         Ok(match fs::metadata(&self.path) {
             Err(error) if error.kind() == std::io::ErrorKind::NotFound => Some(Tampering::Deleted),
             Err(error) => return Err(error),

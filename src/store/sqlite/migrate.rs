@@ -13,7 +13,7 @@ use super::rows::FORMAT;
 use crate::store::{Error, ErrorKind, Result};
 
 /// Does nothing to a file that is new, or up to date.
-pub fn migrate(path: &Path) -> Result<()> {
+pub(super) fn migrate(path: &Path) -> Result<()> {
     let old = Connection::open(path)?;
     old.busy_timeout(file::BUSY_TIMEOUT)?;
     // One snapshot throughout, so that no read can fail for another program's lock and pass for damage.

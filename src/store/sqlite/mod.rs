@@ -24,17 +24,17 @@ use tokio::sync::oneshot;
 
 use self::commit::Transaction;
 use self::database::Database;
-pub use self::file::check;
+pub(super) use self::file::check;
 use super::{Durability, Engine, Error, ErrorKind, Key, Page, Query, Result, Stats, Value, Work};
 
-pub const FILE: &str = crate::state_dir::DATABASE;
+pub(super) const FILE: &str = crate::state_dir::DATABASE;
 
 /// How many batches of jobs one commit takes in.
 const MAX_GROUP: usize = 16;
 /// How long a request waits for a disk that has stalled.
 const TIMEOUT: Duration = Duration::from_secs(10);
 
-pub struct Sqlite {
+pub(super) struct Sqlite {
     groups: mpsc::Sender<Vec<Job>>,
     /// The jobs that have yet to be handed to the thread.
     gathered: Arc<Mutex<Vec<Job>>>,
@@ -48,7 +48,7 @@ enum Job {
 }
 
 impl Sqlite {
-    pub fn open(path: &Path) -> Result<Self> {
+    pub(super) fn open(path: &Path) -> Result<Self> {
         let db = Database::open(path).map_err(|error| file::explain(path, &error))?;
         let (groups, inbox) = mpsc::channel();
         std::thread::Builder::new().name("sqlite".into()).spawn(move || serve(db, &inbox))?;

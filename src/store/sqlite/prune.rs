@@ -39,7 +39,7 @@ type Rows = Vec<(i64, u64)>;
 
 impl Database {
     /// Deletes one slice, and returns whether there may be more.
-    pub fn prune(&mut self) -> Result<bool> {
+    pub(super) fn prune(&mut self) -> Result<bool> {
         let (opened, opened_at) = self.opened;
         let now = self.clock.read().now;
         let from = if opened.elapsed() < CAUTION { opened_at.min(now) - CAUTION } else { Time::default() };
@@ -49,7 +49,7 @@ impl Database {
 
     /// Frees room toward `shortfall` bytes, and returns whether it has. No body is evicted for
     /// a write that would not fit even then.
-    pub fn evict(&mut self, shortfall: u64) -> Result<bool> {
+    pub(super) fn evict(&mut self, shortfall: u64) -> Result<bool> {
         if self
             .failed_eviction
             .is_some_and(|(at, bytes)| at.elapsed() < EVICTION_BACKOFF && shortfall >= bytes)

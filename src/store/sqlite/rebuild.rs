@@ -26,7 +26,10 @@ enum OldFile {
 
 impl Database {
     /// Runs `call`, and rebuilds the file if that finds it corrupt.
-    pub fn rebuilding_if_corrupt<T>(&mut self, call: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+    pub(super) fn rebuilding_if_corrupt<T>(
+        &mut self,
+        call: impl FnOnce(&mut Self) -> Result<T>,
+    ) -> Result<T> {
         let result = call(self);
         if result.as_ref().is_err_and(|error| error.kind == ErrorKind::Corrupt) {
             let _ =
@@ -36,7 +39,7 @@ impl Database {
     }
 
     /// Succeeds only if what is committed next will be found by the next start.
-    pub fn check_files(&mut self) -> Result<()> {
+    pub(super) fn check_files(&mut self) -> Result<()> {
         if self.connection.path().is_none_or(str::is_empty) {
             return self.recover("is closed", |db| db.reopen(|| Ok(())));
         }

@@ -9,10 +9,10 @@ use crate::store::{Key, LARGE, Order, Page, Query, Result};
 use crate::time::Time;
 
 /// The version of [`SCHEMA`], and of the keys in it. Each record has a version of its own.
-pub const FORMAT: u8 = 2;
+pub(super) const FORMAT: u8 = 2;
 
 /// A body's entry has an empty value. Its bytes are in `bodies`, under the entry's ID.
-pub const SCHEMA: &str = "
+pub(super) const SCHEMA: &str = "
     CREATE TABLE entries (
         id INTEGER PRIMARY KEY, scope TEXT NOT NULL, key BLOB NOT NULL, expires INTEGER NOT NULL,
         value BLOB NOT NULL, UNIQUE (scope, key)
@@ -21,7 +21,7 @@ pub const SCHEMA: &str = "
     CREATE TABLE bodies (id INTEGER PRIMARY KEY, value BLOB NOT NULL) STRICT;
 ";
 
-pub fn read(db: &Connection, scope: &str, key: &Key, now: Time) -> Result<Option<Bytes>> {
+pub(super) fn read(db: &Connection, scope: &str, key: &Key, now: Time) -> Result<Option<Bytes>> {
     let mut select = db.prepare_cached(match key.kind.class {
         Class::Body => "SELECT bodies.value FROM entries JOIN bodies USING (id) WHERE scope = ? AND key = ? AND expires > ?",
         _ => "SELECT value FROM entries WHERE scope = ? AND key = ? AND expires > ?",
@@ -30,7 +30,7 @@ pub fn read(db: &Connection, scope: &str, key: &Key, now: Time) -> Result<Option
     Ok(value.optional()?.map(Bytes::from))
 }
 
-pub fn page(db: &Connection, scope: &str, query: &Query, now: Time) -> Result<Page> {
+pub(super) fn page(db: &Connection, scope: &str, query: &Query, now: Time) -> Result<Page> {
     let direction = match query.order {
         Order::Ascending => "ASC",
         Order::Descending => "DESC",
@@ -46,7 +46,7 @@ pub fn page(db: &Connection, scope: &str, query: &Query, now: Time) -> Result<Pa
     Ok(Page { values, last: query.last_of(&keys).map(|key| Key::from_bytes(query.start.kind, key)) })
 }
 
-pub fn write(db: &Connection, scope: &str, key: &Key, change: Change, now: Time) -> Result<()> {
+pub(super) fn write(db: &Connection, scope: &str, key: &Key, change: Change, now: Time) -> Result<()> {
     let is_body = key.kind.class == Class::Body;
     let key = key.bytes();
     match change {
@@ -75,7 +75,7 @@ pub fn write(db: &Connection, scope: &str, key: &Key, change: Change, now: Time)
     Ok(())
 }
 
-pub fn write_body(db: &Connection, id: i64, body: &[u8]) -> Result<()> {
+pub(super) fn write_body(db: &Connection, id: i64, body: &[u8]) -> Result<()> {
     if body.len() <= LARGE {
         db.prepare_cached("REPLACE INTO bodies VALUES (?, ?)")?.execute(params![id, body])?;
         return Ok(());
@@ -88,7 +88,7 @@ pub fn write_body(db: &Connection, id: i64, body: &[u8]) -> Result<()> {
 }
 
 /// Deletes an entry, with its body if it has one.
-pub fn delete(db: &Connection, id: i64) -> Result<()> {
+pub(super) fn delete(db: &Connection, id: i64) -> Result<()> {
     db.prepare_cached("DELETE FROM entries WHERE id = ?")?.execute([id])?;
     db.prepare_cached("DELETE FROM bodies WHERE id = ?")?.execute([id])?;
     Ok(())

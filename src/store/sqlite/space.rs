@@ -24,7 +24,7 @@ const STEP: u64 = 64 << 10;
 
 /// What one write asks of the disk.
 #[derive(Default)]
-pub struct Need {
+pub(super) struct Need {
     /// It makes new records, and so can be refused.
     pub adds: bool,
     /// It only deletes, so deleting something else first is no help.
@@ -37,7 +37,7 @@ pub struct Need {
 
 impl Database {
     /// Commits what `change` does, making room for it if need be.
-    pub fn write<T>(&mut self, change: impl Fn(&Self, &mut Need) -> Result<T>) -> Result<T> {
+    pub(super) fn write<T>(&mut self, change: impl Fn(&Self, &mut Need) -> Result<T>) -> Result<T> {
         let mut has_emptied_log = false;
         loop {
             let mut need = Need::default();
@@ -76,7 +76,7 @@ impl Database {
         })
     }
 
-    pub fn write_once<T>(
+    pub(super) fn write_once<T>(
         &mut self,
         need: &mut Need,
         change: impl Fn(&Self, &mut Need) -> Result<T>,
@@ -128,7 +128,7 @@ impl Database {
     }
 
     /// Makes the reserve file, if it is missing and the disk can spare it.
-    pub fn keep_reserve(&self) {
+    pub(super) fn keep_reserve(&self) {
         let path = reserve_path(&self.files.main.path);
         if path.exists() || !self.disk().is_ok_and(|(free, _)| free > 2 * RESERVE) {
             return;
@@ -145,7 +145,7 @@ impl Database {
 }
 
 /// Returns whether there was one.
-pub fn release_reserve(database: &Path) -> bool {
+pub(super) fn release_reserve(database: &Path) -> bool {
     let released = std::fs::remove_file(reserve_path(database)).is_ok();
     if released {
         tracing::warn!("the disk is full, so the store has given up its reserve");

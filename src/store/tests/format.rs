@@ -17,17 +17,17 @@ use crate::store::txn::Change;
 use crate::store::{Durability, ErrorKind, Kind, Record, Result, Settings, Store, Txn, Work, rate, sqlite};
 use crate::time::Time;
 
-pub fn bytes(hex: &str) -> Vec<u8> {
+pub(crate) fn bytes(hex: &str) -> Vec<u8> {
     hex::decode(hex.replace(' ', "")).unwrap()
 }
 
-pub fn read<R: Record>(hex: &str) -> Result<R> {
+pub(crate) fn read<R: Record>(hex: &str) -> Result<R> {
     decode(&bytes(hex))
 }
 
 /// The last of `versions` is the present one, in which each of them must be written again.
 #[track_caller]
-pub fn assert_means<R: Record + Debug>(versions: &[&str], meaning: &str) {
+pub(crate) fn assert_means<R: Record + Debug>(versions: &[&str], meaning: &str) {
     assert_eq!(versions.len(), usize::from(R::VERSION), "each version needs its bytes here");
     for hex in versions {
         let record: R = read(hex).unwrap();
@@ -37,7 +37,9 @@ pub fn assert_means<R: Record + Debug>(versions: &[&str], meaning: &str) {
 }
 
 /// The text of each key that `work` puts, and the value.
-pub fn written(work: impl Fn(&mut Txn) -> Result<()> + Send + Sync + 'static) -> Vec<(String, Vec<u8>)> {
+pub(crate) fn written(
+    work: impl Fn(&mut Txn) -> Result<()> + Send + Sync + 'static,
+) -> Vec<(String, Vec<u8>)> {
     let work: Work = Box::new(move |txn| Ok(Box::new(work(txn)?)));
     let (_, writes) = Txn::run(&work, Time::from_secs(1).into(), false, |_| Ok(None)).unwrap();
     let value = |change| if let Change::Put(value, _) = change { Some(value.to_vec()) } else { None };

@@ -10,9 +10,9 @@ use tokio::time::sleep;
 use crate::store::{Durability, RedisSettings, Result, Settings, Store, Txn, sqlite};
 use crate::time::Time;
 
-pub const SCOPE: &str = "r";
+pub(crate) const SCOPE: &str = "r";
 
-pub struct Rig {
+pub(crate) struct Rig {
     pub store: Store,
     pub settings: Settings,
     server: Option<Server>,
@@ -22,20 +22,20 @@ pub struct Rig {
 struct Server(Child);
 
 impl Rig {
-    pub fn memory(max_size: usize) -> Self {
+    pub(crate) fn memory(max_size: usize) -> Self {
         Self::open(Settings::Memory { max_size }, None, tempfile::tempdir().unwrap())
     }
 
-    pub fn sqlite() -> Self {
+    pub(crate) fn sqlite() -> Self {
         Self::sqlite_in(tempfile::tempdir().unwrap())
     }
 
-    pub fn sqlite_in(dir: TempDir) -> Self {
+    pub(crate) fn sqlite_in(dir: TempDir) -> Self {
         Self::open(Settings::Sqlite, None, dir)
     }
 
     /// A real server, on a Unix socket so that no two tests want the same port.
-    pub async fn redis() -> Self {
+    pub(crate) async fn redis() -> Self {
         let dir = tempfile::tempdir().unwrap();
         let server = Command::new("redis-server")
             .args(["--port", "0", "--unixsocket", "socket", "--save", ""])
@@ -60,20 +60,20 @@ impl Rig {
         Self { store: Store::open(&settings, dir.path(), errors()).unwrap(), settings, server, dir }
     }
 
-    pub fn reopened(self) -> Self {
+    pub(crate) fn reopened(self) -> Self {
         drop(self.store);
         Self::open(self.settings, self.server, self.dir)
     }
 
     /// A connection of its own, where the engine allows more than one.
-    pub fn replica(&self) -> Store {
+    pub(crate) fn replica(&self) -> Store {
         if !self.store.is_shared() {
             return self.store.clone();
         }
         Store::open(&self.settings, self.dir.path(), errors()).unwrap()
     }
 
-    pub async fn run<T: Send + 'static>(
+    pub(crate) async fn run<T: Send + 'static>(
         &self,
         work: impl Fn(&mut Txn) -> Result<T> + Send + Sync + 'static,
     ) -> T {
@@ -81,7 +81,7 @@ impl Rig {
     }
 
     /// Only `work` sees this time. Records still expire by the engine's own clock.
-    pub async fn run_at<T: Send + 'static>(
+    pub(crate) async fn run_at<T: Send + 'static>(
         &self,
         now: Time,
         work: impl Fn(&mut Txn) -> Result<T> + Send + Sync + 'static,
@@ -94,14 +94,14 @@ impl Rig {
     }
 
     /// Returns once the engine's clock has passed `time`.
-    pub async fn outlast(&self, time: Time) {
+    pub(crate) async fn outlast(&self, time: Time) {
         while self.run(|txn| Ok(txn.now)).await <= time {
             sleep(Duration::from_millis(10)).await;
         }
     }
 
     /// How much the engine holds, in a measure of its own.
-    pub async fn occupied(&self) -> i64 {
+    pub(crate) async fn occupied(&self) -> i64 {
         match &self.settings {
             Settings::Memory { .. } => self.store.maintain().await.unwrap().size.try_into().unwrap(),
             Settings::Sqlite => {
@@ -112,11 +112,11 @@ impl Rig {
         }
     }
 
-    pub fn db(&self) -> rusqlite::Connection {
+    pub(crate) fn db(&self) -> rusqlite::Connection {
         rusqlite::Connection::open(self.dir.path().join(sqlite::FILE)).unwrap()
     }
 
-    pub fn query<T: redis::FromRedisValue>(&self, command: &redis::Cmd) -> T {
+    pub(crate) fn query<T: redis::FromRedisValue>(&self, command: &redis::Cmd) -> T {
         let Settings::Redis(settings) = &self.settings else { panic!("this engine is not Redis") };
         command.query(&mut settings.client().unwrap().get_connection().unwrap()).unwrap()
     }
@@ -129,6 +129,6 @@ impl Drop for Server {
     }
 }
 
-pub fn errors() -> IntCounter {
+pub(crate) fn errors() -> IntCounter {
     IntCounter::new("errors", "errors").unwrap()
 }

@@ -17,7 +17,7 @@ use crate::store::{
 use crate::time::Time;
 
 #[derive(Default)]
-pub struct Machine {
+pub(crate) struct Machine {
     uptime: Duration,
     /// How many seconds the system's clock is ahead.
     pub clock_offset: i64,
@@ -29,16 +29,16 @@ struct Simulated(Memory, Arc<Mutex<Machine>>);
 
 impl Machine {
     /// The true time.
-    pub fn now(&self) -> Time {
+    pub(crate) fn now(&self) -> Time {
         Time::from_secs(1_800_000_000) + self.uptime
     }
 
-    pub fn wall(&self) -> Time {
+    pub(crate) fn wall(&self) -> Time {
         Time::from_millis(self.now().millis() + 1000 * self.clock_offset)
     }
 
     /// Maintenance looks at the clock all the while.
-    pub fn wait(&mut self, time: Duration) {
+    pub(crate) fn wait(&mut self, time: Duration) {
         self.uptime += time;
         self.clock.compare(self.wall(), self.uptime);
     }

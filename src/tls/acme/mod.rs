@@ -8,11 +8,11 @@ mod storage;
 
 use std::path::PathBuf;
 
-pub use self::issued::Issued;
-pub use self::storage::Storage;
+pub(crate) use self::issued::Issued;
+pub(crate) use self::storage::Storage;
 
-pub const PROTOCOL: &[u8] = b"acme-tls/1";
-pub const LETS_ENCRYPT: &str = instant_acme::LetsEncrypt::Production.url();
+pub(crate) const PROTOCOL: &[u8] = b"acme-tls/1";
+pub(crate) const LETS_ENCRYPT: &str = instant_acme::LetsEncrypt::Production.url();
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Acme {

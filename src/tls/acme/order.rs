@@ -19,7 +19,7 @@ use super::{Acme, Storage};
 use crate::fingerprint::Fingerprint;
 use crate::tls::{Certificates, new_key};
 
-pub const ORDER_TIMEOUT: Duration = Duration::from_mins(5);
+pub(super) const ORDER_TIMEOUT: Duration = Duration::from_mins(5);
 
 impl Acme {
     /// Returns the chain and its key, in PEM.

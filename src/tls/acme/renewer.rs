@@ -18,7 +18,7 @@ const MAX_BACKOFF: Duration = Duration::from_hours(1);
 
 impl Certificates {
     /// Orders a certificate whenever the served one is due, or is not the one that is configured.
-    pub async fn renew_forever(self: Arc<Self>) {
+    pub(crate) async fn renew_forever(self: Arc<Self>) {
         let mut renewer: Option<Renewer> = None;
         loop {
             let acme = match &self.settings.lock().source {

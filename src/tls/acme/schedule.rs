@@ -18,7 +18,7 @@ const MIN_INTERVAL: Duration = Duration::from_secs(5);
 const MAX_INTERVAL: Duration = Duration::from_hours(6);
 const INTERVAL_AFTER_ERROR: Duration = Duration::from_hours(1);
 
-pub struct Schedule {
+pub(super) struct Schedule {
     issued: Arc<Issued>,
     renew_at: Time,
     window: Option<RangeInclusive<Time>>,
@@ -26,27 +26,31 @@ pub struct Schedule {
 }
 
 impl Schedule {
-    pub fn new(issued: Arc<Issued>) -> Self {
+    pub(super) fn new(issued: Arc<Issued>) -> Self {
         #[expect(clippy::arithmetic_side_effects, reason = "the divisor is not zero")]
         let renew_at = issued.life.end - issued.life.end.since(issued.life.start) / 3;
         Self { issued, renew_at, window: None, next_query: Instant::now() }
     }
 
-    pub fn is_for(&self, issued: &Issued) -> bool {
+    pub(super) fn is_for(&self, issued: &Issued) -> bool {
         self.issued.certificate.cert == issued.certificate.cert
     }
 
-    pub fn is_due(&self) -> bool {
+    pub(super) fn is_due(&self) -> bool {
         self.renew_at <= Time::now()
     }
 
     /// What a new order replaces. Only an authority that gives renewal information takes that.
-    pub fn replaces(&self) -> Option<&CertificateIdentifier<'static>> {
+    pub(super) fn replaces(&self) -> Option<&CertificateIdentifier<'static>> {
         self.window.as_ref().and(self.issued.id.as_ref())
     }
 
     /// Asks the authority, if it is time to. With no answer, the schedule stays as it was.
-    pub async fn update(&mut self, acme: &Acme, account: impl Future<Output = anyhow::Result<Account>>) {
+    pub(super) async fn update(
+        &mut self,
+        acme: &Acme,
+        account: impl Future<Output = anyhow::Result<Account>>,
+    ) {
         let Some(id) = &self.issued.id else { return };
         if Instant::now() < self.next_query
             || !self.issued.is_from(acme)

@@ -23,7 +23,7 @@ pub(super) struct Protection {
 impl Exchange {
     /// Counts at least `bytes` against `buffer_memory`, until the request ends. Calls do not add up:
     /// the body, what is made of it, and the answer use the same memory one after another.
-    pub fn hold(&mut self, bytes: usize) -> Result<(), Refusal> {
+    pub(crate) fn hold(&mut self, bytes: usize) -> Result<(), Refusal> {
         let more = bytes.saturating_sub(self.data);
         if more == 0 {
             return Ok(());
@@ -38,7 +38,7 @@ impl Exchange {
 
     /// Marks the request as authentic: neither it nor its connection will be shed. `tenant` is its
     /// route or client. While the tenant is at its share, the request waits and can still be shed.
-    pub async fn mark_authenticated(&mut self, tenant: &str) -> Result<(), Refusal> {
+    pub(crate) async fn mark_authenticated(&mut self, tenant: &str) -> Result<(), Refusal> {
         // The connection's first claim counts connections, not bytes.
         let memory_claims = self.connection_claims.iter().skip(1).chain(&self.memory);
         let memory = memory_claims.map(|claim| claim.amount()).sum();
@@ -57,7 +57,7 @@ impl Exchange {
 
     /// Gives up the request's protection while awaiting `task`. Fails if the request is shed or the
     /// client disconnects meanwhile.
-    pub async fn while_sheddable<T>(&mut self, task: impl Future<Output = T>) -> Result<T, Refusal> {
+    pub(crate) async fn while_sheddable<T>(&mut self, task: impl Future<Output = T>) -> Result<T, Refusal> {
         let tenant = self.protection.take().map(|protection| protection.share.tenant().to_owned());
         let output = unless_shed(self.memory.clone(), self.unless_disconnected(task)).await?;
         let output = output.ok_or(Outcome::Timeout.log_detail("the client left"))?;
@@ -68,7 +68,7 @@ impl Exchange {
     }
 
     /// Takes the lock that the requests of one route or client share. All strangers share one lock.
-    pub async fn lock_tenant(&mut self) -> Result<OwnedSemaphorePermit, Refusal> {
+    pub(crate) async fn lock_tenant(&mut self) -> Result<OwnedSemaphorePermit, Refusal> {
         let lock = match &self.protection {
             Some(protection) => protection.share.tenant_lock(),
             None => self.shares.strangers_lock(),
@@ -78,7 +78,7 @@ impl Exchange {
     }
 
     /// Lets other tasks run. Fails if the request has been shed.
-    pub async fn yield_now(&mut self) -> Result<(), Refusal> {
+    pub(crate) async fn yield_now(&mut self) -> Result<(), Refusal> {
         unless_shed(self.memory.clone(), tokio::task::yield_now()).await
     }
 }

@@ -18,7 +18,7 @@ const QUICK_PARSE: usize = 64 << 10;
 
 /// The kind of a job, and the size of its input in bytes.
 #[derive(Clone, Copy)]
-pub enum Work {
+pub(crate) enum Work {
     Hash(usize),
     Parse(usize),
 }
@@ -26,7 +26,7 @@ pub enum Work {
 impl Exchange {
     /// Runs `job` on the request's headers: inline if it is quick, and otherwise on a blocking thread,
     /// one at a time for each tenant. The caller must [`Self::hold`] the memory of what `job` returns.
-    pub async fn compute<T: Send + 'static>(
+    pub(crate) async fn compute<T: Send + 'static>(
         &mut self,
         work: Work,
         job: impl FnOnce(&HeaderMap) -> Result<T, Refusal> + Send + 'static,

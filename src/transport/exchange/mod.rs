@@ -17,26 +17,26 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use self::claims::{Protection, unless_shed};
-pub use self::compute::Work;
+pub(crate) use self::compute::Work;
 use super::connection::Connection;
 use super::pool::Claim;
 use super::share::Shares;
 use super::{Settings, source};
 use crate::outcome::{Outcome, Refusal};
 
-pub const MAX_HEADER: usize = 32 << 10;
-pub const MAX_HEADER_FIELDS: usize = 200;
+pub(super) const MAX_HEADER: usize = 32 << 10;
+pub(super) const MAX_HEADER_FIELDS: usize = 200;
 /// What a request holds before its body: its task, and a first buffer for its header.
-pub const REQUEST_COST: usize = 16 << 10;
+pub(super) const REQUEST_COST: usize = 16 << 10;
 /// Every this many bytes of a body count as progress, which makes the request the last to be shed.
-pub const PROGRESS_STEP: usize = 8 << 10;
+pub(super) const PROGRESS_STEP: usize = 8 << 10;
 
 /// What a map of this many header fields takes, beside their text and beyond [`REQUEST_COST`].
-pub fn fields_cost(fields: usize) -> usize {
+pub(super) fn fields_cost(fields: usize) -> usize {
     fields.saturating_sub(20).saturating_mul(256)
 }
 
-pub struct Exchange {
+pub(crate) struct Exchange {
     body_timeout: Duration,
     session: Box<ServerSession>,
     /// False if the header was refused. `session` may then have no request header at all.
@@ -95,24 +95,24 @@ impl Exchange {
     }
 
     /// Must not be called for a request that reached its handler with a refusal: it may have no header.
-    pub fn head(&self) -> &RequestHeader {
+    pub(crate) fn head(&self) -> &RequestHeader {
         self.session.req_header()
     }
 
-    pub fn headers(&self) -> &HeaderMap {
+    pub(crate) fn headers(&self) -> &HeaderMap {
         &self.head().headers
     }
 
-    pub fn source(&self) -> IpAddr {
+    pub(crate) fn source(&self) -> IpAddr {
         self.source
     }
 
-    pub fn elapsed(&self) -> Duration {
+    pub(crate) fn elapsed(&self) -> Duration {
         self.started.elapsed()
     }
 
     /// An empty list admits any source.
-    pub fn require_source(&self, allowed: &[IpNet]) -> Result<(), Refusal> {
+    pub(crate) fn require_source(&self, allowed: &[IpNet]) -> Result<(), Refusal> {
         if allowed.is_empty() || allowed.iter().any(|network| network.contains(&self.source)) {
             return Ok(());
         }
@@ -120,7 +120,7 @@ impl Exchange {
     }
 
     /// Awaits `task`, unless the client leaves first. The body must have been read.
-    pub async fn unless_disconnected<T>(&mut self, task: impl Future<Output = T>) -> Option<T> {
+    pub(crate) async fn unless_disconnected<T>(&mut self, task: impl Future<Output = T>) -> Option<T> {
         tokio::select! {
             biased;
             output = task => Some(output),

@@ -19,7 +19,7 @@ const MAX_PIECES: usize = 100_000;
 
 impl Exchange {
     /// Refuses a body by the length it declares.
-    pub fn require_length(&self, limit: usize) -> Result<(), Refusal> {
+    pub(crate) fn require_length(&self, limit: usize) -> Result<(), Refusal> {
         match self.declared_length() {
             Some(length) if length > limit => {
                 Err(Outcome::TooLarge.log_detail(format!("{length} bytes, over max_body")))
@@ -29,7 +29,7 @@ impl Exchange {
     }
 
     /// Reads the whole body, within `limit`, `body_timeout` and `buffer_memory`.
-    pub async fn body(&mut self, limit: usize) -> Result<Bytes, Refusal> {
+    pub(crate) async fn body(&mut self, limit: usize) -> Result<Bytes, Refusal> {
         self.framed = false;
         let body =
             unless_shed(self.memory.clone(), timeout(self.body_timeout, self.read_body(limit))).await?;

@@ -23,7 +23,7 @@ const SMALL_ANSWER: usize = 1 << 10;
 impl Exchange {
     /// A client that has gone, or that does not read, is no error: its connection just ends.
     /// Does nothing if the answer has gone out as a stream.
-    pub async fn answer(&mut self, answer: Answer) {
+    pub(crate) async fn answer(&mut self, answer: Answer) {
         if self.answer_state != AnswerState::Unanswered {
             return;
         }
@@ -48,7 +48,7 @@ impl Exchange {
 
     /// Sends the status and headers of `head`, for a body of `length` if that is known. This and
     /// [`Self::stream`] return whether the client is still there.
-    pub async fn begin_stream(&mut self, head: &Answer, length: Option<usize>) -> bool {
+    pub(crate) async fn begin_stream(&mut self, head: &Answer, length: Option<usize>) -> bool {
         self.answer_state = AnswerState::Begun;
         let body_timeout = self.body_timeout;
         let write = async {
@@ -63,12 +63,12 @@ impl Exchange {
         write_within(body_timeout, write).await
     }
 
-    pub async fn stream(&mut self, piece: Bytes) -> bool {
+    pub(crate) async fn stream(&mut self, piece: Bytes) -> bool {
         write_within(self.body_timeout, self.write_body(piece)).await
     }
 
     /// Without this the stream is cut off, which tells the client that it is not whole.
-    pub async fn end_stream(&mut self) {
+    pub(crate) async fn end_stream(&mut self) {
         if write_within(self.body_timeout, self.session.finish_body()).await {
             self.answer_state = AnswerState::Answered;
         }

@@ -17,7 +17,7 @@ const PRIORITY: u8 = 0x20;
 const MAX_KEPT: usize = 8 << 10;
 
 #[derive(Clone, Copy)]
-pub struct Frame {
+pub(super) struct Frame {
     kind: u8,
     flags: u8,
     pub stream: u32,
@@ -25,16 +25,16 @@ pub struct Frame {
 }
 
 impl Frame {
-    pub fn begins_header_block(self) -> bool {
+    pub(super) fn begins_header_block(self) -> bool {
         matches!(self.kind, HEADERS | PUSH_PROMISE)
     }
 
-    pub fn is_in_header_block(self) -> bool {
+    pub(super) fn is_in_header_block(self) -> bool {
         self.begins_header_block() || self.kind == CONTINUATION
     }
 
     /// Whether a header block is left unfinished until this frame's end, or beyond it.
-    pub fn splits_header_block(self) -> bool {
+    pub(super) fn splits_header_block(self) -> bool {
         self.kind == CONTINUATION || (self.begins_header_block() && self.flags & END_HEADERS == 0)
     }
 
@@ -59,7 +59,7 @@ impl Frame {
     }
 }
 
-pub struct Frames {
+pub(super) struct Frames {
     /// What is left of the present frame's payload, or of the preface.
     payload: usize,
     header: Vec<u8>,
@@ -84,17 +84,17 @@ impl Default for Frames {
 
 impl Frames {
     /// How many bytes there are until the end of the next frame's header.
-    pub fn wanted(&self) -> usize {
+    pub(super) fn wanted(&self) -> usize {
         self.payload.saturating_add(HEADER.saturating_sub(self.header.len()))
     }
 
     /// How many of `h2`'s read buffers its HPACK table may be keeping alive.
-    pub fn pinned_buffers(&self) -> usize {
+    pub(super) fn pinned_buffers(&self) -> usize {
         self.table.as_ref().map_or(self.header_frames.min(MAX_ENTRIES), |table| table.pseudo_headers)
     }
 
     /// `bytes` must be no longer than [`Self::wanted`]. Returns the frame whose header they complete, if any.
-    pub fn advance(&mut self, bytes: &[u8]) -> Option<Frame> {
+    pub(super) fn advance(&mut self, bytes: &[u8]) -> Option<Frame> {
         let (payload, header) = bytes.split_at(self.payload.min(bytes.len()));
         self.payload = self.payload.saturating_sub(payload.len());
         self.follow_headers(payload);

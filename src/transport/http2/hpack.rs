@@ -6,21 +6,21 @@
 use std::collections::VecDeque;
 
 /// No table of 4 KiB has more.
-pub const MAX_ENTRIES: usize = 128;
+pub(super) const MAX_ENTRIES: usize = 128;
 /// The static table's `:authority`, `:method`, `:path` and `:scheme` have indexes up to this.
 const LAST_PSEUDO_INDEX: usize = 7;
 const FIRST_DYNAMIC_INDEX: usize = 62;
 
 /// Newest first, as indexes count. It may go on past entries that `h2` has evicted.
 #[derive(Default)]
-pub struct Table {
+pub(super) struct Table {
     is_pseudo: VecDeque<bool>,
     pub pseudo_headers: usize,
 }
 
 impl Table {
     /// Follows one header block. `None` if it is not well formed.
-    pub fn read(&mut self, mut block: &[u8]) -> Option<()> {
+    pub(super) fn read(&mut self, mut block: &[u8]) -> Option<()> {
         while let Some(&first) = block.first() {
             let (prefix, is_literal, is_added) = match first {
                 0x80.. => (0x7f, false, false),

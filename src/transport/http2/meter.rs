@@ -37,19 +37,19 @@ const HEADER_BLOCK: usize = 192 << 10;
 static AFTER_SHEDDING: Semaphore = Semaphore::const_new(16 << 20);
 
 /// What a connection's task shares with its [`Metered`] stream.
-pub struct Meter {
+pub(super) struct Meter {
     /// For what `h2` holds beyond a connection's fixed cost. No request protects it.
     pub claim: Arc<Claim>,
     budget_left: AtomicUsize,
 }
 
 impl Meter {
-    pub fn new(claim: Arc<Claim>) -> Arc<Self> {
+    pub(super) fn new(claim: Arc<Claim>) -> Arc<Self> {
         Arc::new(Self { claim, budget_left: READ_BUDGET.into() })
     }
 
     /// Awaits `task`, which drives the connection, and renews the read budget each time that it is polled.
-    pub async fn drive<T>(&self, task: impl Future<Output = T>) -> T {
+    pub(super) async fn drive<T>(&self, task: impl Future<Output = T>) -> T {
         let mut task = pin!(task);
         let poll = |cx: &mut Context| {
             self.budget_left.store(READ_BUDGET, Relaxed);
@@ -59,7 +59,7 @@ impl Meter {
     }
 }
 
-pub struct Metered {
+pub(super) struct Metered {
     stream: Stream,
     meter: Arc<Meter>,
     frames: Frames,
@@ -79,7 +79,7 @@ pub struct Metered {
 }
 
 impl Metered {
-    pub fn new(stream: Stream, meter: Arc<Meter>) -> Self {
+    pub(super) fn new(stream: Stream, meter: Arc<Meter>) -> Self {
         Self {
             protection: meter.claim.protect().ok(),
             stream,

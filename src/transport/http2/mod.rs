@@ -26,7 +26,7 @@ use super::{Handler, Server, Settings};
 use crate::outcome::{Outcome, Refusal};
 
 /// How much of a stream's answer may wait in the connection's queue.
-pub const SEND_BUFFER: usize = 8 << 10;
+pub(super) const SEND_BUFFER: usize = 8 << 10;
 /// What the protocol may buffer for a connection before the guard sees any of it.
 const CONNECTION_COST: usize = 104 << 10;
 /// The flow-control window. The protocol's default of 64 KiB would slow a distant client's upload.
@@ -38,7 +38,7 @@ const MAX_REJECTED_STREAMS: usize = 32;
 const SHED_GRACE: Duration = Duration::from_secs(1);
 
 /// `deadline` is for the first request's header, and runs from accept.
-pub async fn serve(mut connection: Connection<impl Handler>, stream: Stream, deadline: Instant) {
+pub(super) async fn serve(mut connection: Connection<impl Handler>, stream: Stream, deadline: Instant) {
     let Ok(buffers) = connection.memory().claim(CONNECTION_COST) else { return };
     let Ok(meter) = connection.memory().claim(0).map(Meter::new) else { return };
     connection.claims.push(buffers.clone());

@@ -7,7 +7,7 @@ use crate::time::Time;
 
 /// How Hermes is when a request arrives.
 #[derive(Clone, Copy, Debug)]
-pub enum Mood {
+pub(super) enum Mood {
     Well,
     /// It answers before it looks at the ID, or something else answers for it.
     TurnsAway(Verdict),
@@ -16,7 +16,7 @@ pub enum Mood {
 }
 
 #[derive(Default)]
-pub struct Hermes {
+pub(super) struct Hermes {
     pub is_deliver_only: bool,
     pub calls: Vec<Call>,
     /// Whether the guard has recorded an answer which shows that the route is `deliver_only`.
@@ -24,7 +24,7 @@ pub struct Hermes {
 }
 
 #[derive(Debug)]
-pub struct Call {
+pub(super) struct Call {
     pub event: usize,
     pub id: String,
     pub verdict: Verdict,
@@ -40,7 +40,7 @@ pub struct Call {
 
 impl Hermes {
     /// Notes an attempt that has not arrived, and may never.
-    pub fn expect(&mut self, event: usize, id: &str) -> usize {
+    pub(super) fn expect(&mut self, event: usize, id: &str) -> usize {
         self.calls.push(Call {
             event,
             id: id.to_owned(),
@@ -54,7 +54,7 @@ impl Hermes {
     }
 
     /// This is where a second run would happen, and so where it is caught.
-    pub fn receive(&mut self, index: usize, mood: Mood, now: Time) {
+    pub(super) fn receive(&mut self, index: usize, mood: Mood, now: Time) {
         let Call { event, id, is_excused, .. } = &self.calls[index];
         let known = self.calls.iter().any(|call| call.id == *id && now < call.remembered);
         let (verdict, remembers) = match mood {
@@ -82,20 +82,20 @@ impl Hermes {
         }
     }
 
-    pub fn restart(&mut self, now: Time) {
+    pub(super) fn restart(&mut self, now: Time) {
         self.calls.iter_mut().for_each(|call| call.remembered = call.remembered.min(now));
     }
 
-    pub fn success(&self) -> Verdict {
+    pub(super) fn success(&self) -> Verdict {
         if self.is_deliver_only { Verdict::Delivered } else { Verdict::Accepted }
     }
 
-    pub fn said(&self, event: usize, verdict: Verdict) -> impl Iterator<Item = &Call> {
+    pub(super) fn said(&self, event: usize, verdict: Verdict) -> impl Iterator<Item = &Call> {
         self.calls.iter().filter(move |call| call.event == event && call.verdict == verdict)
     }
 
     /// Whether the event has run, or is lost in the one way that cannot be seen from outside.
-    pub fn has_taken(&self, event: usize) -> bool {
+    pub(super) fn has_taken(&self, event: usize) -> bool {
         let unheard = |id: &str| self.calls.iter().any(|call| call.id == id && call.heard.is_none());
         // The second exception: Hermes failed on an ID, and calls the retry a duplicate. Either its
         // 502 never reached the guard, or its 500 did not rule out a run by an attempt whose answer

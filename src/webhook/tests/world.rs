@@ -16,17 +16,17 @@ use crate::hermes::webhook::{OutboundRequest, Verdict};
 use crate::scheme::{Draft, Place};
 use crate::time::Time;
 
-pub const EVENTS: usize = 4;
+pub(super) const EVENTS: usize = 4;
 /// The route's filter drops this event.
-pub const UNWANTED: usize = 2;
+pub(super) const UNWANTED: usize = 2;
 /// A careless sender gives this event the ID of event 0.
-pub const TWIN: usize = 3;
+pub(super) const TWIN: usize = 3;
 const LEASE: Duration = Duration::from_secs(10);
 /// A clock that is wrong for much longer is believed.
 const MAX_WRONG_CLOCK: Duration = Duration::from_mins(30);
 
 #[derive(Clone, Debug)]
-pub enum Action {
+pub(super) enum Action {
     /// The sender signs an event afresh and sends it, whatever it has been told before.
     Send(usize, Fate),
     /// A stranger sends a request again, perhaps under some event's ID or as another event type.
@@ -53,10 +53,10 @@ pub enum Action {
 }
 
 /// What becomes of an attempt, if the action leads to one.
-pub type Fate = (Mood, Mishap);
+pub(super) type Fate = (Mood, Mishap);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Mishap {
+pub(super) enum Mishap {
     None,
     /// The guard gives up on a request that may yet arrive.
     SlowRequest,
@@ -83,7 +83,7 @@ struct Flight {
     request: Option<bool>,
 }
 
-pub struct World {
+pub(super) struct World {
     door: Door,
     config: Arc<Config>,
     has_ids: bool,
@@ -103,7 +103,7 @@ pub struct World {
 }
 
 impl World {
-    pub fn new(config: Arc<Config>, has_ids: bool, is_deliver_only: bool) -> Self {
+    pub(super) fn new(config: Arc<Config>, has_ids: bool, is_deliver_only: bool) -> Self {
         Self {
             door: Door::new(config.routes["r"].clone()),
             config,
@@ -120,7 +120,7 @@ impl World {
         }
     }
 
-    pub fn act(&mut self, action: Action) {
+    pub(super) fn act(&mut self, action: Action) {
         let now = self.door.now();
         match action {
             Action::Send(n, fate) => {
@@ -175,7 +175,7 @@ impl World {
     }
 
     /// All is well from here on. The queue keeps its promises, and no replay has spoilt an ID.
-    pub fn recover(&mut self) {
+    pub(super) fn recover(&mut self) {
         let well = (Mood::Well, Mishap::None);
         self.held.retain(|held| matches!(held, Held::Answer(_)));
         self.act(Action::StoreReturns);

@@ -1,5 +1,7 @@
 //! The tests that need the binary of release 0.1.0. `scripts/test-upgrade` builds it and runs them.
 
+#![allow(clippy::disallowed_methods, reason = "these tests keep their own time, apart from the guard's")]
+
 #[allow(dead_code, unused_imports, reason = "the `e2e` target uses the rest")]
 #[path = "../rig/mod.rs"]
 mod rig;
