@@ -3,6 +3,7 @@
 //! It is all in the name of an empty file, which even a full disk has room for.
 
 use std::fs;
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use super::attempt::Attempt;
@@ -54,7 +55,8 @@ impl PendingVerdict {
     }
 
     pub(super) fn write(&self) {
-        if let Err(error) = fs::File::create(self.state_dir.join(self.name())) {
+        let path = self.state_dir.join(self.name());
+        if let Err(error) = fs::File::options().create(true).append(true).mode(0o600).open(path) {
             tracing::error!(%error, route = self.route, "cannot note Hermes's answer; a restart would forget it");
         }
     }

@@ -1,5 +1,7 @@
 //! Hermes says 502 for a `deliver_only` target, and the store is away just then.
 
+use std::os::unix::fs::MetadataExt;
+
 use rustix::process::{Resource, Rlimit, getrlimit, prlimit};
 
 use crate::queue::{QUEUED, enqueue};
@@ -63,15 +65,16 @@ fn a_verdict_outlasts_a_disk_that_takes_no_writes_and_a_kill() {
         let no_room = Rlimit { current: Some(0), ..getrlimit(Resource::Fsize) };
         prlimit(Some(guard.pid()), Resource::Fsize, no_room).unwrap();
         hermes.release();
-        let has_note = || {
+        let note = || {
             let mut files = guard.path("state").read_dir().unwrap().flatten();
-            files.any(|file| file.file_name().to_string_lossy().starts_with("unrecorded."))
+            files.find(|file| file.file_name().to_string_lossy().starts_with("unrecorded."))
         };
-        eventually("the verdict to be noted", has_note);
+        eventually("the verdict to be noted", || note().is_some());
+        assert_eq!(note().unwrap().metadata().unwrap().mode() & 0o777, 0o600);
         guard.kill();
         guard.run();
         guard.await_state("e0", "delivered");
         assert_eq!((hermes.run_count(), hermes.requests().len()), (1, requests));
-        assert!(!has_note());
+        assert!(note().is_none());
     }
 }
