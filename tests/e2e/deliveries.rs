@@ -308,6 +308,10 @@ fn a_bulk_retry_skips_what_has_changed_since_it_made_its_list() {
     hermes.script([Act::Status(413); 3]);
     enqueue(&guard, 0..3);
     guard.await_state("e2", "parked");
+    // Until then, a listing writes to the index.
+    eventually("Redis to be indexed", || {
+        redis.query::<Option<String>>("GET hermes-guard:{_upkeep}:probe").as_deref() == Some("indexed")
+    });
     guard.stop();
 
     // The command is held at its first write, when it has listed all three.

@@ -165,15 +165,20 @@ fn keys_carry_the_prefix_share_their_routes_slot_and_expire() {
     let (hermes, redis) = (Mock::start(), Redis::start());
     let config = |prefix| format!("[routes.r]\nrate = '30/min'\n{}prefix = '{prefix}'", redis.store());
     let hook = v2("r", event(1)).id("a");
-    replica(&hermes, &config("blue")).send(&hook).is(202, "accepted");
+    let blue = replica(&hermes, &config("blue"));
+    blue.send(&hook).is(202, "accepted");
+    // One key is the store's own, and no route's. It says whether the index is complete.
+    eventually("the index's marker", || redis.query("EXISTS blue:{_upkeep}:probe"));
+    drop(blue);
     let keys: Vec<Vec<u8>> = redis.query("KEYS *");
     let mut tags = Vec::new();
     for key in keys.iter().map(|key| String::from_utf8_lossy(key)) {
         assert!(key.starts_with("blue"), "{key}");
         tags.extend(key.split(['{', '}']).nth(1).map(String::from));
     }
-    tags.dedup();
-    assert_eq!(tags.len(), 1, "{tags:?}");
+    let (routes, others): (Vec<_>, Vec<_>) = tags.into_iter().partition(|tag| tag == "r");
+    assert!(!routes.is_empty());
+    assert_eq!(others, ["_upkeep"]);
     let info: redis::InfoDict = redis.query("INFO keyspace");
     let counts = info.get::<String>("db0").unwrap();
     let [total, expiring] = [1, 3].map(|n| counts.split(['=', ',']).nth(n).unwrap());

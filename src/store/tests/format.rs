@@ -140,6 +140,7 @@ async fn a_sqlite_file_of_a_newer_format_is_refused_and_left_as_it_is() {
 async fn a_record_that_is_newer_or_damaged_is_an_error() {
     let (sqlite, redis) = (Rig::sqlite(), Rig::redis().await);
     sqlite.run(put("n", 0)).await;
+    redis.run(put("n", 0)).await;
     for (hex, complaint) in [("c8 05", "from a newer hermes-guard"), ("01 ff", "damaged")] {
         sqlite.db().execute("UPDATE entries SET value = ?", [bytes(hex)]).unwrap();
         redis.query::<()>(redis::cmd("SET").arg("hermes-guard:{r}:note:n").arg(bytes(hex)));
