@@ -38,7 +38,12 @@ spec:
           ports:
             - { name: public, containerPort: 8443 }
             - { name: guard-admin, containerPort: 9644 }
-          # Neither depends on Hermes. The public /health does, so it must not be probed.
+          # None depends on Hermes. The public /health does, so it must not be probed.
+          startupProbe:
+            httpGet: { path: /healthz, port: 9644 }
+            # Half an hour, in which a new version can migrate a large store.
+            periodSeconds: 2
+            failureThreshold: 900
           livenessProbe:
             httpGet: { path: /healthz, port: 9644 }
             timeoutSeconds: 5

@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::admission::{Kept, Progress};
 use crate::answer::Answer;
-use crate::hermes::api::Target;
+use crate::hermes::api::{Target, outcome_of};
 use crate::outcome::{Outcome, Refusal};
 
 /// The most of an answer that is kept for a retry.
@@ -45,15 +45,14 @@ pub(super) fn from_hermes(
     headers: Vec<(HeaderName, HeaderValue)>,
     body: Bytes,
 ) -> Answer {
-    let outcome = match status.as_u16() {
-        200..300 => return Answer { outcome: Outcome::Ok, detail: "".into(), status, headers, body },
-        400 => Outcome::BadRequest,
-        401 => return from_refusal(&Outcome::HermesRefused.log_detail("its API key is not hermes.api_key")),
-        404 => Outcome::NotFound,
-        429 => Outcome::HermesRateLimited,
-        503 => Outcome::HermesUnavailable,
-        _ => Outcome::HermesFailed,
-    };
+    let outcome = outcome_of(status);
+    match outcome {
+        Outcome::Ok => return Answer { outcome, detail: "".into(), status, headers, body },
+        Outcome::HermesRefused => {
+            return from_refusal(&outcome.log_detail("its API key is not hermes.api_key"));
+        }
+        _ => {}
+    }
     let detail = format!("Hermes said {}", status.as_u16());
     let mut answer = match serde_json::from_slice::<IgnoredAny>(&body) {
         Ok(_) => Answer { outcome, detail: "".into(), status, headers, body },

@@ -4,7 +4,7 @@ use bytes::Bytes;
 use http::{HeaderMap, Method};
 
 use crate::fingerprint::Fingerprint;
-use crate::hermes::api::{Group, Kind, SESSION_ID, SESSION_KEY, Target};
+use crate::hermes::api::{Group, Kind, NAME_FIELDS, SESSION_ID, SESSION_KEY, Target, turns};
 use crate::outcome::{Outcome, Refusal};
 use crate::payload::{Json, Object};
 use crate::store::Durability;
@@ -83,14 +83,13 @@ impl Call {
 
 impl Names {
     fn read(headers: &HeaderMap, fields: Json) -> Result<Self, Refusal> {
-        const FIELDS: [&str; 3] = ["session_id", "conversation", "previous_response_id"];
-        let [session, conversation, previous] = fields.pick(FIELDS);
+        let [session, conversation, previous] = fields.pick(NAME_FIELDS);
         Ok(Self {
             session_header: header(headers, SESSION_ID)?,
             session_key: header(headers, SESSION_KEY)?,
-            session_field: name(session, FIELDS[0])?,
-            conversation: name(conversation, FIELDS[1])?,
-            previous_response: name(previous, FIELDS[2])?,
+            session_field: name(session, NAME_FIELDS[0])?,
+            conversation: name(conversation, NAME_FIELDS[1])?,
+            previous_response: name(previous, NAME_FIELDS[2])?,
         })
     }
 }
@@ -123,10 +122,4 @@ fn name(value: Option<Json>, field: &str) -> Result<Option<String>, Refusal> {
         Err(_) if text.parse::<f64>().is_ok() => Ok(Some(text.to_owned())),
         Err(_) => Err(Outcome::BadPayload.public_message(format!("`{field}` must be a string"))),
     }
-}
-
-/// How many of a chat's messages Hermes takes for the conversation.
-fn turns(fields: Json) -> Option<usize> {
-    let is_turn = |message: Json| Some(matches!(&*message.member("role")?.string()?, "user" | "assistant"));
-    fields.member("messages")?.elements()?.map(|message| is_turn(message).map(usize::from)).sum()
 }

@@ -79,7 +79,7 @@ impl Door {
         for client in config.clients.values() {
             match client.verifier.check(&request, &bytes::Bytes::new(), now) {
                 Ok(verified) => {
-                    self.metrics.credential_used(telemetry::Door::Api, &client.name, verified.credential);
+                    self.metrics.credential_used(telemetry::DoorKind::Api, &client.name, verified.credential);
                     return Ok(client);
                 }
                 Err(refusal) if refusal.outcome == Outcome::BadSignature => cause = "matches no live key",

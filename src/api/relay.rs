@@ -17,10 +17,10 @@ use super::concurrency::RunningCall;
 use super::namespace::{self, Renamed, SessionName};
 use crate::answer::Answer;
 use crate::config::{Client, Config};
-use crate::hermes::api::{self, Group, Kind, SESSION_ID, SESSION_KEY};
+use crate::hermes::api::{self, Group, Kind, PASSED_BACK, SESSION_ID, SESSION_KEY, created_id};
 use crate::hermes::client::{Failure, Head, Response, late};
 use crate::outcome::{Outcome, Refusal};
-use crate::payload::{Json, Object};
+use crate::payload::Object;
 use crate::store::{Durability, Txn, rate};
 use crate::telemetry;
 use crate::transport::{Exchange, Work};
@@ -31,9 +31,6 @@ pub(super) const BUFFER: usize = 128 << 10;
 const MAX_FIRST_EVENT: usize = 64 << 10;
 /// How long the guard goes on trying to record a call's end, while the store fails.
 const RETRY_FOR: Duration = Duration::from_mins(10);
-/// Of Hermes's headers, these go on, and its own `X-Hermes-*`.
-const PASSED_BACK: [&str; 5] =
-    ["content-type", "cache-control", "retry-after", "x-accel-buffering", "x-content-type-options"];
 
 pub(super) struct Relay<'a> {
     pub door: &'a Door,
@@ -115,7 +112,7 @@ impl Relay<'_> {
         Ok((head, body))
     }
 
-    /// Adds to `made` the IDs of what Hermes has made for the client.
+    /// Adds to `created` the IDs of what Hermes has made for the client.
     async fn send_request(
         &self,
         exchange: &mut Exchange,
@@ -128,7 +125,7 @@ impl Relay<'_> {
         let mut response = self.door.hermes.send(&hermes.api_url, head, body.bytes(), deadline).await?;
         // The answer is read into the memory that was counted for the request's body.
         drop(body);
-        self.door.metrics.hermes_answered(telemetry::Door::Api, started.elapsed());
+        self.door.metrics.hermes_answered(telemetry::DoorKind::Api, started.elapsed());
         let status = response.status;
         let headers = self.headers(&response, created);
         let is_stream = |(name, value): &(HeaderName, HeaderValue)| {
@@ -289,13 +286,4 @@ impl Relay<'_> {
             .await;
         refusal
     }
-}
-
-/// The ID in a new run, a response, or a stream's event about a response. Hermes writes it first, so
-/// the start of a large one will do.
-fn created_id(json: &[u8]) -> Option<String> {
-    let [run_id, id, response] = Json::start_of(json).pick(["run_id", "id", "response"]);
-    [run_id, id, response.and_then(|response| response.member("id"))]
-        .into_iter()
-        .find_map(|id| Some(id?.string()?.into_owned()))
 }

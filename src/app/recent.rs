@@ -7,7 +7,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use crate::config::Config;
-use crate::telemetry::{Counts, Door, Metrics, UNKNOWN};
+use crate::telemetry::{Counts, DoorKind, Metrics, UNKNOWN};
 use crate::time::Time;
 
 /// "Recent" reaches back over this many samples: an hour, and up to one interval more.
@@ -38,8 +38,8 @@ impl RecentCounts {
             tokio::time::sleep(SAMPLE_EVERY).await;
             let sample = Sample {
                 at: Time::now(),
-                requests: self.metrics.counts(Door::Webhook),
-                calls: self.metrics.counts(Door::Api),
+                requests: self.metrics.counts(DoorKind::Webhook),
+                calls: self.metrics.counts(DoorKind::Api),
             };
             let mut samples = self.samples.lock();
             samples.push_back(sample);
@@ -54,8 +54,8 @@ impl RecentCounts {
         let oldest = self.samples.lock().front().cloned().unwrap_or_default();
         Sample {
             at: oldest.at,
-            requests: subtract(self.metrics.counts(Door::Webhook), &oldest.requests),
-            calls: subtract(self.metrics.counts(Door::Api), &oldest.calls),
+            requests: subtract(self.metrics.counts(DoorKind::Webhook), &oldest.requests),
+            calls: subtract(self.metrics.counts(DoorKind::Api), &oldest.calls),
         }
     }
 

@@ -95,7 +95,8 @@ impl Adoption {
         text
     }
 
-    /// The route, for `follow`. What `defaults` set wins. `None` if they have an error of their own.
+    /// The route, for `follow`. What `defaults` set wins, and only they give it a profile. `None` if they
+    /// have an error of their own.
     pub(super) fn into_route(self, defaults: &Section, can_queue: bool) -> Result<Option<Route>, String> {
         let credentials = vec![self.scheme.credential(self.secret.clone(), Time::NEVER)?];
         let keys = RouteAuth { scheme: self.scheme, credentials, hermes_secret: self.secret };

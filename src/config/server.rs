@@ -52,7 +52,7 @@ pub(super) fn listen(section: &Section) -> Listen {
 fn tls(value: &Value) -> Option<Tls> {
     if !value.raw().is_table() {
         return value.parse(|text| match &*text.to_lowercase().replace(['_', ' '], "-") {
-                "off" => Ok(Tls::Off),
+            "off" => Ok(Tls::Off),
             "self-signed" => Ok(Tls::SelfSigned),
             _ => Err("use \"self-signed\", \"off\", { cert = \"…\", key = \"…\" } or { acme = { domains = [\"…\"] } }".into()),
         });

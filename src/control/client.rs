@@ -45,7 +45,7 @@ pub(crate) fn run_store_command<T: DeserializeOwned>(
     config_file: &Path,
     command: StoreCommand,
 ) -> anyhow::Result<T> {
-    // The loop repeats only if another process took the lock in between, and `ask` waits for that.
+    // The loop repeats only if another process took the lock in between, and `request_if_running` waits for that.
     let started = Instant::now();
     loop {
         if let Some(reply) = request_if_running(config_file, &Command::Store(command.clone()))? {

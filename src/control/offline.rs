@@ -10,7 +10,7 @@ use crate::config::Config;
 use crate::delivery::Operator;
 use crate::state_dir::{self, Owner};
 use crate::store::{Settings, Store};
-use crate::telemetry::Metrics;
+use crate::telemetry::{Metrics, log};
 
 /// `None` if another process has taken `state_dir` first.
 pub(super) fn execute(config_file: &Path, command: StoreCommand) -> anyhow::Result<Option<Value>> {
@@ -39,7 +39,9 @@ pub(super) fn execute(config_file: &Path, command: StoreCommand) -> anyhow::Resu
 }
 
 fn run(command: StoreCommand, config: &Config, settings: &Settings) -> anyhow::Result<Value> {
-    let store = Store::open(settings, &config.state_dir, Metrics::new()?.store_errors)?;
+    let errors = Metrics::new()?.store_errors;
+    // Opening it may migrate it, which the operator should hear of.
+    let store = log::to_stderr(|| Store::open(settings, &config.state_dir, errors))?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     runtime.block_on(command.execute(&Operator { store: &store, config }))
 }

@@ -105,6 +105,11 @@ fn identify(txn: &mut Txn, route: &Route, event: &Event) -> Result<Option<Admiss
     };
     // Whatever the answer, this content now belongs to the delivery and cannot start another.
     if !is_copy && let Some(content) = identity.content_alias(route) {
+        // An older replica that is sending it needs to read this record to settle it, so the request waits.
+        let is_in_flight = delivery.state().lease().is_some_and(|lease| lease.is_live(txn));
+        if is_in_flight && txn.is_of_older_version::<Delivery>(&delivery.id)? {
+            return Ok(None);
+        }
         add_alias(txn, route, identity, content, &mut delivery)?;
         delivery.save(txn)?;
     }
@@ -140,7 +145,7 @@ fn take_in(
             // So that replays use up no allowance.
             txn.discard_records();
         } else {
-            delivery.make(txn, step, detail)?;
+            delivery.apply(txn, step, detail)?;
         }
         return Ok(admission);
     }

@@ -48,7 +48,7 @@ impl Attempt {
         let detail = if ticket.is_some() { delivery.detail.clone() } else { String::new() };
         delivery.attempts = attempt.number;
         delivery.is_in_doubt = true;
-        delivery.make(txn, step(lease), &detail)?;
+        delivery.apply(txn, step(lease), &detail)?;
         Ok(attempt)
     }
 

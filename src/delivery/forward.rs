@@ -17,7 +17,7 @@ use crate::config::{Config, Route};
 use crate::hermes::client::HermesClient;
 use crate::hermes::webhook::{OutboundRequest, Reply, Verdict};
 use crate::store::{Durability, Result, Store, Txn};
-use crate::telemetry::{Door, Metrics};
+use crate::telemetry::{DoorKind, Metrics};
 
 /// A verdict that the store has not taken by now is written to `state_dir` too.
 const PENDING_AFTER: Duration = Duration::from_millis(250);
@@ -76,7 +76,7 @@ impl Forwarder {
         let started = Instant::now();
         let reply = self.hermes.deliver(&config.destination(route), &attempt.upstream_id, request).await;
         if reply.verdict != Verdict::Unreachable {
-            self.metrics.hermes_answered(Door::Webhook, started.elapsed());
+            self.metrics.hermes_answered(DoorKind::Webhook, started.elapsed());
             if attempt.follows_unknown {
                 self.metrics.forwarded_after_unknown(&route.name);
             }

@@ -72,7 +72,7 @@ impl Delivery {
     }
 
     /// Makes a move and saves the result. A move that its state does not allow fails the transaction.
-    pub fn make(&mut self, txn: &mut Txn, step: Move, detail: &str) -> Result<()> {
+    pub fn apply(&mut self, txn: &mut Txn, step: Move, detail: &str) -> Result<()> {
         let (from, name): (&str, &str) = ((&self.state).into(), (&step).into());
         let illegal = || Error::new(format!("a delivery in the state {from} cannot make the move {name}"));
         self.state = self.state.after(step).ok_or_else(illegal)?;

@@ -78,7 +78,7 @@ fn end_direct(
         Limited | Rejected | TooLarge | Unparsable | Undelivered | Crashed | Unreachable
         | ProxyUnavailable => Move::Fail,
     };
-    delivery.make(txn, step, &reply.detail)
+    delivery.apply(txn, step, &reply.detail)
 }
 
 /// The event is first in its queue, and the guard must retry it.
@@ -143,7 +143,7 @@ fn end_overtaken(
             let size = ticket.size;
             queue::requeue(txn, delivery, size)
         }
-        State::Delivered | State::Unknown => delivery.make(txn, Move::Fail, &reply.detail),
+        State::Delivered | State::Unknown => delivery.apply(txn, Move::Fail, &reply.detail),
         _ => delivery.save(txn),
     }
 }

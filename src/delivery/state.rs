@@ -9,7 +9,8 @@
 //!                  └────────┴──▶ Parked
 //! ```
 //!
-//! A sender's retry of a delivery that is [open](State::is_open) counts as its arrival again.
+//! A sender's retry of a delivery that is [open](State::is_open) counts as its arrival again. An
+//! operator's retry leads back to `Waiting`, and a reply that is heard late can overturn an outcome.
 
 use serde::{Deserialize, Serialize};
 

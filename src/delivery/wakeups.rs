@@ -14,9 +14,10 @@ pub(crate) struct Wakeups {
     pub(super) workers: Mutex<HashMap<String, Arc<Wakeup>>>,
     /// For the task that keeps the registry of queues.
     pub(super) registry: Notify,
+    /// Once the store has lost records, a route that is added later needs a repair too.
+    has_seen_loss: AtomicBool,
 }
 
-#[derive(Default)]
 pub(super) struct Wakeup {
     pub notify: Notify,
     /// The store has lost records, so the queue's counts and order are in doubt.
@@ -31,7 +32,13 @@ impl Wakeups {
         }
     }
 
+    pub(super) fn for_new_worker(&self) -> Arc<Wakeup> {
+        let needs_repair = self.has_seen_loss.load(Relaxed).into();
+        Arc::new(Wakeup { notify: Notify::new(), needs_repair })
+    }
+
     pub(super) fn ask_for_repair(&self) {
+        self.has_seen_loss.store(true, Relaxed);
         for wakeup in self.workers.lock().values() {
             wakeup.needs_repair.store(true, Relaxed);
             wakeup.notify.notify_one();

@@ -57,7 +57,8 @@ impl Workers {
         workers.values().for_each(|wakeup| wakeup.notify.notify_one());
         for route in self.config.snapshot().routes.keys() {
             if !workers.contains_key(route) {
-                let wakeup = workers.entry(route.clone()).or_default().clone();
+                let wakeup = self.forwarder.wakeups.for_new_worker();
+                workers.insert(route.clone(), wakeup.clone());
                 self.shutdown.tasks.spawn(self.clone().work(route.clone(), wakeup));
             }
         }
@@ -211,9 +212,7 @@ impl Workers {
         match self.store.load::<OutboundRequest>(&route.name, &attempt.delivery).await {
             Ok(Some(request)) => Ok(request),
             Ok(None) => Err(Unsent::Permanent(MISSING)),
-            Err(error)
-                if matches!(error.kind, ErrorKind::Damaged | ErrorKind::Corrupt | ErrorKind::Newer) =>
-            {
+            Err(error) if matches!(error.kind, ErrorKind::Damaged | ErrorKind::Corrupt) => {
                 Err(Unsent::Permanent(DAMAGED))
             }
             Err(error) => Err(Unsent::Transient(format!("cannot read its body: {error}"))),

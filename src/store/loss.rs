@@ -45,6 +45,11 @@ impl LossDetector {
         self.seen.lock().lost_at
     }
 
+    /// Has the next ID count as a loss, even if none has been seen before. No SQLite store has the ID 0.
+    pub(super) fn expect_loss(&self) {
+        self.observe(0);
+    }
+
     /// Returns whether the store is not the one that was here before.
     pub(crate) fn observe(&self, id: u32) -> bool {
         let mut seen = self.seen.lock();

@@ -5,6 +5,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::key::{Key, Name};
+use super::kind::Class;
 use super::{Error, ErrorKind, Kind, Result};
 
 /// Something that the store holds.
@@ -46,16 +47,24 @@ pub(super) fn encode<R: Record>(record: &R) -> Result<Bytes> {
 
 pub(super) fn decode<R: Record>(value: &[u8]) -> Result<R> {
     let error = |kind, fault| Error::of(kind, format!("a stored {} record is {fault}", R::DESCRIPTION));
-    let version = value.first().copied().unwrap_or_default();
-    if version > R::VERSION {
+    let version = version_of(value);
+    let fields = fields(value);
+    // The version may itself be what is damaged. But a damaged record is written over, so only a body,
+    // whose event is then parked, is ever taken for one.
+    let is_damaged_body = fields.is_none() && R::KIND.class == Class::Body;
+    if version > R::VERSION && !is_damaged_body {
         return Err(error(ErrorKind::Newer, "from a newer hermes-guard"));
     }
-    let record = match fields(value) {
+    let record = match fields {
         Some(fields) if version == R::VERSION => postcard::from_bytes(fields).ok(),
         Some(fields) => R::upgrade(version, fields),
         None => None,
     };
     record.ok_or_else(|| error(ErrorKind::Damaged, "damaged"))
+}
+
+pub(super) fn version_of(value: &[u8]) -> u8 {
+    value.first().copied().unwrap_or_default()
 }
 
 /// `None` if the value is blank, or fails its checksum.

@@ -5,7 +5,7 @@ use bytes::Bytes;
 use super::clock::Reading;
 use super::key::Key;
 use super::kind::Class;
-use super::record::{Record, decode, encode, key};
+use super::record::{Record, decode, encode, key, version_of};
 use super::{ErrorKind, Result, Value, Work};
 use crate::time::Time;
 
@@ -39,13 +39,20 @@ pub(super) enum Change {
 impl Txn<'_> {
     /// Not for a body, which [`Store::load`](super::Store::load) reads.
     pub fn get<R: Record>(&mut self, name: &R::Name) -> Result<Option<R>> {
-        let key = key::<R>(name);
-        let value = match self.writes.iter().find(|write| write.key == key).map(|write| &write.change) {
-            Some(Change::Put(value, _)) => Some(value.clone()),
-            Some(Change::Delete) => None,
-            Some(Change::Expire(_)) | None => (self.read)(&key)?,
-        };
-        value.as_deref().map(decode).transpose()
+        self.value(&key::<R>(name))?.as_deref().map(decode).transpose()
+    }
+
+    /// Whether an older guard wrote the record, and so could not read it once it is put again.
+    pub fn is_of_older_version<R: Record>(&mut self, name: &R::Name) -> Result<bool> {
+        Ok(self.value(&key::<R>(name))?.is_some_and(|value| version_of(&value) < R::VERSION))
+    }
+
+    fn value(&mut self, key: &Key) -> Result<Option<Bytes>> {
+        match self.writes.iter().find(|write| write.key == *key).map(|write| &write.change) {
+            Some(Change::Put(value, _)) => Ok(Some(value.clone())),
+            Some(Change::Delete) => Ok(None),
+            Some(Change::Expire(_)) | None => (self.read)(key),
+        }
     }
 
     /// For a record that is better forgotten than allowed to block a route.

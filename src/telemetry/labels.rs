@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use prometheus::core::{Collector, MetricVec, MetricVecBuilder};
 use prometheus::proto::LabelPair;
 
-use super::{API, Door, UNKNOWN};
+use super::{API, DoorKind, UNKNOWN};
 use crate::outcome::Outcome;
 
 /// The values of the labels `route` and `client`.
@@ -44,7 +44,7 @@ impl Labels {
             (Some(API), _) | (_, Some(UNKNOWN)) => return has_api,
             (Some(route), _) => (self.routes.get(route).map(|route| route.secrets), value("secret")),
             (_, Some(client)) => (self.clients.get(client).copied(), value("key")),
-            (None, None) => return has_api || value("door") != Some(Door::Api.into()),
+            (None, None) => return has_api || value("door") != Some(DoorKind::Api.into()),
         };
         let index = index.and_then(|index| index.parse::<usize>().ok());
         credentials.is_some_and(|count| index.is_none_or(|index| index < count))

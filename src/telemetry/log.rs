@@ -16,7 +16,7 @@ use tracing::field::display;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
-use super::{Door, Served, escape};
+use super::{DoorKind, Served, escape};
 use crate::fingerprint::excerpt;
 use crate::outcome::Outcome;
 
@@ -71,6 +71,12 @@ pub(crate) fn start(format: LogFormat) -> Log {
     Log
 }
 
+/// Shows what `work` logs on this thread. For a command, which has no log.
+pub(crate) fn to_stderr<T>(work: impl FnOnce() -> T) -> T {
+    let subscriber = tracing_subscriber::fmt().with_target(false).without_time().with_writer(io::stderr);
+    tracing::subscriber::with_default(subscriber.finish(), work)
+}
+
 pub(crate) struct Log;
 
 impl Drop for Log {
@@ -87,8 +93,8 @@ pub(crate) fn request(served: &Served, source: IpAddr, elapsed: Duration) {
         return;
     }
     let (route, client, message) = match door {
-        Door::Webhook => (Some(display(name)), None, "request"),
-        Door::Api => (None, Some(display(name)), "call"),
+        DoorKind::Webhook => (Some(display(name)), None, "request"),
+        DoorKind::Api => (None, Some(display(name)), "call"),
     };
     tracing::info!(
         route,

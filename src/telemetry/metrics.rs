@@ -8,7 +8,7 @@ use prometheus::core::Collector;
 use prometheus::{HistogramOpts, HistogramVec, IntCounter, IntCounterVec, Opts, Registry, TextEncoder};
 use strum::IntoEnumIterator;
 
-use super::{API, Door, Gauges, Labels, Served, UNKNOWN, log};
+use super::{API, DoorKind, Gauges, Labels, Served, UNKNOWN, log};
 use crate::outcome::Outcome;
 
 const SECONDS: [f64; 14] =
@@ -108,7 +108,7 @@ impl Metrics {
     /// Starts every series of `labels` at zero, so that its first rise is seen, and removes the others.
     pub(crate) fn declare(&self, labels: Labels) {
         let mut current = self.labels.lock();
-        self.declare_door(Door::Webhook);
+        self.declare_door(DoorKind::Webhook);
         for outcome in Outcome::WITHOUT_ROUTE {
             self.requests.with_label_values(&[UNKNOWN, outcome.word()]);
         }
@@ -136,7 +136,7 @@ impl Metrics {
             }
         }
         if !labels.clients.is_empty() {
-            self.declare_door(Door::Api);
+            self.declare_door(DoorKind::Api);
             for outcome in [Outcome::BadKey, Outcome::UnknownRoute] {
                 self.api_requests.with_label_values(&[UNKNOWN, outcome.word()]);
             }
@@ -147,7 +147,7 @@ impl Metrics {
         self.remove_stale_series();
     }
 
-    fn declare_door(&self, door: Door) {
+    fn declare_door(&self, door: DoorKind) {
         self.request_duration.with_label_values::<&str>(&[door.into()]);
         self.hermes_duration.with_label_values::<&str>(&[door.into()]);
     }
@@ -174,19 +174,19 @@ impl Metrics {
         let outcome = served.answer.outcome;
         self.requests_at(served.door).with_label_values(&[served.name, outcome.word()]).inc();
         if outcome.is_auth_failure() {
-            let route = if served.door == Door::Api { API } else { served.name };
+            let route = if served.door == DoorKind::Api { API } else { served.name };
             self.auth_failures.with_label_values(&[route, outcome.word()]).inc();
         }
         self.request_duration.with_label_values::<&str>(&[served.door.into()]).observe(elapsed.as_secs_f64());
     }
 
     /// `index` is the place of a route's secret, or of a client's key, in its list.
-    pub(crate) fn credential_used(&self, door: Door, name: &str, index: usize) {
-        let uses = if door == Door::Api { &self.key_uses } else { &self.secret_uses };
+    pub(crate) fn credential_used(&self, door: DoorKind, name: &str, index: usize) {
+        let uses = if door == DoorKind::Api { &self.key_uses } else { &self.secret_uses };
         uses.with_label_values(&[name, &index.to_string()]).inc();
     }
 
-    pub(crate) fn hermes_answered(&self, door: Door, elapsed: Duration) {
+    pub(crate) fn hermes_answered(&self, door: DoorKind, elapsed: Duration) {
         self.hermes_duration.with_label_values::<&str>(&[door.into()]).observe(elapsed.as_secs_f64());
     }
 
@@ -199,7 +199,7 @@ impl Metrics {
     }
 
     /// A door's requests since the start. No count is zero.
-    pub(crate) fn counts(&self, door: Door) -> Counts {
+    pub(crate) fn counts(&self, door: DoorKind) -> Counts {
         let requests = self.requests_at(door);
         self.labels.lock().prune(requests);
         let mut counts = Counts::new();
@@ -225,8 +225,8 @@ impl Metrics {
         TextEncoder::new().encode_to_string(&families)
     }
 
-    fn requests_at(&self, door: Door) -> &IntCounterVec {
-        if door == Door::Api { &self.api_requests } else { &self.requests }
+    fn requests_at(&self, door: DoorKind) -> &IntCounterVec {
+        if door == DoorKind::Api { &self.api_requests } else { &self.requests }
     }
 }
 

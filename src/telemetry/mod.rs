@@ -18,14 +18,14 @@ const API: &str = "_api";
 
 #[derive(Clone, Copy, PartialEq, Eq, strum::IntoStaticStr)]
 #[strum(serialize_all = "lowercase")]
-pub enum Door {
+pub enum DoorKind {
     Webhook,
     Api,
 }
 
 /// A request that has its answer, as it is counted and logged.
 pub(crate) struct Served<'a> {
-    pub door: Door,
+    pub door: DoorKind,
     /// Its route or its client.
     pub name: &'a str,
     /// The sender's ID of a webhook.
@@ -37,10 +37,10 @@ pub(crate) struct Served<'a> {
 
 impl<'a> Served<'a> {
     pub(crate) fn webhook(route: &'a str, delivery_id: Option<String>, answer: Answer) -> Self {
-        Self { door: Door::Webhook, name: route, delivery_id, endpoint: None, answer }
+        Self { door: DoorKind::Webhook, name: route, delivery_id, endpoint: None, answer }
     }
 
     pub(crate) fn call(client: &'a str, endpoint: Option<&'static str>, answer: Answer) -> Self {
-        Self { door: Door::Api, name: client, delivery_id: None, endpoint, answer }
+        Self { door: DoorKind::Api, name: client, delivery_id: None, endpoint, answer }
     }
 }

@@ -1,7 +1,6 @@
 //! What a webhook's sender is told, in Hermes's own shapes.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
 use http::StatusCode;
 use http::header::{ALLOW, WWW_AUTHENTICATE};
@@ -10,7 +9,7 @@ use serde_json::value::{RawValue, to_raw_value};
 
 use crate::answer::Answer;
 use crate::config::Route;
-use crate::hermes::webhook::{Reply, Verdict};
+use crate::hermes::webhook::{RATE_WINDOW, Reply, Verdict};
 use crate::outcome::{Outcome, Refusal};
 
 /// A success that Hermes had no part in.
@@ -28,9 +27,8 @@ pub(super) fn own(outcome: Outcome, id: Option<&str>) -> Answer {
 pub(super) fn from_hermes(reply: Reply, id: Option<&str>) -> Result<Answer, Refusal> {
     let outcome = reply.verdict.outcome();
     let status = match (reply.verdict, reply.status) {
-        // Hermes counts over a sliding minute, and does not say when there will be room.
         (Verdict::Limited, _) => {
-            return Err(outcome.log_detail(reply.detail).with_retry_after(Duration::from_mins(1)));
+            return Err(outcome.log_detail(reply.detail).with_retry_after(RATE_WINDOW));
         }
         (Verdict::Rejected | Verdict::TooLarge, _) | (_, None) => {
             return Err(outcome.log_detail(reply.detail));

@@ -8,13 +8,9 @@ use http::{HeaderMap, HeaderValue};
 use crate::config::Route;
 use crate::delivery::{Event, Identity};
 use crate::fingerprint::{Fingerprint, excerpt};
-use crate::hermes::webhook::{EVENT_FIELDS, EVENT_HEADER, OutboundRequest};
+use crate::hermes::webhook::{EVENT_FIELDS, EVENT_HEADER, MAX_EVENT_TYPE, OutboundRequest};
 use crate::payload::Payload;
 use crate::scheme::{Header, Place, Verified};
-
-/// Hermes can spend minutes on a longer event type, and serves nothing meanwhile. Given a short one
-/// in a header, it does not look in the body.
-const MAX_TYPE: usize = 8 << 10;
 
 pub fn describe(
     route: &Route,
@@ -67,11 +63,11 @@ pub fn describe(
 /// Hermes can do that by itself, so the type is given only where the guard needs it.
 fn type_in_body(route: &Route, payload: &Payload) -> (Option<String>, bool) {
     let is_needed = !route.filter.events.is_empty() || !route.filter.keep.is_empty();
-    if !is_needed && payload.body.len() <= MAX_TYPE {
+    if !is_needed && payload.body.len() <= MAX_EVENT_TYPE {
         return (None, false);
     }
     let fields = payload.root().pick(EVENT_FIELDS);
-    let is_too_long = fields.iter().flatten().any(|field| field.raw().len() > MAX_TYPE);
+    let is_too_long = fields.iter().flatten().any(|field| field.raw().len() > MAX_EVENT_TYPE);
     let found = fields.into_iter().flatten().find_map(|field| field.text().filter(|text| !text.is_empty()));
     match (is_too_long, is_needed) {
         (true, _) => (found.or_else(|| Some("unknown".into())), true),

@@ -44,10 +44,10 @@ pub(crate) fn subscribe(query: &str, verify_token: &Key) -> Result<Answer, Refus
     if !verify_token.accepts(&[b""], &[token.as_bytes().to_vec()]) {
         return Err(Outcome::BadSignature.log_detail("hub.verify_token is not the route's verify_token"));
     }
-    let challenge =
-        parameter("hub.challenge").filter(|_| parameter("hub.mode").as_deref() == Some("subscribe"));
-    let challenge = challenge
-        .ok_or(Outcome::BadRequest.public_message("Expected hub.mode=subscribe and a hub.challenge"))?;
+    let mode = parameter("hub.mode");
+    let (Some("subscribe"), Some(challenge)) = (mode.as_deref(), parameter("hub.challenge")) else {
+        return Err(Outcome::BadRequest.public_message("Expected hub.mode=subscribe and a hub.challenge"));
+    };
     Ok(Answer::text(Outcome::Handshake, challenge.into_owned())
         .with_header(X_CONTENT_TYPE_OPTIONS, "nosniff"))
 }

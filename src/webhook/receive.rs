@@ -13,7 +13,7 @@ use crate::delivery::Event;
 use crate::outcome::{Outcome, Refusal};
 use crate::payload::Payload;
 use crate::scheme::{Handshake, Request, Verified};
-use crate::telemetry::{Door, Metrics};
+use crate::telemetry::{DoorKind, Metrics};
 use crate::time::Time;
 use crate::transport::{Encoding, Exchange, Work};
 
@@ -32,8 +32,9 @@ pub(super) async fn receive(
     let (verifier, scheme, now) = (&route.verifier, route.scheme(), Time::now());
 
     // 1. The header.
-    let verify_token = route.verify_token.as_ref().filter(|_| scheme.handshake == Some(Handshake::Meta));
-    let subscribing = verify_token.filter(|_| exchange.head().method == Method::GET);
+    let is_meta_handshake =
+        scheme.handshake == Some(Handshake::Meta) && exchange.head().method == Method::GET;
+    let subscribing = if is_meta_handshake { route.verify_token.as_ref() } else { None };
     if exchange.head().method != Method::POST && subscribing.is_none() {
         return Err(Outcome::MethodNotAllowed.into());
     }
@@ -56,7 +57,7 @@ pub(super) async fn receive(
     };
     let verified = exchange.compute(Work::Hash(size), verify).await?;
     exchange.mark_authenticated(&route.name).await?;
-    metrics.credential_used(Door::Webhook, &route.name, verified.credential);
+    metrics.credential_used(DoorKind::Webhook, &route.name, verified.credential);
 
     // 3. The payload.
     let (route, source) = (route.clone(), exchange.source());

@@ -3,7 +3,7 @@
 use crate::queue::{QUEUED, enqueue, hook};
 use crate::support::*;
 
-const NOT_HERMESS: [(u16, &str); 8] = [
+const FOREIGN_ANSWERS: [(u16, &str); 8] = [
     (200, "<html>It works!</html>"),
     (200, ""),
     (202, r#"{"status": "ok"}"#),
@@ -15,10 +15,10 @@ const NOT_HERMESS: [(u16, &str); 8] = [
 ];
 
 #[test]
-fn what_is_not_hermess_own_word_is_an_unknown_outcome() {
+fn an_answer_that_is_not_from_hermes_is_an_unknown_outcome() {
     let hermes = Mock::start();
     let guard = Guard::start(&hermes, "[routes.r]");
-    for (n, (status, body)) in NOT_HERMESS.into_iter().enumerate() {
+    for (n, (status, body)) in FOREIGN_ANSWERS.into_iter().enumerate() {
         let hook = v2("r", event(n)).id(&n.to_string());
         hermes.script([Act::Say(status, body)]);
         guard.send(&hook).is(504, "hermes_timeout");

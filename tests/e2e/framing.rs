@@ -126,7 +126,7 @@ fn a_target_that_is_not_a_path_or_a_url_reaches_no_route() {
         "/webhooks/r\rX: y",
     ] {
         let answer = guard.connect().write(v2("r", event(1)).with_path(target).bytes()).answer();
-        assert!(matches!(answer.status, 400 | 404), "{target}: {answer:?}");
+        assert_eq!(answer.status, 404, "{target}: {answer:?}");
     }
     hermes.assert_untouched();
 }
@@ -195,7 +195,7 @@ fn connect_opens_no_tunnel() {
     for target in [&authority, "/webhooks/r"] {
         let answer =
             guard.connect().write(format!("CONNECT {target} HTTP/1.1\r\nHost: {authority}\r\n\r\n")).answer();
-        assert!(matches!(answer.status, 400 | 405), "{target}: {answer:?}");
+        assert_eq!(answer.status, 405, "{target}: {answer:?}");
     }
     hermes.assert_untouched();
 }

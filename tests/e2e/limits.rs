@@ -107,9 +107,9 @@ fn the_body_deadline_is_a_total_and_ends_in_408() {
 #[test]
 fn an_idle_connection_outlasts_the_header_deadline_and_ends_at_its_own() {
     let hermes = Mock::start();
-    let patient = Guard::start(&hermes, "limits.header_timeout = '3s'\n[routes.r]");
-    let impatient = Guard::start(&hermes, "limits.idle_timeout = '1s'\n[routes.r]");
-    let (mut kept, mut closed) = (patient.connect(), impatient.connect());
+    let long_idle = Guard::start(&hermes, "limits.header_timeout = '3s'\n[routes.r]");
+    let short_idle = Guard::start(&hermes, "limits.idle_timeout = '1s'\n[routes.r]");
+    let (mut kept, mut closed) = (long_idle.connect(), short_idle.connect());
     kept.write(v2("r", event(1)).bytes()).answer().is(202, "accepted");
     closed.write(v2("r", event(2)).bytes()).answer().is(202, "accepted");
     let_pass(3.5);

@@ -73,7 +73,7 @@ fn other_spellings_of_a_path_reach_no_route() {
     ];
     for path in paths {
         let answer = guard.connect().write(v2("r", event(1)).with_path(path).bytes()).answer();
-        assert!(matches!(answer.status, 400 | 404), "{path}: {answer:?}");
+        assert_eq!(answer.status, 404, "{path}: {answer:?}");
     }
     hermes.assert_untouched();
 }

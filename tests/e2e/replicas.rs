@@ -292,10 +292,17 @@ impl Balancer {
 #[test]
 fn a_rolling_restart_behind_haproxy_fails_no_request() {
     let (hermes, redis) = (Mock::start(), Redis::start());
-    let config = "listen = { proxy_protocol = true, trusted_proxies = ['127.0.0.1/32'] }
-                  limits.drain_delay = '10m'
-                  [routes.r]";
-    let guards = replicas(&hermes, &redis, config);
+    // The first replica sees its delay out, and the others have theirs cut short.
+    let guards = ["5s", "10m", "10m"].map(|delay| {
+        let config = format!(
+            "listen = {{ proxy_protocol = true, trusted_proxies = ['127.0.0.1/32'] }}
+             limits.drain_delay = '{delay}'
+             [routes.r]
+             {}",
+            redis.store()
+        );
+        replica(&hermes, &config)
+    });
     let balancer = Balancer::start(&guards);
     let sent = AtomicUsize::new(0);
     thread::scope(|scope| {
@@ -304,8 +311,9 @@ fn a_rolling_restart_behind_haproxy_fails_no_request() {
                 guard.signal(Signal::TERM);
                 eventually("HAProxy to drop the replica", || balancer.stat(n, "status") == "DOWN");
                 eventually("its connections to end", || balancer.stat(n, "scur") == "0");
-                // The delay has done its work, however long that took. INT cuts it short.
-                guard.signal(Signal::INT);
+                if n > 0 {
+                    guard.signal(Signal::INT);
+                }
                 assert_eq!(guard.wait().code(), Some(0));
                 guard.run();
                 eventually("the replica to serve again", || {

@@ -79,9 +79,8 @@ impl Preset {
     }
 
     #[track_caller]
-    fn assert_success(&self, answer: &Answer) {
-        let is_success = self.success.map_or(answer.is_success(), |s| s == answer.status);
-        assert!(is_success, "{}: {answer:?}", self.name);
+    fn assert_success(&self, answer: &Answer, usual: u16) {
+        assert_eq!(answer.status, self.success.unwrap_or(usual), "{}: {answer:?}", self.name);
     }
 }
 
@@ -130,7 +129,7 @@ fn each_senders_event_type_reaches_hermes_where_its_events_list_looks() {
     let hermes = Mock::start();
     let guard = Guard::start(&hermes, &all_routes());
     for preset in PRESETS.iter().filter(|preset| preset.has("TYPE")) {
-        preset.assert_success(&guard.send(&preset.hook()));
+        preset.assert_success(&guard.send(&preset.hook()), 202);
         let received = hermes.requests().pop().unwrap();
         assert_eq!(received.header("X-GitHub-Event"), Some(TYPE), "{}", preset.name);
     }
@@ -142,7 +141,7 @@ fn a_queued_or_filtered_event_also_gets_the_status_that_its_sender_counts_as_suc
         let hermes = Mock::stopped();
         let guard = Guard::start(&hermes, &format!("{}[defaults]\n{defaults}", all_routes()));
         for preset in PRESETS {
-            preset.assert_success(&guard.send(&preset.hook()));
+            preset.assert_success(&guard.send(&preset.hook()), 200);
         }
     }
 }
@@ -202,7 +201,7 @@ fn gitea_signs_the_payload_field_of_a_form_and_only_that_goes_on() {
     let hermes = Mock::start();
     let guard = Guard::start(&hermes, &routes(["gitea"]));
     let hook = Sender::new("gitea").sign("gitea", PLAIN).form();
-    assert!(guard.send(&hook.with_body("payload=%7B%22n%22%3A1%7D")).is_success());
+    guard.send(&hook.with_body("payload=%7B%22n%22%3A1%7D")).is(202, "accepted");
     guard.send(&hook.with_body("payload=%7B%22n%22%3A1%7D&unsigned=1"));
     let bodies = Vec::from_iter(hermes.requests().iter().map(|r| r.text()));
     assert_eq!(bodies, [PLAIN]);

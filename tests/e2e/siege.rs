@@ -21,13 +21,13 @@ use crate::support::*;
 const MIB: usize = 1 << 20;
 
 /// No deadline comes to this guard's aid: only shedding can make room.
-fn patient(hermes: &Mock, limits: &str) -> Guard {
+fn with_long_timeouts(hermes: &Mock, limits: &str) -> Guard {
     let timeouts = "header_timeout = '10m'\nbody_timeout = '10m'\nidle_timeout = '10m'";
     Guard::new(hermes, &format!("listen.tls = 'self-signed'\n[limits]\n{timeouts}\n{limits}\n[routes.r]"))
 }
 
 fn besieged(hermes: &Mock, limits: &str) -> Guard {
-    let guard = patient(hermes, limits);
+    let guard = with_long_timeouts(hermes, limits);
     guard.run();
     guard
 }
@@ -92,7 +92,7 @@ fn strangers_who_stay_after_a_refusal_make_way_at_max_connections() {
 #[test]
 fn strangers_make_way_when_file_descriptors_are_fewer_than_max_connections() {
     let hermes = Mock::start();
-    let guard = patient(&hermes, "").prelude("ulimit -n 64");
+    let guard = with_long_timeouts(&hermes, "").prelude("ulimit -n 64");
     guard.run();
     let mut strangers = Vec::new();
     for n in 0..3 {

@@ -50,7 +50,7 @@ fn a_stripe_retry_with_a_new_timestamp_and_a_changed_body_is_a_duplicate() {
     let hermes = Mock::start();
     let guard = Guard::start(&hermes, "[routes.r]\nscheme = 'stripe'");
     let first = Sender::new("stripe").at(now() - 60).sign("r", STRIPE_EVENT);
-    assert!(guard.send(&first).is_success());
+    guard.send(&first).is(202, "accepted");
     let retry = Sender::new("stripe").sign("r", STRIPE_EVENT.replace(":2}", ":1}"));
     assert_eq!(guard.send(&retry).is(200, "duplicate").json()["delivery_id"], "evt_1");
     assert_eq!(hermes.requests().len(), 1);
@@ -99,7 +99,7 @@ fn sixteen_signatures_are_tried_and_no_more() {
         guard.send(&hook.with("Stripe-Signature", format!("{time},unknown=1,{decoys}{good}")))
     };
     after(16).is(401, "malformed_signature");
-    assert!(after(15).is_success());
+    after(15).is(202, "accepted");
 }
 
 #[test]
@@ -137,7 +137,12 @@ fn hostile_signature_headers_are_refused_under_every_kind_of_scheme() {
             ];
             for (n, hook) in hostile.iter().enumerate() {
                 let answer = guard.connect().write(hook.bytes()).answer();
-                assert!(matches!(answer.status, 401 | 431), "{scheme} {name} #{n}: {answer:?}");
+                let is_too_large = hook.bytes().len() > 100_000 || hook.headers.len() > 300;
+                assert_eq!(
+                    answer.status,
+                    if is_too_large { 431 } else { 401 },
+                    "{scheme} {name} #{n}: {answer:?}"
+                );
             }
         }
     }

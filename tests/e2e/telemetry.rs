@@ -316,7 +316,7 @@ fn the_admin_port_is_read_only() {
     for path in ["/webhooks/r", "/metrics", "/pause"] {
         let request = v2("r", event(1)).with_path(path).bytes();
         let answer = Wire::plain(guard.admin.address).write(request).answer();
-        assert!(matches!(answer.status, 404 | 405), "{path}: {answer:?}");
+        assert_eq!(answer.status, 405, "{path}: {answer:?}");
     }
     hermes.assert_untouched();
 }

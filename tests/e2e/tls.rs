@@ -84,6 +84,6 @@ fn plain_http_on_the_tls_port_gets_nowhere() {
     let hermes = Mock::start();
     let guard = Guard::start(&hermes, SELF_SIGNED);
     let answer = Wire::plain(guard.address()).write(v2("r", event(1)).bytes()).try_answer();
-    assert!(answer.is_none_or(|answer| answer.status == 400));
+    assert!(answer.is_none(), "{answer:?}");
     hermes.assert_untouched();
 }

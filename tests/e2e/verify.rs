@@ -1,4 +1,4 @@
-//! `verify`: judging a captured request offline, and naming the slip.
+//! `verify`: judging a captured request offline, and naming the mistake.
 
 use crate::senders::routes;
 use crate::support::sign::{PUBLIC_URL, base64, sha256};
@@ -21,12 +21,12 @@ fn verify(config: &str, hook: &Hook, arguments: &str) -> Output {
     output
 }
 
-/// Asserts that `hook` fails on a `hermes-v2` route `r`, and that the reason holds `slip`.
+/// Asserts that `hook` fails on a `hermes-v2` route `r`, and that the reason holds `mistake`.
 #[track_caller]
-fn assert_names(hook: &Hook, slip: &str) {
+fn assert_names(hook: &Hook, mistake: &str) {
     let config = format!("[routes]\nr = {{}}\nneighbour.secret.value = '{OTHER_SECRET}'");
     let output = verify(&config, hook, &format!("--at {AT}")).exits(1);
-    assert_has(&output.text().to_lowercase(), slip);
+    assert_has(&output.text().to_lowercase(), mistake);
 }
 
 fn sender() -> Sender {
@@ -100,10 +100,10 @@ fn another_routes_secret_is_named() {
 }
 
 #[test]
-fn no_slip_is_named_when_none_fits() {
+fn no_mistake_is_named_when_none_fits() {
     let hook = sender().secret("a secret that nobody here holds").sign("r", BODY);
     let text = verify("[routes.r]", &hook, &format!("--at {AT}")).exits(1).text().to_lowercase();
-    for slip in ["newline", "crlf", "base64", "milliseconds"] {
-        assert!(!text.contains(slip), "{text}");
+    for mistake in ["newline", "crlf", "base64", "milliseconds"] {
+        assert!(!text.contains(mistake), "{text}");
     }
 }

@@ -99,7 +99,7 @@ pub(super) fn requeue(txn: &mut Txn, delivery: &mut Delivery, size: u64) -> Resu
 /// Ends a delivery wherever it is. If it has a slot, the worker steps over that later.
 pub(super) fn finish(txn: &mut Txn, route: &Route, delivery: &mut Delivery, step: Move) -> Result<()> {
     if delivery.state().ticket().is_none() {
-        return delivery.make(txn, step, "");
+        return delivery.apply(txn, step, "");
     }
     Queue::load(txn)?.finish(txn, route, delivery, step)
 }
@@ -158,7 +158,7 @@ impl Queue {
     ) -> Result<()> {
         self.not_before = txn.now + backoff;
         self.save(txn)?;
-        delivery.make(txn, Move::Defer, why)
+        delivery.apply(txn, Move::Defer, why)
     }
 
     /// Sets the first event aside, so that those behind it move.
@@ -167,7 +167,7 @@ impl Queue {
         self.waiting = self.waiting.saturating_sub(1);
         self.parked = self.parked.saturating_add(1);
         self.save(txn)?;
-        delivery.make(txn, Move::Park, why)
+        delivery.apply(txn, Move::Park, why)
     }
 
     /// Notes an attempt that found Hermes away, and returns the backoff.
@@ -195,7 +195,7 @@ impl Queue {
         self.waiting = self.waiting.saturating_add(1);
         self.bytes = self.bytes.saturating_add(size);
         self.save(txn)?;
-        delivery.make(txn, Move::Enqueue(Ticket { queued: txn.latest, size, strikes: 0, pinned }), "")
+        delivery.apply(txn, Move::Enqueue(Ticket { queued: txn.latest, size, strikes: 0, pinned }), "")
     }
 
     fn finish(mut self, txn: &mut Txn, route: &Route, delivery: &mut Delivery, step: Move) -> Result<()> {
@@ -208,7 +208,7 @@ impl Queue {
         };
         txn.expire::<OutboundRequest>(&delivery.id, keep_until);
         delivery.expires = delivery.expires.max(keep_until);
-        delivery.make(txn, step, "")
+        delivery.apply(txn, step, "")
     }
 
     /// Stops counting a delivery, and lets its aliases expire again. The caller takes its ticket away.

@@ -118,6 +118,12 @@ fn a_body_of_version_1_with_a_zeroed_part_is_damaged() {
     assert_eq!(read::<OutboundRequest>("01 00 06 fffe7b007d00").unwrap().body.len(), 6, "UTF-16 has zeros");
 }
 
+#[test]
+fn a_body_whose_version_is_overwritten_is_damaged_and_not_newer() {
+    let overwritten = BODY[1].replacen("02", "c8", 1);
+    assert_eq!(read::<OutboundRequest>(&overwritten).unwrap_err().kind, ErrorKind::Damaged);
+}
+
 /// Finds each record of [`FORMAT_1_STORE`] by what the guard does with it.
 async fn assert_carries_on(rig: &Rig) {
     let config = Config::from_text("").unwrap();

@@ -63,8 +63,8 @@ async fn a_move_that_the_state_does_not_allow_fails_the_transaction() {
     let parked = rig.store.transact(SCOPE, Durability::ProcessCrash, |txn| {
         let mut delivery = Delivery::new(txn.now);
         delivery.expires = Time::NEVER;
-        delivery.make(txn, Move::Deliver, "")?;
-        delivery.make(txn, Move::Park, "")
+        delivery.apply(txn, Move::Deliver, "")?;
+        delivery.apply(txn, Move::Park, "")
     });
     let error = parked.await.unwrap_err().to_string();
     assert_eq!(error, "a delivery in the state Delivered cannot make the move Park");

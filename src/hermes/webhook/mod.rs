@@ -22,6 +22,11 @@ const ID_HEADER: &str = "X-GitHub-Delivery";
 pub(crate) const EVENT_HEADER: &str = "X-GitHub-Event";
 /// Where Hermes looks for the event type when no header has it.
 pub(crate) const EVENT_FIELDS: [&str; 2] = ["event_type", "type"];
+/// Hermes can spend minutes on a longer event type, and serves nothing meanwhile. Given a short one
+/// in a header, it does not look in the body.
+pub(crate) const MAX_EVENT_TYPE: usize = 8 << 10;
+/// Hermes limits each route over a sliding window this long, and does not say when there will be room.
+pub(crate) const RATE_WINDOW: Duration = Duration::from_mins(1);
 
 const MAX_ANSWER: usize = 32 << 10;
 

@@ -19,6 +19,7 @@ pub struct Reply {
     pub detail: String,
 }
 
+/// These names are in the names of files in `state_dir`, so they cannot change.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::EnumIter, strum::EnumString, strum::Display)]
 #[strum(serialize_all = "snake_case")]
 pub enum Verdict {
@@ -28,6 +29,7 @@ pub enum Verdict {
     Ignored,
     Limited,
     /// The secret or the route is not what Hermes has.
+    #[strum(serialize = "refused")]
     Rejected,
     TooLarge,
     Unparsable,

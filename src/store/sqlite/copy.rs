@@ -6,7 +6,7 @@ use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
 
-use rusqlite::{Connection, Row, params};
+use rusqlite::{Connection, ErrorCode, Row, params};
 
 use super::{file, rows};
 use crate::store::kind::Class;
@@ -20,7 +20,7 @@ const ROW_LISTS: [&str; 3] = [
 ];
 
 /// A whole copy, synced to disk beside the original. It is deleted unless it is installed.
-pub(super) struct Copy {
+pub(super) struct Replacement {
     path: PathBuf,
     original: PathBuf,
     pub losses: Losses,
@@ -39,7 +39,7 @@ struct Source<'a> {
     format: u8,
 }
 
-impl Copy {
+impl Replacement {
     /// The copy has the same ID, unless records other than bodies are missing from it.
     pub(super) fn make(db: &Connection, format: u8, original: &Path) -> Result<Self> {
         let original = file::resolve(original);
@@ -86,7 +86,7 @@ impl Copy {
     }
 }
 
-impl Drop for Copy {
+impl Drop for Replacement {
     fn drop(&mut self) {
         let _ = fs::remove_file(&self.path);
     }
@@ -105,16 +105,16 @@ impl Source<'_> {
     /// Returns `None` if `list` itself is corrupt.
     fn copy_listed(&self, list: &str, target: &Connection) -> Result<Option<Losses>> {
         let mut insert = target.prepare("INSERT OR IGNORE INTO entries VALUES (?, ?, ?, ?, ?)")?;
-        let Ok(mut list) = self.db.prepare(list) else { return Ok(None) };
+        let Some(mut list) = unless_corrupt(self.db.prepare(list))? else { return Ok(None) };
         let mut losses = Losses::default();
         for id in list.query_map([], |row| row.get::<_, i64>(0))? {
-            let Ok(id) = id else { return Ok(None) };
-            let Some((scope, key, expires)) = self.entry(id) else {
+            let Some(id) = unless_corrupt(id)? else { return Ok(None) };
+            let Some((scope, key, expires)) = self.entry(id)? else {
                 losses.other_records = true;
                 continue;
             };
             let is_body = key.kind.class == Class::Body;
-            match self.value(id, is_body) {
+            match self.value(id, is_body)? {
                 Some(body) if is_body => {
                     insert.execute(params![id, scope, key.bytes(), expires, b""])?;
                     rows::write_body(target, id, &body)?;
@@ -130,17 +130,20 @@ impl Source<'_> {
     }
 
     /// The scope, the key and the expiry.
-    fn entry(&self, id: i64) -> Option<(String, Key, i64)> {
+    fn entry(&self, id: i64) -> Result<Option<(String, Key, i64)>> {
         let sql = "SELECT scope, CAST(key AS BLOB), expires FROM entries WHERE rowid = ?";
-        let (scope, key, expires): (_, Vec<u8>, _) = self.select(sql, id, |row| row.try_into())?;
-        let key = match self.format {
-            1 => Key::parse(str::from_utf8(&key).ok()?)?,
-            _ => Key::from_bytes(Kind::tagged(*key.first()?)?, &key),
-        };
-        Some((scope, key, expires))
+        let row: Option<(_, Vec<u8>, _)> = self.select(sql, id, |row| row.try_into())?;
+        Ok(row.and_then(|(scope, key, expires)| Some((scope, self.key(&key)?, expires))))
     }
 
-    fn value(&self, id: i64, is_body: bool) -> Option<Vec<u8>> {
+    fn key(&self, stored: &[u8]) -> Option<Key> {
+        match self.format {
+            1 => Key::parse(str::from_utf8(stored).ok()?),
+            _ => Some(Key::from_bytes(Kind::tagged(*stored.first()?)?, stored)),
+        }
+    }
+
+    fn value(&self, id: i64, is_body: bool) -> Result<Option<Vec<u8>>> {
         let sql = if is_body && self.format > 1 {
             "SELECT value FROM bodies WHERE id = ?"
         } else {
@@ -149,7 +152,24 @@ impl Source<'_> {
         self.select(sql, id, |row| row.get(0))
     }
 
-    fn select<T>(&self, sql: &str, id: i64, read: impl FnOnce(&Row) -> rusqlite::Result<T>) -> Option<T> {
-        self.db.prepare_cached(sql).ok()?.query_row([id], read).ok()
+    fn select<T>(
+        &self,
+        sql: &str,
+        id: i64,
+        read: impl FnOnce(&Row) -> rusqlite::Result<T>,
+    ) -> Result<Option<T>> {
+        unless_corrupt(self.db.prepare_cached(sql).and_then(|mut select| select.query_row([id], read)))
+    }
+}
+
+/// A read that failed for want of memory, or in the system, may succeed next time. It stops the copy,
+/// where corruption only leaves a gap in it.
+fn unless_corrupt<T>(read: rusqlite::Result<T>) -> Result<Option<T>> {
+    match read {
+        Ok(value) => Ok(Some(value)),
+        Err(error) => match error.sqlite_error_code() {
+            Some(ErrorCode::OutOfMemory | ErrorCode::SystemIoFailure) => Err(error.into()),
+            _ => Ok(None),
+        },
     }
 }

@@ -89,8 +89,11 @@ impl Database {
 
 impl Files {
     pub(super) fn open(path: &Path) -> Result<(Connection, Self)> {
-        let descriptor = file::create(path)?;
+        // Before SQLite can create it with another mode.
+        file::create(path)?;
         migrate(path)?;
+        // Only now, since a migration puts another file at this path.
+        let descriptor = file::create(path)?;
         let connection = file::connect(path)?;
         // The first read makes the log.
         let size = size_of(&connection)?;

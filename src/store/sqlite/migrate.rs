@@ -7,10 +7,10 @@ use std::path::Path;
 
 use rusqlite::Connection;
 
-use super::copy::Copy;
+use super::copy::{Losses, Replacement};
 use super::file;
 use super::rows::FORMAT;
-use crate::store::{Error, ErrorKind, Result};
+use crate::store::{Error, ErrorKind, LossDetector, Result, Settings};
 
 /// Does nothing to a file that is new, or up to date.
 pub(super) fn migrate(path: &Path) -> Result<()> {
@@ -23,21 +23,33 @@ pub(super) fn migrate(path: &Path) -> Result<()> {
         return Ok(());
     }
     tracing::info!(from = format, to = FORMAT, "migrating the store");
-    let copy = Copy::make(&old, format, path).map_err(explain_full_disk)?;
+    let copy = Replacement::make(&old, format, path).map_err(explain_full_disk)?;
     old.execute_batch("ROLLBACK")?;
     empty_log(&old).map_err(explain_full_disk)?;
     drop(old);
-    let losses = copy.losses;
-    if losses.bodies > 0 || losses.other_records {
-        tracing::warn!(
-            lost_bodies = losses.bodies,
-            lost_records = losses.other_records,
-            old_file = copy.keep_original(),
-            "part of the store is corrupt, and is left behind"
-        );
+    if copy.losses.bodies > 0 || copy.losses.other_records {
+        report_losses(&copy, path)?;
     }
     copy.install()?;
     tracing::info!("the store is migrated");
+    Ok(())
+}
+
+/// What could not be copied may yet be recovered by hand, so the old file must be kept.
+fn report_losses(copy: &Replacement, path: &Path) -> Result<()> {
+    let old_file = copy.keep_original().ok_or_else(|| {
+        Error::new("part of it is corrupt, and it cannot be kept as guard.db.old; restore it from a backup")
+    })?;
+    let Losses { bodies, other_records } = copy.losses;
+    if other_records {
+        LossDetector::open(&Settings::Sqlite, &path.with_file_name(".")).expect_loss();
+    }
+    tracing::warn!(
+        lost_bodies = bodies,
+        lost_records = other_records,
+        old_file,
+        "part of the store is corrupt, and is left behind"
+    );
     Ok(())
 }
 

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use rusqlite::Connection;
 use rusqlite::config::DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE;
 
-use super::copy::Copy;
+use super::copy::Replacement;
 use super::database::{Database, Files, size_of};
 use super::file::Tampering;
 use super::rows::FORMAT;
@@ -85,7 +85,7 @@ impl Database {
     }
 
     fn rebuild(&mut self, old_file: OldFile) -> Result<()> {
-        let copy = Copy::make(&self.connection, FORMAT, &self.files.main.path)?;
+        let copy = Replacement::make(&self.connection, FORMAT, &self.files.main.path)?;
         let losses = copy.losses;
         let old_file = if old_file == OldFile::Keep { copy.keep_original() } else { None };
         // Where a link has been deleted, these are no longer beside the file.

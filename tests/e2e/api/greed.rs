@@ -5,8 +5,8 @@ use std::io::Write;
 use super::faults::{Stage, response};
 use super::*;
 
-/// No deadline comes to its aid. `more` is for the client `a`.
-fn patient(hermes: &impl Upstream, more: &str) -> Guard {
+/// Its timeouts are too long to fire in a test. `more` is for the client `a`.
+fn with_long_timeouts(hermes: &impl Upstream, more: &str) -> Guard {
     let limits = "limits = { buffer_memory = '4MiB', body_timeout = '10m' }";
     Guard::start(hermes, &format!("{limits}\n{}{more}\n[routes.r]", clients()))
 }
@@ -18,7 +18,7 @@ fn get(path: &str) -> String {
 #[test]
 fn unfinished_uploads_make_way_for_a_webhook() {
     let hermes = Mock::start();
-    let guard = patient(&hermes, "rate = '1/min'\nmax_concurrent = 1");
+    let guard = with_long_timeouts(&hermes, "rate = '1/min'\nmax_concurrent = 1");
     let mut uploads = Vec::new();
     for size in [500_000, 50_000, 100] {
         let call = Caller(&guard, "a").hook("/v1/responses", &json!({"input": "x".repeat(size)})).bytes();
@@ -33,7 +33,7 @@ fn unfinished_uploads_make_way_for_a_webhook() {
 #[test]
 fn at_max_concurrent_a_call_is_refused_before_its_body_and_a_retry_is_still_answered() {
     let hermes = Stage::new();
-    let guard = patient(&hermes, "max_concurrent = 1");
+    let guard = with_long_timeouts(&hermes, "max_concurrent = 1");
     let call = Caller(&guard, "a").hook("/v1/responses", &json!({}));
     let keyed = call.with("Idempotency-Key", "k").bytes();
     let (mut first, mut retry) = (guard.connect(), guard.connect());
@@ -49,7 +49,7 @@ fn at_max_concurrent_a_call_is_refused_before_its_body_and_a_retry_is_still_answ
 #[test]
 fn a_refused_call_writes_nothing_to_the_store() {
     let hermes = Stage::new();
-    let guard = patient(&hermes, "max_concurrent = 1\nrate = '3/hour'");
+    let guard = with_long_timeouts(&hermes, "max_concurrent = 1\nrate = '3/hour'");
     let a = Caller(&guard, "a");
     ok(hermes.play(&response(200, r#"{"id": "mine"}"#), || a.post("/v1/responses", &json!({}), &[])).1);
     let refuse = || {
@@ -77,7 +77,7 @@ fn a_refused_call_writes_nothing_to_the_store() {
 #[test]
 fn a_large_answer_that_is_not_read_waits_at_hermes_and_keeps_its_slot() {
     let hermes = Stage::new();
-    let guard = patient(&hermes, "max_concurrent = 1");
+    let guard = with_long_timeouts(&hermes, "max_concurrent = 1");
     let mut reader = guard.connect();
     reader.write(get("/v1/models"));
     let (_, mut upstream) = hermes.request();
@@ -123,7 +123,7 @@ fn stops_that_hermes_is_slow_to_answer_cannot_hold_every_connection() {
 #[test]
 fn a_client_that_has_closed_its_side_gets_all_of_a_large_answer() {
     let hermes = Stage::new();
-    let guard = patient(&hermes, "");
+    let guard = with_long_timeouts(&hermes, "");
     let mut reader = std::net::TcpStream::connect(guard.address()).unwrap();
     reader.write_all(get("/v1/models").as_bytes()).unwrap();
     reader.shutdown(std::net::Shutdown::Write).unwrap();
@@ -143,7 +143,7 @@ fn a_client_that_has_closed_its_side_gets_all_of_a_large_answer() {
 #[test]
 fn keyed_calls_do_not_each_wait_their_turn_at_a_stalled_store() {
     let (hermes, redis) = (Stage::new(), Redis::start());
-    let guard = patient(&hermes, &redis.store());
+    let guard = with_long_timeouts(&hermes, &redis.store());
     redis.signal(Signal::STOP);
     for answer in at_once(12, |n| Caller(&guard, "a").keyed("/v1/responses", &json!({}), &n.to_string())) {
         assert_error(&answer, 503, "store_unavailable");

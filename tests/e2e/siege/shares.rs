@@ -5,7 +5,7 @@ use super::*;
 fn stalling_one_route(limits: &str) -> (Mock, Guard) {
     let hermes = Mock::start();
     hermes.rule(|request| if request.path.ends_with("greedy") { Act::Stall } else { Act::Accept });
-    let guard = patient(&hermes, &format!("{limits}\n[routes.greedy]"));
+    let guard = with_long_timeouts(&hermes, &format!("{limits}\n[routes.greedy]"));
     (hermes, guard)
 }
 

@@ -151,6 +151,41 @@ fn a_queue_that_has_lost_records_is_counted_again_and_sends_each_event_once() {
 }
 
 #[test]
+fn a_route_that_comes_back_after_a_loss_has_its_queue_repaired() {
+    let hermes = Mock::stopped();
+    let guard = Guard::start(&hermes, QUEUED);
+    enqueue(&guard, 0..3);
+    guard.stop();
+    let damage = format!("DELETE FROM entries WHERE key = {QUEUE}; PRAGMA application_id = 0");
+    database(&guard).execute_batch(&damage).unwrap();
+    guard.configure("[routes.other]");
+    guard.run();
+    guard.await_log(&["the store has lost its records"]);
+    guard.configure(QUEUED);
+    guard.cli("reload").exits(0);
+    hermes.run();
+    assert_eq!(hermes.await_runs(3), [0, 1, 2]);
+}
+
+#[test]
+fn a_body_from_a_newer_guard_waits_and_is_not_parked() {
+    let hermes = Mock::stopped();
+    let guard = Guard::start(&hermes, QUEUED);
+    enqueue(&guard, [0]);
+    guard.stop();
+    let fields = [200, 0];
+    let newer = [&fields[..], &crc32fast::hash(&fields).to_le_bytes()].concat();
+    assert_eq!(database(&guard).execute("UPDATE bodies SET value = ?", [newer]), Ok(1));
+    hermes.run();
+    guard.run();
+    eventually("the queue to say why it waits", || {
+        guard.cli("status").stdout.contains("from a newer hermes-guard")
+    });
+    assert_eq!(guard.metric("queue_depth route=q"), Some(1.0));
+    assert!(hermes.requests().is_empty());
+}
+
+#[test]
 fn with_its_folder_gone_the_store_takes_nothing() {
     let guard = Guard::start(&Mock::stopped(), QUEUED);
     fs::rename(guard.path("state"), guard.path("elsewhere")).unwrap();

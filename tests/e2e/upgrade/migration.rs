@@ -213,3 +213,69 @@ fn with_no_room_for_the_copy_the_guard_says_so_and_changes_nothing() {
     assert_eq!(rig.guard.deliveries("--limit 10000").len(), list(Engine::Sqlite).len() + added);
     rig.assert_reports_no_loss();
 }
+
+#[test]
+fn the_file_grows_after_a_migration_without_a_rebuild() {
+    let rig = Rig::load(Engine::Sqlite);
+    rig.guard.run();
+    let size = || rig.guard.path("state/guard.db").metadata().unwrap().len();
+    let migrated = size();
+    for n in 0..3 {
+        let body = json!({"n": n, "text": "x".repeat(200_000)}).to_string();
+        rig.guard.send(&github("orders", body, &format!("large-{n}"))).is(200, "queued");
+    }
+    assert!(size() > migrated, "no room was set aside in the new file");
+    rig.guard.stop();
+    assert!(!rig.guard.log().contains("rebuilding"), "{}", rig.guard.log());
+    assert!(!rig.guard.path("state/guard.db.old").exists());
+}
+
+/// Zeroes a page of rows in the fixture, and returns the file's bytes.
+fn zero_a_page(rig: &Rig) -> Vec<u8> {
+    const PAGE: usize = 4096;
+    assert_eq!(format_of(&rig.sqlite()), 1);
+    let mut file = fs::read(rig.guard.path("state/guard.db")).unwrap();
+    file[4 * PAGE..5 * PAGE].fill(0);
+    rig.guard.write("state/guard.db", &file);
+    file
+}
+
+#[test]
+fn a_corrupt_file_is_kept_and_its_loss_reported_whoever_migrates_it() {
+    const LEFT_BEHIND: &str = "part of the store is corrupt";
+    for by_command in [false, true] {
+        let rig = Rig::load(Engine::Sqlite);
+        let corrupt = zero_a_page(&rig);
+        if by_command {
+            rig.guard.cli("deliveries list").exits(0).says(LEFT_BEHIND).says("guard.db.old");
+        }
+        rig.guard.run();
+        assert_eq!(rig.guard.log().contains(LEFT_BEHIND), !by_command);
+        assert!(fs::read(rig.guard.path("state/guard.db.old")).unwrap() == corrupt);
+        rig.guard.await_log(&["the store has lost its records"]);
+        rig.guard.cli("status").says("LOST");
+        // Their queue's own record was on that page, and its pause with it.
+        let mut runs = rig.hermes.mock.await_runs(4);
+        runs.sort_unstable();
+        assert_eq!(runs, [SENDING, WAITING[0], WAITING[1], WAITING[2]].map(|event| event.1));
+    }
+}
+
+#[test]
+fn a_read_that_fails_for_want_of_memory_stops_the_migration_and_loses_nothing() {
+    let mut failures = 0;
+    for nth in (1..).step_by(2).take(20) {
+        let mut rig = Rig::load(Engine::Sqlite);
+        assert_eq!(format_of(&rig.sqlite()), 1);
+        let inject = format!("-P state/guard.db -e trace=pread64 -e inject=pread64:error=ENOMEM:when={nth}");
+        rig.guard = rig.guard.prelude(&format!("set -- strace -f -o /dev/null {inject} \"$@\""));
+        let output = rig.guard.cli("deliveries list");
+        if inspect(&rig, format_of) == 2 {
+            assert!(!rig.guard.path("state/guard.db.old").exists(), "read {nth} passed for corruption");
+            break;
+        }
+        output.exits(1);
+        failures += 1;
+    }
+    assert!(failures > 3, "only {failures} reads were failed");
+}

@@ -11,6 +11,7 @@ const ROUTES: &str = "
     [routes]
     direct = {}
     queued = { delivery = 'queued' }
+    timed = { scheme = 'hermes-v2' }
 ";
 
 struct Replicas {
@@ -104,6 +105,25 @@ fn an_event_whose_answer_one_replica_lost_does_not_run_again_through_the_other()
         }
     }
     assert_eq!(replicas.await_runs(), Vec::from_iter(0..6));
+}
+
+#[test]
+fn a_newly_signed_retry_on_a_new_replica_lets_the_release_record_a_failure() {
+    let replicas = Replicas::start();
+    let signed = |age| Sender::new("hermes-v2").at(now() - age).sign("timed", event(1)).id("a");
+    let (first, retry) = (signed(60), signed(0));
+    replicas.hermes.mock.script([Act::FailDeliverySlowly]);
+    std::thread::scope(|scope| {
+        let failed = scope.spawn(|| replicas.old.send(&first));
+        replicas.hermes.mock.await_requests(1);
+        let retried = scope.spawn(|| replicas.new.send(&retry));
+        // Long enough for the retry to have been looked up.
+        let_pass(1.0);
+        replicas.hermes.mock.release();
+        assert_eq!(failed.join().unwrap().status, 502);
+        retried.join().unwrap().is(202, "accepted");
+    });
+    assert_eq!(replicas.await_runs(), [1]);
 }
 
 #[test]

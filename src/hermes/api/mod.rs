@@ -1,9 +1,13 @@
 //! The endpoints of Hermes's API server, and the group that grants each.
 
+mod messages;
+
 use http::{Method, StatusCode};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
+
+pub(crate) use self::messages::{NAME_FIELDS, PASSED_BACK, created_id, outcome_of, turns};
 
 pub(crate) const SESSION_ID: &str = "x-hermes-session-id";
 pub(crate) const SESSION_KEY: &str = "x-hermes-session-key";
