@@ -39,7 +39,7 @@ pub enum Failure {
     Lost(&'static str),
 }
 
-/// Pingora's own pool costs a task and two system calls for each use, so idle connections wait here.
+/// Keeps a pool of its own, since Pingora's starts a task and a timer for each idle connection.
 pub(crate) struct HermesClient {
     connector: Connector,
     descriptors: Arc<Descriptors>,

@@ -1,18 +1,21 @@
 //! The log, on stderr. Lines about refused requests are rate limited, so a flood cannot fill the disk,
 //! and a thread of its own writes them all, so a stalled stderr blocks no request.
 
-use std::io::{self, Write};
+use std::io::{self, BufWriter, Write};
 use std::net::IpAddr;
 use std::num::NonZeroU32;
-use std::sync::LazyLock;
-use std::time::{Duration, Instant};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{LazyLock, mpsc};
+use std::thread;
+use std::time::Duration;
 
 use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
-use parking_lot::{Condvar, Mutex};
 use prometheus::IntCounter;
 use strum::EnumCount;
 use tracing::Level;
 use tracing::field::display;
+use tracing_appender::non_blocking::{ErrorCounter, NonBlocking, NonBlockingBuilder, WorkerGuard};
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
@@ -23,10 +26,11 @@ use crate::outcome::Outcome;
 /// The rate limit on lines, for each outcome that an unauthenticated client can cause.
 const LINE_QUOTA: Quota =
     Quota::per_second(NonZeroU32::new(2).unwrap()).allow_burst(NonZeroU32::new(500).unwrap());
-/// The limit on bytes that wait to be written. Past it, new lines are dropped.
-const MAX_BACKLOG: usize = 2 << 20;
+/// The limit on lines that wait to be written. Past it, new ones are dropped.
+const MAX_BACKLOG: usize = 16_384;
 /// Lines are gathered for this long, to be written together.
 const BATCH_INTERVAL: Duration = Duration::from_millis(10);
+const BATCH_SIZE: usize = 64 << 10;
 const REPORT_DROPS_EVERY: Duration = Duration::from_secs(10);
 /// How long the process waits at exit for the backlog to be written.
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
@@ -41,9 +45,6 @@ pub(crate) static DROPPED: LazyLock<IntCounter> = LazyLock::new(|| {
 });
 static LIMITERS: LazyLock<[DefaultDirectRateLimiter; Outcome::COUNT]> =
     LazyLock::new(|| std::array::from_fn(|_| RateLimiter::direct(LINE_QUOTA)));
-static BACKLOG: Mutex<Backlog> = Mutex::new(Backlog { lines: Vec::new(), writing: false });
-/// Notified when a line is added, and when a write ends.
-static CHANGED: Condvar = Condvar::new();
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum LogFormat {
@@ -51,24 +52,22 @@ pub enum LogFormat {
     Json,
 }
 
-struct Backlog {
-    lines: Vec<u8>,
-    /// Whether the writer thread has taken lines that it has not finished writing.
-    writing: bool,
-}
-
 /// Starts the log. Dropping the result flushes it, waiting at most a second.
 pub(crate) fn start(format: LogFormat) -> Log {
+    let stderr = BatchWriter(BufWriter::with_capacity(BATCH_SIZE, io::stderr()));
+    let (appender, worker) = NonBlockingBuilder::default().buffered_lines_limit(MAX_BACKLOG).finish(stderr);
+    let overflows = appender.error_counter();
+    let writer = move || LineWriter { format, appender: appender.clone() };
     // Only this crate's events: libraries log what peers send, with no rate limit.
     let registry = tracing_subscriber::registry()
         .with(Targets::new().with_target(env!("CARGO_CRATE_NAME"), Level::INFO));
-    let lines = tracing_subscriber::fmt::layer().with_target(false).with_writer(move || LineWriter(format));
+    let lines = tracing_subscriber::fmt::layer().with_target(false).with_writer(writer);
     match format {
         LogFormat::Text => registry.with(lines).init(),
         LogFormat::Json => registry.with(lines.json().flatten_event(true)).init(),
     }
-    std::thread::spawn(write_backlog);
-    Log
+    thread::spawn(move || report_drops(&overflows));
+    Log(Some(worker))
 }
 
 /// Shows what `work` logs on this thread. For a command, which has no log.
@@ -77,12 +76,18 @@ pub(crate) fn to_stderr<T>(work: impl FnOnce() -> T) -> T {
     tracing::subscriber::with_default(subscriber.finish(), work)
 }
 
-pub(crate) struct Log;
+pub(crate) struct Log(Option<WorkerGuard>);
 
 impl Drop for Log {
+    /// On another thread, because with a full backlog the appender complains on stdout, which may be
+    /// the same stalled pipe.
     fn drop(&mut self) {
-        let pending = |backlog: &mut Backlog| backlog.writing || !backlog.lines.is_empty();
-        CHANGED.wait_while_for(&mut BACKLOG.lock(), pending, FLUSH_TIMEOUT);
+        let (worker, (done, flushed)) = (self.0.take(), mpsc::channel());
+        thread::spawn(move || {
+            drop(worker);
+            done.send(())
+        });
+        let _ = flushed.recv_timeout(FLUSH_TIMEOUT);
     }
 }
 
@@ -127,24 +132,24 @@ fn milliseconds(elapsed: Duration) -> f64 {
     elapsed.as_micros() as f64 / 1000.0
 }
 
-/// Escapes each line and adds it to the backlog. The formatter passes a whole line in one call.
-struct LineWriter(LogFormat);
+/// Escapes each line and hands it to the appender. The formatter passes a whole line in one call.
+struct LineWriter {
+    format: LogFormat,
+    appender: NonBlocking,
+}
 
 impl Write for LineWriter {
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
+        static COUNTED: AtomicUsize = AtomicUsize::new(0);
         let text = String::from_utf8_lossy(line.strip_suffix(b"\n").unwrap_or(line));
-        let escaped = match self.0 {
+        let escaped = match self.format {
             LogFormat::Text => escape::text(&text),
             LogFormat::Json => escape::json(&text),
         };
-        let mut backlog = BACKLOG.lock();
-        if backlog.lines.len() > MAX_BACKLOG {
-            DROPPED.inc();
-        } else {
-            backlog.lines.extend_from_slice(escaped.as_bytes());
-            backlog.lines.push(b'\n');
-            CHANGED.notify_all();
-        }
+        self.appender.write_all(&[escaped.as_bytes(), b"\n"].concat())?;
+        // The appender only keeps a total of the lines that it has dropped.
+        let total = self.appender.error_counter().dropped_lines();
+        DROPPED.inc_by(total.saturating_sub(COUNTED.fetch_max(total, Relaxed)) as u64);
         Ok(line.len())
     }
 
@@ -153,28 +158,34 @@ impl Write for LineWriter {
     }
 }
 
-/// The writer thread: writes the backlog to stderr in batches, and warns of dropped lines.
-fn write_backlog() {
-    let mut reported = 0;
-    let mut last_report = Instant::now();
-    loop {
-        let mut backlog = BACKLOG.lock();
-        backlog.writing = false;
-        CHANGED.notify_all();
-        CHANGED.wait_while_for(&mut backlog, |backlog| backlog.lines.is_empty(), REPORT_DROPS_EVERY);
-        let lines = std::mem::take(&mut backlog.lines);
-        backlog.writing = true;
-        drop(backlog);
+/// Pauses after each flush. The appender flushes whenever it has caught up, and would otherwise be
+/// woken for each line.
+struct BatchWriter(BufWriter<io::Stderr>);
 
-        // Before the write: the backlog has just been emptied, so the warning is not itself dropped.
-        let dropped = DROPPED.get();
-        let unreported = dropped.saturating_sub(reported);
-        if unreported > 0 && last_report.elapsed() >= REPORT_DROPS_EVERY {
-            tracing::warn!(lines = unreported, "left lines out of the log; the metrics count every request");
-            reported = dropped;
-            last_report = Instant::now();
+impl Write for BatchWriter {
+    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
+        self.0.write(line)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.0.flush()?;
+        thread::sleep(BATCH_INTERVAL);
+        Ok(())
+    }
+}
+
+fn report_drops(overflows: &ErrorCounter) {
+    let mut reported = 0;
+    loop {
+        thread::sleep(REPORT_DROPS_EVERY);
+        let (dropped, overflowed) = (DROPPED.get(), overflows.dropped_lines());
+        let lines = dropped.saturating_sub(reported);
+        if lines > 0 {
+            tracing::warn!(lines, "left lines out of the log; the metrics count every request");
         }
-        let _ = io::stderr().write_all(&lines);
-        std::thread::sleep(BATCH_INTERVAL);
+        // Otherwise the warning may have been dropped too.
+        if overflows.dropped_lines() == overflowed {
+            reported = dropped;
+        }
     }
 }

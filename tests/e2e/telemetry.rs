@@ -121,18 +121,22 @@ fn a_log_that_nobody_reads_blocks_no_request() {
     }
 }
 
+const BACKLOG_LINES: usize = 16_384;
+
 /// Runs a guard whose stdout and stderr are one unread pipe, and sends it events until it drops a line.
 fn overflow_the_log(guard: &Guard) -> (Process, PipeReader) {
     let (reader, writer) = std::io::pipe().unwrap();
     let process =
         Process::spawn(guard.command().arg("run").stdout(writer.try_clone().unwrap()).stderr(writer));
     eventually("the guard", || guard.public.is_open() && guard.admin.is_open());
-    let mut sent = 0;
+    let (mut sent, mut wire) = (0, guard.connect());
     while guard.metric("log_lines_dropped_total") == Some(0.0) {
-        assert!(sent < 10_000, "the backlog has no bound");
+        assert!(sent < 2 * BACKLOG_LINES, "the backlog has no bound");
         for n in sent..sent + 200 {
-            // The log doubles each backslash, so a line has over 500 bytes.
-            guard.send(&v2("r", event(n)).id(&format!("{n:\\>200}"))).is(202, "accepted");
+            let answer = wire.write(v2("r", event(n)).bytes()).answer();
+            if answer.is(202, "accepted").header("Connection") == Some("close") {
+                wire = guard.connect();
+            }
         }
         sent += 200;
     }
@@ -140,7 +144,7 @@ fn overflow_the_log(guard: &Guard) -> (Process, PipeReader) {
 }
 
 #[test]
-fn an_unread_log_keeps_two_mebibytes_and_reports_the_lines_that_it_dropped() {
+fn an_unread_log_keeps_a_bounded_backlog_and_reports_the_lines_that_it_dropped() {
     let hermes = Mock::start();
     let guard = Guard::new(&hermes, "store.engine = 'memory'\n[routes.r]");
     let (_process, reader) = overflow_the_log(&guard);
@@ -150,16 +154,16 @@ fn an_unread_log_keeps_two_mebibytes_and_reports_the_lines_that_it_dropped() {
     let (sender, lines) = mpsc::channel();
     thread::spawn(move || BufReader::new(reader).lines().try_for_each(|line| sender.send(line.unwrap())));
 
-    let mut bytes = 0;
+    let mut kept = 0;
     let warning = loop {
         let line = lines.recv_timeout(DEADLINE).unwrap();
         if line.contains("left lines out of the log") {
             break line;
         }
-        bytes += line.len() + 1;
+        kept += 1;
     };
     // The pipe, and the write that it blocked, hold a little more than the backlog.
-    assert!((2 << 20..4 << 20).contains(&bytes), "{bytes} bytes");
+    assert!((BACKLOG_LINES..BACKLOG_LINES + 2000).contains(&kept), "{kept} lines");
     let (_, reported) = warning.split_once("lines=").unwrap();
     // The last request's line may have been dropped after the metric was read.
     assert!(reported.parse::<f64>().unwrap() >= dropped, "{dropped} were dropped: {warning}");
