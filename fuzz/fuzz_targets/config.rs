@@ -5,7 +5,7 @@
 use std::path::PathBuf;
 use std::sync::LazyLock;
 
-use hermes_guard::{Config, Problem, Algorithm, Draft, Place, Time};
+use hermes_guard::{Algorithm, Config, Draft, Place, Problem, Time};
 use libfuzzer_sys::fuzz_target;
 use tempfile::TempDir;
 use toml::de::{DeTable, DeValue};

@@ -6,7 +6,7 @@
 use std::net::Ipv4Addr;
 use std::sync::LazyLock;
 
-use hermes_guard::{Config, Outcome, Path, Payload, Draft, Time, describe, answer_handshake};
+use hermes_guard::{Config, Draft, Outcome, Path, Payload, Time, answer_handshake, describe};
 use http::HeaderValue;
 use libfuzzer_sys::fuzz_target;
 use serde_json::{Value, json};

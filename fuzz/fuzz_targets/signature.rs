@@ -5,7 +5,7 @@
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use hermes_guard::{Draft, Place, Scheme, TimestampSource, Verifier, diagnose, Time};
+use hermes_guard::{Draft, Place, Scheme, Time, TimestampSource, Verifier, diagnose};
 use http::{HeaderName, HeaderValue};
 use libfuzzer_sys::fuzz_target;
 

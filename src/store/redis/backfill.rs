@@ -7,23 +7,27 @@
 //! - A time: 0.1.0 has not run since then. After [`QUIET`], a `SCAN` in the background indexes all.
 //! - [`COMPLETE`]: that has been done.
 //!
-//! Until it is complete, each range first scans its own scope.
+//! Until it is complete, each range first scans its own scope. Neither scan takes the room that new
+//! events need: it fails instead.
 
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use redis::Script;
+use redis::{InfoDict, Script};
 use tokio::time::Instant;
 
 use super::Redis;
-use crate::store::{Key, Kind, Result};
+use crate::store::{Error, Key, Kind, Result};
 use crate::time::Time;
 
 const COMPLETE: &str = "indexed";
 const QUIET: Duration = Duration::from_secs(5);
 /// How much of each maintenance may go to the scan.
 const SLICE: Duration = Duration::from_millis(250);
+/// The most that one step of a scan adds to Redis.
+const STEP_SIZE: u64 = 1 << 20;
+const NO_ROOM: &str = "Redis has no room to index the deliveries of version 0.1.0; raise its maxmemory";
 
 static BACKFILL: LazyLock<Script> =
     LazyLock::new(|| Script::new(concat!(include_str!("index.lua"), include_str!("backfill.lua"))));
@@ -40,6 +44,15 @@ pub(super) struct Progress {
     /// The marker under which the scan began.
     marker: String,
     cursor: String,
+    indexed: u64,
+    has_warned: bool,
+}
+
+/// What one step of a scan did.
+struct Step {
+    /// The next cursor, unless this step was the last.
+    next: Option<String>,
+    indexed: u64,
 }
 
 impl Redis {
@@ -49,7 +62,7 @@ impl Redis {
         }
         let mut next = Some(String::new());
         while let Some(cursor) = next {
-            next = self.backfill_step(scope, &cursor).await?;
+            next = self.backfill_step(scope, &cursor).await?.ok_or_else(|| Error::new(NO_ROOM))?.next;
         }
         Ok(())
     }
@@ -70,35 +83,59 @@ impl Redis {
         }
         let mut progress = self.backfill.lock().await;
         if progress.marker != marker {
-            *progress = Progress { marker, cursor: String::new() };
+            *progress = Progress { marker, has_warned: progress.has_warned, ..Progress::default() };
         }
         let started = Instant::now();
-        while let Some(next) = self.backfill_step("*", &progress.cursor).await? {
+        loop {
+            let Some(step) = self.backfill_step("*", &progress.cursor).await? else {
+                if !progress.has_warned {
+                    tracing::warn!("{NO_ROOM}");
+                    progress.has_warned = true;
+                }
+                return Ok(());
+            };
+            progress.indexed = progress.indexed.saturating_add(step.indexed);
+            let Some(next) = step.next else { break };
             progress.cursor = next;
             if started.elapsed() > SLICE {
                 return Ok(());
             }
         }
+        if progress.indexed > 0 {
+            tracing::info!(deliveries = progress.indexed, "indexed the deliveries of version 0.1.0");
+        }
         self.invoke(REPLACE_IF_EQUAL.key(self.marker_key()).arg(&progress.marker).arg(COMPLETE)).await
     }
 
-    /// Indexes what one step of a `SCAN` finds in the scopes that match, and returns the next cursor.
-    async fn backfill_step(&self, scope_pattern: &str, cursor: &str) -> Result<Option<String>> {
+    /// Indexes what one step of a `SCAN` finds in the scopes that match, or returns `None` if it has no room to.
+    async fn backfill_step(&self, scope_pattern: &str, cursor: &str) -> Result<Option<Step>> {
         let pattern = self.key(scope_pattern, format_args!("{}:*", Kind::DELIVERY.text));
         let (next, found) = self.scan(&pattern, cursor).await?;
         let mut scopes = BTreeMap::<_, Vec<_>>::new();
         for (scope, key) in found.iter().filter_map(|text| self.parse_key(text)) {
             scopes.entry(scope).or_default().push(key);
         }
+        let has_room = scopes.is_empty() || self.has_room_to_index().await;
+        let mut missing = 0_u64;
         for (scope, keys) in scopes {
             let mut script = BACKFILL.key(self.key(scope, "absent"));
-            script.key(&self.index_keys(scope, Kind::DELIVERY));
+            script.key(&self.index_keys(scope, Kind::DELIVERY)).arg(has_room);
             for key in keys {
                 script.key(self.record_key(scope, &key)).arg(key.bytes());
             }
-            self.invoke::<()>(&script).await?;
+            missing = missing.saturating_add(self.invoke(&script).await?);
         }
-        Ok(next)
+        Ok((has_room || missing == 0).then_some(Step { next, indexed: missing }))
+    }
+
+    /// Whether a tenth of `maxmemory` would still be free. A Redis that does not say is taken to have room.
+    async fn has_room_to_index(&self) -> bool {
+        let Ok((info,)) = self.query::<(InfoDict,)>(redis::pipe().cmd("INFO").arg("memory")).await else {
+            return true;
+        };
+        let [used, limit] =
+            ["used_memory", "maxmemory"].map(|name| info.get::<u64>(name).unwrap_or_default());
+        limit == 0 || limit.saturating_sub(used).saturating_sub(STEP_SIZE) > limit / 10
     }
 
     /// The reverse of [`record_key`](Self::record_key).

@@ -4,6 +4,7 @@
 
 use std::fs::{self, File};
 use std::io;
+use std::os::unix::fs::{MetadataExt, fchown};
 use std::path::{Path, PathBuf};
 
 use rusqlite::{Connection, ErrorCode, Row, params};
@@ -45,8 +46,13 @@ impl Replacement {
         let original = file::resolve(original);
         let mut copy =
             Self { path: original.with_added_extension("new"), original, losses: Losses::default() };
-        let descriptor = file::create(&copy.path)?;
+        let descriptor = file::create(&copy.path)
+            .map_err(|error| io::Error::other(format!("cannot create {}: {error}", copy.path.display())))?;
         descriptor.set_len(0)?;
+        // Only root may give a file away, and only a copy that root made would lock the owner out.
+        if let Ok(original) = copy.original.metadata() {
+            let _ = fchown(&descriptor, Some(original.uid()), Some(original.gid()));
+        }
         let mut target = Connection::open(&copy.path)?;
         target.execute_batch(
             "PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA cache_size = -8192",

@@ -1,9 +1,11 @@
 //! How a SQLite file gets from format 1 to format 2, whatever stops it on the way.
 
 use std::fs;
+use std::os::unix::fs::{MetadataExt, chown};
 use std::process::Command;
 
 use rusqlite::Connection;
+use rustix::process::geteuid;
 
 use super::rig::fixture::*;
 use super::rig::{Engine, Rig, format_of, multiply};
@@ -278,4 +280,19 @@ fn a_read_that_fails_for_want_of_memory_stops_the_migration_and_loses_nothing() 
         failures += 1;
     }
     assert!(failures > 3, "only {failures} reads were failed");
+}
+
+#[test]
+fn the_migrated_file_keeps_its_owner() {
+    const NOBODY: u32 = 65534;
+    let rig = Rig::load(Engine::Sqlite);
+    let file = rig.guard.path("state/guard.db");
+    // Only root can run a guard on another user's file.
+    let owner = if geteuid().is_root() { NOBODY } else { geteuid().as_raw() };
+    chown(&file, Some(owner), None).unwrap();
+    rig.guard.run();
+    rig.guard.stop();
+    assert_is_migrated(&rig);
+    let migrated = file.metadata().unwrap();
+    assert_eq!((migrated.uid(), migrated.mode() & 0o777), (owner, 0o600));
 }

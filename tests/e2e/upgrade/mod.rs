@@ -3,5 +3,6 @@
 //! `release/` is a test target of its own, for what needs the released binary.
 
 mod contents;
+mod index;
 mod migration;
 mod rig;

@@ -48,6 +48,10 @@ fn migrate(engine: Engine, records: u64) -> u64 {
     let (seconds, peak) = (start.elapsed().as_secs_f64(), peak_rss_kib(&process));
     println!("{engine:?}, {records} records: {seconds:.1} s, peak RSS {:.1} MiB", peak as f64 / 1024.0);
 
+    if engine == Engine::Redis {
+        println!("its index takes {} bytes a delivery", index_size(&rig) / (numbers.end - numbers.start));
+    }
+
     assert_lists_each(&rig, numbers.clone());
     assert_has_each_body(&rig, numbers.clone());
     assert_knows_each_id_and_content(&rig, numbers);
@@ -95,6 +99,14 @@ fn command(rig: &Rig, line: &str) -> Value {
     let output = rig.guard.command().args(line.split(' ')).arg("--json").output().unwrap();
     assert!(output.status.success(), "{line}: {}", String::from_utf8_lossy(&output.stderr));
     serde_json::from_slice(&output.stdout).unwrap()
+}
+
+fn index_size(rig: &Rig) -> u64 {
+    let size = |set| -> u64 {
+        let key = format!("hermes-guard:{{{}}}:index:delivery:{set}", DELIVERED.0);
+        redis::cmd("MEMORY").arg(("USAGE", key, "SAMPLES", 0)).query(&mut rig.redis()).unwrap()
+    };
+    size("names") + size("expiries")
 }
 
 fn peak_rss_kib(process: &Process) -> u64 {
