@@ -135,10 +135,9 @@ fn the_real_hermes_takes_events_whose_type_or_headers_are_out_of_the_ordinary() 
             .with("X-Team", &long)
             .with("Content-Type", format!("application/json; {long}")),
     ];
+    // One at a time: Hermes 0.19.0 can crash a run that starts at the same moment as another.
     for hook in &hooks {
         guard.send(hook).is(200, "queued");
-    }
-    for hook in &hooks {
         assert_eq!(guard.await_state(hook.header("X-Request-ID"), "delivered")["attempts"], 1);
         hermes.await_runs(&format!("<{}>", hook.header("X-Request-ID")), 1);
     }

@@ -1,7 +1,6 @@
 //! A system clock that jumps, by way of libfaketime.
 
 use std::fs;
-use std::process::Command;
 
 use crate::queue::{QUEUED, enqueue, hook};
 use crate::support::*;
@@ -36,8 +35,7 @@ pub fn without_timers(guard: Guard) -> Guard {
 }
 
 fn with_libfaketime(guard: Guard) -> Guard {
-    let preload = Output::of(Command::new("faketime").args(["-m", "-f", "+0", "printenv", "LD_PRELOAD"]));
-    guard.env("LD_PRELOAD", preload.exits(0).stdout.trim()).env("TZ", "UTC")
+    guard.env("LD_PRELOAD", libfaketime()).env("TZ", "UTC")
 }
 
 #[test]

@@ -17,7 +17,8 @@ mod tls;
 mod volume;
 
 use std::path::{Path, PathBuf};
-use std::sync::Barrier;
+use std::process::Command;
+use std::sync::{Barrier, LazyLock};
 use std::thread;
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
@@ -102,4 +103,16 @@ pub fn project(path: &str) -> PathBuf {
 #[track_caller]
 pub fn assert_has(text: &str, part: &str) {
     assert!(text.contains(part), "{part:?} is not in:\n{text}");
+}
+
+/// What to put in `LD_PRELOAD` for a process to run under libfaketime.
+pub fn libfaketime() -> &'static str {
+    static LIBRARY: LazyLock<String> = LazyLock::new(|| {
+        let mut wrapper = Command::new("faketime");
+        wrapper.args(["-m", "-f", "+0", "printenv", "LD_PRELOAD"]);
+        // It fails where an earlier process with its ID has left a file in /dev/shm. The next has another ID.
+        let output = (0..500).map(|_| Output::of(&mut wrapper)).find(|output| output.code == Some(0));
+        output.expect("faketime does not run").stdout.trim().into()
+    });
+    &LIBRARY
 }

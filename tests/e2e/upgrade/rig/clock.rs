@@ -1,6 +1,5 @@
 //! The fixtures' own time. Their records expire, so the guard and Redis run under libfaketime.
 
-use std::process::Command;
 use std::time::Duration;
 
 use crate::support::*;
@@ -10,25 +9,23 @@ const WRITTEN: i64 = 1_767_225_600;
 
 /// A running clock, the same for every process that is put on it.
 pub struct Clock {
-    library: String,
     offset: String,
 }
 
 impl Clock {
     /// Starts at `age` after the fixtures were written.
     pub fn after(age: Duration) -> Self {
-        let preload = Output::of(Command::new("faketime").args(["-m", "-f", "+0", "printenv", "LD_PRELOAD"]));
         let start = WRITTEN + i64::try_from(age.as_secs()).unwrap();
-        Self { library: preload.exits(0).stdout.trim().into(), offset: format!("{:+}", start - now()) }
+        Self { offset: format!("{:+}", start - now()) }
     }
 
     pub fn environment(&self) -> [(&'static str, String); 4] {
         [
             // With libc's malloc ahead of Redis's jemalloc, which deadlocks with libfaketime at start.
-            ("LD_PRELOAD", format!("{} libc.so.6", self.library)),
+            ("LD_PRELOAD", format!("{} libc.so.6", libfaketime())),
             ("FAKETIME", self.offset.clone()),
             ("FAKETIME_DONT_FAKE_MONOTONIC", "1".into()),
-            // Or each process that is killed leaves files in /dev/shm.
+            // Where libfaketime knows this, a process that is killed leaves no files in /dev/shm.
             ("FAKETIME_DISABLE_SHM", "1".into()),
         ]
     }
