@@ -3,11 +3,11 @@
 //! It is all in the name of an empty file, which even a full disk has room for.
 
 use std::fs;
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use super::attempt::Attempt;
 use crate::hermes::webhook::Verdict;
+use crate::state_dir;
 use crate::time::Time;
 
 const PREFIX: &str = "unrecorded";
@@ -55,8 +55,7 @@ impl PendingVerdict {
     }
 
     pub(super) fn write(&self) {
-        let path = self.state_dir.join(self.name());
-        if let Err(error) = fs::File::options().create(true).append(true).mode(0o600).open(path) {
+        if let Err(error) = state_dir::open_or_create(&self.state_dir.join(self.name())) {
             tracing::error!(%error, route = self.route, "cannot note Hermes's answer; a restart would forget it");
         }
     }

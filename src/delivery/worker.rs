@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 
 use super::attempt::Attempt;
@@ -11,7 +12,6 @@ use super::forward::{Forwarder, log_parked};
 use super::queue::{self, Step, registry};
 use super::record::Delivery;
 use super::settle::park_unsent;
-use super::wakeups::Wakeup;
 use crate::config::{Config, LiveConfig, Route};
 use crate::hermes::health::{Monitor, PROBE_TIMEOUT, Probe};
 use crate::hermes::webhook::{OutboundRequest, Reply, Verdict};
@@ -54,11 +54,10 @@ impl Workers {
     /// Direct routes have a worker too, since one that used to be queued still sends what it has waiting.
     pub(crate) fn wake_all(self: &Arc<Self>) {
         let mut workers = self.forwarder.wakeups.workers.lock();
-        workers.values().for_each(|wakeup| wakeup.notify.notify_one());
+        workers.values().for_each(|wakeup| wakeup.notify_one());
         for route in self.config.snapshot().routes.keys() {
             if !workers.contains_key(route) {
-                let wakeup = self.forwarder.wakeups.for_new_worker();
-                workers.insert(route.clone(), wakeup.clone());
+                let wakeup = workers.entry(route.clone()).or_default().clone();
                 self.shutdown.tasks.spawn(self.clone().work(route.clone(), wakeup));
             }
         }
@@ -67,8 +66,8 @@ impl Workers {
 
     /// For when the store has lost some of its records.
     pub(crate) fn repair_all(self: &Arc<Self>) {
+        self.forwarder.wakeups.losses.fetch_add(1, Relaxed);
         self.wake_all();
-        self.forwarder.wakeups.ask_for_repair();
     }
 
     async fn update_registry_forever(self: Arc<Self>) {
@@ -80,8 +79,8 @@ impl Workers {
         }
     }
 
-    async fn work(self: Arc<Self>, name: String, wakeup: Arc<Wakeup>) {
-        let (mut was_failing, mut needs_repair) = (false, false);
+    async fn work(self: Arc<Self>, name: String, wakeup: Arc<Notify>) {
+        let (mut was_failing, mut needs_repair, mut seen_losses) = (false, false, 0);
         while !self.shutdown.closing.is_cancelled() {
             let config = {
                 // Under the lock, so that a route which comes back finds this worker or starts another.
@@ -93,7 +92,9 @@ impl Workers {
                 config
             };
             let Some(route) = config.routes.get(&name) else { return };
-            needs_repair |= wakeup.needs_repair.swap(false, Relaxed);
+            let losses = self.forwarder.wakeups.losses.load(Relaxed);
+            needs_repair |= losses != seen_losses;
+            seen_losses = losses;
             // Boxed, because a thousand sleeping workers should not each hold memory for a forward.
             let result = Box::pin(self.take_step(&config, route, &mut needs_repair)).await;
             if let Err(error) = &result
@@ -106,8 +107,7 @@ impl Workers {
             drop(config);
             let pause = result.unwrap_or(POLL);
             if !pause.is_zero() {
-                let _ =
-                    self.shutdown.closing.run_until_cancelled(timeout(pause, wakeup.notify.notified())).await;
+                let _ = self.shutdown.closing.run_until_cancelled(timeout(pause, wakeup.notified())).await;
             }
         }
     }

@@ -1,8 +1,8 @@
 //! One process at a time uses the folder: a guard, or a command while the guard is stopped.
 
-use std::fs::{File, OpenOptions, Permissions, TryLockError};
+use std::fs::{File, Permissions, TryLockError};
 use std::io;
-use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
@@ -64,7 +64,7 @@ pub(crate) fn is_locked(dir: &Path) -> bool {
 
 fn open(dir: &Path) -> io::Result<File> {
     super::create(dir)?;
-    let file = OpenOptions::new().append(true).create(true).mode(0o600).open(dir.join(LOCK))?;
+    let file = super::open_or_create(&dir.join(LOCK))?;
     // Whoever can read the file can hold the lock, so it is made private. That fails, harmlessly, for
     // another user's file on a volume that is shared through its group.
     let _ = file.set_permissions(Permissions::from_mode(0o600));

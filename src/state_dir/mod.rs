@@ -32,6 +32,11 @@ pub(crate) fn has_database(dir: &Path) -> io::Result<bool> {
     }
 }
 
+/// Opens a file for writing, as it is. If it is missing, it is made so that only its owner can read it.
+pub(crate) fn open_or_create(path: &Path) -> io::Result<fs::File> {
+    OpenOptions::new().write(true).create(true).truncate(false).mode(0o600).open(path)
+}
+
 /// Replaces a file whole or not at all. Only its owner can read it.
 pub(crate) fn write(path: &Path, content: &[u8]) -> io::Result<()> {
     // A draft that is there already may have another mode, or be a link.

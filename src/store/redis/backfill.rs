@@ -14,10 +14,10 @@ use std::collections::BTreeMap;
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use redis::{InfoDict, Script};
+use redis::Script;
 use tokio::time::Instant;
 
-use super::Redis;
+use super::{Memory, Redis};
 use crate::store::{Error, Key, Kind, Result};
 use crate::time::Time;
 
@@ -115,7 +115,7 @@ impl Redis {
         for (scope, key) in found.iter().filter_map(|text| self.parse_key(text)) {
             scopes.entry(scope).or_default().push(key);
         }
-        let has_room = scopes.is_empty() || self.has_room_to_index().await;
+        let has_room = scopes.is_empty() || self.has_room_to_index().await?;
         let mut missing = 0_u64;
         for (scope, keys) in scopes {
             let mut script = BACKFILL.key(self.key(scope, "absent"));
@@ -129,13 +129,10 @@ impl Redis {
     }
 
     /// Whether a tenth of `maxmemory` would still be free. A Redis that does not say is taken to have room.
-    async fn has_room_to_index(&self) -> bool {
-        let Ok((info,)) = self.query::<(InfoDict,)>(redis::pipe().cmd("INFO").arg("memory")).await else {
-            return true;
-        };
-        let [used, limit] =
-            ["used_memory", "maxmemory"].map(|name| info.get::<u64>(name).unwrap_or_default());
-        limit == 0 || limit.saturating_sub(used).saturating_sub(STEP_SIZE) > limit / 10
+    async fn has_room_to_index(&self) -> Result<bool> {
+        let read = |mut redis| async move { Ok(Memory::read(&mut redis).await) };
+        let Memory { used, limit } = self.connection.call(read).await?;
+        Ok(limit == 0 || limit.saturating_sub(used).saturating_sub(STEP_SIZE) > limit / 10)
     }
 
     /// The reverse of [`record_key`](Self::record_key).

@@ -126,14 +126,26 @@ impl Redis {
             let _ = self.set_if_absent(&key, fastrand::u32(..).to_string()).await;
             id = get.query_async(&mut redis).await?;
         }
-        // Some managed services withhold this command.
-        let info = redis::cmd("INFO").arg("memory").query_async::<InfoDict>(&mut redis).await;
-        let size = info.ok().and_then(|info| info.get("used_memory")).unwrap_or_default();
         Ok(Stats {
-            size,
+            size: Memory::read(&mut redis).await.used,
             id: id.map(|id| id.parse().unwrap_or_default()),
             evicted: self.eviction.take_count(),
         })
+    }
+}
+
+/// In bytes. Both are 0 where a managed service withholds `INFO`.
+struct Memory {
+    used: u64,
+    /// 0 for no limit.
+    limit: u64,
+}
+
+impl Memory {
+    async fn read(redis: &mut MultiplexedConnection) -> Self {
+        let info = redis::cmd("INFO").arg("memory").query_async::<InfoDict>(redis).await.ok();
+        let field = |name| info.as_ref().and_then(|info| info.get(name)).unwrap_or_default();
+        Self { used: field("used_memory"), limit: field("maxmemory") }
     }
 }
 

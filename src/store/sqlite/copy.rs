@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 use rusqlite::{Connection, ErrorCode, Row, params};
 
 use super::{file, rows};
+use crate::state_dir;
 use crate::store::kind::Class;
 use crate::store::{Key, Kind, Result};
 
@@ -46,7 +47,7 @@ impl Replacement {
         let original = file::resolve(original);
         let mut copy =
             Self { path: original.with_added_extension("new"), original, losses: Losses::default() };
-        let descriptor = file::create(&copy.path)
+        let descriptor = state_dir::open_or_create(&copy.path)
             .map_err(|error| io::Error::other(format!("cannot create {}: {error}", copy.path.display())))?;
         descriptor.set_len(0)?;
         // Only root may give a file away, and only a copy that root made would lock the owner out.

@@ -9,6 +9,7 @@ use rusqlite::Connection;
 use super::file::{self, Watched};
 use super::migrate::migrate;
 use super::space;
+use crate::state_dir;
 use crate::store::clock::Clock;
 use crate::store::{Durability, ErrorKind, Result, Stats};
 use crate::time::Time;
@@ -89,11 +90,11 @@ impl Database {
 
 impl Files {
     pub(super) fn open(path: &Path) -> Result<(Connection, Self)> {
-        // Before SQLite can create it with another mode.
-        file::create(path)?;
+        // Before SQLite can create it with another mode. SQLite gives this one to the files that it adds.
+        state_dir::open_or_create(path)?;
         migrate(path)?;
         // Only now, since a migration puts another file at this path.
-        let descriptor = file::create(path)?;
+        let descriptor = state_dir::open_or_create(path)?;
         let connection = file::connect(path)?;
         // The first read makes the log.
         let size = size_of(&connection)?;

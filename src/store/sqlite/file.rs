@@ -1,7 +1,7 @@
 //! The database's files: opening them, and noticing when another program has taken them away.
 
-use std::fs::{self, File, OpenOptions};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::fs::{self};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -43,11 +43,6 @@ pub(super) fn companion(path: &Path, suffix: &str) -> PathBuf {
     let mut name = resolve(path).into_os_string();
     name.push(suffix);
     name.into()
-}
-
-/// Opens a file that only its owner can read. SQLite gives the same mode to those it adds.
-pub(super) fn create(path: &Path) -> std::io::Result<File> {
-    OpenOptions::new().write(true).create(true).truncate(false).mode(0o600).open(path)
 }
 
 /// Opens a file that is new, or has today's format.

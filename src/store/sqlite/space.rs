@@ -14,6 +14,7 @@ use rustix::io::Errno;
 
 use super::database::{self, Database};
 use super::file;
+use crate::state_dir;
 use crate::store::{Error, ErrorKind, Result};
 
 const RESERVE: u64 = 4 << 20;
@@ -134,7 +135,8 @@ impl Database {
             return;
         }
         // Where it cannot be filled it is left empty, and so is not tried again every second.
-        let _ = file::create(&path).map(|file| fallocate(file, FallocateFlags::empty(), 0, RESERVE));
+        let _ =
+            state_dir::open_or_create(&path).map(|file| fallocate(file, FallocateFlags::empty(), 0, RESERVE));
     }
 
     /// The free and the total bytes.
