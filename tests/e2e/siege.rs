@@ -20,7 +20,7 @@ use crate::support::*;
 
 const MIB: usize = 1 << 20;
 
-/// No deadline comes to this guard's aid: only shedding can make room.
+/// Its timeouts are too long to fire in a test, so only shedding can make room.
 fn with_long_timeouts(hermes: &Mock, limits: &str) -> Guard {
     let timeouts = "header_timeout = '10m'\nbody_timeout = '10m'\nidle_timeout = '10m'";
     Guard::new(hermes, &format!("listen.tls = 'self-signed'\n[limits]\n{timeouts}\n{limits}\n[routes.r]"))

@@ -7,13 +7,10 @@ use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 use std::thread;
 
-use rustix::process::geteuid;
-
 use crate::doctor::chmod;
 use crate::support::*;
 
 const QUEUED: &str = "[routes.r]\ndelivery = 'queued'";
-const NOBODY: u32 = 65534;
 
 /// The owner and mode of each file in `state_dir`.
 fn files(guard: &Guard) -> BTreeMap<String, (u32, u32)> {
@@ -35,7 +32,7 @@ struct Unprivileged {
 impl Unprivileged {
     fn new(hermes: &Mock) -> Self {
         let guard = Guard::new(hermes, QUEUED);
-        let uid = if geteuid().is_root() { NOBODY } else { geteuid().as_raw() };
+        let uid = unprivileged_uid();
         // The build folder may be closed to that user.
         let (built, binary) = (env!("CARGO_BIN_EXE_hermes-guard"), guard.path("hermes-guard"));
         if fs::hard_link(built, &binary).is_err() {

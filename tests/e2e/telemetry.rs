@@ -85,13 +85,10 @@ fn control_and_bidi_characters_are_escaped_once_in_either_format() {
 const FLOOD: u32 = 4000;
 
 fn flood(guard: &Guard) {
-    let forged = v2("r", event(1)).with_body(event(2)).bytes();
+    let forged = v2("r", event(1)).with_body(event(2));
     let mut wire = guard.connect();
     for _ in 0..FLOOD {
-        let answer = wire.write(&forged).answer();
-        if answer.is(401, "bad_signature").header("Connection") == Some("close") {
-            wire = guard.connect();
-        }
+        guard.send_on(&mut wire, &forged).is(401, "bad_signature");
     }
     guard.await_metric("requests_total route=r outcome=bad_signature", FLOOD);
 }
@@ -133,10 +130,7 @@ fn overflow_the_log(guard: &Guard) -> (Process, PipeReader) {
     while guard.metric("log_lines_dropped_total") == Some(0.0) {
         assert!(sent < 2 * BACKLOG_LINES, "the backlog has no bound");
         for n in sent..sent + 200 {
-            let answer = wire.write(v2("r", event(n)).bytes()).answer();
-            if answer.is(202, "accepted").header("Connection") == Some("close") {
-                wire = guard.connect();
-            }
+            guard.send_on(&mut wire, &v2("r", event(n))).is(202, "accepted");
         }
         sent += 200;
     }

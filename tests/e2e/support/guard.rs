@@ -275,6 +275,16 @@ impl Guard {
         }
     }
 
+    /// Sends `hook` on a kept connection, which is replaced if the guard says that it will close it.
+    #[track_caller]
+    pub fn send_on(&self, wire: &mut Wire, hook: &Hook) -> Answer {
+        let answer = wire.write(hook.bytes()).answer();
+        if answer.header("Connection") == Some("close") {
+            *wire = self.connect();
+        }
+        answer
+    }
+
     pub fn connect_tls(&self, version: &'static rustls::SupportedProtocolVersion) -> Wire {
         let config = tls::client_config(&self.root().unwrap(), version);
         Wire::tls(self.address(), config)

@@ -116,3 +116,10 @@ pub fn libfaketime() -> &'static str {
     });
     &LIBRARY
 }
+
+/// A user who is not root: `nobody` where the tests run as root, and otherwise their own.
+pub fn unprivileged_uid() -> u32 {
+    const NOBODY: u32 = 65534;
+    let own = rustix::process::geteuid();
+    if own.is_root() { NOBODY } else { own.as_raw() }
+}

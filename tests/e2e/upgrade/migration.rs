@@ -5,7 +5,6 @@ use std::os::unix::fs::{MetadataExt, chown};
 use std::process::Command;
 
 use rusqlite::Connection;
-use rustix::process::geteuid;
 
 use super::rig::fixture::*;
 use super::rig::{Engine, Rig, format_of, multiply};
@@ -123,6 +122,11 @@ fn a_command_migrates_the_store_of_a_stopped_guard() {
     }
 }
 
+/// Has the guard and its commands run under `strace`, with `options` that inject a fault.
+fn under_strace(guard: Guard, options: &str) -> Guard {
+    guard.prelude(&format!("set -- strace -f -o /dev/null {options} \"$@\""))
+}
+
 /// Kills a command that migrates the store as it enters its `nth` call of `syscall`, and asserts
 /// that nothing is lost. Returns the format that the kill left, or `None` if there was no such call.
 fn kill_at(syscall: &str, nth: u32) -> Option<u8> {
@@ -131,7 +135,7 @@ fn kill_at(syscall: &str, nth: u32) -> Option<u8> {
     let before = inspect(&rig, format_1_entries).unwrap();
     // With `?`, strace passes over a call that this architecture lacks.
     let inject = format!("-e 'trace=?{syscall}' -e 'inject=?{syscall}:signal=KILL:when={nth}'");
-    rig.guard = rig.guard.prelude(&format!("set -- strace -f -o /dev/null {inject} \"$@\""));
+    rig.guard = under_strace(rig.guard, &inject);
     let output = rig.guard.cli("deliveries list");
     if output.code.is_some() {
         output.exits(0);
@@ -270,7 +274,7 @@ fn a_read_that_fails_for_want_of_memory_stops_the_migration_and_loses_nothing() 
         let mut rig = Rig::load(Engine::Sqlite);
         assert_eq!(format_of(&rig.sqlite()), 1);
         let inject = format!("-P state/guard.db -e trace=pread64 -e inject=pread64:error=ENOMEM:when={nth}");
-        rig.guard = rig.guard.prelude(&format!("set -- strace -f -o /dev/null {inject} \"$@\""));
+        rig.guard = under_strace(rig.guard, &inject);
         let output = rig.guard.cli("deliveries list");
         if inspect(&rig, format_of) == 2 {
             assert!(!rig.guard.path("state/guard.db.old").exists(), "read {nth} passed for corruption");
@@ -284,11 +288,10 @@ fn a_read_that_fails_for_want_of_memory_stops_the_migration_and_loses_nothing() 
 
 #[test]
 fn the_migrated_file_keeps_its_owner() {
-    const NOBODY: u32 = 65534;
     let rig = Rig::load(Engine::Sqlite);
     let file = rig.guard.path("state/guard.db");
     // Only root can run a guard on another user's file.
-    let owner = if geteuid().is_root() { NOBODY } else { geteuid().as_raw() };
+    let owner = unprivileged_uid();
     chown(&file, Some(owner), None).unwrap();
     rig.guard.run();
     rig.guard.stop();

@@ -86,10 +86,7 @@ fn assert_knows_each_id_and_content(rig: &Rig, numbers: Range<u64>) {
             let event = Event(DELIVERED.0, n);
             let another_body = github(event.0, json!({"not": n}).to_string(), &event.id());
             for (hook, word) in [(event.replay(), "replay"), (another_body, "id_conflict")] {
-                let answer = connection.write(hook.bytes()).answer();
-                if answer.is(409, word).header("Connection") == Some("close") {
-                    connection = rig.guard.connect();
-                }
+                rig.guard.send_on(&mut connection, &hook).is(409, word);
             }
         }
     });
