@@ -7,8 +7,8 @@ use std::sync::Arc;
 
 use criterion::{BatchSize, BenchmarkId, Criterion, Throughput, criterion_group, criterion_main};
 use hermes_guard::{
-    Admission, Config, Draft, Durability, Event, Payload, Reply, Route, Settings, Store, Time, Txn, Verdict,
-    admit, describe, settle,
+    Admission, Config, Draft, Durability, Event, Payload, Reply, Route, Settings, Store, Time, Tracking, Txn,
+    Verdict, admit, describe, settle,
 };
 use prometheus::IntCounter;
 use tokio::task::JoinSet;
@@ -63,7 +63,7 @@ fn event(route: &Route, number: u64) -> Event {
 async fn pass(store: Store, route: Arc<Route>, event: Arc<Event>) {
     let admit = {
         let (route, event) = (route.clone(), event.clone());
-        move |txn: &mut Txn| admit(txn, &route, &event)
+        move |txn: &mut Txn| admit(txn, &route, &event, Tracking::Absent)
     };
     let admitted = store.transact("bench", Durability::ProcessCrash, admit).await.unwrap();
     let Some(Admission::Forward { attempt, .. }) = admitted.admission else {

@@ -47,6 +47,7 @@ pub use self::cli::main;
 // For the benches and fuzzers.
 pub use self::config::{Config, Problem, Route};
 pub use self::delivery::{Admission, Event, admit, settle};
+pub use self::hermes::plugin::Tracking;
 pub use self::hermes::webhook::{Reply, Verdict};
 pub use self::outcome::Outcome;
 pub use self::payload::{Path, Payload};

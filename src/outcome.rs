@@ -38,6 +38,7 @@ pub enum Outcome {
     UnsupportedEncoding,
     HeadersTooLarge,
     RateLimited,
+    RunLimited,
     HermesRateLimited,
     HermesFailed,
     HermesRefused,
@@ -85,7 +86,15 @@ impl Outcome {
         use Outcome::*;
         let for_events = matches!(
             self,
-            Accepted | Delivered | Ignored | Queued | Handshake | Replay | IdConflict | QueueFull
+            Accepted
+                | Delivered
+                | Ignored
+                | Queued
+                | Handshake
+                | Replay
+                | IdConflict
+                | QueueFull
+                | RunLimited
         );
         !for_events && !self.is_auth_failure() && self != HeadersTooLarge
     }
@@ -118,6 +127,7 @@ impl Outcome {
             Self::UnsupportedEncoding => (S::UNSUPPORTED_MEDIA_TYPE, "Unsupported Content-Encoding"),
             Self::HeadersTooLarge => (S::REQUEST_HEADER_FIELDS_TOO_LARGE, "Request headers too large"),
             Self::RateLimited | Self::HermesRateLimited => (S::TOO_MANY_REQUESTS, "Rate limit exceeded"),
+            Self::RunLimited => (S::TOO_MANY_REQUESTS, "The limit on agent runs is reached"),
             Self::HermesFailed => (S::BAD_GATEWAY, "Hermes failed"),
             Self::HermesRefused => (S::BAD_GATEWAY, "Hermes refused the guard's request"),
             Self::HermesUnavailable => (S::SERVICE_UNAVAILABLE, "Hermes is unavailable"),

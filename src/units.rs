@@ -2,6 +2,7 @@
 
 use std::net::{IpAddr, SocketAddr};
 use std::num::NonZeroU32;
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use bytesize::ByteSize;
@@ -64,22 +65,34 @@ pub(crate) fn count(text: &str) -> Result<NonZeroU32, String> {
     text.parse().map_err(|_| format!("{text:?} is not a whole number from 1 to {}", u32::MAX))
 }
 
+pub(crate) fn whole_number(text: &str, range: RangeInclusive<u32>) -> Result<u32, String> {
+    let number = text.parse().ok().filter(|number| range.contains(number));
+    number.ok_or_else(|| format!("{text:?} is not a whole number from {} to {}", range.start(), range.end()))
+}
+
 /// A number of events, and the period that they are allowed in.
 pub(crate) fn rate(text: &str) -> Result<(NonZeroU32, Duration), String> {
     let lower = text.to_lowercase();
-    let parsed = lower.split_once('/').or_else(|| lower.split_once(" per ")).and_then(|(number, unit)| {
-        let period = match unit.trim() {
-            "s" | "sec" | "secs" | "second" | "seconds" => Duration::from_secs(1),
-            "m" | "min" | "mins" | "minute" | "minutes" => Duration::from_mins(1),
-            "h" | "hr" | "hrs" | "hour" | "hours" => Duration::from_hours(1),
-            "d" | "day" | "days" => DAY,
-            _ => return None,
-        };
-        Some((count(number.trim()).ok()?, period))
-    });
+    let parsed = split_rate(&lower).and_then(|(number, unit)| Some((count(number).ok()?, period(unit)?)));
     parsed.ok_or_else(|| {
         format!("{text:?} is not a rate; write one like \"30/min\" (or /s, /hour, /day), or \"off\"")
     })
+}
+
+/// What stands before and after the `/` or `per` of a text in lower case.
+pub(crate) fn split_rate(text: &str) -> Option<(&str, &str)> {
+    let (amount, period) = text.split_once('/').or_else(|| text.split_once(" per "))?;
+    Some((amount.trim(), period.trim()))
+}
+
+pub(crate) fn period(word: &str) -> Option<Duration> {
+    match word {
+        "s" | "sec" | "secs" | "second" | "seconds" => Some(Duration::from_secs(1)),
+        "m" | "min" | "mins" | "minute" | "minutes" => Some(Duration::from_mins(1)),
+        "h" | "hr" | "hrs" | "hour" | "hours" => Some(Duration::from_hours(1)),
+        "d" | "day" | "days" => Some(DAY),
+        _ => None,
+    }
 }
 
 /// A network, or one address.

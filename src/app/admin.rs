@@ -9,6 +9,7 @@ use tokio_util::sync::CancellationToken;
 use super::report::Reporter;
 use crate::answer::Answer;
 use crate::config::Config;
+use crate::delivery::RunSummary;
 use crate::outcome::{Outcome, Refusal};
 use crate::telemetry::QueueGauges;
 use crate::transport::{Exchange, Handler};
@@ -18,6 +19,7 @@ pub(super) struct Admin {
     draining: CancellationToken,
     /// As last seen, to show while the store is down.
     queues: Mutex<Vec<QueueGauges>>,
+    runs: Mutex<RunSummary>,
 }
 
 impl Handler for Admin {
@@ -38,7 +40,7 @@ impl Handler for Admin {
 
 impl Admin {
     pub(super) fn new(reporter: Arc<Reporter>, draining: CancellationToken) -> Self {
-        Self { reporter, draining, queues: Mutex::default() }
+        Self { reporter, draining, queues: Mutex::default(), runs: Mutex::default() }
     }
 
     async fn answer(&self, method: &Method, path: &str) -> Answer {
@@ -58,10 +60,14 @@ impl Admin {
     }
 
     async fn metrics(&self) -> String {
-        if let Some(queues) = self.reporter.queue_gauges().await {
+        let (queues, runs) = tokio::join!(self.reporter.queue_gauges(), self.reporter.run_summary());
+        if let Some(queues) = queues {
             *self.queues.lock() = queues;
         }
-        let gauges = self.reporter.gauges(self.queues.lock().clone());
+        if let Some(runs) = runs {
+            *self.runs.lock() = runs;
+        }
+        let gauges = self.reporter.gauges(self.queues.lock().clone(), self.runs.lock().clone());
         self.reporter.metrics.render(&gauges).unwrap_or_default()
     }
 }

@@ -17,7 +17,7 @@ use super::reload::Reloader;
 use super::report::Reporter;
 use crate::config::InvalidConfig;
 use crate::control::{Command, Reloaded, SOCKET, at_socket};
-use crate::delivery::{Operator, Workers};
+use crate::delivery::{Operator, RunSummary, Workers};
 
 const BACKLOG: i32 = 1024;
 const MAX_REQUEST: u64 = 1 << 20;
@@ -76,6 +76,10 @@ impl ControlServer {
         match command {
             Command::Addresses => Ok(to_value(&self.reporter.addresses)?),
             Command::Status => Ok(to_value(self.reporter.status().await)?),
+            Command::Runs => {
+                let summary = RunSummary::read(&self.reporter.store, self.reporter.config.snapshot()).await?;
+                Ok(to_value(self.reporter.runs(summary))?)
+            }
             Command::Reload => {
                 let reloaded = match self.reloader.reload().await {
                     Ok(config) => Ok(Reloaded {

@@ -70,8 +70,13 @@ impl App {
         let client = Arc::new(HermesClient::new(resources.descriptors.clone()));
         let hermes = Arc::new(Monitor::new(client.clone()));
 
-        let forwarder =
-            Arc::new(Forwarder::new(store.clone(), client.clone(), metrics.clone(), &first.state_dir));
+        let forwarder = Arc::new(Forwarder::new(
+            store.clone(),
+            client.clone(),
+            hermes.clone(),
+            metrics.clone(),
+            &first.state_dir,
+        ));
         let workers = Arc::new(Workers {
             config: config.clone(),
             store: store.clone(),
@@ -81,7 +86,12 @@ impl App {
             resources: resources.clone(),
             shutdown: shutdown.clone(),
         });
-        let webhooks = Arc::new(webhook::Door::new(store.clone(), forwarder.clone(), metrics.clone()));
+        let webhooks = Arc::new(webhook::Door::new(
+            store.clone(),
+            forwarder.clone(),
+            metrics.clone(),
+            shutdown.closing.clone(),
+        ));
         let router = Router {
             config: config.clone(),
             webhooks: webhooks.clone(),

@@ -141,6 +141,7 @@ fn labels(config: &Config) -> Labels {
         } else {
             Vec::new()
         },
+        has_callback: route.runs.callback.is_some(),
     };
     let clients =
         config.clients.iter().map(|(name, client)| (name.clone(), client.verifier.credentials.len()));

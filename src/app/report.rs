@@ -8,11 +8,12 @@ use tokio::time::timeout;
 use super::recent::RecentCounts;
 use super::reload::Reloader;
 use crate::config::LiveConfig;
-use crate::control::{RouteStatus, Status};
-use crate::delivery::{Operator, Summary};
-use crate::hermes::health::Monitor;
+use crate::control::{RouteStatus, RunStatus, Status};
+use crate::delivery::{BudgetUse, Operator, RunSummary, Summary};
+use crate::hermes::health::{Monitor, Probe};
+use crate::hermes::plugin::Tracking;
 use crate::store::{LossDetector, Store};
-use crate::telemetry::{Gauges, Metrics, QueueGauges};
+use crate::telemetry::{BudgetGauge, Gauges, Metrics, QueueGauges, RunGauges};
 use crate::time::Time;
 use crate::tls::Certificates;
 use crate::transport::{Addresses, Resources};
@@ -65,13 +66,61 @@ impl Reporter {
             routes: routes.collect(),
             clients: config.clients.keys().cloned().collect(),
             queues: queues.unwrap_or_default(),
+            runs: self.runs(self.run_summary().await.unwrap_or_default()),
             recent_since: recent.at.to_string(),
             recent_requests: recent.requests,
             recent_calls: recent.calls,
         }
     }
 
-    pub(super) fn gauges(&self, queues: Vec<QueueGauges>) -> Gauges {
+    /// `None` while the store is down or slow.
+    pub(super) async fn run_summary(&self) -> Option<RunSummary> {
+        if !self.store.is_up() {
+            return None;
+        }
+        timeout(SCRAPE_TIMEOUT, RunSummary::read(&self.store, self.config.snapshot())).await.ok()?.ok()
+    }
+
+    pub(super) fn runs(&self, summary: RunSummary) -> RunStatus {
+        let (config, hermes) = (self.config.snapshot(), self.hermes.readiness());
+        let mut unenforced = Vec::new();
+        if hermes.tracking == Tracking::Absent {
+            unenforced
+                .extend(config.keys_that_need_plugin().iter().map(|key| format!("{key} needs the plugin")));
+        }
+        unenforced.extend(summary.budgets.iter().filter(|used| used.unpriced_runs > 0).map(|used| {
+            format!("{} has missed runs that Hermes has no price for: {}", used.budget, used.unpriced_runs)
+        }));
+        RunStatus {
+            tracked: (hermes.tracking != Tracking::Unknown).then_some(hermes.tracking != Tracking::Absent),
+            hermes_stopped: hermes.probe == Probe::Nothing,
+            max_concurrent: config.runs.max_concurrent(),
+            unenforced,
+            summary,
+        }
+    }
+
+    fn run_gauges(&self, summary: RunSummary) -> RunGauges {
+        let RunStatus { tracked, max_concurrent, unenforced, mut summary, .. } = self.runs(summary);
+        for route in self.config.snapshot().routes.keys() {
+            summary.in_progress.entry(route.clone()).or_default();
+        }
+        let gauge = |BudgetUse { route, budget, used, limit, .. }| BudgetGauge {
+            route,
+            budget,
+            used_ratio: used / limit,
+        };
+        RunGauges {
+            tracked: tracked == Some(true),
+            max_concurrent,
+            in_progress: summary.in_progress.into_iter().collect(),
+            provider_down: summary.provider_down_since.is_some(),
+            budgets: summary.budgets.into_iter().map(gauge).collect(),
+            unenforced: unenforced.len(),
+        }
+    }
+
+    pub(super) fn gauges(&self, queues: Vec<QueueGauges>, runs: RunSummary) -> Gauges {
         let config = self.config.snapshot();
         Gauges {
             hermes_up: self.hermes.is_up(),
@@ -82,6 +131,7 @@ impl Reporter {
             store_full: self.store.recent_refusal().is_some(),
             store_lost_at: self.losses.lost_at(),
             queues,
+            runs: self.run_gauges(runs),
             certificate: self.certificates.validity(),
             acme_order_failing: self.certificates.order_error().is_some(),
             acme_unsaved_files: self.certificates.unsaved().len(),

@@ -7,7 +7,9 @@ use tokio::time::sleep;
 
 use crate::config::LiveConfig;
 use crate::delivery::Workers;
+use crate::fingerprint::excerpt;
 use crate::hermes::health::{Monitor, PROBE_TIMEOUT, Probe};
+use crate::hermes::plugin::Tracking;
 use crate::store::{LossDetector, Stats, Store};
 use crate::telemetry::Metrics;
 
@@ -16,7 +18,9 @@ const MAINTAIN_EVERY: Duration = Duration::from_secs(1);
 
 pub(super) async fn hermes(monitor: Arc<Monitor>, config: LiveConfig) {
     let mut was_up = monitor.is_up();
+    let mut logged_tracking = None;
     loop {
+        log_tracking(&monitor, &config, &mut logged_tracking);
         sleep(PROBE_EVERY).await;
         monitor.probe(&config.snapshot().probe_target(), PROBE_TIMEOUT).await;
         let hermes = monitor.readiness();
@@ -30,6 +34,25 @@ pub(super) async fn hermes(monitor: Arc<Monitor>, config: LiveConfig) {
         }
         was_up = hermes.probe == Probe::Hermes;
     }
+}
+
+/// Logs whether runs are tracked, and the settings that depend on it, if either differs from `logged`.
+fn log_tracking(monitor: &Monitor, config: &LiveConfig, logged: &mut Option<(bool, Vec<String>)>) {
+    let config = config.snapshot();
+    let now = match monitor.tracking() {
+        _ if config.routes.is_empty() => return,
+        Tracking::Unknown => return,
+        Tracking::Absent => (false, config.keys_that_need_plugin()),
+        Tracking::Present(_) => (true, Vec::new()),
+    };
+    let (fix, was_tracked) = ("hermes-guard plugin install", matches!(logged, Some((true, _))));
+    match &now {
+        _ if logged.as_ref() == Some(&now) => {}
+        (true, _) => tracing::info!("runs are tracked"),
+        (false, keys) if keys.is_empty() && !was_tracked => tracing::info!(fix, "runs are not tracked"),
+        (false, keys) => tracing::warn!(unenforced = excerpt(&keys.join(", ")), fix, "runs are not tracked"),
+    }
+    *logged = Some(now);
 }
 
 pub(super) async fn store(

@@ -8,6 +8,7 @@ mod init;
 mod key;
 mod output;
 mod pause;
+mod plugin;
 mod reload;
 mod selftest;
 mod send;
@@ -64,19 +65,22 @@ enum Command {
     Doctor(doctor::Args),
     /// Test the running guard from outside, before it takes real traffic
     Selftest(selftest::Args),
-    /// Show the running guard's routes, recent outcomes, queues and certificate
+    /// Show the running guard's routes, recent outcomes, queues, runs and certificate
     Status(Format),
     /// Sign a body as a route's sender would, send it, and print the answer
     Send(send::Args),
     /// Say whether a captured request's signature is good, and if not, why
     Verify(verify::Args),
-    /// Look at, send again or forget deliveries
+    /// Look at deliveries and their runs; send again, stop or forget them
     #[command(subcommand)]
     Deliveries(deliveries::Command),
     /// Hold queued events back from Hermes, until `resume`
-    Pause(pause::Args),
+    Pause(pause::PauseArgs),
     /// Send queued events to Hermes again
     Resume(pause::Args),
+    /// Install the plugin by which the guard follows Hermes's agent runs
+    #[command(subcommand)]
+    Plugin(plugin::Command),
     /// Have the running guard load its configuration again, and report the result
     Reload(Format),
     /// Exit 0 if the running guard's admin port answers: a container's health check
@@ -107,6 +111,8 @@ impl Command {
             Self::Verify(args) => return verify::run(file, &args),
             Self::Doctor(args) => return doctor::run(file, &args),
             Self::Selftest(args) => return selftest::run(file, &args),
+            Self::Deliveries(command) => return deliveries::run(file, command),
+            Self::Plugin(command) => return plugin::run(file, &command),
             Self::Init(args) => init::run(file, &args)?,
             Self::Status(format) => status::run(file, format)?,
             Self::Run => {
@@ -114,9 +120,8 @@ impl Command {
                 let _log = log::start(config.log);
                 app::run(config)?;
             }
-            Self::Deliveries(command) => deliveries::run(file, command)?,
-            Self::Pause(args) => pause::run(file, args, true)?,
-            Self::Resume(args) => pause::run(file, args, false)?,
+            Self::Pause(args) => pause::pause(file, &args)?,
+            Self::Resume(args) => pause::resume(file, &args)?,
             Self::Reload(format) => reload::run(file, format)?,
             Self::Health => health::run(file)?,
             Self::Key => print(key::generate()?),

@@ -1,11 +1,16 @@
 //! `pause` and `resume`
 
 use std::path::Path;
+use std::thread::sleep;
+use std::time::Duration;
 
+use anyhow::bail;
 use serde_json::json;
 
-use super::output::Format;
-use crate::control::{self, StoreCommand};
+use super::output::{Format, counted};
+use crate::control::{self, Command, RunStatus, StoreCommand};
+
+const POLL: Duration = Duration::from_millis(250);
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -15,15 +20,62 @@ pub(super) struct Args {
     format: Format,
 }
 
-pub(super) fn run(file: &Path, args: Args, paused: bool) -> anyhow::Result<()> {
-    let routes: Vec<String> =
-        control::run_store_command(file, StoreCommand::Pause { route: args.route, paused })?;
-    args.format.report(&json!({ "paused": paused, "routes": routes }), |_| {
-        match (routes.join(", "), paused) {
-            (routes, true) => format!("paused: {routes}; events are queued until `hermes-guard resume`"),
-            (routes, false) if routes.is_empty() => "there is no queue to resume".into(),
-            (routes, false) => format!("resumed: {routes}"),
-        }
+#[derive(clap::Args)]
+pub(super) struct PauseArgs {
+    #[command(flatten)]
+    which: Args,
+    /// Return only when no run is in progress. Needs the plugin
+    #[arg(long)]
+    wait: bool,
+}
+
+pub(super) fn pause(file: &Path, PauseArgs { which, wait }: &PauseArgs) -> anyhow::Result<()> {
+    let routes = set_paused(file, which, true)?;
+    let waited = if *wait { wait_for_runs(file, which.route.as_deref())? } else { "" };
+    which.format.report(&json!({ "paused": true, "routes": routes }), |_| {
+        format!("paused: {}; events are queued until `hermes-guard resume`{waited}", routes.join(", "))
     });
     Ok(())
+}
+
+pub(super) fn resume(file: &Path, which: &Args) -> anyhow::Result<()> {
+    let routes = set_paused(file, which, false)?;
+    which.format.report(&json!({ "paused": false, "routes": routes }), |_| match routes.join(", ") {
+        routes if routes.is_empty() => "there is no queue to resume".into(),
+        routes => format!("resumed: {routes}"),
+    });
+    Ok(())
+}
+
+fn set_paused(file: &Path, which: &Args, paused: bool) -> anyhow::Result<Vec<String>> {
+    control::run_store_command(file, StoreCommand::Pause { route: which.route.clone(), paused })
+}
+
+/// Returns a line that says how the wait ended.
+fn wait_for_runs(file: &Path, route: Option<&str>) -> anyhow::Result<&'static str> {
+    let mut shown = 0;
+    loop {
+        let Some(runs) = control::request_if_running::<RunStatus>(file, &Command::Runs)? else {
+            bail!("the queues are paused, but only a running guard can tell when the runs have ended");
+        };
+        if runs.hermes_stopped {
+            return Ok("\nHermes is down, so no run is in progress");
+        }
+        if runs.tracked != Some(true) {
+            bail!(
+                "the queues are paused, but runs are not tracked, so there is no telling when they have ended; see `hermes-guard plugin status`"
+            );
+        }
+        let waited_for =
+            runs.summary.in_progress.iter().filter(|(name, _)| route.is_none_or(|route| route == *name));
+        let count: usize = waited_for.map(|(_, count)| count).sum();
+        if count == 0 {
+            return Ok("\nno run is in progress");
+        }
+        if count != shown {
+            eprintln!("waiting for {}", counted(count, "run"));
+            shown = count;
+        }
+        sleep(POLL);
+    }
 }

@@ -3,14 +3,14 @@
 use std::path::Path;
 
 use super::output::{Format, table};
-use crate::control::{self, Command, Status};
-use crate::delivery::Summary;
+use crate::control::{self, Command, RunStatus, Status};
+use crate::delivery::{BudgetUse, Summary};
 use crate::telemetry::{Counts, UNKNOWN};
 
 pub(super) fn run(file: &Path, format: Format) -> anyhow::Result<()> {
     let status: Status = control::request(file, &Command::Status)?;
     format.report(&status, |status| {
-        let parts = [overview(status), routes(status), blocked(status), clients(status)];
+        let parts = [overview(status), routes(status), blocked(status), budgets(status), clients(status)];
         parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n\n")
     });
     Ok(())
@@ -62,7 +62,40 @@ fn overview(status: &Status) -> String {
         )
     });
     let errors = failure.chain(loss).chain(home).chain(order).chain(unsaved);
-    table(lines.into_iter().chain(errors).map(|(name, value)| [name.into(), value]))
+    table(lines.into_iter().chain(runs(status)).chain(errors).map(|(name, value)| [name.into(), value]))
+}
+
+fn runs(status: &Status) -> Vec<(&'static str, String)> {
+    let RunStatus { tracked, max_concurrent, unenforced, summary, .. } = &status.runs;
+    if status.routes.is_empty() {
+        return Vec::new();
+    }
+    let by_route = summary.in_progress.iter().map(|(route, count)| format!(", {count} on {route}"));
+    let tracking = match tracked {
+        Some(true) => format!(
+            "tracked; {} of at most {max_concurrent} in progress{}",
+            summary.in_progress.values().sum::<usize>(),
+            String::from_iter(by_route)
+        ),
+        Some(false) => "not tracked; `hermes-guard plugin install` adds that to Hermes".into(),
+        None => "not tracked until Hermes answers with the plugin".into(),
+    };
+    let outage = summary.provider_down_since.iter().map(|since| {
+        ("provider", format!("FAILING since {since}; the queues are held, and one event at a time tries it"))
+    });
+    let unenforced = unenforced.iter().map(|why| ("runs", format!("NOT ENFORCED: {why}")));
+    [("runs", tracking)].into_iter().chain(outage).chain(unenforced).collect()
+}
+
+fn budgets(status: &Status) -> String {
+    let row = |budget: &BudgetUse| {
+        let spent = budget.spent_until.as_ref().map(|until| format!(", SPENT until {until}"));
+        let used = format!("{}{}", budget.used, spent.unwrap_or_default());
+        [budget.budget.clone(), budget.route.clone().unwrap_or("all routes".into()), used]
+    };
+    let mut rows = vec![["BUDGET", "OF", "USED"].map(String::from)];
+    rows.extend(status.runs.summary.budgets.iter().map(row));
+    if rows.len() > 1 { table(rows) } else { String::new() }
 }
 
 fn routes(status: &Status) -> String {

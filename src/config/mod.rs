@@ -8,6 +8,7 @@ mod keys;
 mod reader;
 mod route;
 mod routes;
+mod runs;
 mod secret;
 mod server;
 #[cfg(test)]
@@ -30,7 +31,9 @@ pub use self::reader::Problem;
 pub(crate) use self::reader::WatchedFile;
 use self::reader::{Diagnostics, Reader, Section};
 pub use self::route::Route;
-pub(crate) use self::route::{DeliveryMode, MAX_BODY};
+pub(crate) use self::route::{DeliveryMode, MAX_BODY, QueueLimits};
+use self::runs::OverallLimits;
+pub(crate) use self::runs::{Budget, Callback, Unit, micros};
 use crate::hermes::health::ProbeTarget;
 use crate::hermes::webhook::Destination;
 use crate::telemetry::log::LogFormat;
@@ -48,6 +51,7 @@ pub struct Config {
     pub limits: Limits,
     pub hermes: HermesSettings,
     pub store: store::Settings,
+    pub runs: Arc<OverallLimits>,
     pub routes: BTreeMap<String, Arc<Route>>,
     pub clients: BTreeMap<String, Arc<Client>>,
     pub origin: Origin,
@@ -124,10 +128,12 @@ impl Config {
         let previous = previous.map(|config| &config.hermes);
         let (mut hermes, home) = HermesSettings::read(&root.section("hermes"), has_clients, previous);
         let store = server::store(&root.section("store"));
+        let runs = Arc::new(OverallLimits::read(&root.section("runs")));
         let context = routes::Context {
             listen: &listen,
             limits: &limits,
             store: &store,
+            runs: &runs,
             home: &home,
             follow: hermes.follow,
         };
@@ -143,10 +149,24 @@ impl Config {
             limits,
             hermes,
             store,
+            runs,
             routes,
             clients,
             origin: Origin::default(),
         })
+    }
+
+    /// The file's `hermes.home`, if it has one. Reading this much needs none of the secrets.
+    pub fn hermes_home(file: &Path) -> Option<PathBuf> {
+        read(file, |root| root.section("hermes").value("home")?.path()).0
+    }
+
+    /// The keys that the file sets, of those that have no effect without the plugin.
+    pub fn keys_that_need_plugin(&self) -> Vec<String> {
+        let of_routes = self.routes.values().flat_map(|route| {
+            route.runs.needs_plugin.iter().map(|key| format!("routes.{}.{key}", route.name))
+        });
+        self.runs.needs_plugin().map(String::from).chain(of_routes).collect()
     }
 
     pub fn tls(&self) -> tls::Settings {

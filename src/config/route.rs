@@ -8,6 +8,7 @@ use secrecy::{ExposeSecret, SecretString};
 
 use super::keys::RouteAuth;
 use super::reader::{Section, Value};
+use super::runs::RunSettings;
 use super::{filter, secret};
 use crate::payload::Filter;
 use crate::scheme::{Algorithm, Header, Key, Place, Scheme, Verifier};
@@ -38,6 +39,7 @@ pub struct Route {
     pub queue: QueueLimits,
     /// Whether it is known beforehand to be a `deliver_only` route in Hermes.
     pub deliver_only: bool,
+    pub runs: RunSettings,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
@@ -76,6 +78,7 @@ impl Route {
         let delivery = section.parse("delivery", units::choice(&modes)).unwrap_or(DeliveryMode::Direct);
         let queue = QueueLimits::read(&section.section("queue"));
         let deliver_only = section.get("deliver_only").unwrap_or(false);
+        let runs = RunSettings::read(section);
 
         let RouteAuth { scheme, credentials, hermes_secret } = keys?;
         Some(Self {
@@ -99,6 +102,7 @@ impl Route {
             delivery,
             queue,
             deliver_only,
+            runs,
         })
     }
 
@@ -112,6 +116,8 @@ impl Route {
 }
 
 impl QueueLimits {
+    pub(crate) const KEEP_DELIVERED: Duration = days(1);
+
     fn read(section: &Section) -> Self {
         Self {
             max_events: section.parse("max_events", units::count).map_or(10_000, |count| count.get().into()),
@@ -119,7 +125,7 @@ impl QueueLimits {
             max_age: section.parse_time("max_age", units::duration).unwrap_or(days(1)),
             keep_delivered: section
                 .parse_time("keep_delivered", units::or_off(units::delay))
-                .map_or(days(1), Option::unwrap_or_default),
+                .map_or(Self::KEEP_DELIVERED, Option::unwrap_or_default),
         }
     }
 }

@@ -8,6 +8,7 @@ use secrecy::ExposeSecret;
 use super::hermes::LazyHome;
 use super::keys::{RouteAuth, Schemes, custom_scheme, scheme};
 use super::reader::{Location, Section};
+use super::runs::OverallLimits;
 use super::{Adoption, DeliveryMode, Route, secret};
 use crate::scheme::{Algorithm, Handshake, Scheme};
 use crate::transport::{Limits, Listen};
@@ -22,6 +23,7 @@ pub(super) struct Context<'a> {
     pub listen: &'a Listen,
     pub limits: &'a Limits,
     pub store: &'a store::Settings,
+    pub runs: &'a Arc<OverallLimits>,
     pub home: &'a LazyHome<'a>,
     pub follow: bool,
 }
@@ -38,7 +40,8 @@ pub(super) fn read_all(root: &Section, context: &Context) -> BTreeMap<String, Ar
 
     let mut routes = BTreeMap::new();
     let mut owners = HashMap::new();
-    let mut add = |route: Route, at: &Location| {
+    let mut add = |mut route: Route, at: &Location| {
+        route.runs.overall = context.runs.clone();
         for credential in &route.verifier.credentials {
             let owner =
                 owners.entry(credential.secret.expose_secret().to_owned()).or_insert(route.name.clone());
@@ -97,6 +100,12 @@ impl Route {
         if known_by_bytes_alone && !scheme.is_token() && section.value("replay_window").is_none() {
             at("scheme").warn(format!(
                 "{} has neither ID nor timestamp, so a new event with an earlier one's bytes is refused for 30 days; set a replay_window that suits it",
+                scheme.name
+            ));
+        }
+        if self.runs.results && scheme.timestamp.is_none() && !scheme.is_token() {
+            at("results").warn(format!(
+                "{} signs no timestamp, so a request that comes again after its run has ended gets no result; use hermes-v2, or a callback",
                 scheme.name
             ));
         }

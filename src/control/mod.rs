@@ -13,9 +13,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, to_value};
 
 pub(crate) use self::client::{is_serving, request, request_if_running, run_store_command};
-pub(crate) use self::status::{RouteStatus, Status};
+pub(crate) use self::status::{RouteStatus, RunStatus, Status};
 use crate::config::Problem;
-use crate::delivery::{Operator, Selection};
+use crate::delivery::{Action, Operator, Selection};
 
 pub(crate) const SOCKET: &str = "control.sock";
 
@@ -23,6 +23,7 @@ pub(crate) const SOCKET: &str = "control.sock";
 pub(crate) enum Command {
     Addresses,
     Reload,
+    Runs,
     Status,
     Store(StoreCommand),
 }
@@ -32,9 +33,8 @@ pub(crate) enum Command {
 pub(crate) enum StoreCommand {
     List { selection: Selection, limit: usize },
     Show { route: String, id: String, with_body: bool },
-    Retry { route: String, id: String },
-    RetryAll { selection: Selection, dry_run: bool },
-    Forget { route: String, id: String },
+    Change { action: Action, route: String, id: String },
+    ChangeAll { action: Action, selection: Selection, dry_run: bool },
     Pause { route: Option<String>, paused: bool },
 }
 
@@ -49,10 +49,11 @@ impl StoreCommand {
     /// Logs a command that changes something, and returns whether this is one.
     pub(crate) fn log(&self) -> bool {
         let (command, route, id, since) = match self {
-            Self::List { .. } | Self::Show { .. } | Self::RetryAll { dry_run: true, .. } => return false,
-            Self::Retry { route, id } => ("retry", Some(route), Some(id), None),
-            Self::RetryAll { selection, .. } => ("retry", selection.route.as_ref(), None, selection.since),
-            Self::Forget { route, id } => ("forget", Some(route), Some(id), None),
+            Self::List { .. } | Self::Show { .. } | Self::ChangeAll { dry_run: true, .. } => return false,
+            Self::Change { action, route, id } => (action.into(), Some(route), Some(id.clone()), None),
+            Self::ChangeAll { action, selection: Selection { route, ids, since, .. }, .. } => {
+                (action.into(), route.as_ref(), (!ids.is_empty()).then(|| ids.join(" ")), *since)
+            }
             Self::Pause { route, paused } => {
                 (if *paused { "pause" } else { "resume" }, route.as_ref(), None, None)
             }
@@ -65,9 +66,10 @@ impl StoreCommand {
         Ok(match self {
             Self::List { selection, limit } => to_value(operator.list(&selection, limit).await?),
             Self::Show { route, id, with_body } => to_value(operator.show(&route, &id, with_body).await?),
-            Self::Retry { route, id } => to_value(operator.retry(&route, &id).await?),
-            Self::RetryAll { selection, dry_run } => to_value(operator.retry_all(&selection, dry_run).await?),
-            Self::Forget { route, id } => to_value(operator.forget(&route, &id).await?),
+            Self::Change { action, route, id } => to_value(operator.change(action, &route, &id).await?),
+            Self::ChangeAll { action, selection, dry_run } => {
+                to_value(operator.change_all(action, &selection, dry_run).await?)
+            }
             Self::Pause { route, paused } => to_value(operator.pause(route.as_deref(), paused).await?),
         }?)
     }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::delivery::Summary;
+use crate::delivery::{RunSummary, Summary};
 use crate::telemetry::Counts;
 use crate::transport::Addresses;
 
@@ -37,6 +37,8 @@ pub(crate) struct Status {
     pub routes: Vec<RouteStatus>,
     pub clients: Vec<String>,
     pub queues: Vec<Summary>,
+    #[serde(default)]
+    pub runs: RunStatus,
     pub recent_since: String,
     pub recent_requests: Counts,
     pub recent_calls: Counts,
@@ -47,4 +49,17 @@ pub(crate) struct RouteStatus {
     pub name: String,
     pub scheme: String,
     pub delivery: String,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(crate) struct RunStatus {
+    /// Whether Hermes has the plugin. `None` until Hermes has answered.
+    pub tracked: Option<bool>,
+    /// Nothing listens on its port, so whatever was in progress there has been cut short.
+    pub hermes_stopped: bool,
+    pub max_concurrent: usize,
+    /// The settings that have no effect, and why.
+    pub unenforced: Vec<String>,
+    #[serde(flatten)]
+    pub summary: RunSummary,
 }

@@ -1,4 +1,4 @@
-//! What an authentic event does to the store before it goes to Hermes: identity, filter, then rate.
+//! What an authentic event does to the store before it goes to Hermes: identity, filter, then limits.
 
 use std::time::Duration;
 
@@ -7,8 +7,12 @@ use super::attempt::Attempt;
 use super::event::{Event, Identity};
 use super::queue;
 use super::record::Delivery;
+use super::run::gate::{self, Caller};
+use super::run::record::End;
+use super::run::result::ResultClaim;
 use super::state::{Move, State};
 use crate::config::{DeliveryMode, Route};
+use crate::hermes::plugin::Tracking;
 use crate::outcome::{Outcome, Refusal};
 use crate::store::rate::{self, Allowance};
 use crate::store::{Result, Txn};
@@ -24,10 +28,11 @@ pub enum Admission {
         attempt: Attempt,
         /// Hermes may have another body under this ID, so its `duplicate` would not be this event's.
         doubtful_body: bool,
+        result: Option<ResultClaim>,
     },
-    Queued,
+    Queued(Option<ResultClaim>),
     Ignored(String),
-    Duplicate,
+    Duplicate(Option<ResultClaim>),
     Refused(Refusal),
 }
 
@@ -41,15 +46,16 @@ pub struct Admitted {
 
 /// The rate bounds the records of events that go on. The others are recorded only within an
 /// allowance, and past it get the same answer, so that a sender cannot fill the store with them.
-pub fn admit(txn: &mut Txn, route: &Route, event: &Event) -> Result<Admitted> {
-    let admission = identify(txn, route, event)?;
+pub fn admit(txn: &mut Txn, route: &Route, event: &Event, tracking: Tracking) -> Result<Admitted> {
+    let admission = identify(txn, route, event, tracking)?;
     let allowance = match &admission {
-        Some(Admission::Forward { .. } | Admission::Queued) => {
+        Some(Admission::Forward { .. } | Admission::Queued(_)) => {
             return Ok(Admitted { admission, is_unrecorded: false });
         }
-        Some(Admission::Refused(Refusal { outcome: Outcome::RateLimited | Outcome::QueueFull, .. })) => {
-            Allowance::Refused
-        }
+        Some(Admission::Refused(Refusal {
+            outcome: Outcome::RateLimited | Outcome::RunLimited | Outcome::QueueFull,
+            ..
+        })) => Allowance::Refused,
         Some(Admission::Ignored(_)) if event.filtered_by.is_some() => Allowance::Filtered,
         _ => Allowance::Repeated,
     };
@@ -66,7 +72,7 @@ pub(crate) fn id_conflict() -> Refusal {
 
 /// Has this event been here before? It is looked up by its content, and only failing that by its ID.
 /// The first rule that matches wins.
-fn identify(txn: &mut Txn, route: &Route, event: &Event) -> Result<Option<Admission>> {
+fn identify(txn: &mut Txn, route: &Route, event: &Event, tracking: Tracking) -> Result<Option<Admission>> {
     let identity = &*event.identity;
     // The request was fresh when it began, but may have been so slow that its record has expired.
     if identity.stale_at.is_some_and(|stale_at| stale_at <= txn.now) {
@@ -80,7 +86,7 @@ fn identify(txn: &mut Txn, route: &Route, event: &Event) -> Result<Option<Admiss
         let mut delivery = Delivery::new(txn.wall);
         delivery.sender_id = identity.sender_id;
         delivery.shown_id.clone_from(&identity.shown_id);
-        return take_in(txn, route, event, delivery, false).map(Some);
+        return take_in(txn, route, event, tracking, delivery, false).map(Some);
     };
     let replay = |why| Some(Admission::Refused(Outcome::Replay.public_message(why)));
     let admission = match delivery.state() {
@@ -93,15 +99,20 @@ fn identify(txn: &mut Txn, route: &Route, event: &Event) -> Result<Option<Admiss
         {
             Some(Admission::Ignored("Hermes ignored it less than a minute ago".into()))
         }
-        state if state.is_open() => return take_in(txn, route, event, delivery, is_copy).map(Some),
+        state if state.is_open() => return take_in(txn, route, event, tracking, delivery, is_copy).map(Some),
         _ if is_copy && delivery.sender_id != identity.sender_id => {
             replay("This signed content already came under another delivery ID")
+        }
+        _ if is_redelivery_of_failed_run(&delivery) && !identity.clashes_with(&delivery) => {
+            delivery.change_upstream_id();
+            delivery.apply(txn, Move::Fail, "its run had failed")?;
+            return take_in(txn, route, event, tracking, delivery, is_copy).map(Some);
         }
         _ if is_copy && identity.sender_id.is_none() && identity.stale_at.is_none() => replay(
             "These signed bytes already came within the route's replay_window; a new event needs a different body",
         ),
         _ if identity.clashes_with(&delivery) => Some(Admission::Refused(id_conflict())),
-        _ => Some(Admission::Duplicate),
+        _ => Some(Admission::Duplicate(ResultClaim::of(txn, route, identity, &delivery))),
     };
     // Whatever the answer, this content now belongs to the delivery and cannot start another.
     if !is_copy && let Some(content) = identity.content_alias(route) {
@@ -116,12 +127,19 @@ fn identify(txn: &mut Txn, route: &Route, event: &Event) -> Result<Option<Admiss
     Ok(admission)
 }
 
+/// Where the guard keeps no body, only the sender can have a run repeated, if that is safe.
+fn is_redelivery_of_failed_run(delivery: &Delivery) -> bool {
+    let run = delivery.current_run().filter(|run| run.queued.is_none());
+    run.and_then(|run| run.end.as_ref()).is_some_and(End::is_safe_to_repeat)
+}
+
 /// Makes the first move of a delivery that is new, or still open. `is_copy` says that this very
 /// content has come before. Only an event that will be forwarded spends the rate.
 fn take_in(
     txn: &mut Txn,
     route: &Route,
     event: &Event,
+    tracking: Tracking,
     mut delivery: Delivery,
     is_copy: bool,
 ) -> Result<Admission> {
@@ -137,7 +155,7 @@ fn take_in(
 
     let turned_away = match &event.filtered_by {
         Some(rule) => Some((Move::Filter, rule.as_str(), Admission::Ignored(rule.clone()))),
-        None => refusal(txn, route, event, &delivery)?
+        None => refusal(txn, route, event, tracking, &delivery)?
             .map(|refusal| (Move::Refuse, refusal.outcome.word(), Admission::Refused(refusal))),
     };
     if let Some((step, detail, admission)) = turned_away {
@@ -157,16 +175,24 @@ fn take_in(
         // The delivery's own ID, since this request may be a replay under another.
         let aliases =
             identity.content_alias(route).into_iter().chain(delivery.sender_id.map(AliasName::SenderId));
-        queue::enqueue(txn, delivery, &event.request, aliases)?;
-        return Ok(Admission::Queued);
+        queue::enqueue(txn, &mut delivery, &event.request, aliases)?;
+        return Ok(Admission::Queued(ResultClaim::of(txn, route, identity, &delivery)));
     }
     let mut attempt = Attempt::begin(txn, &mut delivery, Move::Forward)?;
     attempt.body = identity.body;
-    Ok(Admission::Forward { attempt, doubtful_body: identity.clashes_with(&delivery) })
+    attempt.booking = gate::book(txn, route, &delivery, tracking, Caller::Sender)?;
+    let result = ResultClaim::of(txn, route, identity, &delivery);
+    Ok(Admission::Forward { attempt, doubtful_body: identity.clashes_with(&delivery), result })
 }
 
 /// Why the event cannot go on now. If it can, a direct route's rate has been spent on it.
-fn refusal(txn: &mut Txn, route: &Route, event: &Event, delivery: &Delivery) -> Result<Option<Refusal>> {
+fn refusal(
+    txn: &mut Txn,
+    route: &Route,
+    event: &Event,
+    tracking: Tracking,
+    delivery: &Delivery,
+) -> Result<Option<Refusal>> {
     match route.delivery {
         // Hermes might call it a duplicate of the other body, when the sender is long gone.
         DeliveryMode::Queued if delivery.is_in_doubt && event.identity.clashes_with(delivery) => {
@@ -174,6 +200,9 @@ fn refusal(txn: &mut Txn, route: &Route, event: &Event, delivery: &Delivery) -> 
         }
         DeliveryMode::Queued => queue::refusal(txn, route, event.request.size()),
         DeliveryMode::Direct => {
+            if let Some(hold) = gate::hold(txn, route, delivery, tracking, Caller::Sender)? {
+                return Ok(Some(hold.into()));
+            }
             let wait = rate::spend(txn, route.rate)?;
             Ok(wait.map(|wait| Refusal::from(Outcome::RateLimited).with_retry_after(wait)))
         }

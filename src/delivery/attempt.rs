@@ -2,6 +2,7 @@
 
 use super::id::DeliveryId;
 use super::record::Delivery;
+use super::run::gate::Booking;
 use super::state::Move;
 use crate::fingerprint::Fingerprint;
 use crate::store::{Lease, LeaseHolder, Result, Txn};
@@ -23,6 +24,7 @@ pub struct Attempt {
     pub found_hermes_up: bool,
     /// The fingerprint of the body that it carries, where the sender's ID is not signed.
     pub body: Option<Fingerprint>,
+    pub booking: Booking,
     /// `None` if it was an earlier process's.
     lease: Option<Lease>,
 }
@@ -42,6 +44,7 @@ impl Attempt {
             size: ticket.map_or(0, |ticket| ticket.size),
             found_hermes_up: false,
             body: None,
+            booking: Booking::default(),
             lease: Some(lease),
         };
         // A queued event shows its last failure until it gets through.
@@ -68,6 +71,7 @@ impl Attempt {
             size: 0,
             found_hermes_up: false,
             body: None,
+            booking: Booking::default(),
             lease: None,
         })
     }

@@ -15,6 +15,7 @@ use super::settle::{Settled, settle};
 use super::wakeups::Wakeups;
 use crate::config::{Config, Route};
 use crate::hermes::client::HermesClient;
+use crate::hermes::health::Monitor;
 use crate::hermes::webhook::{OutboundRequest, Reply, Verdict};
 use crate::store::{Durability, Result, Store, Txn};
 use crate::telemetry::{DoorKind, Metrics};
@@ -24,7 +25,8 @@ const PENDING_AFTER: Duration = Duration::from_millis(250);
 
 pub(crate) struct Forwarder {
     store: Store,
-    hermes: Arc<HermesClient>,
+    pub(super) hermes: Arc<HermesClient>,
+    pub monitor: Arc<Monitor>,
     metrics: Arc<Metrics>,
     state_dir: PathBuf,
     pub wakeups: Wakeups,
@@ -42,10 +44,11 @@ impl Forwarder {
     pub(crate) fn new(
         store: Store,
         hermes: Arc<HermesClient>,
+        monitor: Arc<Monitor>,
         metrics: Arc<Metrics>,
         state_dir: &Path,
     ) -> Self {
-        Self { store, hermes, metrics, state_dir: state_dir.to_owned(), wakeups: Wakeups::default() }
+        Self { store, hermes, monitor, metrics, state_dir: state_dir.to_owned(), wakeups: Wakeups::default() }
     }
 
     /// Makes an attempt for a sender that is waiting, and returns the reply to give it.
@@ -74,7 +77,17 @@ impl Forwarder {
         request: &OutboundRequest,
     ) -> Reply {
         let started = Instant::now();
-        let reply = self.hermes.deliver(&config.destination(route), &attempt.upstream_id, request).await;
+        let Attempt { upstream_id, booking, .. } = attempt;
+        let reply =
+            self.hermes.deliver(&config.destination(route), upstream_id, booking.token, request).await;
+        match reply.plugin {
+            Some(instance) => self.monitor.observe_plugin(instance),
+            None if booking.has_place && reply.verdict == Verdict::Accepted => {
+                self.metrics.runs.untracked(&route.name);
+                tracing::warn!(route = %route.name, id = upstream_id, "the plugin did not track a run");
+            }
+            None => {}
+        }
         if reply.verdict != Verdict::Unreachable {
             self.metrics.hermes_answered(DoorKind::Webhook, started.elapsed());
             if attempt.follows_unknown {
@@ -138,7 +151,7 @@ impl Forwarder {
     async fn record_once(&self, settlement: &Settlement) -> Result<Settled> {
         let route = &settlement.route;
         let settled = self.store.transact(&route.name, settlement.durability(), settlement.work()).await?;
-        self.follow_up(route, &settled);
+        self.follow_up(settlement, &settled);
         Ok(settled)
     }
 
@@ -147,12 +160,15 @@ impl Forwarder {
         let (route, durability) = (&settlement.route, settlement.durability());
         if let Ok(settled) = self.store.transact_with_retry(&route.name, durability, settlement.work()).await
         {
-            self.follow_up(route, &settled);
+            self.follow_up(&settlement, &settled);
         }
         pending.remove();
     }
 
-    fn follow_up(&self, route: &Route, settled: &Settled) {
+    fn follow_up(&self, Settlement { route, attempt, reply }: &Settlement, settled: &Settled) {
+        if attempt.booking.has_place || reply.plugin.is_some() {
+            self.wakeups.runs.notify_one();
+        }
         if let Some(delivery) = &settled.parked {
             log_parked(route, delivery);
         }

@@ -2,8 +2,10 @@
 //!
 //! [`state`] has its states and the moves between them. [`admit()`] makes the first move and
 //! [`settle()`] the moves that follow from Hermes's replies. Those and the [`queue`] are plain functions
-//! of a transaction. [`Forwarder`], [`Workers`] and [`Operator`] run them.
+//! of a transaction. [`Forwarder`], [`Workers`] and [`Operator`] run them. What Hermes has taken goes on
+//! as a [`run`].
 
+mod action;
 mod admit;
 mod alias;
 mod attempt;
@@ -17,6 +19,7 @@ mod pending;
 mod queue;
 mod record;
 mod report;
+mod run;
 mod settle;
 mod state;
 #[cfg(test)]
@@ -25,12 +28,17 @@ mod version1;
 mod wakeups;
 mod worker;
 
+pub(crate) use self::action::Action;
 pub use self::admit::{Admission, admit};
 pub(crate) use self::admit::{Admitted, id_conflict};
 pub use self::event::Event;
 pub(crate) use self::event::Identity;
 pub(crate) use self::forward::Forwarder;
 pub(crate) use self::operator::Operator;
-pub(crate) use self::report::{Retried, Row, Selection, Shown, Stage, Summary};
+pub(crate) use self::report::{Changed, Row, Selection, Shown, Stage, Summary};
+pub(crate) use self::run::record::CallbackState;
+pub(crate) use self::run::report::RunReport;
+pub(crate) use self::run::result::{Awaited, ResultClaim};
+pub(crate) use self::run::summary::{BudgetUse, RunSummary};
 pub use self::settle::settle;
 pub(crate) use self::worker::Workers;

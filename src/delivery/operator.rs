@@ -7,20 +7,20 @@ use anyhow::{Context, anyhow, bail, ensure};
 use base64::Engine as _;
 use base64::prelude::BASE64_STANDARD;
 
+use super::action::{Action, Subject};
 use super::alias::AliasName;
-use super::deliver_only;
 use super::id::DeliveryId;
 use super::queue::{self, Head, Queue, registry};
 use super::record::Delivery;
-use super::report::{Retried, Row, Selection, Shown, Summary};
-use super::state::State;
-use crate::config::{Config, DeliveryMode, Route};
+use super::report::{Changed, Row, Selection, Shown, Summary};
+use super::run::report::load_text;
+use crate::config::{Config, DeliveryMode};
 use crate::fingerprint::Fingerprint;
 use crate::hermes::webhook::OutboundRequest;
 use crate::store::{self, Durability, ErrorKind, Order, Store, Txn};
 
-/// The inner error is the reason why a delivery is left as it was.
-type Acted = store::Result<Result<(), &'static str>>;
+/// The most deliveries whose answers `list` gives, or that a command on many lists.
+const MAX_ROWS: usize = 1000;
 
 pub(crate) struct Operator<'a> {
     pub store: &'a Store,
@@ -44,7 +44,10 @@ impl Operator<'_> {
                     newest.len() == limit && newest.keys().next().is_none_or(|&oldest| id <= oldest);
                 if are_rest_too_old { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
             };
-            self.store.range(&route, .., Order::Descending, visit).await?;
+            self.visit(&route, selection, Order::Descending, visit).await?;
+        }
+        for (&id, row) in newest.iter_mut().rev().take(MAX_ROWS) {
+            self.add_text(id, row).await?;
         }
         Ok(newest.into_values().collect())
     }
@@ -52,64 +55,55 @@ impl Operator<'_> {
     pub(crate) async fn show(&self, route: &str, id: &str, with_body: bool) -> anyhow::Result<Shown> {
         let delivery = self.find(route, id).await?;
         let body = self.body(route, delivery.id).await?.map(|request| request.body);
+        let mut row = Row::new(route, &delivery);
+        self.add_text(delivery.id, &mut row).await?;
         Ok(Shown {
-            row: Row::new(route, &delivery),
+            row,
             body_bytes: body.as_ref().map(|body| body.len()),
             body_base64: if with_body { body.map(|body| BASE64_STANDARD.encode(body)) } else { None },
         })
     }
 
-    /// Puts a parked, delivered or ignored event at the back of the queue.
-    pub(crate) async fn retry(&self, route: &str, id: &str) -> anyhow::Result<Row> {
-        let delivery = self.find(route, id).await?;
-        let size = self.body(route, delivery.id).await?.map(|request| request.size());
-        let bounds = self.config.routes.get(route).cloned();
-        let retry = move |txn: &mut Txn, delivery| retry(txn, bounds.as_deref(), delivery, size);
-        Ok(Row::new(route, &self.act_on(route, id, retry).await?))
+    /// Does `action` to one delivery, and returns it as it then is.
+    pub(crate) async fn change(&self, action: Action, route: &str, id: &str) -> anyhow::Result<Row> {
+        let found = self.find(route, id).await?.id;
+        let acted = self.act(action, route, found, Selection::default(), false).await?;
+        acted.map_err(|why| anyhow!("{id:?} is left as it was: {why}"))
     }
 
-    /// The same for many, by time of arrival. Their time is when they were last sent.
-    pub(crate) async fn retry_all(&self, selection: &Selection, dry_run: bool) -> anyhow::Result<Retried> {
-        let mut report = Retried::default();
-        let queues = self.queues().await?;
-        for route in self.routes(selection.route.as_deref()).await?.intersection(&queues) {
+    /// The same for many, by time of arrival.
+    pub(crate) async fn change_all(
+        &self,
+        action: Action,
+        selection: &Selection,
+        dry_run: bool,
+    ) -> anyhow::Result<Changed> {
+        let mut report = Changed::default();
+        let mut routes = self.routes(selection.route.as_deref()).await?;
+        if action == Action::Retry && selection.ids.is_empty() && selection.runs.is_empty() {
+            routes = &routes & &self.queues().await?;
+        }
+        for route in &routes {
             let mut selected = Vec::new();
-            let select = |delivery: Delivery| {
-                if selection.has(&delivery, delivery.updated) {
+            self.visit(route, selection, Order::Ascending, |delivery| {
+                if selection.has(&delivery, action.time_of(&delivery)) {
                     selected.push(delivery.id);
                 }
-            };
-            self.store.for_each(route, select).await?;
+                ControlFlow::Continue(())
+            })
+            .await?;
             for id in selected {
-                let (selection, bounds) = (selection.clone(), self.config.routes.get(route).cloned());
-                let size = self.body(route, id).await?.map(|request| request.size());
-                let work = move |txn: &mut Txn| match txn.get::<Delivery>(&id)? {
-                    None => Ok(Err("it has expired")),
-                    Some(delivery) if !selection.has(&delivery, delivery.updated) => {
-                        Ok(Err("it has moved on meanwhile"))
+                let count = match self.act(action, route, id, selection.clone(), dry_run).await? {
+                    Ok(row) => {
+                        report.deliveries.extend((report.deliveries.len() < MAX_ROWS).then_some(row));
+                        &mut report.count
                     }
-                    Some(delivery) if dry_run => Ok(size_to_retry(&delivery, size).map(drop)),
-                    Some(delivery) => retry(txn, bounds.as_deref(), delivery, size),
-                };
-                let count = match self.store.transact(route, Durability::PowerLoss, work).await? {
-                    Ok(()) => &mut report.retried,
                     Err(why) => report.skipped.entry(why.to_owned()).or_default(),
                 };
                 *count = count.saturating_add(1);
             }
         }
         Ok(report)
-    }
-
-    /// Erases a delivery and its body, so that the sender's next copy is a new event.
-    pub(crate) async fn forget(&self, route: &str, id: &str) -> anyhow::Result<Row> {
-        let erase = |txn: &mut Txn, delivery: Delivery| {
-            if delivery.state().lease().is_some_and(|lease| lease.is_live(txn)) {
-                return Ok(Err("it is being sent right now; try again in a moment"));
-            }
-            queue::erase(txn, &delivery).map(Ok)
-        };
-        Ok(Row::new(route, &self.act_on(route, id, erase).await?))
     }
 
     /// Returns the routes whose queues are now paused, or running.
@@ -166,37 +160,83 @@ impl Operator<'_> {
         }
     }
 
-    async fn find(&self, route: &str, id: &str) -> anyhow::Result<Delivery> {
-        self.act_on(route, id, |_, _| Ok(Ok(()))).await
+    /// The inner error is the reason why the delivery is left as it was.
+    async fn act(
+        &self,
+        action: Action,
+        route: &str,
+        id: DeliveryId,
+        selection: Selection,
+        dry_run: bool,
+    ) -> store::Result<Result<Row, &'static str>> {
+        let body = if action == Action::Retry { self.body(route, id).await? } else { None };
+        let subject = Subject {
+            name: route.to_owned(),
+            route: self.config.routes.get(route).cloned(),
+            body_size: body.map(|request| request.size()),
+        };
+        let work = move |txn: &mut Txn| {
+            let mut delivery = match txn.get::<Delivery>(&id)? {
+                None => return Ok(Err("it has expired")),
+                Some(delivery) if selection.has(&delivery, action.time_of(&delivery)) => delivery,
+                Some(_) => return Ok(Err("it has moved on meanwhile")),
+            };
+            if let Some(why) = action.obstacle(txn, &subject, &delivery)? {
+                return Ok(Err(why));
+            }
+            if !dry_run {
+                action.apply(txn, &subject, &mut delivery)?;
+            }
+            Ok(Ok(Row::new(&subject.name, &delivery)))
+        };
+        self.store.transact(route, Durability::PowerLoss, work).await
     }
 
-    /// Runs `act` on the delivery with this ID, the sender's or the guard's, and returns the
-    /// delivery as it then is.
-    async fn act_on(
+    /// Visits the deliveries that `selection` names, or else all of the route's. An ID that finds
+    /// none is an error before any is visited.
+    async fn visit(
         &self,
         route: &str,
-        id: &str,
-        act: impl Fn(&mut Txn, Delivery) -> Acted + Send + Sync + 'static,
-    ) -> anyhow::Result<Delivery> {
+        selection: &Selection,
+        order: Order,
+        visit: impl FnMut(Delivery) -> ControlFlow<()>,
+    ) -> anyhow::Result<()> {
+        if selection.ids.is_empty() {
+            return Ok(self.store.range(route, .., order, visit).await?);
+        }
+        let mut named = BTreeMap::new();
+        for id in &selection.ids {
+            let delivery = self.find(route, id).await?;
+            named.insert(delivery.id, delivery);
+        }
+        let _ = match order {
+            Order::Ascending => named.into_values().try_for_each(visit),
+            Order::Descending => named.into_values().rev().try_for_each(visit),
+        };
+        Ok(())
+    }
+
+    /// By the sender's ID or the guard's.
+    async fn find(&self, route: &str, id: &str) -> anyhow::Result<Delivery> {
         self.routes(Some(route)).await?;
         let senders_id = AliasName::SenderId(Fingerprint::of(id.trim()));
         let guards_id = DeliveryId::parse(id.trim());
-        let work = move |txn: &mut Txn| {
-            let found = match (senders_id.find(txn)?, guards_id) {
-                (Some((_, delivery)), _) => Some(delivery),
-                (None, Some(id)) => txn.get(&id)?,
-                (None, None) => None,
-            };
-            let Some(delivery) = found else { return Ok(None) };
-            let result = act(txn, delivery.clone())?;
-            Ok(Some((txn.get(&delivery.id)?.unwrap_or(delivery), result)))
+        let find = move |txn: &mut Txn| match (senders_id.find(txn)?, guards_id) {
+            (Some((_, delivery)), _) => Ok(Some(delivery)),
+            (None, Some(id)) => txn.get(&id),
+            (None, None) => Ok(None),
         };
-        let found = self.store.transact(route, Durability::PowerLoss, work).await?;
-        let (delivery, result) = found.with_context(|| {
-            format!("the route {route} remembers no delivery {id:?}; see `deliveries list`")
-        })?;
-        result.map_err(|why| anyhow!("{id:?} is left as it was: {why}"))?;
-        Ok(delivery)
+        let found = self.store.transact(route, Durability::ProcessCrash, find).await?;
+        found
+            .with_context(|| format!("the route {route} remembers no delivery {id:?}; see `deliveries list`"))
+    }
+
+    /// Adds the run's answer, which is stored apart.
+    async fn add_text(&self, id: DeliveryId, row: &mut Row) -> store::Result<()> {
+        if let Some(run) = row.run.take_if(|run| run.target.is_some()) {
+            row.run = Some(run.for_operator(load_text(self.store, &row.route, id).await?));
+        }
+        Ok(())
     }
 
     /// The route named, or all of them, including any that only the store still knows.
@@ -232,37 +272,4 @@ fn summarise(txn: &mut Txn, blank: Summary) -> store::Result<Summary> {
         }
     }
     Ok(summary)
-}
-
-/// `size` is that of the body, if it is kept.
-fn size_to_retry(delivery: &Delivery, size: Option<u64>) -> Result<u64, &'static str> {
-    match delivery.state() {
-        State::Waiting(_) | State::Sending(..) | State::Forwarding(_) => Err("it is on its way already"),
-        State::Filtered | State::Refused => {
-            Err("it was never queued, so its body is not kept; have the sender redeliver it")
-        }
-        _ => size.ok_or("its body is not kept (only a queued route keeps one, for keep_delivered and while there is room)"),
-    }
-}
-
-/// `route` gives the bounds, unless it has left the configuration.
-fn retry(txn: &mut Txn, route: Option<&Route>, mut delivery: Delivery, size: Option<u64>) -> Acted {
-    let size = match size_to_retry(&delivery, size) {
-        Ok(size) => size,
-        Err(why) => return Ok(Err(why)),
-    };
-    // A parked event is counted already.
-    if let Some(route) = route
-        && !delivery.state().is_parked()
-        && queue::refusal(txn, route, size)?.is_some()
-    {
-        return Ok(Err("the queue is full"));
-    }
-    // A parked event whose answer was lost keeps its ID, so that Hermes can say if it has run. Of a
-    // `deliver_only` one, Hermes cannot say.
-    let is_deliver_only = deliver_only::applies(txn, route)?;
-    if *delivery.state() == State::Delivered || !delivery.is_in_doubt || is_deliver_only {
-        delivery.change_upstream_id();
-    }
-    queue::requeue(txn, &mut delivery, size).map(Ok)
 }

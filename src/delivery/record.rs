@@ -5,6 +5,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::id::DeliveryId;
+use super::run::record::Run;
 use super::state::{Move, State, Ticket};
 use super::version1;
 use crate::fingerprint::Fingerprint;
@@ -34,6 +35,8 @@ pub struct Delivery {
     pub updated: Time,
     /// When the last alias that finds it is forgotten.
     pub expires: Time,
+    /// Its latest tracked run, which may be from under an earlier upstream ID.
+    pub run: Option<Box<Run>>,
 }
 
 impl Delivery {
@@ -64,6 +67,7 @@ impl Delivery {
             received,
             updated: received,
             expires: received,
+            run: None,
         }
     }
 
@@ -83,7 +87,7 @@ impl Delivery {
 
     pub fn save(&self, txn: &mut Txn) -> Result<()> {
         let needed_until = match self.state {
-            State::Waiting(_) | State::Sending(..) | State::Parked(_) => Time::NEVER,
+            _ if self.state.ticket().is_some() || self.is_running() => Time::NEVER,
             State::Forwarding(lease) => lease.until(),
             _ => self.expires,
         };
@@ -102,6 +106,15 @@ impl Delivery {
         let State::Sending(ticket, _) = &mut self.state else { return 0 };
         ticket.strikes = ticket.strikes.saturating_add(strikes);
         ticket.strikes
+    }
+
+    /// The run under its present upstream ID.
+    pub fn current_run(&self) -> Option<&Run> {
+        self.run.as_deref().filter(|run| run.upstream_id == self.upstream_id())
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.current_run().is_some_and(|run| run.end.is_none())
     }
 
     /// How long it has been queued.
@@ -134,9 +147,13 @@ impl Record for Delivery {
 
     const KIND: &'static Kind = Kind::DELIVERY;
     const DESCRIPTION: &'static str = "delivery";
-    const VERSION: u8 = 2;
+    const VERSION: u8 = 3;
 
-    fn upgrade(_: u8, fields: &[u8]) -> Option<Self> {
-        version1::delivery(fields)
+    fn upgrade(version: u8, fields: &[u8]) -> Option<Self> {
+        match version {
+            1 => version1::delivery(fields),
+            // It lacks only the last field, and a zero is `None`.
+            _ => postcard::from_bytes(&[fields, &[0]].concat()).ok(),
+        }
     }
 }

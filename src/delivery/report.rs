@@ -5,7 +5,9 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::record::Delivery;
+use super::run::report::RunReport;
 use super::state::State;
+use crate::hermes::plugin::RunState;
 use crate::time::Time;
 
 /// A delivery, as it is reported.
@@ -23,6 +25,8 @@ pub(crate) struct Row {
     pub received: String,
     pub updated: String,
     pub detail: String,
+    /// Its latest run. `None` if Hermes has never taken it.
+    pub run: Option<RunReport>,
 }
 
 /// A [`State`] as the commands name it. A lease that has lapsed shows as what it leaves behind.
@@ -55,15 +59,20 @@ pub(crate) struct Shown {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Selection {
     pub route: Option<String>,
-    /// Empty selects every state.
+    /// The senders' or the guard's, on `route`. Empty selects all, as in the lists below.
+    pub ids: Vec<String>,
     pub states: Vec<Stage>,
+    pub runs: Vec<RunState>,
     pub since: Option<Time>,
     pub until: Option<Time>,
 }
 
+/// What a command on many deliveries did, or would do.
 #[derive(Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Retried {
-    pub retried: u64,
+pub(crate) struct Changed {
+    pub count: u64,
+    /// The first of them.
+    pub deliveries: Vec<Row>,
     /// Why others were not, and how many for each reason.
     pub skipped: BTreeMap<String, u64>,
 }
@@ -85,6 +94,7 @@ pub(crate) struct Summary {
 impl Selection {
     pub(super) fn has(&self, delivery: &Delivery, time: Time) -> bool {
         (self.states.is_empty() || self.states.contains(&Stage::of(delivery)))
+            && (self.runs.is_empty() || run_of(delivery).is_some_and(|run| self.runs.contains(&run.state)))
             && self.since.is_none_or(|since| since <= time)
             && self.until.is_none_or(|until| time < until)
     }
@@ -96,7 +106,7 @@ impl Stage {
             State::Forwarding(lease) | State::Sending(_, lease) if Time::now() < lease.until() => {
                 Self::Sending
             }
-            State::Waiting(_) | State::Sending(..) => Self::Waiting,
+            State::Waiting(_) | State::Sending(..) | State::BackingOff(_) => Self::Waiting,
             State::Unknown | State::Forwarding(_) => Self::Unknown,
             State::Parked(_) => Self::Parked,
             State::Delivered => Self::Delivered,
@@ -121,6 +131,14 @@ impl Row {
             received: delivery.received.to_string(),
             updated: delivery.updated.to_string(),
             detail: delivery.detail.clone(),
+            run: run_of(delivery),
         }
+    }
+}
+
+fn run_of(delivery: &Delivery) -> Option<RunReport> {
+    match &delivery.run {
+        Some(run) => Some(RunReport::new(run, Time::now())),
+        None => (*delivery.state() == State::Delivered).then(RunReport::untracked),
     }
 }

@@ -6,6 +6,7 @@ use super::attempt::Attempt;
 use super::deliver_only;
 use super::queue::{self, FAILURE_STRIKES, LOST_ANSWER_STRIKES, MAX_STRIKES, Queue};
 use super::record::Delivery;
+use super::run;
 use super::state::{Move, State};
 use crate::config::Route;
 use crate::hermes::webhook::{Reply, Verdict};
@@ -26,12 +27,19 @@ pub struct Settled {
 /// Records the reply to an attempt. Harmless to apply twice.
 pub fn settle(txn: &mut Txn, route: &Route, attempt: &Attempt, reply: &Reply) -> Result<Settled> {
     let Some(mut delivery) = txn.get::<Delivery>(&attempt.delivery)? else { return Ok(Settled::default()) };
+    // The plugin has already said more than any reply can.
+    if delivery.run.as_ref().is_some_and(|run| run.upstream_id == attempt.upstream_id) {
+        return Ok(Settled::default());
+    }
     if matches!(reply.verdict, Delivered | Undelivered) {
         deliver_only::remember(txn)?;
     }
-    let is_unconfirmed = reply.verdict == Duplicate && !duplicate_is_proof(txn, route, &delivery, attempt)?;
+    let is_unconfirmed = reply.verdict == Duplicate
+        && reply.plugin.is_none()
+        && !duplicate_is_proof(txn, route, &delivery, attempt)?;
     let reply = if is_unconfirmed { &Reply::unconfirmed() } else { reply };
     let is_late = !attempt.is_latest(&delivery);
+    run::begin::on_reply(txn, route, &mut delivery, attempt, reply)?;
     match delivery.state() {
         _ if is_late => end_overtaken(txn, route, &mut delivery, attempt, reply)?,
         State::Sending(..) => end_queued(txn, route, &mut delivery, attempt, reply)?,
@@ -129,6 +137,7 @@ fn end_overtaken(
     let is_news = match reply.verdict {
         // What has been queued again under another ID is meant to run again.
         Accepted | Delivered => attempt.has_id_of(delivery) || !attempt.was_queued_since(delivery),
+        Duplicate if reply.plugin.is_some() => attempt.has_id_of(delivery),
         Duplicate | Undelivered => attempt.has_id_of(delivery) && !is_known_done(delivery),
         _ => false,
     };

@@ -7,6 +7,8 @@
 //!           │
 //!           └─▶ Waiting ⇄ Sending ──▶ Delivered, Ignored
 //!                  └────────┴──▶ Parked
+//!
+//! Delivered from the queue, if its run fails ──▶ Parked, or BackingOff ──▶ Waiting
 //! ```
 //!
 //! A sender's retry of a delivery that is [open](State::is_open) counts as its arrival again. An
@@ -40,6 +42,8 @@ pub enum State {
     Sending(Ticket, Lease),
     /// A dead letter: kept, but sent only if an operator asks.
     Parked(Ticket),
+    /// Its run has failed. It is counted as waiting, and joins the queue at the end of a backoff.
+    BackingOff(Ticket),
 }
 
 #[derive(Clone, Debug, strum::IntoStaticStr)]
@@ -55,6 +59,8 @@ pub enum Move {
     Send(Lease),
     Defer,
     Park,
+    BackOff(Ticket),
+    ParkAfterRun(Ticket),
 }
 
 /// What a delivery holds for as long as its queue counts it.
@@ -90,8 +96,13 @@ impl State {
             (Forwarding(_) | Sending(..), Move::Ignore) => Ignored,
             (Forwarding(_), Move::LoseAnswer) => Unknown,
             (Sending(ticket, _), Move::Defer) => Waiting(ticket.clone()),
-            // A failure heard late shows that a later attempt's `duplicate` was no success.
+            // A failure heard late shows that a later attempt's `duplicate` was no success. A sender's
+            // redelivery reopens an event whose run has failed.
             (Forwarding(_) | Delivered | Unknown, Move::Fail) => Failed,
+
+            // By the end of its run.
+            (Delivered, Move::BackOff(ticket)) => BackingOff(ticket),
+            (Delivered, Move::ParkAfterRun(ticket)) => Parked(ticket),
 
             _ => return None,
         })
@@ -114,7 +125,10 @@ impl State {
 
     pub fn ticket(&self) -> Option<&Ticket> {
         match self {
-            Self::Waiting(ticket) | Self::Sending(ticket, _) | Self::Parked(ticket) => Some(ticket),
+            Self::Waiting(ticket)
+            | Self::Sending(ticket, _)
+            | Self::Parked(ticket)
+            | Self::BackingOff(ticket) => Some(ticket),
             _ => None,
         }
     }

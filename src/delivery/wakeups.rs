@@ -13,6 +13,10 @@ pub(crate) struct Wakeups {
     pub(super) workers: Mutex<HashMap<String, Arc<Notify>>>,
     /// For the task that keeps the registry of queues.
     pub(super) registry: Notify,
+    /// For the task that follows runs.
+    pub(super) runs: Notify,
+    /// For the task that carries out retries and callbacks.
+    pub(super) timers: Notify,
     /// How often the store has been found to have lost records. A worker repairs its queue when this
     /// differs from what it last saw, which for a new worker is 0.
     pub(super) losses: AtomicU64,

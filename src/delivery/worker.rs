@@ -11,6 +11,7 @@ use super::attempt::Attempt;
 use super::forward::{Forwarder, log_parked};
 use super::queue::{self, Step, registry};
 use super::record::Delivery;
+use super::run::{Follower, Scheduler};
 use super::settle::park_unsent;
 use crate::config::{Config, LiveConfig, Route};
 use crate::hermes::health::{Monitor, PROBE_TIMEOUT, Probe};
@@ -47,6 +48,8 @@ enum Unsent {
 impl Workers {
     pub(crate) fn start(self: &Arc<Self>) {
         tokio::spawn(self.clone().update_registry_forever());
+        tokio::spawn(Follower::run(self.clone()));
+        tokio::spawn(Scheduler::run(self.clone()));
         self.wake_all();
     }
 
@@ -62,6 +65,7 @@ impl Workers {
             }
         }
         self.forwarder.wakeups.registry.notify_one();
+        self.forwarder.wakeups.runs.notify_one();
     }
 
     /// For when the store has lost some of its records.
@@ -177,6 +181,8 @@ impl Workers {
                     {
                         log_parked(route, &delivery);
                     }
+                    // It frees the place that the attempt had booked.
+                    self.forwarder.wakeups.runs.notify_one();
                     return Ok(());
                 }
             };

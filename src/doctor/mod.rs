@@ -4,6 +4,7 @@ mod files;
 mod ports;
 mod redis;
 mod routes;
+mod runs;
 
 use std::fmt;
 use std::path::Path;
@@ -65,6 +66,7 @@ pub(crate) fn examine(
         findings.extend(redis::examine(settings));
     }
     findings.extend(running.into_iter().flat_map(refusals));
+    findings.extend(runs::examine(config, home.as_ref().ok(), running));
     findings.extend(config.origin.faults().map(|found| from_config_problem(found, Severity::Problem)));
     findings.extend(config.origin.warnings.iter().map(|found| from_config_problem(found, Severity::Warning)));
     findings.sort_by_key(|finding| finding.severity);

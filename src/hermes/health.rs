@@ -16,6 +16,7 @@ use url::Url;
 
 use super::client::{Failure, Head, HermesClient};
 use super::home::Gateway;
+use super::plugin::{Instance, Tracking};
 
 /// Hermes stalls for seconds at a time while it delivers, and is not down for that.
 pub(crate) const PROBE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -53,12 +54,14 @@ struct ProbeHistory {
     /// The last probe that did not time out.
     last_definite: Option<Probe>,
     startup: Option<(Instant, Startup)>,
+    tracking: Tracking,
 }
 
 /// Whether a queue may send to Hermes now.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Readiness {
     pub probe: Probe,
+    pub tracking: Tracking,
     /// The last wait for a start-up, and how long ago it began.
     startup: Option<(Duration, Startup)>,
 }
@@ -73,10 +76,11 @@ struct Startup {
 
 impl HermesClient {
     pub(crate) async fn is_healthy(&self, base: &Url, timeout: Duration) -> bool {
-        self.probe(base, timeout).await == Probe::Hermes
+        self.probe(base, timeout).await.0 == Probe::Hermes
     }
 
-    pub(crate) async fn probe(&self, base: &Url, timeout: Duration) -> Probe {
+    /// Also gives the plugin, if Hermes has it.
+    pub(crate) async fn probe(&self, base: &Url, timeout: Duration) -> (Probe, Option<Instance>) {
         #[derive(Deserialize)]
         struct HealthBody<'a> {
             status: &'a str,
@@ -84,14 +88,14 @@ impl HermesClient {
         let deadline = Instant::now() + timeout;
         let response = match self.send(base, Head::new(&Method::GET, "/health"), b"", deadline).await {
             Ok(response) => response,
-            Err(_) if Instant::now() >= deadline => return Probe::Silence,
-            Err(Failure::Lost(_)) => return Probe::Other,
-            Err(Failure::Unreachable(_)) => return Probe::Nothing,
+            Err(_) if Instant::now() >= deadline => return (Probe::Silence, None),
+            Err(Failure::Lost(_)) => return (Probe::Other, None),
+            Err(Failure::Unreachable(_)) => return (Probe::Nothing, None),
         };
-        let status = response.status;
+        let (status, plugin) = (response.status, Instance::of(response.headers()));
         let body = response.whole(64 << 10, deadline).await.unwrap_or_default();
         let is_ok = serde_json::from_slice::<HealthBody>(&body).is_ok_and(|health| health.status == "ok");
-        if status == StatusCode::OK && is_ok { Probe::Hermes } else { Probe::Other }
+        if status == StatusCode::OK && is_ok { (Probe::Hermes, plugin) } else { (Probe::Other, None) }
     }
 }
 
@@ -106,7 +110,10 @@ impl Monitor {
     }
 
     pub(crate) async fn probe(&self, target: &ProbeTarget<'_>, timeout: Duration) {
-        let probe = self.client.probe(target.url, timeout).await;
+        let (probe, plugin) = self.client.probe(target.url, timeout).await;
+        if probe == Probe::Hermes {
+            self.history.lock().tracking = plugin.map_or(Tracking::Absent, Tracking::Present);
+        }
         let gateway = match target.home.map(Path::to_owned) {
             Some(home) => spawn_blocking(move || Gateway::read(&home)).await.unwrap_or_default(),
             None => None,
@@ -122,6 +129,10 @@ impl Monitor {
         history.last = Some(probe);
         if probe == Probe::Silence {
             return;
+        }
+        if probe == Probe::Nothing && history.tracking == Tracking::Absent {
+            // It may come back with the plugin, and take an event before the next probe.
+            history.tracking = Tracking::Unknown;
         }
         let before = history.last_definite.replace(probe);
         let is_starting = gateway == Some(Gateway::Starting) && !wait.is_zero();
@@ -147,16 +158,25 @@ impl Monitor {
         };
     }
 
+    /// An answer to an event can show the plugin before a probe does.
+    pub(crate) fn observe_plugin(&self, instance: Instance) {
+        self.history.lock().tracking = Tracking::Present(instance);
+    }
+
+    pub(crate) fn tracking(&self) -> Tracking {
+        self.history.lock().tracking
+    }
+
     pub(crate) fn readiness(&self) -> Readiness {
         let history = self.history.lock();
         let startup = history.startup.map(|(began, startup)| (began.elapsed(), startup));
-        Readiness { probe: history.last.unwrap_or(Probe::Silence), startup }
+        Readiness { probe: history.last.unwrap_or(Probe::Silence), tracking: history.tracking, startup }
     }
 }
 
 impl Readiness {
     #[cfg(test)]
-    pub(crate) const READY: Self = Self { probe: Probe::Hermes, startup: None };
+    pub(crate) const READY: Self = Self { probe: Probe::Hermes, tracking: Tracking::Absent, startup: None };
     pub(crate) const DOWN: &str = "Hermes is down";
     pub(crate) const STARTING: &str = "waiting for Hermes to finish starting";
 

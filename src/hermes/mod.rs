@@ -6,4 +6,5 @@ pub(crate) mod connect;
 mod dotenv;
 pub(crate) mod health;
 pub(crate) mod home;
+pub(crate) mod plugin;
 pub(crate) mod webhook;

@@ -57,8 +57,13 @@ impl Kind {
     pub const DELIVER_ONLY: &Self = &Self::new(8, "deliveronly", Spelling::Text, Singleton);
     pub const IDEMPOTENT_CALL: &Self = &Self::new(9, "keyed", Spelling::Base64, Plain);
     pub const OWNERSHIP: &Self = &Self::new(10, "owned", Spelling::Base64, Plain);
+    pub const RUN_BOARD: &Self = &Self::new(11, "board", Spelling::Text, Singleton).shared("_runs");
+    pub const RUN_SPENDING: &Self = &Self::new(12, "spending", Spelling::Text, Singleton).shared("_runs");
+    pub const RUN_TIMER: &Self = &Self::new(13, "timer", Spelling::Base64, Ordered).shared("_runs");
+    pub const RUN_TEXT: &Self = &Self::new(14, "answer", Spelling::DeliveryId, Body);
+    pub const CALLBACK_BODY: &Self = &Self::new(15, "callback", Spelling::Text, Body);
 
-    pub(super) const ALL: [&Self; 10] = [
+    pub(super) const ALL: [&Self; 15] = [
         Self::DELIVERY,
         Self::ALIAS,
         Self::BODY,
@@ -69,6 +74,11 @@ impl Kind {
         Self::DELIVER_ONLY,
         Self::IDEMPOTENT_CALL,
         Self::OWNERSHIP,
+        Self::RUN_BOARD,
+        Self::RUN_SPENDING,
+        Self::RUN_TIMER,
+        Self::RUN_TEXT,
+        Self::CALLBACK_BODY,
     ];
 
     pub(super) fn tagged(tag: u8) -> Option<&'static Self> {

@@ -2,8 +2,9 @@
 
 use std::ops::Range;
 
-use prometheus::{IntGaugeVec, Opts, Registry};
+use prometheus::{GaugeVec, IntGaugeVec, Opts, Registry};
 
+use super::metrics::add;
 use crate::time::Time;
 
 pub(crate) struct Gauges {
@@ -15,6 +16,7 @@ pub(crate) struct Gauges {
     pub store_full: bool,
     pub store_lost_at: Option<Time>,
     pub queues: Vec<QueueGauges>,
+    pub runs: RunGauges,
     /// When the served certificate is valid. `None` without TLS.
     pub certificate: Option<Range<Time>>,
     pub acme_order_failing: bool,
@@ -33,6 +35,23 @@ pub(crate) struct QueueGauges {
     pub paused: bool,
     pub oldest_age_seconds: u64,
     pub blocked: bool,
+}
+
+pub(crate) struct RunGauges {
+    pub tracked: bool,
+    pub max_concurrent: usize,
+    /// By route.
+    pub in_progress: Vec<(String, usize)>,
+    pub provider_down: bool,
+    pub budgets: Vec<BudgetGauge>,
+    pub unenforced: usize,
+}
+
+pub(crate) struct BudgetGauge {
+    /// `None` for all routes together.
+    pub route: Option<String>,
+    pub budget: String,
+    pub used_ratio: f64,
 }
 
 impl Gauges {
@@ -88,6 +107,29 @@ impl Gauges {
             "Whether the first event in line is held, or has failed to get through.",
             |queue| queue.blocked.into(),
         )?;
+
+        let runs = &self.runs;
+        gauge("runs_tracked", "Whether Hermes has the plugin, which tracks runs.", runs.tracked.into())?;
+        gauge("runs_max_concurrent", "The cap on runs in progress.", number(runs.max_concurrent))?;
+        let in_progress = gauges("runs_in_progress", &["route"], "Tracked runs that have not ended.")?;
+        for (route, count) in &runs.in_progress {
+            in_progress.with_label_values(&[route]).set(number(*count));
+        }
+        gauge(
+            "provider_down",
+            "Whether the queues are held for a failing provider.",
+            runs.provider_down.into(),
+        )?;
+        gauge(
+            "run_limits_unenforced",
+            "Settings that have no effect, for want of the plugin or of prices.",
+            number(runs.unenforced),
+        )?;
+        let used = Opts::new("run_budget_used_ratio", "How much of a budget is used. At 1 it is spent.");
+        let used = add(registry, GaugeVec::new(used, &["route", "budget"]))?;
+        for BudgetGauge { route, budget, used_ratio } in &runs.budgets {
+            used.with_label_values(&[route.as_deref().unwrap_or("_all"), budget]).set(*used_ratio);
+        }
 
         if let Some(Range { start, end }) = self.certificate {
             gauge(

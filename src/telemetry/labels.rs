@@ -20,6 +20,7 @@ pub(crate) struct RouteLabels {
     pub secrets: usize,
     /// How an attempt from its queue can end. Empty for a direct route.
     pub attempt_outcomes: Vec<Outcome>,
+    pub has_callback: bool,
 }
 
 impl Labels {

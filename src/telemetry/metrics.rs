@@ -8,6 +8,7 @@ use prometheus::core::Collector;
 use prometheus::{HistogramOpts, HistogramVec, IntCounter, IntCounterVec, Opts, Registry, TextEncoder};
 use strum::IntoEnumIterator;
 
+use super::runs::RunMetrics;
 use super::{API, DoorKind, Gauges, Labels, Served, UNKNOWN, log};
 use crate::outcome::Outcome;
 
@@ -29,6 +30,7 @@ pub(crate) struct Metrics {
     queue_attempts: IntCounterVec,
     request_duration: HistogramVec,
     hermes_duration: HistogramVec,
+    pub runs: RunMetrics,
     pub shed: IntCounterVec,
     pub store_errors: IntCounter,
     pub unrecorded: IntCounter,
@@ -100,6 +102,7 @@ impl Metrics {
                 &["route", "outcome"],
                 "Attempts at queued events, by how they ended.",
             )?,
+            runs: RunMetrics::new(&registry)?,
             labels: Mutex::default(),
             registry,
         })
@@ -123,6 +126,7 @@ impl Metrics {
                 self.secret_uses.with_label_values(&[name, &index.to_string()]);
             }
             self.after_unknown.with_label_values(&[name]);
+            self.runs.declare(name, route.has_callback);
             for outcome in &route.attempt_outcomes {
                 self.queue_attempts.with_label_values(&[name, outcome.word()]);
             }
@@ -168,6 +172,7 @@ impl Metrics {
         counters.into_iter().for_each(|counters| labels.prune(counters));
         labels.prune(&self.request_duration);
         labels.prune(&self.hermes_duration);
+        self.runs.remove_stale_series(&labels);
     }
 
     pub(crate) fn answered(&self, served: &Served, elapsed: Duration) {
@@ -234,7 +239,7 @@ fn new_registry() -> prometheus::Result<Registry> {
     Registry::new_custom(Some("hermes_guard".into()), None)
 }
 
-fn add<C: Collector + Clone + 'static>(
+pub(super) fn add<C: Collector + Clone + 'static>(
     registry: &Registry,
     collector: prometheus::Result<C>,
 ) -> prometheus::Result<C> {

@@ -5,10 +5,12 @@ mod gauges;
 mod labels;
 pub(crate) mod log;
 mod metrics;
+mod runs;
 
-pub(crate) use self::gauges::{Gauges, QueueGauges};
+pub(crate) use self::gauges::{BudgetGauge, Gauges, QueueGauges, RunGauges};
 pub(crate) use self::labels::{Labels, RouteLabels};
 pub(crate) use self::metrics::{Counts, Metrics};
+pub(crate) use self::runs::EndedRun;
 use crate::answer::Answer;
 
 /// The `route` or `client` of a request that has none. No configured name can begin with `_`.

@@ -4,6 +4,7 @@ mod answers;
 pub(crate) mod event;
 pub(crate) mod handshake;
 mod receive;
+mod result;
 #[cfg(test)]
 mod tests;
 mod unrecorded;
@@ -11,7 +12,10 @@ mod unrecorded;
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio_util::sync::CancellationToken;
+
 use self::receive::{Received, receive};
+use self::result::ResultWait;
 use self::unrecorded::UnrecordedRequests;
 use crate::answer::Answer;
 use crate::config::{Config, Route};
@@ -32,6 +36,7 @@ pub(crate) struct Door {
     forwarder: Arc<Forwarder>,
     metrics: Arc<Metrics>,
     unrecorded: UnrecordedRequests,
+    closing: CancellationToken,
 }
 
 /// The route served at exactly this path. No other spelling finds it.
@@ -40,8 +45,13 @@ pub(crate) fn route<'a>(config: &'a Config, path: &str) -> Option<&'a Arc<Route>
 }
 
 impl Door {
-    pub(crate) fn new(store: Store, forwarder: Arc<Forwarder>, metrics: Arc<Metrics>) -> Self {
-        Self { store, forwarder, metrics, unrecorded: UnrecordedRequests::default() }
+    pub(crate) fn new(
+        store: Store,
+        forwarder: Arc<Forwarder>,
+        metrics: Arc<Metrics>,
+        closing: CancellationToken,
+    ) -> Self {
+        Self { store, forwarder, metrics, unrecorded: UnrecordedRequests::default(), closing }
     }
 
     pub(crate) fn forget_removed(&self, config: &Config) {
@@ -77,7 +87,7 @@ impl Door {
         event: Arc<Event>,
         exchange: &mut Exchange,
     ) -> Result<Answer, Refusal> {
-        // 4 and 5. Identity, filter and rate.
+        // 4 and 5. Identity, filter and limits.
         self.unrecorded.refuse_altered_copy(route, &event.identity)?;
         let timeout = config.hermes.timeout.saturating_add(LEASE_MARGIN);
         let admission =
@@ -85,19 +95,25 @@ impl Door {
 
         // 6. Hermes.
         let id = event.sender_id.as_deref();
-        match admission.ok_or(Outcome::HermesTimeout.log_detail("an earlier copy is still in flight"))? {
-            Admission::Forward { attempt, doubtful_body } => {
-                let reply = self.forwarder.forward(config, route, attempt, &event.request).await?;
-                if doubtful_body && reply.verdict == Verdict::Duplicate {
-                    return Err(delivery::id_conflict());
+        let (answer, result) =
+            match admission.ok_or(Outcome::HermesTimeout.log_detail("an earlier copy is still in flight"))? {
+                Admission::Forward { attempt, doubtful_body, result } => {
+                    let reply = self.forwarder.forward(config, route, attempt, &event.request).await?;
+                    if doubtful_body && reply.verdict == Verdict::Duplicate {
+                        return Err(delivery::id_conflict());
+                    }
+                    (answers::from_hermes(reply, id)?, result)
                 }
-                answers::from_hermes(reply, id)
-            }
-            Admission::Queued => Ok(answers::own(Outcome::Queued, id)),
-            Admission::Ignored(why) => Ok(answers::own(Outcome::Ignored, id).log_detail(why)),
-            Admission::Duplicate => Ok(answers::own(Outcome::Duplicate, id)),
-            Admission::Refused(refusal) => Err(refusal),
-        }
+                Admission::Queued(result) => (answers::own(Outcome::Queued, id), result),
+                Admission::Ignored(why) => (answers::own(Outcome::Ignored, id).log_detail(why), None),
+                Admission::Duplicate(result) => (answers::own(Outcome::Duplicate, id), result),
+                Admission::Refused(refusal) => return Err(refusal),
+            };
+
+        // 7. The run's result, for a sender that may wait for it.
+        let Some(claim) = result.filter(|_| answer.status.is_success()) else { return Ok(answer) };
+        let wait = ResultWait { store: &self.store, route: &route.name, claim, closing: &self.closing };
+        Ok(Box::pin(wait.answer(exchange, answer)).await)
     }
 }
 
@@ -115,11 +131,12 @@ impl Admit for Arrival<'_> {
         let durability = if route.is_queued() { Durability::PowerLoss } else { Durability::ProcessCrash };
         let admit = {
             let (route, event) = (route.clone(), event.clone());
-            move |txn: &mut Txn| delivery::admit(txn, &route, &event)
+            let tracking = door.forwarder.monitor.tracking();
+            move |txn: &mut Txn| delivery::admit(txn, &route, &event, tracking)
         };
         let admitted = door.store.transact(&route.name, durability, admit).await;
         let may_be_queued = match &admitted {
-            Ok(admitted) => matches!(admitted.admission, Some(Admission::Queued)),
+            Ok(admitted) => matches!(admitted.admission, Some(Admission::Queued(_))),
             // A commit that was given up on may still land.
             Err(_) => route.is_queued(),
         };

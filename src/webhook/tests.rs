@@ -17,6 +17,7 @@ use crate::config::{Config, Route};
 use crate::delivery::tests::{Attempt, Settled, Step, step};
 use crate::delivery::{self, Admission, Event, settle};
 use crate::hermes::health::Readiness;
+use crate::hermes::plugin::Tracking;
 use crate::hermes::webhook::{Reply, Verdict};
 use crate::outcome::Outcome;
 use crate::payload::Payload;
@@ -74,7 +75,7 @@ impl Door {
 
     fn admit(&self, event: &Arc<Event>) -> Admission {
         let event = event.clone();
-        self.transact(move |txn, route| delivery::admit(txn, route, &event))
+        self.transact(move |txn, route| delivery::admit(txn, route, &event, Tracking::Absent))
             .admission
             .expect("no copy is in flight")
     }
@@ -161,7 +162,7 @@ fn a_request_that_dawdles_until_its_record_has_expired_is_stale() {
     let event = door.event("1", A);
     door.forward(&event, Verdict::Accepted);
     door.wait(300);
-    assert!(matches!(door.admit(&event), Admission::Duplicate));
+    assert!(matches!(door.admit(&event), Admission::Duplicate(_)));
     door.wait(100);
     assert_eq!(door.refusal(&event), Some(Outcome::StaleTimestamp));
 }
@@ -193,7 +194,7 @@ fn another_body_is_not_queued_under_an_id_that_hermes_may_have_run() {
         door.wait(61);
     }
     assert_eq!(door.refusal(&door.event("1", B)), Some(Outcome::IdConflict));
-    assert!(matches!(door.admit(&door.event("1", A)), Admission::Queued));
+    assert!(matches!(door.admit(&door.event("1", A)), Admission::Queued(_)));
 }
 
 #[test]
@@ -203,7 +204,7 @@ fn an_event_that_a_replay_put_in_the_queue_is_known_by_its_own_id_while_it_waits
     door.admit(&door.event("first", B));
     assert_eq!(door.refusal(&door.event("own", A)), Some(Outcome::QueueFull));
     door.send_queued(Verdict::Accepted);
-    assert!(matches!(door.admit(&door.event("a stranger's", A)), Admission::Queued));
+    assert!(matches!(door.admit(&door.event("a stranger's", A)), Admission::Queued(_)));
     door.wait(3600);
-    assert!(matches!(door.admit(&door.event("own", A)), Admission::Duplicate));
+    assert!(matches!(door.admit(&door.event("own", A)), Admission::Duplicate(_)));
 }

@@ -19,6 +19,8 @@ pub(crate) use self::step::{Step, step};
 use super::alias::{Alias, AliasName};
 use super::id::DeliveryId;
 use super::record::Delivery;
+use super::run::CallbackBody;
+use super::run::record::RunText;
 use super::state::{Move, Ticket};
 use super::version1;
 use crate::config::Route;
@@ -76,12 +78,12 @@ pub(super) fn refusal(txn: &mut Txn, route: &Route, size: u64) -> Result<Option<
 /// Stores the event, and keeps those of `aliases` that find it alive for as long as it is queued.
 pub(super) fn enqueue(
     txn: &mut Txn,
-    mut delivery: Delivery,
+    delivery: &mut Delivery,
     request: &OutboundRequest,
     aliases: impl IntoIterator<Item = AliasName>,
 ) -> Result<()> {
     txn.put(&delivery.id, request, Time::NEVER)?;
-    Queue::load(txn)?.push(txn, &mut delivery, request.size(), aliases)
+    Queue::load(txn)?.push(txn, delivery, request.size(), aliases)
 }
 
 /// Puts an event whose body is in the store at the back of the queue.
@@ -96,6 +98,28 @@ pub(super) fn requeue(txn: &mut Txn, delivery: &mut Delivery, size: u64) -> Resu
     queue.push(txn, delivery, size, aliases)
 }
 
+/// Counts an event again whose run has failed, but gives it no slot. `ticket` is the one that it had, and
+/// `step` is [`Move::BackOff`] or [`Move::ParkAfterRun`].
+pub(super) fn take_back(
+    txn: &mut Txn,
+    delivery: &mut Delivery,
+    ticket: Ticket,
+    step: fn(Ticket) -> Move,
+    why: &str,
+) -> Result<()> {
+    let mut queue = Queue::load(txn)?;
+    let ticket = queue.issue_ticket(txn, delivery, ticket.size, ticket.pinned)?;
+    delivery.apply(txn, step(ticket), why)?;
+    let count = if delivery.state().is_parked() { &mut queue.parked } else { &mut queue.waiting };
+    *count = count.saturating_add(1);
+    queue.save(txn)
+}
+
+/// The expiry of a body or an answer that is to be kept for so long.
+pub(super) fn kept_until(txn: &Txn, keep: Duration) -> Time {
+    if keep.is_zero() { txn.now } else { txn.latest + keep }
+}
+
 /// Ends a delivery wherever it is. If it has a slot, the worker steps over that later.
 pub(super) fn finish(txn: &mut Txn, route: &Route, delivery: &mut Delivery, step: Move) -> Result<()> {
     if delivery.state().ticket().is_none() {
@@ -104,12 +128,16 @@ pub(super) fn finish(txn: &mut Txn, route: &Route, delivery: &mut Delivery, step
     Queue::load(txn)?.finish(txn, route, delivery, step)
 }
 
-/// Erases a delivery and its body.
+/// Erases a delivery, its body and its answer.
 pub(super) fn erase(txn: &mut Txn, delivery: &Delivery) -> Result<()> {
     let mut queue = Queue::load(txn)?;
     queue.release(txn, delivery)?;
     txn.delete::<OutboundRequest>(&delivery.id);
     txn.delete::<Delivery>(&delivery.id);
+    if let Some(run) = &delivery.run {
+        txn.delete::<RunText>(&delivery.id);
+        txn.delete::<CallbackBody>(&run.upstream_id);
+    }
     // A paused queue has no worker to step over its slot.
     while matches!(queue.first(txn)?, Head::Gone) {
         queue.advance(txn);
@@ -183,6 +211,22 @@ impl Queue {
         size: u64,
         aliases: impl IntoIterator<Item = AliasName>,
     ) -> Result<()> {
+        let ticket = self.issue_ticket(txn, delivery, size, aliases)?;
+        txn.put(&self.tail, &Slot(delivery.id), Time::NEVER)?;
+        self.tail = self.tail.saturating_add(1);
+        self.waiting = self.waiting.saturating_add(1);
+        self.save(txn)?;
+        delivery.apply(txn, Move::Enqueue(ticket), "")
+    }
+
+    /// Counts a delivery's bytes, and keeps those of `aliases` that find it from expiring.
+    fn issue_ticket(
+        &mut self,
+        txn: &mut Txn,
+        delivery: &Delivery,
+        size: u64,
+        aliases: impl IntoIterator<Item = AliasName>,
+    ) -> Result<Ticket> {
         let mut pinned = Vec::new();
         for name in aliases {
             if let Some(alias) = txn.get::<Alias>(&name)?.filter(|alias| alias.delivery == delivery.id) {
@@ -190,23 +234,21 @@ impl Queue {
                 pinned.push(name);
             }
         }
-        txn.put(&self.tail, &Slot(delivery.id), Time::NEVER)?;
-        self.tail = self.tail.saturating_add(1);
-        self.waiting = self.waiting.saturating_add(1);
         self.bytes = self.bytes.saturating_add(size);
-        self.save(txn)?;
-        delivery.apply(txn, Move::Enqueue(Ticket { queued: txn.latest, size, strikes: 0, pinned }), "")
+        Ok(Ticket { queued: txn.latest, size, strikes: 0, pinned })
     }
 
     fn finish(mut self, txn: &mut Txn, route: &Route, delivery: &mut Delivery, step: Move) -> Result<()> {
         self.release(txn, delivery)?;
         self.save(txn)?;
-        let keep_until = if route.queue.keep_delivered.is_zero() {
-            txn.now
-        } else {
-            txn.latest + route.queue.keep_delivered
-        };
-        txn.expire::<OutboundRequest>(&delivery.id, keep_until);
+        let keep_until = kept_until(txn, route.queue.keep_delivered);
+        // A run that fails may need the body again.
+        if !delivery.is_running() {
+            txn.expire::<OutboundRequest>(&delivery.id, keep_until);
+        }
+        if delivery.run.is_some() {
+            txn.expire::<RunText>(&delivery.id, keep_until);
+        }
         delivery.expires = delivery.expires.max(keep_until);
         delivery.apply(txn, step, "")
     }

@@ -52,6 +52,11 @@ fn requeue_if_stray(txn: &mut Txn, id: DeliveryId) -> Result<bool> {
     let ticket = match delivery.state() {
         State::Waiting(ticket) => ticket.clone(),
         State::Sending(ticket, lease) if !lease.is_live(txn) => ticket.clone(),
+        // Its timer may be lost too, and an early retry does no harm.
+        State::BackingOff(ticket) => {
+            let size = ticket.size;
+            return super::requeue(txn, &mut delivery, size).map(|()| true);
+        }
         _ => return Ok(false),
     };
     let queue = Queue::load(txn)?;

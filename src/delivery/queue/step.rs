@@ -7,6 +7,7 @@ use super::{Head, Queue};
 use crate::config::Route;
 use crate::delivery::attempt::Attempt;
 use crate::delivery::record::Delivery;
+use crate::delivery::run::gate::{self, Caller, Hold};
 use crate::delivery::state::{Move, State};
 use crate::hermes::health::{Probe, Readiness};
 use crate::store::{ErrorKind, Result, Txn, rate};
@@ -52,14 +53,20 @@ pub(crate) fn step(txn: &mut Txn, route: &Route, hermes: &Readiness) -> Result<S
     if age.saturating_sub(hermes.waited(age)) > route.queue.max_age {
         return park(txn, queue, delivery, "older than queue.max_age");
     }
-    let hold = hermes.hold(age);
-    let was_held = [Readiness::DOWN, Readiness::STARTING].contains(&&*delivery.detail);
-    let is_detail_outdated = hold.map_or(was_held, |why| why != delivery.detail);
-    if is_detail_outdated {
-        hold.unwrap_or_default().clone_into(&mut delivery.detail);
+    let (is_held, blockage) = match hermes.hold(age) {
+        Some(why) => (true, Some(why)),
+        None => {
+            let hold = gate::hold(txn, route, &delivery, hermes.tracking, Caller::Queue)?;
+            (hold.is_some(), hold.and_then(Hold::blockage))
+        }
+    };
+    let mut blockages = [Readiness::DOWN, Readiness::STARTING].into_iter().chain(Hold::BLOCKAGES);
+    let was_blocked = blockages.any(|why| why == delivery.detail);
+    if blockage.map_or(was_blocked, |why| why != delivery.detail) {
+        blockage.unwrap_or_default().clone_into(&mut delivery.detail);
         delivery.save(txn)?;
     }
-    if hold.is_some() {
+    if is_held {
         return Ok(Step::Wait(Duration::MAX));
     }
     // A longer wait was set before the clock stepped back.
@@ -78,6 +85,7 @@ pub(crate) fn step(txn: &mut Txn, route: &Route, hermes: &Readiness) -> Result<S
     }
     let mut attempt = Attempt::begin(txn, &mut delivery, Move::Send)?;
     attempt.found_hermes_up = hermes.probe == Probe::Hermes;
+    attempt.booking = gate::book(txn, route, &delivery, hermes.tracking, Caller::Queue)?;
     Ok(Step::Send(Box::new(delivery), attempt))
 }
 

@@ -29,13 +29,16 @@ const FORMAT_1_SCHEMA: &str = "
 const ID: &str = "1a2b3c4d5e6000102030405060f";
 
 // The version, a word of hex for each field, and from version 2 on the checksum.
-const DELIVERY: [&str; 2] = [
+const DELIVERY: [&str; 3] = [
     "01 1b316132623363346435653630303031303230333034303530363066 0111111111111111111111111111111111 \
      010169 010165 0122222222222222222222222222222222 07 0164 02 01 03 08 0a 80c0e285e368 01 0e 08 04 \
      011969643a665535616475726d324d466c515172426e2d5a315a51",
     "02 01a2b3c4d5e6000102030405060f 0111111111111111111111111111111111 010169 010165 \
      0122222222222222222222222222222222 07 0e 08 08 01007d4e5a76eae6d8c165410ac19fe67565 0164 02 01 03 08 \
      0a 80c0e285e368 7d2a84f6",
+    "03 01a2b3c4d5e6000102030405060f 0111111111111111111111111111111111 010169 010165 \
+     0122222222222222222222222222222222 07 0e 08 08 01007d4e5a76eae6d8c165410ac19fe67565 0164 02 01 03 08 \
+     0a 80c0e285e368 00 bc0d193c",
 ];
 const ALIAS: [&str; 2] = [
     "01 1b316132623363346435653630303031303230333034303530363066 0133333333333333333333333333333333 0c",
@@ -69,7 +72,7 @@ fn each_version_of_each_record_means_the_same() {
             "Delivery {{ id: {ID}, sender_id: {id}, shown_id: Some(\"i\"), event_type: Some(\"e\"), body: {body}, \
              state: Waiting(Ticket {{ queued: Time(7), size: 8, strikes: 8, pinned: [{pinned:?}] }}), \
              detail: \"d\", generation: 2, is_in_doubt: true, attempts: 3, received: Time(4), \
-             updated: Time(5), expires: Time(1800000000000) }}"
+             updated: Time(5), expires: Time(1800000000000), run: None }}"
         ),
     );
     assert_means::<Alias>(
@@ -83,8 +86,8 @@ fn each_version_of_each_record_means_the_same() {
          not_before: Time(4) }",
     );
     let writes = written(|txn| {
-        let delivery = Delivery::restored(DeliveryId::parse(ID).unwrap(), State::Refused, txn.now);
-        queue::enqueue(txn, delivery, &OutboundRequest::default(), [])
+        let mut delivery = Delivery::restored(DeliveryId::parse(ID).unwrap(), State::Refused, txn.now);
+        queue::enqueue(txn, &mut delivery, &OutboundRequest::default(), [])
     });
     assert!(writes.contains(&("slot:0".into(), bytes(SLOT[1]))));
 }

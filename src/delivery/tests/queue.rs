@@ -8,7 +8,7 @@ use crate::delivery::alias::{Alias, AliasName};
 use crate::delivery::attempt::Attempt;
 use crate::delivery::queue::{self, Queue, Step};
 use crate::delivery::record::Delivery;
-use crate::delivery::{Operator, settle};
+use crate::delivery::{Action, Operator, settle};
 use crate::fingerprint::Fingerprint;
 use crate::hermes::health::Readiness;
 use crate::hermes::webhook::{OutboundRequest, Reply, Verdict};
@@ -34,12 +34,12 @@ impl Worker {
     /// Queues an event under an alias that would expire in a minute, and returns its ID.
     async fn push(&self, body: &'static str) -> String {
         let push = move |txn: &mut Txn| {
-            let (delivery, expires) = (Delivery::new(txn.now), txn.now + Duration::from_mins(1));
+            let (mut delivery, expires) = (Delivery::new(txn.now), txn.now + Duration::from_mins(1));
             let (id, alias) = (delivery.id, AliasName::Content(Fingerprint::of(body)));
             txn.put(&alias, &Alias { delivery: id, event_header: None, expires }, expires)?;
             queue::enqueue(
                 txn,
-                delivery,
+                &mut delivery,
                 &OutboundRequest { headers: Vec::new(), body: body.into() },
                 [alias],
             )?;
@@ -215,10 +215,10 @@ on_every_engine! {
         let mut worker = Worker::new(rig, "");
         let keys = [worker.push("a").await, worker.push("bb").await, worker.push("cccc").await];
         worker.send("a", Verdict::TooLarge).await;
-        worker.operator().forget(SCOPE, &keys[1]).await.unwrap();
+        worker.operator().change(Action::Forget, SCOPE, &keys[1]).await.unwrap();
         assert_eq!(worker.counts().await, (1, 1, 5));
 
-        worker.operator().retry(SCOPE, &keys[0]).await.unwrap();
+        worker.operator().change(Action::Retry, SCOPE, &keys[0]).await.unwrap();
         assert_eq!(worker.counts().await, (2, 0, 5));
         worker.send("cccc", Verdict::Accepted).await;
         worker.send("a", Verdict::Accepted).await;

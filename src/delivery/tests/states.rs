@@ -19,10 +19,12 @@ async fn all_moves() -> Vec<(State, Move, Option<State>)> {
         LoseAnswer,
         Ignore,
         Deliver,
-        Enqueue(ticket),
+        Enqueue(ticket.clone()),
         Send(lease),
         Defer,
         Park,
+        BackOff(ticket.clone()),
+        ParkAfterRun(ticket),
     ];
     let (mut states, mut table) = (vec![Delivery::new(Time::default()).state().clone()], Vec::new());
     let mut next = 0;
@@ -34,7 +36,7 @@ async fn all_moves() -> Vec<(State, Move, Option<State>)> {
         }
         next += 1;
     }
-    assert_eq!(states.len(), 10);
+    assert_eq!(states.len(), 11);
     table
 }
 

@@ -32,8 +32,8 @@ const MAX_ROUTES: usize = 2000;
 pub(super) struct Files {
     /// The `platforms` of `gateway.json`.
     pub legacy: Option<Value>,
-    /// The `gateway.platforms` of `config.yaml`, and its `platforms`.
-    pub config: Option<[Value; 2]>,
+    /// The `gateway.platforms` of `config.yaml`, its `platforms` and its `plugins`.
+    pub config: Option<[Value; 3]>,
     pub env: Option<Variables>,
     pub subscriptions: Option<Value>,
     pub report: LoadReport,
@@ -112,7 +112,7 @@ impl LoadReport {
     }
 }
 
-pub(super) fn read_bounded(path: &Path) -> io::Result<Vec<u8>> {
+pub(crate) fn read_bounded(path: &Path) -> io::Result<Vec<u8>> {
     if !path.metadata()?.is_file() {
         return Err(io::Error::other("it is not a regular file"));
     }
@@ -131,12 +131,13 @@ fn parse_legacy(text: &str) -> Result<Value, String> {
     check_platforms(&platforms).map(|()| platforms)
 }
 
-fn parse_config(text: &str) -> Result<[Value; 2], String> {
+fn parse_config(text: &str) -> Result<[Value; 3], String> {
     /// Of the file's settings, those that bear on the guard. The others are not so much as parsed.
     #[derive(Default, Deserialize)]
     #[serde(default)]
     struct Settings {
         platforms: Value,
+        plugins: Value,
         gateway: Option<Box<Settings>>,
     }
 
@@ -155,9 +156,11 @@ fn parse_config(text: &str) -> Result<[Value; 2], String> {
         let line = error.location().map_or(1, |at| at.line());
         format!("is not valid YAML at line {line}, or is too deep or large there")
     })?;
-    let Settings { platforms, gateway } = settings.unwrap_or_default();
-    let layers = [gateway.unwrap_or_default().platforms, platforms];
-    layers.iter().try_for_each(check_platforms).map(|()| layers)
+    let Settings { platforms, plugins, gateway } = settings.unwrap_or_default();
+    let in_gateway = gateway.unwrap_or_default().platforms;
+    check_platforms(&in_gateway)?;
+    check_platforms(&platforms)?;
+    Ok([in_gateway, platforms, plugins])
 }
 
 fn parse_env(text: &str) -> Result<Variables, String> {

@@ -10,7 +10,7 @@ use secrecy::SecretString;
 use serde_json::{Map, Value};
 
 use self::files::Files;
-pub(crate) use self::files::{LastGood, LoadReport};
+pub(crate) use self::files::{LastGood, LoadReport, read_bounded};
 pub(crate) use self::gateway::Gateway;
 
 /// Hermes's own limits, unless its configuration has others.
@@ -33,6 +33,8 @@ pub(crate) struct Home {
     pub max_body: u64,
     pub routes: BTreeMap<String, HomeRoute>,
     pub api_key: HomeSecret,
+    /// The `plugins` of `config.yaml`.
+    plugins: Value,
     pub report: LoadReport,
 }
 
@@ -96,9 +98,11 @@ impl Home {
     #[expect(clippy::indexing_slicing, reason = "a JSON value gives null for a key that it lacks")]
     pub(crate) fn load(dir: &Path, previous: &LastGood) -> Self {
         let Files { legacy, config, env, subscriptions, report } = Files::load(dir, previous);
-        let layers = match config {
-            Some([gateway, platforms]) => vec![legacy.unwrap_or_default(), gateway, platforms],
-            None => Vec::new(),
+        let (layers, plugins) = match config {
+            Some([gateway, platforms, plugins]) => {
+                (vec![legacy.unwrap_or_default(), gateway, platforms], plugins)
+            }
+            None => Default::default(),
         };
         let overridable = |value: &Value| if env.is_some() { read_secret(value) } else { Err(OVERRIDABLE) };
         let variable = |name| {
@@ -155,8 +159,17 @@ impl Home {
                 .chain(routes(&webhook["routes"], false))
                 .collect(),
             api_key: overridable(&api["key"]),
+            plugins,
             report,
         }
+    }
+
+    pub(crate) fn has_enabled(&self, plugin: &str) -> bool {
+        let lists = |key| {
+            let names = self.plugins.get(key).and_then(Value::as_array);
+            names.is_some_and(|names| names.iter().any(|name| name == plugin))
+        };
+        lists("enabled") && !lists("disabled")
     }
 }
 

@@ -13,6 +13,7 @@ use url::Url;
 
 pub use self::reply::{Reply, Verdict};
 use super::client::{Failure, Head, HermesClient, Response, late};
+use super::plugin::{Instance, TOKEN_HEADER, Token};
 use crate::scheme::{Header, Key, Place, Scheme};
 use crate::time::Time;
 
@@ -63,7 +64,8 @@ fn is_reserved(name: &HeaderName) -> bool {
         "trailer",
     ];
     let name = name.as_str();
-    NAMES.contains(&name) || name.starts_with("svix-") || name.starts_with("webhook-")
+    NAMES.contains(&name)
+        || ["svix-", "webhook-", "x-hermes-guard-"].iter().any(|prefix| name.starts_with(prefix))
 }
 
 /// One route of Hermes's.
@@ -100,15 +102,24 @@ impl OutboundRequest {
 }
 
 impl HermesClient {
-    /// Signs `request` as of now and sends it under `id`.
-    pub(crate) async fn deliver(&self, to: &Destination<'_>, id: &str, request: &OutboundRequest) -> Reply {
+    /// Signs `request` as of now and sends it under `id`. With a `token`, the plugin tracks its run.
+    pub(crate) async fn deliver(
+        &self,
+        to: &Destination<'_>,
+        id: &str,
+        token: Option<Token>,
+        request: &OutboundRequest,
+    ) -> Reply {
         let deadline = Instant::now() + to.timeout;
         let sent = async {
-            let head = signed_head(to, id, request, Time::now());
+            let mut head = signed_head(to, id, request, Time::now());
+            if let Some(token) = token {
+                head.add(TOKEN_HEADER, token.text());
+            }
             let response = self.send(to.url, head, &request.body, deadline).await?;
-            let status = response.status;
+            let (status, plugin) = (response.status, Instance::of(response.headers()));
             let body = timeout_at(deadline, read_answer(response)).await;
-            Ok(Reply::new(status, body.map_err(late)??))
+            Ok(Reply { plugin, ..Reply::new(status, body.map_err(late)??) })
         };
         sent.await.unwrap_or_else(|failure: Failure| failure.into())
     }

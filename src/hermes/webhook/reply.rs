@@ -6,6 +6,7 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use crate::hermes::client::Failure;
+use crate::hermes::plugin::Instance;
 use crate::outcome::Outcome;
 
 /// What became of one attempt.
@@ -17,6 +18,8 @@ pub struct Reply {
     pub body: Bytes,
     /// For the log and the record. Empty when all went well.
     pub detail: String,
+    /// The plugin that tracks the event's run, if one does.
+    pub plugin: Option<Instance>,
 }
 
 /// These names are in the names of files in `state_dir`, so they cannot change.
@@ -101,11 +104,11 @@ impl Reply {
             _ => (Verdict::Rejected, "is webhook_url its webhook port?"),
         };
         let detail = if hint.is_empty() { String::new() } else { format!("Hermes said {code}: {hint}") };
-        Self { verdict, status: Some(status), body, detail }
+        Self { verdict, status: Some(status), body, detail, plugin: None }
     }
 
     pub fn without_answer(verdict: Verdict, detail: impl Into<String>) -> Self {
-        Self { verdict, status: None, body: Bytes::new(), detail: detail.into() }
+        Self { verdict, status: None, body: Bytes::new(), detail: detail.into(), plugin: None }
     }
 
     pub fn unconfirmed() -> Self {

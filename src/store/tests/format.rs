@@ -62,6 +62,11 @@ fn each_kind_of_key_keeps_its_text_and_its_bytes() {
         ("deliveronly:".into(), "08".into()),
         (format!("keyed:{base64}"), format!("09 {hex}")),
         (format!("owned:{base64}"), format!("0a {hex}")),
+        ("board:".into(), "0b".into()),
+        ("spending:r".into(), "0c 72".into()),
+        (format!("timer:{base64}"), format!("0d {hex}")),
+        ("answer:00000000001ffffffffffffffff".into(), "0e 000000000001 ffffffffffffffff".into()),
+        ("callback:1-2".into(), "0f 312d32".into()),
     ];
     for (text, hex) in &keys {
         let key = Key::parse(text).unwrap();

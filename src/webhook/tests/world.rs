@@ -12,6 +12,7 @@ use super::{Door, finish};
 use crate::config::Config;
 use crate::delivery::tests::{Attempt, Delivery, DeliveryId, PendingVerdict, Queue, Step};
 use crate::delivery::{self, Admission, Admitted, Operator};
+use crate::hermes::plugin::Tracking;
 use crate::hermes::webhook::{OutboundRequest, Verdict};
 use crate::scheme::{Draft, Place};
 use crate::time::Time;
@@ -235,22 +236,24 @@ impl World {
     fn request(&mut self, n: usize, draft: &Draft, fate: Fate) -> bool {
         let Some(event) = self.door.receive(draft) else { return false };
         let Ok(Admitted { admission, .. }) =
-            self.door.try_transact(move |txn, route| delivery::admit(txn, route, &event))
+            self.door.try_transact(move |txn, route| delivery::admit(txn, route, &event, Tracking::Absent))
         else {
             return false;
         };
         let Some(admission) = admission else { return true };
         match admission {
-            Admission::Forward { attempt, doubtful_body } => self.fly(n, attempt, Some(doubtful_body), fate),
+            Admission::Forward { attempt, doubtful_body, .. } => {
+                self.fly(n, attempt, Some(doubtful_body), fate)
+            }
             Admission::Ignored(_) => assert!(self.is_ignored(n), "no rule ignored event {n}"),
-            Admission::Queued => _ = self.promised.insert(n),
-            Admission::Duplicate if self.door.route.is_queued() => {
+            Admission::Queued(_) => _ = self.promised.insert(n),
+            Admission::Duplicate(_) if self.door.route.is_queued() => {
                 assert!(
                     self.promised.contains(&n) || self.has_forgotten,
                     "event {n} is a duplicate of nothing"
                 );
             }
-            Admission::Duplicate => self.assert_taken(n),
+            Admission::Duplicate(_) => self.assert_taken(n),
             Admission::Refused(_) => {}
         }
         true
@@ -353,7 +356,7 @@ impl World {
         // Of twins, the record holds the later.
         let last = self.hermes.calls.iter().rfind(|call| call.id.starts_with(&key)).unwrap();
         let (n, before) = (last.event, last.id.clone());
-        if let Ok(row) = finish(self.operator().retry("r", &key))
+        if let Ok(row) = finish(self.operator().change(delivery::Action::Retry, "r", &key))
             && row.upstream_id != before
         {
             self.excuse(n);
@@ -364,7 +367,8 @@ impl World {
         let &(n, id) = which.get(&self.sent);
         // A request that is still in flight would be answered from a record that is gone.
         let is_quiet = self.unrecorded.is_empty() && self.held.is_empty();
-        if is_quiet && finish(self.operator().forget("r", &id.to_string())).is_ok() {
+        if is_quiet && finish(self.operator().change(delivery::Action::Forget, "r", &id.to_string())).is_ok()
+        {
             self.has_forgotten = true;
             // One record may have stood for both twins.
             for n in Vec::from_iter((0..EVENTS).filter(|&other| self.id(other) == self.id(n))) {

@@ -1,0 +1,107 @@
+//! What an operator's `retry`, `forget` and `stop` do to one delivery.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::record::Delivery;
+use super::run::board::{Board, Stop};
+use super::state::State;
+use super::{deliver_only, queue};
+use crate::config::Route;
+use crate::store::{Result, Txn};
+use crate::time::Time;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr)]
+#[strum(serialize_all = "lowercase")]
+pub(crate) enum Action {
+    /// Puts a parked, delivered or ignored event at the back of the queue.
+    Retry,
+    /// Erases it, so that the sender's next copy is a new event.
+    Forget,
+    /// Has its run stopped.
+    Stop,
+}
+
+/// What an action needs to know beyond the delivery's record.
+pub(super) struct Subject {
+    /// Of its route.
+    pub name: String,
+    /// `None` once the route has left the configuration.
+    pub route: Option<Arc<Route>>,
+    /// `None` if the body is not kept.
+    pub body_size: Option<u64>,
+}
+
+impl Action {
+    /// The time by which `--since` and `--until` select it.
+    pub(super) fn time_of(self, delivery: &Delivery) -> Time {
+        if self == Self::Retry { delivery.updated } else { delivery.received }
+    }
+
+    /// Why it cannot be done, if it cannot.
+    pub(super) fn obstacle(
+        self,
+        txn: &mut Txn,
+        subject: &Subject,
+        delivery: &Delivery,
+    ) -> Result<Option<&'static str>> {
+        let is_being_sent = delivery.state().lease().is_some_and(|lease| lease.is_live(txn));
+        Ok(match self {
+            Self::Stop => (!delivery.is_running()).then_some("it has no tracked run in progress"),
+            _ if delivery.is_running() => Some("its run is in progress; wait for its end, or `stop` it"),
+            Self::Forget => is_being_sent.then_some("it is being sent right now; try again in a moment"),
+            Self::Retry => obstacle_to_retry(txn, subject, delivery)?,
+        })
+    }
+
+    pub(super) fn apply(self, txn: &mut Txn, subject: &Subject, delivery: &mut Delivery) -> Result<()> {
+        match self {
+            Self::Retry => retry(txn, subject, delivery),
+            Self::Forget => queue::erase(txn, delivery),
+            Self::Stop => stop(txn, &subject.name, delivery),
+        }
+    }
+}
+
+fn obstacle_to_retry(txn: &mut Txn, subject: &Subject, delivery: &Delivery) -> Result<Option<&'static str>> {
+    use State::*;
+    Ok(match (delivery.state(), subject.body_size, &subject.route) {
+        (Waiting(_) | Sending(..) | Forwarding(_) | BackingOff(_), ..) => Some("it is on its way already"),
+        (Filtered | Refused, ..) => {
+            Some("it was never queued, so its body is not kept; have the sender redeliver it")
+        }
+        (_, None, _) => Some(
+            "its body is not kept (only a queued route keeps one, for keep_delivered and while there is room)",
+        ),
+        // A parked event is counted already.
+        (Parked(_), ..) | (_, _, None) => None,
+        (_, Some(size), Some(route)) => queue::refusal(txn, route, size)?.map(|_| "the queue is full"),
+    })
+}
+
+fn retry(txn: &mut Txn, subject: &Subject, delivery: &mut Delivery) -> Result<()> {
+    // A parked event whose answer was lost keeps its ID, so that Hermes can say if it has run. Of a
+    // `deliver_only` one, Hermes cannot say.
+    let is_deliver_only = deliver_only::applies(txn, subject.route.as_deref())?;
+    if *delivery.state() == State::Delivered || !delivery.is_in_doubt || is_deliver_only {
+        delivery.change_upstream_id();
+    }
+    if let Some(run) = &mut delivery.run {
+        // So it has all of its retries again.
+        run.queued = None;
+    }
+    queue::requeue(txn, delivery, subject.body_size.unwrap_or_default())
+}
+
+/// If the store has lost the run's place, this gives it one, so that it is followed to its end.
+fn stop(txn: &mut Txn, route: &str, delivery: &Delivery) -> Result<()> {
+    let Some(run) = delivery.current_run() else { return Ok(()) };
+    Board::update(txn, |txn, board| {
+        board.occupy(txn.now, route, delivery, run.token, |place| {
+            place.started.get_or_insert(txn.now);
+            place.stop = Some(Stop::Operator);
+        });
+        Ok(())
+    })
+}

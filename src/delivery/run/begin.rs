@@ -1,0 +1,86 @@
+//! What Hermes's reply to an attempt does to its run: begin it, or give back what was booked for it.
+
+use super::board::Board;
+use super::budget::{self, Charge};
+use super::record::{Queued, Run, RunText};
+use crate::config::Route;
+use crate::delivery::attempt::Attempt;
+use crate::delivery::record::Delivery;
+use crate::hermes::plugin::{Instance, Token};
+use crate::hermes::webhook::{Reply, Verdict};
+use crate::store::{Result, Txn};
+
+/// Comes before the delivery's own move, which saves it.
+pub(crate) fn on_reply(
+    txn: &mut Txn,
+    route: &Route,
+    delivery: &mut Delivery,
+    attempt: &Attempt,
+    reply: &Reply,
+) -> Result<()> {
+    let (id, booking) = (&attempt.upstream_id, attempt.booking);
+    let is_taken =
+        matches!(reply.verdict, Verdict::Accepted | Verdict::Duplicate) && attempt.has_id_of(delivery);
+    // A verdict from before a restart does not say whether the plugin gave it, but its place does.
+    let instance = match reply.plugin {
+        None if is_taken && reply.status.is_none() => {
+            Board::load(txn)?.place(id).and_then(|place| place.instance)
+        }
+        instance => instance,
+    };
+    if let Some(instance) = instance.filter(|_| is_taken) {
+        let token = booking.token.unwrap_or_else(|| Token::new(&route.hermes_key, id));
+        return Board::update(txn, |txn, board| {
+            begin(txn, board, &route.name, delivery, token, instance);
+            Ok(())
+        });
+    }
+    if is_taken {
+        drop_earlier_run(txn, delivery);
+    }
+    if !attempt.is_latest(delivery) {
+        return Ok(());
+    }
+    let is_in_doubt =
+        matches!(reply.verdict, Verdict::Unknown | Verdict::Foreign | Verdict::ProxyUnavailable);
+    if booking.has_place {
+        // Only the plugin can say whether a run has started. The follower asks it.
+        if !is_taken && (is_in_doubt || attempt.follows_unknown) {
+            return Ok(());
+        }
+        Board::update(txn, |_, board| Ok(board.remove(id)))?;
+    }
+    if booking.is_charged && reply.verdict != Verdict::Accepted && !is_in_doubt {
+        budget::charge(txn, &budget::of(route), Charge::RefundRun)?;
+    }
+    Ok(())
+}
+
+/// The plugin has the delivery, under its present upstream ID. The caller makes it `Delivered`.
+pub(super) fn begin(
+    txn: &mut Txn,
+    board: &mut Board,
+    route: &str,
+    delivery: &mut Delivery,
+    token: Token,
+    instance: Instance,
+) {
+    let earlier = drop_earlier_run(txn, delivery).and_then(|run| run.queued);
+    let queued = delivery.state().ticket().map(|ticket| Queued {
+        ticket: ticket.clone(),
+        since: earlier.as_ref().map_or(ticket.queued, |earlier| earlier.since),
+        retries: earlier.as_ref().map_or(0, |earlier| earlier.retries),
+    });
+    let upstream_id = delivery.upstream_id();
+    delivery.run =
+        Some(Box::new(Run { upstream_id, token, started: txn.wall, queued, end: None, callback: None }));
+    board.occupy(txn.now, route, delivery, token, |place| {
+        (place.instance, place.started, place.heard) = (Some(instance), Some(txn.now), txn.now);
+    });
+}
+
+fn drop_earlier_run(txn: &mut Txn, delivery: &mut Delivery) -> Option<Box<Run>> {
+    let run = delivery.run.take()?;
+    txn.delete::<RunText>(&delivery.id);
+    Some(run)
+}
