@@ -25,7 +25,8 @@ from urllib.parse import urlsplit
 from real_hermes import free_port
 
 ROUTE = "support-triage"
-DEADLINE_S = 60
+QUEUED_ROUTE = "reviews"
+DEADLINE_S = 90
 # Long enough for a run that should not happen to show in the count.
 SETTLE_S = 1.0
 
@@ -44,6 +45,11 @@ api_url = "{api}"
 scheme = "hermes-v2"
 secret = {{ file = "secret" }}
 max_body = "64KiB"
+
+[routes.{queued_route}]
+scheme = "hermes-v2"
+secret = {{ file = "queued-secret" }}
+delivery = "queued"
 """
 
 
@@ -76,12 +82,20 @@ def running(command: list[str], **streams: Any) -> Iterator[subprocess.Popen[byt
 
 
 @contextlib.contextmanager
-def real_hermes(secret: str) -> Iterator[dict[str, str]]:
-    """Yields Hermes's addresses."""
-    routes = {ROUTE: {"secret": secret, "prompt": "Triage: {subject}", "deliver": "log"}}
+def real_hermes(binary: Path, secret: str, queued_secret: str) -> Iterator[dict[str, str]]:
+    """Yields the addresses and the home of a Hermes that has the guard's plugin."""
+    routes = {
+        ROUTE: {"secret": secret, "prompt": "Triage: {subject}", "deliver": "log"},
+        QUEUED_ROUTE: {
+            "secret": queued_secret,
+            "prompt": "Review: {subject}",
+            "deliver": "github_comment",
+            "deliver_extra": {"repo": "example/example", "pr_number": "1"},
+        },
+    }
     script = str(Path(__file__).with_name("real_hermes.py"))
     command = [sys.executable, script, "--until-eof", "--routes", json.dumps(routes)]
-    command += ["--api-key", secrets.token_hex(16)]
+    command += ["--api-key", secrets.token_hex(16), "--plugin-from", str(binary.resolve())]
     with running(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
         line = process.stdout.readline() if process.stdout else b""
         if not line:
@@ -102,10 +116,10 @@ def guard(binary: Path, config: Path, log: Path) -> Iterator[str]:
         yield re.findall(r"(?<!admin )listening address=(\S+)", text)[0]
 
 
-def post(address: str, tls: ssl.SSLContext, event: Event) -> tuple[int, str]:
+def post(address: str, tls: ssl.SSLContext, event: Event, route: str = ROUTE) -> tuple[int, str]:
     connection = http.client.HTTPSConnection(address, context=tls, timeout=DEADLINE_S)
     with contextlib.closing(connection):
-        connection.request("POST", f"/webhooks/{ROUTE}", event.body, event.headers())
+        connection.request("POST", f"/webhooks/{route}", event.body, event.headers())
         response = connection.getresponse()
         answer = json.load(response)
         return response.status, answer.get("status") or answer["reason"]
@@ -145,10 +159,30 @@ def show_events(address: str, tls: ssl.SSLContext, secret: str, model_url: str) 
     return as_promised
 
 
+def show_retry(deliveries: list[str], home: Path) -> bool:
+    """Prints each change of the queued event. Returns whether it ended as promised."""
+    print(f"\n{'STATE':<12}{'RUN':<12}DETAIL")
+    seen: list[tuple[str, str, str]] = []
+    deadline = time.monotonic() + DEADLINE_S
+    while time.monotonic() < deadline:
+        row = json.loads(subprocess.check_output([*deliveries, "--json"]))[0]
+        run = row["run"] or {"state": "-", "answer": None, "final": False}
+        now = (row["state"], run["state"], run["answer"] or row["detail"])
+        if now not in seen[-1:] and (row["state"] == "delivered" or row["detail"]):
+            seen.append(now)
+            print("{:<12}{:<12}{}".format(*now), flush=True)
+        if run["final"]:
+            break
+        time.sleep(0.1)
+    comments = (home / "comments").read_text().splitlines() if (home / "comments").exists() else []
+    print(f"\nComments on the pull request: {comments}")
+    return run["state"] == "succeeded" and run["retries"] == 1 and comments == ["Looks good."]
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(prog="scripts/demo", description=__doc__)
     parser.add_argument("--guard", type=Path, required=True, help=argparse.SUPPRESS)
-    parser.add_argument("--once", action="store_true", help="exit after the five events")
+    parser.add_argument("--once", action="store_true", help="exit after the events")
     args = parser.parse_args()
     for signum in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(signum, signal.default_int_handler)
@@ -156,19 +190,26 @@ def main() -> int:
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="guard-demo-")))
         config, log = folder / "guard.toml", folder / "guard.log"
-        secret = secrets.token_hex(32)
+        secret, queued_secret = secrets.token_hex(32), secrets.token_hex(32)
         (folder / "secret").write_text(secret)
+        (folder / "queued-secret").write_text(queued_secret)
         print("Starting the real Hermes, with a scripted model that counts its runs...", flush=True)
-        hermes = stack.enter_context(real_hermes(secret))
+        hermes = stack.enter_context(real_hermes(args.guard, secret, queued_secret))
         ports = {"port": free_port(), "admin_port": free_port()}
-        config.write_text(CONFIG.format(route=ROUTE, **ports, **hermes))
+        config.write_text(CONFIG.format(route=ROUTE, queued_route=QUEUED_ROUTE, **ports, **hermes))
         address = stack.enter_context(guard(args.guard, config, log))
         print(f"https://{address} (the guard) -> {hermes['webhook']} (Hermes)")
 
         tls = ssl.create_default_context(cafile=folder / "state" / "self-signed.crt")
         # Python 3.13 asks for extensions that a self-signed certificate has no use for.
         tls.verify_flags &= ~ssl.VERIFY_X509_STRICT
-        if not show_events(address, tls, secret, hermes["model"]):
+        as_promised = show_events(address, tls, secret, hermes["model"])
+
+        print("\nNow a pull request is queued, and the model's provider fails on its first run.")
+        body = b'{"subject": "Fix the printer [[flaky:1]] [[say:Looks good.]]"}'
+        post(address, tls, Event("pr-1", body, queued_secret, int(time.time())), QUEUED_ROUTE)
+        deliveries = [str(args.guard), "--config", str(config), "deliveries", "list", QUEUED_ROUTE]
+        if not (show_retry(deliveries, Path(hermes["home"])) and as_promised):
             print(f"\nThat is not as promised. The guard's log:\n{log.read_text()}")
             return 1
         if args.once:

@@ -2,7 +2,6 @@
 
   GET /runs       JSON array: the user prompt of every agent run, in order of arrival.
                   Hermes appends a note to the first prompt of a home: match by substring.
-  GET /peak       The most agent calls that were ever in progress at once.
   GET /egress     JSON array: outside addresses Hermes asked for (all refused).
   POST /outage    The body is an HTTP status for every agent call to fail with, or 0 for none.
 
@@ -23,9 +22,7 @@ from __future__ import annotations
 import contextlib
 import json
 import re
-import threading
 import time
-from collections.abc import Iterator
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 
@@ -79,19 +76,7 @@ class ModelServer(ThreadingHTTPServer):
             self.listing["pricing"] = PRICES
         self.runs: list[str] = []
         self.egress: list[str] = []
-        self.outage = self.in_progress = self.peak = 0
-        self.lock = threading.Lock()
-
-    @contextlib.contextmanager
-    def counting(self) -> Iterator[None]:
-        with self.lock:
-            self.in_progress += 1
-            self.peak = max(self.peak, self.in_progress)
-        try:
-            yield
-        finally:
-            with self.lock:
-                self.in_progress -= 1
+        self.outage = 0
 
     def failure(self, prompt: str) -> int:
         """The status to fail with, or 0."""
@@ -122,7 +107,6 @@ class ModelHandler(BaseHTTPRequestHandler):
     def do_GET(self) -> None:
         pages = {
             "/runs": self.server.runs,
-            "/peak": self.server.peak,
             "/egress": self.server.egress,
             "/v1/models": {"object": "list", "data": [self.server.listing]},
         }
@@ -149,11 +133,11 @@ class ModelHandler(BaseHTTPRequestHandler):
         calls_so_far = sum(message["role"] == "tool" for message in request["messages"])
         if calls_so_far == 0:
             self.server.runs.append(prompts[-1])
-        # Hermes follows a reply that is cut off with a prompt of its own.
-        prompt = prompts[0] if marker("length", prompts[0]) is not None else prompts[-1]
+        # Hermes follows a reply that is empty or cut off with a prompt of its own.
+        is_continued = marker("length", prompts[0]) is not None or marker("say", prompts[0]) == ""
+        prompt = prompts[0 if is_continued else -1]
         call = tool_call(prompt, calls_so_far)
-        with self.server.counting():
-            time.sleep(0 if call else number("slow", prompt))
+        time.sleep(0 if call else number("slow", prompt))
         if status := self.server.outage or (0 if call else self.server.failure(prompt)):
             self.send_json(status, {"error": {"message": "scripted failure"}})
         elif call:

@@ -57,6 +57,8 @@ class Tracker:
             self.save(run)
             self.ended[run.chat] = self.open.pop(run.chat)
             trim(self.ended, MAX_ENDED)
+            if self.records:
+                self.records.prune(time.time())
 
     def in_memory(self, chat: str) -> Run | None:
         with self.lock:
@@ -75,10 +77,9 @@ class Tracker:
     def erase_text(self, run: Run) -> None:
         """For when the guard has its copy. The rest stays, so that the event cannot run again."""
         with self.lock:
-            if run.verdict and self.records:
+            if run.verdict:
                 run.answer = run.held_back = None
                 self.save(run)
-                self.records.prune(time.time())
 
     def save(self, run: Run) -> bool:
         with self.lock:

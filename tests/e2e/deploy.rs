@@ -247,13 +247,14 @@ impl Prometheus {
     }
 }
 
-/// Some metrics exist only with TLS, a queue or an API client.
+/// Some metrics exist only with TLS, a queue, a budget, a callback or an API client.
 fn guard_with_every_metric(hermes: &Mock) -> Guard {
     let configuration = "
         listen.tls = 'self-signed'
         hermes.api_key.value = 'the-key-that-hermes-holds'
         clients.n8n.key.value = 'the-key-of-a-client-of-the-api'
-        routes.direct = {}
+        runs.budget = '10 usd/day'
+        routes.direct.callback = { url = 'http://127.0.0.1:9', secret.value = 'dGhlIGNhbGxiYWNrJ3Mgc2VjcmV0' }
         routes.queued.delivery = 'queued'";
     Guard::start(hermes, configuration)
 }
@@ -275,6 +276,7 @@ pub fn check(hermes: &Mock, example: &str) -> Value {
     let table = serde_json::to_value(example.parse::<Table>().unwrap()).unwrap();
     let stand_in = |name: &str| match name.to_lowercase().contains("redis") {
         true => "rediss://:password@redis.example.com:6379".into(),
+        false if name.contains("callback") => SECRET.into(),
         false => format!("a-stand-in-for-the-secret-{name}"),
     };
     let authority = Authority::generate();

@@ -30,6 +30,7 @@ mod refusals;
 mod reload;
 mod replicas;
 mod roots;
+mod runs;
 mod sdks;
 mod selftest;
 mod senders;

@@ -1,10 +1,12 @@
 //! The real Hermes, from `.venv`, with a scripted model that counts its agent runs.
 
-use std::io::{BufRead, BufReader};
+use std::fs;
+use std::io::{BufRead, BufReader, Write};
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::{ChildStdout, Command, Stdio};
 use std::sync::LazyLock;
 
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use super::{Answer, HERMES_SECRET, Output, Port, Process, Sender, Upstream, eventually, http, project};
@@ -14,6 +16,7 @@ pub const API_KEY: &str = "the-api-key-that-only-hermes-and-the-guard-hold";
 
 pub struct RealHermes {
     routes: Value,
+    arguments: Vec<String>,
     webhook: Port,
     api: Port,
     running: Option<Running>,
@@ -21,7 +24,7 @@ pub struct RealHermes {
 }
 
 struct Running {
-    script: Process,
+    script: Mutex<(Process, BufReader<ChildStdout>)>,
     model_url: String,
     home: PathBuf,
 }
@@ -39,11 +42,23 @@ impl RealHermes {
         }
         Self {
             routes,
+            arguments: Vec::new(),
             webhook: Port::reserve(),
             api: Port::reserve(),
             running: None,
             earlier_runs: Vec::new(),
         }
+    }
+
+    /// Gives `scripts/real_hermes.py` more arguments.
+    pub fn with(mut self, arguments: &[&str]) -> Self {
+        self.arguments.extend(arguments.iter().map(ToString::to_string));
+        self
+    }
+
+    /// Has the guard install its plugin there, and enables it.
+    pub fn with_plugin(self) -> Self {
+        self.with(&["--plugin-from", env!("CARGO_BIN_EXE_hermes-guard")])
     }
 
     /// Starts it, which takes many seconds. It stops by itself should the tests' process end.
@@ -55,13 +70,14 @@ impl RealHermes {
                 .args(["--routes", &self.routes.to_string()])
                 .args(["--webhook-port", &self.webhook.number()])
                 .args(["--api-port", &self.api.number()])
+                .args(&self.arguments)
                 .stdin(Stdio::piped())
                 .stdout(Stdio::piped()),
         );
-        let line = BufReader::new(script.0.stdout.take().unwrap()).lines().next();
-        let ready: Value = serde_json::from_str(&line.expect("no Hermes").unwrap()).unwrap();
+        let mut stdout = BufReader::new(script.0.stdout.take().unwrap());
+        let ready = await_ready(&mut stdout);
         self.running = Some(Running {
-            script,
+            script: Mutex::new((script, stdout)),
             model_url: ready["model"].as_str().unwrap().into(),
             home: ready["home"].as_str().unwrap().into(),
         });
@@ -70,6 +86,26 @@ impl RealHermes {
     pub fn stop(&mut self) {
         self.earlier_runs = self.runs();
         self.running = None;
+    }
+
+    /// Ends it with `TERM` or `KILL`, and starts it again in the same home.
+    #[allow(dead_code, reason = "the `runs` target uses it")]
+    pub fn restart(&self, signal: &str) {
+        let (script, stdout) = &mut *self.running.as_ref().unwrap().script.lock();
+        script.0.stdin.as_mut().unwrap().write_all(format!("{signal}\n").as_bytes()).unwrap();
+        await_ready(stdout);
+    }
+
+    /// Has the model fail every call with this status, or with 0 none.
+    #[allow(dead_code, reason = "the `runs` target uses it")]
+    pub fn set_outage(&self, status: u16) {
+        let request = http::client(None).build().unwrap().post(self.model_url("outage"));
+        request.body(status.to_string()).send().unwrap().error_for_status().unwrap();
+    }
+
+    /// What has reached the `github_comment` target, or any other file of its home, line by line.
+    pub fn lines_of(&self, file: &str) -> Vec<String> {
+        fs::read_to_string(self.home().join(file)).unwrap_or_default().lines().map(String::from).collect()
     }
 
     /// One that tests share, for those that neither stop it nor need routes of their own.
@@ -82,7 +118,7 @@ impl RealHermes {
         &SHARED
     }
 
-    /// `HERMES_HOME`, which is new at each start.
+    /// `HERMES_HOME`, which is new at each [`run`](Self::run).
     pub fn home(&self) -> &Path {
         &self.running.as_ref().unwrap().home
     }
@@ -121,16 +157,27 @@ impl RealHermes {
         eventually(&format!("a run of {text}"), || self.count(text) >= count);
     }
 
-    fn count(&self, text: &str) -> usize {
+    /// The runs whose prompts hold `text`.
+    pub fn count(&self, text: &str) -> usize {
         self.runs().iter().filter(|run| run.contains(text)).count()
     }
 
     /// The prompt of every run, over all its starts.
     fn runs(&self) -> Vec<String> {
-        let url = format!("{}/runs", self.running.as_ref().unwrap().model_url);
-        let response = http::client(None).build().unwrap().get(url).send();
-        [self.earlier_runs.clone(), response.unwrap().json().unwrap()].concat()
+        [self.earlier_runs.clone(), self.ask_model("runs")].concat()
     }
+
+    fn ask_model<T: serde::de::DeserializeOwned>(&self, page: &str) -> T {
+        http::client(None).build().unwrap().get(self.model_url(page)).send().unwrap().json().unwrap()
+    }
+
+    fn model_url(&self, page: &str) -> String {
+        format!("{}/{page}", self.running.as_ref().unwrap().model_url)
+    }
+}
+
+fn await_ready(stdout: &mut impl BufRead) -> Value {
+    serde_json::from_str(&stdout.lines().next().expect("no Hermes").unwrap()).unwrap()
 }
 
 impl Upstream for RealHermes {
@@ -151,6 +198,6 @@ impl Upstream for RealHermes {
 impl Drop for Running {
     fn drop(&mut self) {
         // Waiting closes its stdin, at which it stops the gateway. A kill would orphan that.
-        let _ = self.script.0.wait();
+        let _ = self.script.get_mut().0.0.wait();
     }
 }
