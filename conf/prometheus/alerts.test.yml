@@ -114,6 +114,19 @@ tests:
           - exp_labels: { severity: warning, route: rotated }
             exp_annotations: { summary: rotated has had failures and no success for 30 minutes. }
 
+  - name: a route that is starved at a cap of runs, but not one that gets its turns
+    interval: 1m
+    input_series:
+      - { series: 'hermes_guard_requests_total{route="starved", outcome="run_limited"}', values: 0+1x40 }
+      - { series: 'hermes_guard_requests_total{route="busy", outcome="run_limited"}', values: 0+9x40 }
+      - { series: 'hermes_guard_requests_total{route="busy", outcome="accepted"}', values: 0+1x40 }
+    alert_rule_test:
+      - alertname: HermesGuardRouteFailing
+        eval_time: 40m
+        exp_alerts:
+          - exp_labels: { severity: warning, route: starved }
+            exp_annotations: { summary: starved has had failures and no success for 30 minutes. }
+
   - name: Hermes refuses a direct route and a queued one
     interval: 1m
     input_series:
@@ -180,6 +193,118 @@ tests:
           - exp_labels: { severity: warning, route: r }
             exp_annotations: { summary: "r has parked events, which wait for an operator." }
       - { alertname: HermesGuardEventsParked, eval_time: 3m }
+
+  - name: a provider that stays down, once however many replicas report it
+    interval: 1m
+    input_series:
+      - { series: 'hermes_guard_provider_down{instance="a"}', values: 0 1 1 0 1x6 }
+      - { series: 'hermes_guard_provider_down{instance="b"}', values: 0 1 1 0 1x6 }
+    alert_rule_test:
+      - { alertname: HermesGuardProviderDown, eval_time: 8m }
+      - alertname: HermesGuardProviderDown
+        eval_time: 9m
+        exp_alerts:
+          - exp_labels: { severity: critical }
+            exp_annotations: { summary: "The model's provider is failing, so the queues are held." }
+
+  - name: one unhandled run, for an hour
+    interval: 1m
+    input_series:
+      - { series: 'hermes_guard_runs_unhandled_total{instance="a", route="r"}', values: 0x4 1x65 }
+      - { series: 'hermes_guard_runs_unhandled_total{instance="b", route="r"}', values: 0x70 }
+    alert_rule_test:
+      - { alertname: HermesGuardRunsUnhandled, eval_time: 4m }
+      - alertname: HermesGuardRunsUnhandled
+        eval_time: 60m
+        exp_alerts:
+          - exp_labels: { severity: warning, route: r }
+            exp_annotations:
+              summary: A run on r failed or missed its target, and is neither retried nor parked.
+      - { alertname: HermesGuardRunsUnhandled, eval_time: 70m }
+
+  - name: a spent budget, but not one that two replicas report nearly spent
+    interval: 1m
+    input_series:
+      - { series: 'hermes_guard_run_budget_used_ratio{instance="a", route="r", budget="100 runs/day"}', values: 0.99 1 0.9 }
+      - { series: 'hermes_guard_run_budget_used_ratio{instance="b", route="r", budget="100 runs/day"}', values: 0.99 1 0.9 }
+      - { series: 'hermes_guard_run_budget_used_ratio{instance="a", route="_all", budget="10 usd/day"}', values: 0.5x2 }
+    alert_rule_test:
+      - { alertname: HermesGuardBudgetSpent, eval_time: 0m }
+      - alertname: HermesGuardBudgetSpent
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: { severity: warning, route: r, budget: 100 runs/day }
+            exp_annotations: { summary: r has spent its budget of 100 runs/day. }
+      - { alertname: HermesGuardBudgetSpent, eval_time: 2m }
+
+  - name: limits that stay unenforced
+    interval: 1m
+    input_series:
+      - { series: hermes_guard_run_limits_unenforced, values: 0 2 2 0 2x6 }
+    alert_rule_test:
+      - { alertname: HermesGuardRunLimitsUnenforced, eval_time: 8m }
+      - alertname: HermesGuardRunLimitsUnenforced
+        eval_time: 9m
+        exp_alerts:
+          - exp_labels: { severity: warning }
+            exp_annotations: { summary: "A setting for runs has no effect, for want of the plugin or of prices." }
+
+  - name: a plugin that is gone, for a day, but not one that was never there, nor a Hermes that is down
+    interval: 5m
+    input_series:
+      - { series: 'hermes_guard_runs_tracked{job="gone"}', values: 1 0x300 }
+      - { series: 'hermes_guard_hermes_up{job="gone"}', values: 1x301 }
+      - { series: 'hermes_guard_runs_tracked{job="replaced", instance="old"}', values: 1 stale }
+      - { series: 'hermes_guard_runs_tracked{job="replaced", instance="new"}', values: _ 0x300 }
+      - { series: 'hermes_guard_hermes_up{job="replaced", instance="new"}', values: _ 1x300 }
+      - { series: 'hermes_guard_runs_tracked{job="never"}', values: 0x301 }
+      - { series: 'hermes_guard_hermes_up{job="never"}', values: 1x301 }
+      - { series: 'hermes_guard_runs_tracked{job="down"}', values: 1 0x300 }
+      - { series: 'hermes_guard_hermes_up{job="down"}', values: 1 0x300 }
+    alert_rule_test:
+      - { alertname: HermesGuardRunsUntracked, eval_time: 6m }
+      - alertname: HermesGuardRunsUntracked
+        eval_time: 23h
+        exp_alerts:
+          - exp_labels: { severity: warning, job: gone }
+            exp_annotations: { summary: "The plugin is gone or has missed a run, so a run can fail unseen." }
+          - exp_labels: { severity: warning, job: replaced, instance: new }
+            exp_annotations: { summary: "The plugin is gone or has missed a run, so a run can fail unseen." }
+      - { alertname: HermesGuardRunsUntracked, eval_time: 25h }
+
+  - name: one run that the plugin missed, but no number of failed ones
+    interval: 1m
+    input_series:
+      - { series: 'hermes_guard_runs_total{route="r", state="untracked"}', values: 0x4 1x5 }
+      - { series: 'hermes_guard_runs_total{route="r", state="failed"}', values: 0+9x10 }
+    alert_rule_test:
+      - { alertname: HermesGuardRunsUntracked, eval_time: 4m }
+      - alertname: HermesGuardRunsUntracked
+        eval_time: 7m
+        exp_alerts:
+          - exp_labels: { severity: warning, route: r }
+            exp_annotations: { summary: "The plugin is gone or has missed a run, so a run can fail unseen." }
+
+  - name: callbacks that keep failing or are given up, but not failures beside successes, nor a short outage
+    interval: 1m
+    input_series:
+      - { series: 'hermes_guard_callbacks_total{route="down", outcome="failed"}', values: 0 8x4 9x5 10x5 11x5 }
+      - { series: 'hermes_guard_callbacks_total{route="down", outcome="sent"}', values: 0x23 }
+      - { series: 'hermes_guard_callbacks_total{route="lost", outcome="given_up"}', values: 0 1x22 }
+      - { series: 'hermes_guard_callbacks_total{route="lost", outcome="sent"}', values: 0+1x23 }
+      - { series: 'hermes_guard_callbacks_total{instance="a", route="flaky", outcome="failed"}', values: 0+1x23 }
+      - { series: 'hermes_guard_callbacks_total{instance="b", route="flaky", outcome="sent"}', values: 0+1x23 }
+      - { series: 'hermes_guard_callbacks_total{route="restart", outcome="failed"}', values: 0 6 7x21 }
+      - { series: 'hermes_guard_callbacks_total{route="restart", outcome="sent"}', values: 0x3 1x19 }
+    alert_rule_test:
+      - { alertname: HermesGuardCallbacksFailing, eval_time: 15m }
+      - alertname: HermesGuardCallbacksFailing
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: { severity: warning, route: down }
+            exp_annotations: { summary: Callbacks of down are not reaching their receiver. }
+          - exp_labels: { severity: warning, route: lost }
+            exp_annotations: { summary: Callbacks of lost are not reaching their receiver. }
 
   - name: a failed reload that is not mended
     interval: 1m

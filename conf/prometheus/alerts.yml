@@ -1,7 +1,7 @@
 # docs/monitoring.md says what to do about each. Test with: promtool test rules alerts.test.yml
 #
-# A job is one guard. Its replicas' counters are added up. Of a queue's gauges the highest is taken,
-# since every replica reports the same shared queue.
+# A job is one guard. Its replicas' counters are added up. Of the gauges of queues and runs the highest
+# is taken, since every replica reports the same shared ones.
 groups:
   - name: hermes-guard
     rules:
@@ -43,6 +43,7 @@ groups:
           summary: "{{ $labels.route }} refused more than 50 signatures or keys in 5 minutes."
 
       # Left out is what says nothing of the sender: a crawler's GET, a barred address, a replay.
+      # run_limited counts, since no other rule sees a direct route that is starved at a cap.
       - alert: HermesGuardRouteFailing
         expr: |
           sum by (job, route) (increase(hermes_guard_requests_total{
@@ -105,6 +106,68 @@ groups:
           severity: warning
         annotations:
           summary: "{{ $labels.route }} has parked events, which wait for an operator."
+
+      - alert: HermesGuardProviderDown
+        expr: max by (job) (hermes_guard_provider_down) > 0
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: The model's provider is failing, so the queues are held.
+
+      - alert: HermesGuardRunsUnhandled
+        expr: sum by (job, route) (increase(hermes_guard_runs_unhandled_total[1h])) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: "A run on {{ $labels.route }} failed or missed its target, and is neither retried nor parked."
+
+      - alert: HermesGuardBudgetSpent
+        expr: max by (job, route, budget) (hermes_guard_run_budget_used_ratio) >= 1
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.route }} has spent its budget of {{ $labels.budget }}."
+
+      - alert: HermesGuardRunLimitsUnenforced
+        expr: max by (job) (hermes_guard_run_limits_unenforced) > 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: A setting for runs has no effect, for want of the plugin or of prices.
+
+      # Quiet for a guard that never had the plugin. The past is the job's, since a new pod is a new instance.
+      - alert: HermesGuardRunsUntracked
+        expr: |
+          (
+            hermes_guard_runs_tracked == 0
+            and hermes_guard_hermes_up == 1
+            and on (job) max_over_time(hermes_guard_runs_tracked[1d]) == 1
+          )
+          or
+          sum by (job, route) (increase(hermes_guard_runs_total{state="untracked"}[1h])) > 0
+        for: 2m
+        labels:
+          severity: warning
+        annotations:
+          summary: The plugin is gone or has missed a run, so a run can fail unseen.
+
+      # A callback is tried about every 5 minutes at the slowest, so 10 always hold a failure.
+      - alert: HermesGuardCallbacksFailing
+        expr: |
+          (
+            sum by (job, route) (increase(hermes_guard_callbacks_total{outcome="failed"}[10m])) > 0
+            unless
+            sum by (job, route) (increase(hermes_guard_callbacks_total{outcome="sent"}[5m])) > 0
+          )
+          or
+          sum by (job, route) (increase(hermes_guard_callbacks_total{outcome="given_up"}[1h])) > 0
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Callbacks of {{ $labels.route }} are not reaching their receiver."
 
       - alert: HermesGuardReloadFailed
         expr: hermes_guard_config_reload_success == 0
