@@ -14,6 +14,7 @@ Markers in a prompt script the reply:
   [[http:N]]      fail with this status instead of answering. [[fail]] is [[http:400]].
   [[flaky:N]]     fail with 500 in the first N runs of this prompt.
   [[say:TEXT]]    answer with TEXT, which may be empty.
+  [[aside:TEXT]]  write TEXT along with each tool call.
   [[length]]      stop at the output limit.
 """
 
@@ -141,7 +142,9 @@ class ModelHandler(BaseHTTPRequestHandler):
         if status := self.server.outage or (0 if call else self.server.failure(prompt)):
             self.send_json(status, {"error": {"message": "scripted failure"}})
         elif call:
-            self.reply(request, {"content": None, "tool_calls": [call]}, "tool_calls")
+            self.reply(
+                request, {"content": marker("aside", prompt), "tool_calls": [call]}, "tool_calls"
+            )
         else:
             said = marker("say", prompt)
             finish = "stop" if marker("length", prompt) is None else "length"

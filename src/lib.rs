@@ -1,5 +1,6 @@
 //! hermes-guard stands between the internet and Hermes Agent, and keeps three promises: nothing
-//! unauthenticated reaches Hermes; one event makes one agent run; no lost event gets a 2xx.
+//! unauthenticated reaches Hermes; one event makes one finished run, or the operator is told; no lost
+//! event gets a 2xx.
 //!
 //! This library exists for the benches and fuzzers, and is not a public API. Start reading at
 //! `webhook/mod.rs`; `docs/architecture.md` is the map.

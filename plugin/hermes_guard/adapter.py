@@ -5,11 +5,12 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import logging
+import os
 import time
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from aiohttp import web
@@ -33,6 +34,10 @@ POLL_S = 0.05
 STOP_DELAY_S = 0.5
 # A run that has not obeyed a stop by then is ended all the same, and its tools are blocked.
 STOP_TIMEOUT_S = 15
+# The same, for one that cannot be told to stop since it is still waiting for a thread.
+UNSTARTED_STOP_TIMEOUT_S = 600
+# How many held-back texts of a run are remembered, and by how long a start.
+MAX_HELD, HELD_START = 100, 10
 # An event that Hermes has not taken up by then, though it has started, was dropped.
 DISPATCH_TIMEOUT_S = 30
 
@@ -53,8 +58,11 @@ class Session:
     source: Any
     # Hermes forgets a run's target after an hour, and then only logs its answer.
     target: dict[str, Any]
+    # The one in which Hermes handles the event, and sends its answer.
+    task: asyncio.Task[Any] | None = None
     first_post: str = ""
-    is_stop_sent: bool = False
+    held_starts: deque[str] = field(default_factory=lambda: deque(maxlen=MAX_HELD))
+    stop_sent_at: float | None = None
 
 
 ARRIVAL: ContextVar[Arrival | None] = ContextVar("hermes_guard_arrival", default=None)
@@ -80,7 +88,7 @@ def register(context: Any, tracker: Tracker) -> None:
 def make_adapter(config: Any, tracker: Tracker) -> Any:
     """If this raised, Hermes would leave its webhook port closed."""
     with stepping_aside("runs are not tracked"):
-        compatibility.check_runtime(load_config())
+        compatibility.check_runtime(load_config(), os.environ)
         if tracker.records is None:
             tracker.attach(Records(get_hermes_home() / DATABASE))
         return TrackingAdapter(config, tracker)
@@ -172,6 +180,8 @@ class TrackingAdapter(WebhookAdapter):  # type: ignore[misc]
         with stepping_aside("an event is not tracked"):
             arrival, chat = ARRIVAL.get(), source.chat_id
             if arrival and arrival.chat == chat and not self.tracker.in_memory(chat):
+                # Hermes reads these settings anew for each run.
+                compatibility.check_runtime(load_config(), os.environ)
                 session = Session(source, self._delivery_info[chat])
                 self.tracker.begin(chat, arrival.token)
                 if self.tracker.in_memory(chat):
@@ -189,22 +199,35 @@ class TrackingAdapter(WebhookAdapter):  # type: ignore[misc]
 
     # The run's way out.
 
+    async def on_processing_start(self, event: Any) -> None:
+        session = self.sessions.get(event.source.chat_id)
+        if session and event.message_id:
+            session.task = asyncio.current_task()
+        await super().on_processing_start(event)
+
     async def send(
         self, chat_id: str, content: str, reply_to: str | None = None, metadata: Any = None
     ) -> Any:
         """Only an answer reaches the route's target, so a run that is retried leaves no trace."""
         run, session = self.tracker.in_memory(chat_id), self.sessions.get(chat_id)
-        if run and not run.may_post():
-            if not run.verdict:
+        if run and not self.is_answer(run, session):
+            if session:
                 run.held_back = text(content, MAX_ANSWER)
+                session.held_starts.append(content.strip()[:HELD_START])
             return SendResult(success=True)
-        if run is None or session is None:
+        if run is None or session is None or run.has_hook_failed:
             return await super().send(chat_id, content, reply_to, metadata)
         # After a failure Hermes tries the answer again, and at last sends an apology.
         if run.target == "failed" and session.first_post not in content:
             return SendResult(success=False, error="hermes-guard held back a notice")
         session.first_post = session.first_post or content[:200]
         return await self.post(run, session, content)
+
+    def is_answer(self, run: Run, session: Session | None) -> bool:
+        """A notice can come between the turn's end and its answer, but from another task."""
+        if not run.may_post() or run.has_hook_failed:
+            return run.may_post()
+        return asyncio.current_task() is session.task if session else not self.is_draining()
 
     async def post(self, run: Run, session: Session, content: str) -> Any:
         run.target = "unknown"
@@ -234,10 +257,15 @@ class TrackingAdapter(WebhookAdapter):  # type: ignore[misc]
     async def wind_up(self, run: Run, outcome: Any) -> None:
         session = self.sessions.get(run.chat)
         if session and run.may_act() and not self.is_draining():
-            if run.has_answered() and run.target == "none" and outcome.name != "SUCCESS":
-                run.target = "failed"
+            if run.has_answered() and run.target == "none":
+                # Hermes does not send again what it has streamed, or sent as a note along the way.
+                answer = (run.answer or "").strip()
+                if any(start and answer.startswith(start) for start in session.held_starts):
+                    await self.post(run, session, answer)
+                elif outcome.name != "SUCCESS":
+                    run.target = "failed"
             # There is no telling an answer from an error, so it goes out as it would without us.
-            if run.bypassed_hooks() and run.held_back:
+            if run.bypassed_hooks() and run.held_back and not run.has_hook_failed:
                 await self.post(run, session, run.held_back)
         with stepping_aside("cannot read a run's cost"):
             rows = [await self.gateway_runner._session_db.get_session(id) for id in run.sessions]
@@ -257,7 +285,7 @@ class TrackingAdapter(WebhookAdapter):  # type: ignore[misc]
         try:
             question = protocol.Question.parse(await request.read())
         except (ValueError, RecursionError) as error:
-            return web.json_response({"error": str(error)[:200]}, status=400)
+            return self.marked(web.json_response({"error": str(error)[:200]}, status=400))
         for run in filter(None, map(self.tracker.by_token, question.collected)):
             self.tracker.erase_text(run)
         for run in filter(None, map(self.tracker.by_token, question.stop)):
@@ -284,7 +312,7 @@ class TrackingAdapter(WebhookAdapter):  # type: ignore[misc]
         }
         for token, run in runs.items():
             if run and not run.verdict:
-                reports[token] = protocol.RUNNING
+                reports[token] = protocol.progress(run)
             elif not run and token not in self.arriving and not self.tracker.by_token(token):
                 reports[token] = None
         return reports
@@ -295,19 +323,23 @@ class TrackingAdapter(WebhookAdapter):  # type: ignore[misc]
             self.last_seen_starting = now
         for run in list(self.tracker.open.values()):
             waited = now - max(run.accepted_at, self.last_seen_starting)
-            was_dropped = not run.is_dispatched and waited > DISPATCH_TIMEOUT_S
-            is_deaf = run.stop_asked_at is not None and now - run.stop_asked_at > STOP_TIMEOUT_S
-            if run.stop_asked_at is not None:
-                self.interrupt(run)
-            if was_dropped or is_deaf:
+            if not run.is_dispatched and waited > DISPATCH_TIMEOUT_S:
                 self.end(run)
+            elif run.stop_asked_at is not None:
+                self.press_stop(run, now - run.stop_asked_at, now)
 
-    def interrupt(self, run: Run) -> None:
+    def press_stop(self, run: Run, waited: float, now: float) -> None:
         """Before a run has a thread, `/stop` would end it only on paper, and it would run later."""
         session = self.sessions.get(run.chat)
-        if run.turn is None or session is None or session.is_stop_sent:
+        if session is None or (run.turn is None and not run.has_hook_failed):
+            if waited > UNSTARTED_STOP_TIMEOUT_S:
+                self.end(run)
             return
-        session.is_stop_sent = True
+        if session.stop_sent_at is not None:
+            if now - session.stop_sent_at > STOP_TIMEOUT_S:
+                self.end(run)
+            return
+        session.stop_sent_at = now
 
         async def send_stop() -> None:
             await asyncio.sleep(STOP_DELAY_S)
@@ -319,7 +351,7 @@ class TrackingAdapter(WebhookAdapter):  # type: ignore[misc]
         task.add_done_callback(self._background_tasks.discard)
 
     def marked(self, response: web.Response) -> web.Response:
-        response.headers[protocol.PLUGIN_HEADER] = f"{protocol.VERSION} {self.instance}"
+        response.headers[protocol.PLUGIN_HEADER] = protocol.mark(self.instance, self.is_draining())
         return response
 
 

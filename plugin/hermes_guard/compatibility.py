@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 # The methods that the plugin overrides, each with its first parameters.
@@ -14,6 +14,7 @@ OVERRIDDEN = {
     "build_source": ["chat_id"],
     "handle_message": ["event"],
     "on_processing_complete": ["event", "outcome"],
+    "on_processing_start": ["event"],
     "send": ["chat_id", "content", "reply_to", "metadata"],
 }
 # An event must pass through these on its way to the agent.
@@ -40,8 +41,12 @@ def check_hooks(needed: Iterable[str], offered: Iterable[str]) -> None:
         raise UnknownHermes(f"it has no hook {', '.join(sorted(missing))}")
 
 
-def check_runtime(config: dict[str, Any]) -> None:
-    """Codex runs tools without a hook, so a run that had used one would seem safe to repeat."""
+def check_runtime(config: dict[str, Any], environment: Mapping[str, str]) -> None:
+    """An agent that runs elsewhere fires no hooks, so its run would seem safe to repeat."""
+    gateway = config.get("gateway")
+    in_config = gateway.get("proxy_url") if isinstance(gateway, dict) else None
+    if environment.get("GATEWAY_PROXY_URL", "").strip() or str(in_config or "").strip():
+        raise UnknownHermes("it is in proxy mode, so its agents run elsewhere")
     model = config.get("model")
     settings = model if isinstance(model, dict) else {}
     for key in ("openai_runtime", "api_mode"):

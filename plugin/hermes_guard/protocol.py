@@ -19,8 +19,6 @@ MAX_WAIT_S = 5
 # Ended runs in one answer. The guard asks again for the rest.
 MAX_ENDED = 8
 
-RUNNING = {"state": "running"}
-
 
 @dataclass(frozen=True)
 class Question:
@@ -50,6 +48,15 @@ def tokens(fields: dict[str, Any], key: str) -> list[str]:
     if not is_list or not all(isinstance(token, str) for token in found):
         raise ValueError(f"{key} must be a list of at most {MAX_TOKENS} tokens")
     return list(found)
+
+
+def mark(instance: str, is_draining: bool) -> str:
+    """The value of PLUGIN_HEADER."""
+    return f"{VERSION} {instance}{' draining' if is_draining else ''}"
+
+
+def progress(run: Run) -> dict[str, Any]:
+    return {"state": "running", "tokens": run.tokens}
 
 
 def report(run: Run, verdict: Verdict) -> dict[str, Any]:

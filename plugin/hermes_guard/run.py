@@ -64,8 +64,12 @@ class Run:
     sessions: list[str] = field(default_factory=list)
     model: str | None = None
     has_called_model: bool = False
-    # Whether the model's last reply had any text.
+    # Whether the turn's result is the model's own words, and not a notice of Hermes's.
     has_spoken: bool = False
+    # The last text that the model wrote, which Hermes falls back on after an empty reply.
+    last_text: str = ""
+    # A hook has failed, so nothing can be judged, and Hermes is left to do as it would.
+    has_hook_failed: bool = False
     # Of the last call to the model, if that failed.
     error_class: str | None = None
     error_status: int | None = None
@@ -107,7 +111,9 @@ class Run:
 
     def may_post(self) -> bool:
         """Whether what Hermes sends now is the answer, and not a notice or an error."""
-        return self.may_act() and (self.has_answered() or self.verdict is not None)
+        return self.may_act() and (
+            self.has_answered() or self.has_hook_failed or self.verdict is not None
+        )
 
     def bypassed_hooks(self) -> bool:
         """Whether an agent ran to its end on a runtime that reports neither calls nor tools."""
@@ -115,7 +121,7 @@ class Run:
 
     def end(self, cut: Cut | None, now: float) -> None:
         self.verdict = self.judge(cut)
-        self.last_active_at = now
+        self.last_active_at, self.last_text = now, ""
         if self.verdict.state == "untracked":
             self.are_tools_known = False
         if self.verdict.state != "succeeded":
@@ -127,6 +133,8 @@ class Run:
         was_posted = self.target != "none"
         if self.stop_asked_at is not None and not was_posted:
             return Verdict("stopped")
+        if self.has_hook_failed:
+            return Verdict("interrupted", cut) if cut else Verdict("untracked", "plugin_error")
         if self.has_answered():
             # An answer that was never posted is worth another run, if that repeats nothing.
             if cut and not was_posted and not self.tools:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import hashlib
 import logging
+import re
 import threading
 import time
 from collections.abc import Callable
 from typing import Any
 
 from .records import Records
-from .run import MAX_NAME, MAX_SESSIONS, Cut, Run, text
+from .run import MAX_ANSWER, MAX_NAME, MAX_SESSIONS, Cut, Run, text
 
 log = logging.getLogger(__name__)
 
@@ -24,6 +25,9 @@ Arguments = dict[str, Any]
 Directive = dict[str, str] | None
 Handler = Callable[[Run, Arguments], Directive]
 
+THOUGHTS = re.compile(
+    r"<(think|thinking|thought|reasoning)>.*?(</\1>|$)", re.DOTALL | re.IGNORECASE
+)
 BLOCK = {"action": "block", "message": "This run has been stopped."}
 
 
@@ -116,7 +120,14 @@ class Tracker:
             run.last_active_at = time.time()
             if session and session not in run.sessions and len(run.sessions) < MAX_SESSIONS:
                 run.sessions.append(session)
-            return handler(run, arguments)
+            # Whatever else has been missed, a run that fires hooks has been taken up.
+            run.is_dispatched = True
+            try:
+                return handler(run, arguments)
+            except Exception:
+                run.has_hook_failed, run.are_tools_known = True, False
+                self.save(run)
+                raise
 
     def turn_started(self, run: Run, arguments: Arguments) -> None:
         if run.turn is None:
@@ -134,7 +145,9 @@ class Tracker:
         run.tokens += int((arguments.get("usage") or {}).get("total_tokens") or 0)
         if is_own_turn(run, arguments):
             run.model, run.error_class = text(arguments["model"], 200), None
-            run.has_spoken = arguments["assistant_content_chars"] > 0
+            said = THOUGHTS.sub("", arguments["assistant_message"].content or "").strip()
+            run.has_spoken = bool(said) and not arguments["assistant_tool_call_count"]
+            run.last_text = text(said, MAX_ANSWER) or run.last_text
         self.save(run)
 
     def model_failed(self, run: Run, arguments: Arguments) -> None:
@@ -162,7 +175,9 @@ class Tracker:
 
     def answer_written(self, run: Run, arguments: Arguments) -> None:
         if is_own_turn(run, arguments):
-            run.set_answer(str(arguments["assistant_response"]))
+            answer = str(arguments["assistant_response"] or "")
+            run.set_answer(answer)
+            run.has_spoken |= bool(run.last_text) and answer.startswith(run.last_text)
 
     def turn_ended(self, run: Run, arguments: Arguments) -> None:
         if not is_own_turn(run, arguments):

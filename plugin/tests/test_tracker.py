@@ -36,7 +36,16 @@ class TrackerTest(unittest.TestCase):
         return self.tracker.open[chat]
 
     def finish(self, answer: str = "an answer") -> None:
-        self.fire("post_api_request", assistant_content_chars=len(answer))
+        self.reply(answer)
+        self.close_turn(answer)
+
+    def reply(self, content: str, tool_calls: int = 0) -> None:
+        message = mock.Mock(content=content)
+        self.fire(
+            "post_api_request", assistant_message=message, assistant_tool_call_count=tool_calls
+        )
+
+    def close_turn(self, answer: str) -> None:
         self.fire("post_llm_call", assistant_response=answer)
         self.fire("on_session_end", completed=True, interrupted=False)
 
@@ -58,6 +67,31 @@ class TrackerTest(unittest.TestCase):
             self.finish()
             self.restart()
             self.assertEqual((self.report()["state"], self.report()["target"]), expected)
+
+    def test_only_the_models_own_words_are_an_answer(self) -> None:
+        cases = [
+            ([("Fine.", 1), ("", 0)], "Fine.", "succeeded"),
+            ([("<think>Hm</think>Fine.", 0)], "Reworded by a plugin", "succeeded"),
+            ([("Let me look.", 1), ("", 0)], "The model gave no reply", "failed"),
+            ([("Let me look.", 1)], "Halted by a guardrail", "failed"),
+            ([("<think>Hm", 0)], "The model gave no reply", "failed"),
+        ]
+        for replies, result, expected in cases:
+            started = self.start()
+            for content, tool_calls in replies:
+                self.reply(content, tool_calls)
+            self.close_turn(result)
+            self.tracker.end(started, None)
+            self.assertEqual(self.report()["state"], expected, result)
+
+    def test_after_a_hook_fails_nothing_is_held_back_or_called_safe_to_repeat(self) -> None:
+        for is_killed, expected in [(False, "untracked"), (True, "interrupted")]:
+            started = self.start()
+            with self.assertRaises(KeyError):
+                self.fire("post_api_request", renamed_argument=1)
+            self.assertTrue(started.may_post())
+            self.restart() if is_killed else self.tracker.end(started, None)
+            self.assertEqual((self.report()["state"], self.report()["tools"]), (expected, None))
 
     def test_a_thread_that_outlives_a_failed_run_can_start_no_tool(self) -> None:
         self.tracker.end(self.start(), "shutdown")
@@ -134,5 +168,14 @@ class CompatibilityTest(unittest.TestCase):
                 compatibility.check_adapter(type("Changed", (WebhookAdapter,), {name: method}))
         with self.assertRaises(compatibility.UnknownHermes):
             compatibility.check_hooks(["pre_tool_call"], ["post_tool_call"])
-        with self.assertRaises(compatibility.UnknownHermes):
-            compatibility.check_runtime({"model": {"openai_runtime": " Codex_App_Server"}})
+
+    def test_an_agent_that_runs_elsewhere_is_not_tracked(self) -> None:
+        compatibility.check_runtime({"model": "m", "gateway": {"proxy_url": None}}, {})
+        elsewhere: list[tuple[dict[str, Any], dict[str, str]]] = [
+            ({"model": {"openai_runtime": " Codex_App_Server"}}, {}),
+            ({"gateway": {"proxy_url": "http://127.0.0.1:1"}}, {}),
+            ({}, {"GATEWAY_PROXY_URL": "http://127.0.0.1:1"}),
+        ]
+        for config, environment in elsewhere:
+            with self.subTest(config), self.assertRaises(compatibility.UnknownHermes):
+                compatibility.check_runtime(config, environment)

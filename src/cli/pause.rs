@@ -31,9 +31,19 @@ pub(super) struct PauseArgs {
 
 pub(super) fn pause(file: &Path, PauseArgs { which, wait }: &PauseArgs) -> anyhow::Result<()> {
     let routes = set_paused(file, which, true)?;
+    if routes.is_empty() && !wait {
+        let which = which
+            .route
+            .as_ref()
+            .map_or("no route has".into(), |route| format!("the route {route} does not have"));
+        bail!("{which} delivery = \"queued\", so there is no queue to pause");
+    }
     let waited = if *wait { wait_for_runs(file, which.route.as_deref())? } else { "" };
-    which.format.report(&json!({ "paused": true, "routes": routes }), |_| {
-        format!("paused: {}; events are queued until `hermes-guard resume`{waited}", routes.join(", "))
+    which.format.report(&json!({ "paused": true, "routes": routes }), |_| match routes.join(", ") {
+        routes if routes.is_empty() => {
+            format!("there is no queue to pause, so senders can start more runs{waited}")
+        }
+        routes => format!("paused: {routes}; events are queued until `hermes-guard resume`{waited}"),
     });
     Ok(())
 }
@@ -56,14 +66,14 @@ fn wait_for_runs(file: &Path, route: Option<&str>) -> anyhow::Result<&'static st
     let mut shown = 0;
     loop {
         let Some(runs) = control::request_if_running::<RunStatus>(file, &Command::Runs)? else {
-            bail!("the queues are paused, but only a running guard can tell when the runs have ended");
+            bail!("any queues are paused, but only a running guard can tell when the runs have ended");
         };
         if runs.hermes_stopped {
             return Ok("\nHermes is down, so no run is in progress");
         }
         if runs.tracked != Some(true) {
             bail!(
-                "the queues are paused, but runs are not tracked, so there is no telling when they have ended; see `hermes-guard plugin status`"
+                "any queues are paused, but runs are not tracked, so there is no telling when they have ended; see `hermes-guard plugin status`"
             );
         }
         let waited_for =

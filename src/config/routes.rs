@@ -104,10 +104,12 @@ impl Route {
             ));
         }
         if self.runs.results && scheme.timestamp.is_none() && !scheme.is_token() {
-            at("results").warn(format!(
-                "{} signs no timestamp, so a request that comes again after its run has ended gets no result; use hermes-v2, or a callback",
-                scheme.name
-            ));
+            let (cause, fix) =
+                (format!("{} signs no timestamp", scheme.name), "use hermes-v2, or a callback");
+            match self.replay_window {
+                None => at("results").reject(format!("{cause}, so with no replay_window any captured request could read an answer; {fix}")),
+                Some(_) => at("results").warn(format!("{cause}, so a repeated request gets no result once its run has ended, and a captured one gets its own after replay_window; {fix}")),
+            }
         }
         if section.sets("token_header") && !scheme.takes_token_header {
             at("token_header").reject("is only for scheme = \"token\"; set that, or remove this");

@@ -81,7 +81,7 @@ impl Forwarder {
         let reply =
             self.hermes.deliver(&config.destination(route), upstream_id, booking.token, request).await;
         match reply.plugin {
-            Some(instance) => self.monitor.observe_plugin(instance),
+            Some(mark) => self.monitor.observe_plugin(mark),
             None if booking.has_place && reply.verdict == Verdict::Accepted => {
                 self.metrics.runs.untracked(&route.name);
                 tracing::warn!(route = %route.name, id = upstream_id, "the plugin did not track a run");
@@ -167,7 +167,7 @@ impl Forwarder {
 
     fn follow_up(&self, Settlement { route, attempt, reply }: &Settlement, settled: &Settled) {
         if attempt.booking.has_place || reply.plugin.is_some() {
-            self.wakeups.runs.notify_one();
+            self.wakeups.wake_follower();
         }
         if let Some(delivery) = &settled.parked {
             log_parked(route, delivery);

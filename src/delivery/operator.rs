@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::ControlFlow;
 
-use anyhow::{Context, anyhow, bail, ensure};
+use anyhow::{Context, anyhow, ensure};
 use base64::Engine as _;
 use base64::prelude::BASE64_STANDARD;
 
@@ -115,11 +115,6 @@ impl Operator<'_> {
             self.queues().await?
         };
         let routes: Vec<_> = self.routes(route).await?.intersection(&queues).cloned().collect();
-        if routes.is_empty() && paused {
-            let which =
-                route.map_or("no route has".into(), |route| format!("the route {route} does not have"));
-            bail!("{which} delivery = \"queued\", so there is no queue to pause");
-        }
         for route in &routes {
             self.store
                 .transact(route, Durability::PowerLoss, move |txn| queue::set_paused(txn, paused))

@@ -138,7 +138,12 @@ impl Row {
 
 fn run_of(delivery: &Delivery) -> Option<RunReport> {
     match &delivery.run {
-        Some(run) => Some(RunReport::new(run, Time::now())),
+        Some(run) => {
+            let mut report = RunReport::new(run, Time::now());
+            // The retry that was to follow has itself come to nothing.
+            report.is_final |= matches!(delivery.state(), State::Parked(_) | State::Ignored);
+            Some(report)
+        }
         None => (*delivery.state() == State::Delivered).then(RunReport::untracked),
     }
 }

@@ -23,6 +23,11 @@ pub(crate) struct Wakeups {
 }
 
 impl Wakeups {
+    /// Has the runs in progress looked at.
+    pub(crate) fn wake_follower(&self) {
+        self.runs.notify_one();
+    }
+
     /// Has the route's worker look at its queue. One that has yet to start looks when it does.
     pub(crate) fn wake(&self, route: &str) {
         if let Some(wakeup) = self.workers.lock().get(route) {

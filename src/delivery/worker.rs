@@ -65,7 +65,7 @@ impl Workers {
             }
         }
         self.forwarder.wakeups.registry.notify_one();
-        self.forwarder.wakeups.runs.notify_one();
+        self.forwarder.wakeups.wake_follower();
     }
 
     /// For when the store has lost some of its records.
@@ -182,7 +182,7 @@ impl Workers {
                         log_parked(route, &delivery);
                     }
                     // It frees the place that the attempt had booked.
-                    self.forwarder.wakeups.runs.notify_one();
+                    self.forwarder.wakeups.wake_follower();
                     return Ok(());
                 }
             };

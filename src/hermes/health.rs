@@ -16,7 +16,7 @@ use url::Url;
 
 use super::client::{Failure, Head, HermesClient};
 use super::home::Gateway;
-use super::plugin::{Instance, Tracking};
+use super::plugin::{Mark, Tracking};
 
 /// Hermes stalls for seconds at a time while it delivers, and is not down for that.
 pub(crate) const PROBE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -55,6 +55,7 @@ struct ProbeHistory {
     last_definite: Option<Probe>,
     startup: Option<(Instant, Startup)>,
     tracking: Tracking,
+    is_draining: bool,
 }
 
 /// Whether a queue may send to Hermes now.
@@ -62,6 +63,7 @@ struct ProbeHistory {
 pub(crate) struct Readiness {
     pub probe: Probe,
     pub tracking: Tracking,
+    is_draining: bool,
     /// The last wait for a start-up, and how long ago it began.
     startup: Option<(Duration, Startup)>,
 }
@@ -80,7 +82,7 @@ impl HermesClient {
     }
 
     /// Also gives the plugin, if Hermes has it.
-    pub(crate) async fn probe(&self, base: &Url, timeout: Duration) -> (Probe, Option<Instance>) {
+    pub(crate) async fn probe(&self, base: &Url, timeout: Duration) -> (Probe, Option<Mark>) {
         #[derive(Deserialize)]
         struct HealthBody<'a> {
             status: &'a str,
@@ -92,7 +94,7 @@ impl HermesClient {
             Err(Failure::Lost(_)) => return (Probe::Other, None),
             Err(Failure::Unreachable(_)) => return (Probe::Nothing, None),
         };
-        let (status, plugin) = (response.status, Instance::of(response.headers()));
+        let (status, plugin) = (response.status, Mark::of(response.headers()));
         let body = response.whole(64 << 10, deadline).await.unwrap_or_default();
         let is_ok = serde_json::from_slice::<HealthBody>(&body).is_ok_and(|health| health.status == "ok");
         if status == StatusCode::OK && is_ok { (Probe::Hermes, plugin) } else { (Probe::Other, None) }
@@ -111,13 +113,21 @@ impl Monitor {
 
     pub(crate) async fn probe(&self, target: &ProbeTarget<'_>, timeout: Duration) {
         let (probe, plugin) = self.client.probe(target.url, timeout).await;
-        if probe == Probe::Hermes {
-            self.history.lock().tracking = plugin.map_or(Tracking::Absent, Tracking::Present);
-        }
         let gateway = match target.home.map(Path::to_owned) {
             Some(home) => spawn_blocking(move || Gateway::read(&home)).await.unwrap_or_default(),
             None => None,
         };
+        if probe != Probe::Silence {
+            let mut history = self.history.lock();
+            let is_draining = plugin.is_some_and(|mark| mark.is_draining);
+            if std::mem::replace(&mut history.is_draining, is_draining) && !is_draining {
+                // It has restarted, even if no probe found it down.
+                history.last_definite = Some(Probe::Nothing);
+            }
+            if probe == Probe::Hermes {
+                history.tracking = plugin.map_or(Tracking::Absent, |mark| Tracking::Present(mark.instance));
+            }
+        }
         self.observe(probe, gateway, target.startup_wait);
     }
 
@@ -158,9 +168,11 @@ impl Monitor {
         };
     }
 
-    /// An answer to an event can show the plugin before a probe does.
-    pub(crate) fn observe_plugin(&self, instance: Instance) {
-        self.history.lock().tracking = Tracking::Present(instance);
+    /// Any answer can show the plugin, or a shutdown, before a probe does.
+    pub(crate) fn observe_plugin(&self, mark: Mark) {
+        let mut history = self.history.lock();
+        history.tracking = Tracking::Present(mark.instance);
+        history.is_draining |= mark.is_draining;
     }
 
     pub(crate) fn tracking(&self) -> Tracking {
@@ -170,14 +182,21 @@ impl Monitor {
     pub(crate) fn readiness(&self) -> Readiness {
         let history = self.history.lock();
         let startup = history.startup.map(|(began, startup)| (began.elapsed(), startup));
-        Readiness { probe: history.last.unwrap_or(Probe::Silence), tracking: history.tracking, startup }
+        Readiness {
+            probe: history.last.unwrap_or(Probe::Silence),
+            tracking: history.tracking,
+            is_draining: history.is_draining,
+            startup,
+        }
     }
 }
 
 impl Readiness {
     #[cfg(test)]
-    pub(crate) const READY: Self = Self { probe: Probe::Hermes, tracking: Tracking::Absent, startup: None };
+    pub(crate) const READY: Self =
+        Self { probe: Probe::Hermes, tracking: Tracking::Absent, is_draining: false, startup: None };
     pub(crate) const DOWN: &str = "Hermes is down";
+    pub(crate) const DRAINING: &str = "Hermes is shutting down";
     pub(crate) const STARTING: &str = "waiting for Hermes to finish starting";
 
     pub(crate) fn is_starting(&self) -> bool {
@@ -188,6 +207,9 @@ impl Readiness {
     pub(crate) fn hold(&self, age: Duration) -> Option<&'static str> {
         if matches!(self.probe, Probe::Nothing | Probe::Silence) {
             return Some(Self::DOWN);
+        }
+        if self.is_draining {
+            return Some(Self::DRAINING);
         }
         let (ago, startup) = self.startup?;
         (ago < startup.wait && (!startup.is_guess || age > ago)).then_some(Self::STARTING)

@@ -143,6 +143,10 @@ impl Admit for Arrival<'_> {
         if may_be_queued {
             door.forwarder.wakeups.wake(&route.name);
         }
+        if admitted.is_err() {
+            // Likewise, it may have booked a place for a run.
+            door.forwarder.wakeups.wake_follower();
+        }
         let Admitted { admission, is_unrecorded } = admitted?;
         if is_unrecorded {
             door.unrecorded.note(route, &event.identity);

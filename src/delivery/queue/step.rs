@@ -60,7 +60,8 @@ pub(crate) fn step(txn: &mut Txn, route: &Route, hermes: &Readiness) -> Result<S
             (hold.is_some(), hold.and_then(Hold::blockage))
         }
     };
-    let mut blockages = [Readiness::DOWN, Readiness::STARTING].into_iter().chain(Hold::BLOCKAGES);
+    let mut blockages =
+        [Readiness::DOWN, Readiness::DRAINING, Readiness::STARTING].into_iter().chain(Hold::BLOCKAGES);
     let was_blocked = blockages.any(|why| why == delivery.detail);
     if blockage.map_or(was_blocked, |why| why != delivery.detail) {
         blockage.unwrap_or_default().clone_into(&mut delivery.detail);
@@ -85,7 +86,7 @@ pub(crate) fn step(txn: &mut Txn, route: &Route, hermes: &Readiness) -> Result<S
     }
     let mut attempt = Attempt::begin(txn, &mut delivery, Move::Send)?;
     attempt.found_hermes_up = hermes.probe == Probe::Hermes;
-    attempt.booking = gate::book(txn, route, &delivery, hermes.tracking, Caller::Queue)?;
+    attempt.booking = gate::book(txn, route, &delivery, &attempt, hermes.tracking, Caller::Queue)?;
     Ok(Step::Send(Box::new(delivery), attempt))
 }
 

@@ -22,18 +22,22 @@ pub(crate) fn on_reply(
     let is_taken =
         matches!(reply.verdict, Verdict::Accepted | Verdict::Duplicate) && attempt.has_id_of(delivery);
     // A verdict from before a restart does not say whether the plugin gave it, but its place does.
-    let instance = match reply.plugin {
-        None if is_taken && reply.status.is_none() => {
-            Board::load(txn)?.place(id).and_then(|place| place.instance)
-        }
-        instance => instance,
-    };
-    if let Some(instance) = instance.filter(|_| is_taken) {
-        let token = booking.token.unwrap_or_else(|| Token::new(&route.hermes_key, id));
-        return Board::update(txn, |txn, board| {
+    if is_taken && (reply.plugin.is_some() || reply.status.is_none()) {
+        let has_begun = Board::update(txn, |txn, board| {
+            let place = board.place(id).cloned();
+            let instance =
+                reply.plugin.map(|mark| mark.instance).or(place.as_ref().and_then(|place| place.instance));
+            let Some(instance) = instance else { return Ok(false) };
+            // The plugin knows the token of the attempt that it took, which a new secret would change.
+            let sent = booking.token.filter(|_| reply.verdict == Verdict::Accepted);
+            let token =
+                sent.or(place.map(|place| place.token)).unwrap_or_else(|| Token::new(&route.hermes_key, id));
             begin(txn, board, &route.name, delivery, token, instance);
-            Ok(())
-        });
+            Ok(true)
+        })?;
+        if has_begun {
+            return Ok(());
+        }
     }
     if is_taken {
         drop_earlier_run(txn, delivery);
@@ -75,7 +79,8 @@ pub(super) fn begin(
     delivery.run =
         Some(Box::new(Run { upstream_id, token, started: txn.wall, queued, end: None, callback: None }));
     board.occupy(txn.now, route, delivery, token, |place| {
-        (place.instance, place.started, place.heard) = (Some(instance), Some(txn.now), txn.now);
+        (place.token, place.instance) = (token, Some(instance));
+        (place.started, place.heard) = (Some(txn.now), txn.now);
     });
 }
 

@@ -45,8 +45,6 @@ pub(super) struct Ended {
     pub end: End,
     /// It has no cost, though a budget counts money.
     pub is_unpriced: bool,
-    /// Whether the provider is now taken to be down, if this run has changed that.
-    pub is_provider_down: Option<bool>,
 }
 
 enum Fate {
@@ -69,9 +67,7 @@ impl Ending<'_> {
             end.reason = place.stop.map(|stop| stop.to_string());
         }
         board.remove(&place.upstream_id);
-        let was_down = board.provider.down_since().is_some();
         let is_in_outage = board.provider.observe(txn.now, place, report);
-        let is_down = board.provider.down_since().is_some();
         let is_unpriced = self.charge(txn, &end)?;
 
         let Some((mut delivery, mut run)) = delivery.and_then(take_run) else { return Ok(None) };
@@ -84,12 +80,7 @@ impl Ending<'_> {
         // The plugin has vouched for it, whatever became of Hermes's reply.
         delivery.is_in_doubt = false;
         self.save(txn, &mut delivery, run, fate)?;
-        Ok(Some(Ended {
-            delivery,
-            end,
-            is_unpriced,
-            is_provider_down: (is_down != was_down).then_some(is_down),
-        }))
+        Ok(Some(Ended { delivery, end, is_unpriced }))
     }
 
     /// Uses up one of the event's retries, if that is what it decides.

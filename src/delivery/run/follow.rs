@@ -7,6 +7,7 @@ use super::begin::begin;
 use super::board::{Board, Place, Stop};
 use super::budget::{self, Charge};
 use super::end::{Ended, Ending, Room};
+use super::provider::Provider;
 use crate::config::Config;
 use crate::delivery::queue;
 use crate::delivery::record::Delivery;
@@ -24,6 +25,8 @@ pub(super) enum News {
     Known(Instance, Arc<Report>),
     /// From a plugin, or from a Hermes that has none.
     NotKnown(Option<Instance>),
+    /// Something answered in the plugin's place.
+    Refused,
     NoAnswer,
 }
 
@@ -73,6 +76,13 @@ pub(super) fn follow(
                     queue::finish(txn, route, delivery, Move::Deliver)?;
                 }
                 if report.state == RunState::Running {
+                    // The model has replied to it, so the queues need not wait for its end.
+                    if let Some(probe) =
+                        board.place(&place.upstream_id).filter(|place| place.is_probe && report.tokens > 0)
+                    {
+                        probe.is_probe = false;
+                        board.provider = Provider::default();
+                    }
                     if let Some(place) =
                         board.place(&place.upstream_id).filter(|_| silence >= NOTE_HEARD_EVERY)
                     {
@@ -101,7 +111,10 @@ pub(super) fn follow(
             News::NoAnswer if place.stop == Some(Stop::Operator) && silence >= LOST_AFTER => {
                 Report::lost("Hermes did not answer the stop")
             }
-            News::NoAnswer => return Ok(None),
+            News::Refused if place.stop.is_some() && silence >= LOST_AFTER => {
+                Report::lost("the plugin cannot be asked")
+            }
+            News::NoAnswer | News::Refused => return Ok(None),
         };
         let delivery = delivery.filter(Delivery::is_running);
         Ending { config, route, place: &place, report: &report, room }.record(txn, board, delivery)

@@ -14,7 +14,7 @@ use super::record::CallbackState;
 use crate::config::Config;
 use crate::delivery::Workers;
 use crate::delivery::forward::log_parked;
-use crate::hermes::plugin::{Question, RunState, Token, Tracking};
+use crate::hermes::plugin::{Question, Response, RunState, Token, Tracking};
 use crate::store::{Durability, ErrorKind, Result, Txn};
 use crate::telemetry::EndedRun;
 
@@ -27,13 +27,17 @@ const SLOW_POLL: Duration = Duration::from_secs(5);
 
 pub(crate) struct Follower {
     workers: Arc<Workers>,
-    /// The runs whose ends are recorded, until the plugin has been told.
-    collected: Vec<Token>,
+    /// The runs that have ended. Once they are off the board, the plugin is told to erase their answers.
+    ended: Vec<Token>,
+    /// As last logged.
+    is_provider_down: bool,
+    is_refused: bool,
 }
 
 impl Follower {
     pub(crate) async fn run(workers: Arc<Workers>) {
-        let mut follower = Self { workers: workers.clone(), collected: Vec::new() };
+        let mut follower =
+            Self { workers: workers.clone(), ended: Vec::new(), is_provider_down: false, is_refused: false };
         while !workers.shutdown.closing.is_cancelled() {
             // Boxed, so that a guard with no runs holds no memory for them.
             let pause = Box::pin(follower.take_step()).await.unwrap_or(POLL);
@@ -52,51 +56,98 @@ impl Follower {
             move |txn: &mut Txn| follow::look(txn, &config)
         };
         let board = workers.store.transact(SCOPE, Durability::ProcessCrash, look).await?;
-        if board.places.is_empty() && self.collected.is_empty() {
+        self.log_provider(board.provider.down_since().is_some());
+        if board.places.is_empty() && self.ended.is_empty() {
             return Ok(match workers.hermes.tracking() {
                 _ if !workers.store.is_shared() => Duration::MAX,
                 Tracking::Present(_) => POLL,
                 _ => SLOW_POLL,
             });
         }
+        let runs = Vec::from_iter(board.places.iter().map(|place| place.token));
+        self.ended.retain(|token| !runs.contains(token));
         let question = Question {
-            runs: board.places.iter().map(|place| place.token).collect(),
+            runs,
             stop: board.places.iter().filter(|place| place.stop.is_some()).map(|place| place.token).collect(),
-            collected: std::mem::take(&mut self.collected),
+            collected: self.ended.clone(),
         };
         let asked_at = Instant::now();
-        let mut reports =
-            workers.forwarder.hermes.ask_plugin(&config.hermes.webhook_url, &question).await.ok();
+        let mut response = self.ask(&config, &question).await;
 
-        let mut is_failing = reports.as_ref().is_none_or(|reports| reports.instance.is_none());
-        for place in board.places {
-            let news = match reports.as_mut().map(|reports| (reports.instance, reports.take(place.token))) {
-                None => News::NoAnswer,
-                Some((_, None)) => continue,
-                Some((Some(instance), Some(Some(report)))) => News::Known(instance, report.into()),
-                Some((instance, Some(_))) => News::NotKnown(instance),
-            };
-            match self.record(&config, &place, news).await {
-                Ok(Some(ended)) => {
-                    self.collected.push(place.token);
-                    self.observe(&config, &place.route, &ended);
-                }
-                Ok(None) => {}
-                Err(_) => is_failing = true,
+        let mut pace = if matches!(response, Some(Response::Reports(..))) { PACE } else { POLL };
+        for place in &board.places {
+            let Some(news) = self.news(&mut response, place.token) else { continue };
+            let has_ended = matches!(&news, News::Known(_, report) if report.state != RunState::Running);
+            let recorded = self.record(&config, place, news, has_ended).await;
+            if has_ended {
+                self.ended.push(place.token);
             }
-        }
-        if self.collected.is_empty() {
-            sleep_until(asked_at + if is_failing { POLL } else { PACE }).await;
-        } else {
-            board.line.iter().for_each(|turn| workers.forwarder.wakeups.wake(&turn.route));
+            match &recorded {
+                Ok(None) => continue,
+                Ok(Some(ended)) => {
+                    self.observe(&config, &place.route, ended);
+                    board.line.iter().for_each(|turn| workers.forwarder.wakeups.wake(&turn.route));
+                    pace = Duration::ZERO;
+                }
+                // The commit may still land, and set a timer.
+                Err(_) => pace = POLL,
+            }
             workers.forwarder.wakeups.timers.notify_one();
         }
+        sleep_until(asked_at + pace).await;
         Ok(Duration::ZERO)
     }
 
-    async fn record(&self, config: &Arc<Config>, place: &Place, news: News) -> Result<Option<Ended>> {
+    async fn ask(&mut self, config: &Config, question: &Question) -> Option<Response> {
+        let Workers { forwarder, hermes, .. } = &*self.workers;
+        let response = forwarder.hermes.ask_plugin(&config.hermes.webhook_url, question).await.ok()?;
+        self.ended.clear();
+        match response {
+            Response::Reports(mark, _) => {
+                hermes.observe_plugin(mark);
+                self.is_refused = false;
+            }
+            Response::Other(status) if hermes.tracking().instance().is_some() && !self.is_refused => {
+                let fix = "a proxy before Hermes must pass on /webhooks/_guard";
+                tracing::warn!(status = status.as_u16(), fix, "cannot ask the plugin");
+                self.is_refused = true;
+            }
+            Response::Other(_) => {}
+        }
+        Some(response)
+    }
+
+    /// `None` if the plugin has nothing to say of the run yet.
+    fn news(&self, response: &mut Option<Response>, token: Token) -> Option<News> {
+        Some(match response {
+            Some(Response::Reports(mark, reports)) => match reports.take(token)? {
+                Some(report) => News::Known(mark.instance, report.into()),
+                None => News::NotKnown(Some(mark.instance)),
+            },
+            Some(Response::Other(_)) if self.workers.hermes.tracking() == Tracking::Absent => {
+                News::NotKnown(None)
+            }
+            Some(Response::Other(_)) => News::Refused,
+            None => News::NoAnswer,
+        })
+    }
+
+    fn log_provider(&mut self, is_down: bool) {
+        match (std::mem::replace(&mut self.is_provider_down, is_down), is_down) {
+            (false, true) => tracing::warn!(effect = "the queues are held", "the provider is failing"),
+            (true, false) => tracing::info!("the provider works again"),
+            _ => {}
+        }
+    }
+
+    async fn record(
+        &self,
+        config: &Arc<Config>,
+        place: &Place,
+        news: News,
+        has_ended: bool,
+    ) -> Result<Option<Ended>> {
         // The plugin erases an answer once it is collected, so an end must survive a power cut.
-        let has_ended = matches!(&news, News::Known(_, report) if report.state != RunState::Running);
         let durability = if has_ended { Durability::PowerLoss } else { Durability::ProcessCrash };
         let follow = |room| {
             let (config, place, news) = (config.clone(), place.clone(), news.clone());
@@ -113,7 +164,7 @@ impl Follower {
 
     /// Counts and logs an end, and wakes its route's worker. Nothing that the agent wrote is logged.
     fn observe(&self, config: &Config, route: &str, ended: &Ended) {
-        let Ended { delivery, end, is_unpriced, is_provider_down } = ended;
+        let Ended { delivery, end, is_unpriced } = ended;
         let Workers { metrics, forwarder, .. } = &*self.workers;
         forwarder.wakeups.wake(route);
         let delivery_id = delivery.id_for_log();
@@ -153,11 +204,6 @@ impl Follower {
         }
         if *is_unpriced {
             tracing::warn!(%route, model = end.model, "a usd budget cannot count a run that Hermes has no price for");
-        }
-        match is_provider_down {
-            Some(true) => tracing::warn!(effect = "the queues are held", "the provider is failing"),
-            Some(false) => tracing::info!("the provider works again"),
-            None => {}
         }
     }
 }

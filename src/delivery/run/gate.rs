@@ -5,6 +5,7 @@ use std::time::Duration;
 use super::board::Board;
 use super::budget::{self, Charge};
 use crate::config::{Budget, Route, Unit};
+use crate::delivery::attempt::Attempt;
 use crate::delivery::deliver_only;
 use crate::delivery::record::Delivery;
 use crate::hermes::plugin::{Token, Tracking};
@@ -55,7 +56,8 @@ pub(crate) fn hold(
     }
     let spent = budget::exhausted(txn, route)?.map(|(budget, wait)| Hold::Budget(budget, wait));
     if tracking.instance().is_none() {
-        return Ok(spent);
+        // An attempt whose answer was lost has paid for this one.
+        return Ok(spent.filter(|_| !delivery.is_in_doubt));
     }
     Board::update(txn, |txn, board| {
         // An earlier attempt's answer was lost, and this one takes its place.
@@ -91,6 +93,7 @@ pub(crate) fn book(
     txn: &mut Txn,
     route: &Route,
     delivery: &Delivery,
+    attempt: &Attempt,
     tracking: Tracking,
     caller: Caller,
 ) -> Result<Booking> {
@@ -101,7 +104,7 @@ pub(crate) fn book(
     if !applies(txn, route, tracking)? {
         return Ok(booking);
     }
-    booking.is_charged = true;
+    booking.is_charged = !attempt.follows_unknown;
     if let Some((token, instance)) = token.zip(tracking.instance()) {
         booking.has_place = true;
         booking.is_charged = Board::update(txn, |txn, board| {

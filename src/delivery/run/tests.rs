@@ -19,7 +19,7 @@ use crate::delivery::queue::{self, Queue, Step};
 use crate::delivery::record::Delivery;
 use crate::delivery::settle::settle;
 use crate::hermes::health::Readiness;
-use crate::hermes::plugin::{Fault, Instance, Report, RunState, Tracking};
+use crate::hermes::plugin::{Fault, Instance, Mark, Report, RunState, Tracking};
 use crate::hermes::webhook::{OutboundRequest, Reply, Verdict};
 use crate::store::tests::rig::Rig;
 use crate::store::{Durability, Result, Txn};
@@ -91,6 +91,7 @@ impl Guard {
         verdict: Verdict,
         plugin: Option<Instance>,
     ) {
+        let plugin = plugin.map(|instance| Mark { instance, is_draining: false });
         let (attempt, reply) = (attempt.clone(), Reply { plugin, ..Reply::of(verdict) });
         self.transact(route, move |txn, config| settle(txn, &config.routes[route], &attempt, &reply)).await;
     }

@@ -6,7 +6,7 @@ pub(crate) mod files;
 use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
-use http::{HeaderMap, Method};
+use http::{HeaderMap, Method, StatusCode};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tokio::time::Instant;
@@ -41,6 +41,14 @@ pub enum Tracking {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Instance(pub(crate) u64);
 
+/// What the plugin adds to Hermes's answers.
+#[derive(Clone, Copy, Debug)]
+pub struct Mark {
+    pub instance: Instance,
+    /// Hermes is shutting down, and answers 202 to events that it will not run.
+    pub is_draining: bool,
+}
+
 /// Names a run to the plugin, and is the right to read and stop it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Token(Fingerprint);
@@ -53,11 +61,14 @@ pub(crate) struct Question {
     pub collected: Vec<Token>,
 }
 
-#[derive(Debug, Default, Deserialize)]
+pub(crate) enum Response {
+    Reports(Mark, Reports),
+    /// From a Hermes that has no plugin, which says 404, or from a proxy.
+    Other(StatusCode),
+}
+
+#[derive(Debug, Deserialize)]
 pub(crate) struct Reports {
-    /// `None` if Hermes answered without the plugin.
-    #[serde(skip)]
-    pub instance: Option<Instance>,
     runs: HashMap<String, Option<Report>>,
 }
 
@@ -142,11 +153,15 @@ impl Tracking {
     }
 }
 
-impl Instance {
+impl Mark {
     /// `None` also for a plugin that speaks another version.
     pub(super) fn of(headers: Option<&HeaderMap>) -> Option<Self> {
-        let (version, id) = headers?.get(PLUGIN_HEADER)?.to_str().ok()?.split_once(' ')?;
-        if version.parse() == Ok(VERSION) { u64::from_str_radix(id, 16).ok().map(Self) } else { None }
+        let mut words = headers?.get(PLUGIN_HEADER)?.to_str().ok()?.split(' ');
+        if words.next()?.parse() != Ok(VERSION) {
+            return None;
+        }
+        let instance = Instance(u64::from_str_radix(words.next()?, 16).ok()?);
+        Some(Self { instance, is_draining: words.any(|word| word == "draining") })
     }
 }
 
@@ -163,9 +178,9 @@ impl Token {
 }
 
 impl Reports {
-    /// `None` if there is nothing to say of the run yet, and `Some(None)` if this Hermes does not have it.
+    /// `None` if there is nothing to say of the run yet, and `Some(None)` if the plugin does not have it.
     pub(crate) fn take(&mut self, token: Token) -> Option<Option<Report>> {
-        if self.instance.is_some() { self.runs.remove(&token.text()) } else { Some(None) }
+        self.runs.remove(&token.text())
     }
 }
 
@@ -178,7 +193,7 @@ impl Report {
 }
 
 impl HermesClient {
-    pub(crate) async fn ask_plugin(&self, base: &Url, question: &Question) -> Result<Reports, Failure> {
+    pub(crate) async fn ask_plugin(&self, base: &Url, question: &Question) -> Result<Response, Failure> {
         let texts = |tokens: &[Token]| Vec::from_iter(tokens.iter().map(Token::text));
         let body = json!({
             "protocol": VERSION,
@@ -191,12 +206,11 @@ impl HermesClient {
         head.add("Content-Type", "application/json");
         let deadline = Instant::now() + TIMEOUT;
         let response = self.send(base, head, body.to_string().as_bytes(), deadline).await?;
-        let (status, instance) = (response.status, Instance::of(response.headers()));
+        let (status, mark) = (response.status, Mark::of(response.headers()));
         let body = response.whole(MAX_ANSWER, deadline).await?;
-        match serde_json::from_slice(&body) {
-            Ok(reports) if instance.is_some() => Ok(Reports { instance, ..reports }),
-            _ if status.is_client_error() => Ok(Reports::default()),
-            _ => Err(Failure::Lost("the answer is not the plugin's")),
-        }
+        Ok(match (mark, serde_json::from_slice(&body)) {
+            (Some(mark), Ok(reports)) => Response::Reports(mark, reports),
+            _ => Response::Other(status),
+        })
     }
 }

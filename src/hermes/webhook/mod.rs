@@ -13,7 +13,7 @@ use url::Url;
 
 pub use self::reply::{Reply, Verdict};
 use super::client::{Failure, Head, HermesClient, Response, late};
-use super::plugin::{Instance, TOKEN_HEADER, Token};
+use super::plugin::{Mark, TOKEN_HEADER, Token};
 use crate::scheme::{Header, Key, Place, Scheme};
 use crate::time::Time;
 
@@ -117,7 +117,7 @@ impl HermesClient {
                 head.add(TOKEN_HEADER, token.text());
             }
             let response = self.send(to.url, head, &request.body, deadline).await?;
-            let (status, plugin) = (response.status, Instance::of(response.headers()));
+            let (status, plugin) = (response.status, Mark::of(response.headers()));
             let body = timeout_at(deadline, read_answer(response)).await;
             Ok(Reply { plugin, ..Reply::new(status, body.map_err(late)??) })
         };

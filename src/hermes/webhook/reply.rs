@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use crate::hermes::client::Failure;
-use crate::hermes::plugin::Instance;
+use crate::hermes::plugin::Mark;
 use crate::outcome::Outcome;
 
 /// What became of one attempt.
@@ -19,7 +19,7 @@ pub struct Reply {
     /// For the log and the record. Empty when all went well.
     pub detail: String,
     /// The plugin that tracks the event's run, if one does.
-    pub plugin: Option<Instance>,
+    pub plugin: Option<Mark>,
 }
 
 /// These names are in the names of files in `state_dir`, so they cannot change.

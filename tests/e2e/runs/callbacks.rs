@@ -48,11 +48,11 @@ print(json.dumps(standardwebhooks.Webhook(sys.argv[1]).verify(request['body'], r
 }
 
 /// The status with which the shipped workflow answers, and its last node.
-fn through_n8n(request: &Value) -> (u64, String) {
+fn through_n8n(request: &Value, credential: &str) -> (u64, String) {
     let mut shell = Command::new("sh");
     shell.args(["-c", r#"printf %s "$1" | node "$2" "$3""#, "sh", &request.to_string()]);
     shell.arg(project("tests/sdk/n8n_callback.mjs")).arg(project("conf/n8n/run-callback.json"));
-    let result = Output::of(shell.env("HMAC_SECRET", KEY)).exits(0).json();
+    let result = Output::of(shell.env("HMAC_SECRET", credential)).exits(0).json();
     (result["status"].as_u64().unwrap(), result["reached"].as_str().unwrap().into())
 }
 
@@ -91,7 +91,7 @@ fn each_run_is_called_back_and_the_n8n_workflow_acts_only_on_a_last_one_that_is_
 
     let mut forged = succeeded.clone();
     forged["body"] = succeeded["body"].as_str().unwrap().replace("answer to", "forged for").into();
-    let [failed, succeeded, forged] = [&failed, &succeeded, &forged].map(through_n8n);
-    assert_eq!([failed.0 / 100, succeeded.0 / 100, forged.0], [2, 2, 401]);
-    assert!(failed.1 != succeeded.1 && forged.1 != succeeded.1, "{failed:?} {succeeded:?} {forged:?}");
+    assert_eq!(through_n8n(&succeeded, "").0, 500, "without its credential it must not take a callback");
+    let reached = [&failed, &succeeded, &forged].map(|request| through_n8n(request, KEY));
+    assert_eq!(reached, [(204, "Final?".into()), (204, "Use the answer".into()), (401, "Refuse".into())]);
 }

@@ -70,6 +70,16 @@ fn without_the_plugin_a_budget_of_runs_holds_and_the_other_limits_are_said_not_t
 }
 
 #[test]
+fn without_the_plugin_lost_answers_cost_one_run_of_a_budget_between_them() {
+    let hermes = Mock::start();
+    let guard = Guard::start(&hermes, "runs.budget = '1 runs/day'\nroutes.r.delivery = 'queued'");
+    hermes.script([Act::Status(502), Act::Status(503), Act::LoseAnswer]);
+    guard.send(&v2("r", event(0)).id("lost")).is(200, "queued");
+    guard.await_state("lost", "delivered");
+    assert_eq!(guard.status()["runs"]["budgets"][0]["used"], 1.0);
+}
+
+#[test]
 fn a_mistake_in_the_settings_of_runs_is_named_and_quotes_no_url() {
     let guard = Guard::new(&Mock::stopped(), "");
     let callback =
@@ -81,6 +91,10 @@ fn a_mistake_in_the_settings_of_runs_is_named_and_quotes_no_url() {
         ("runs.budget = '0 runs/day'".into(), "above zero"),
         ("routes.r.runs.retry = 1".into(), "did you mean `retries`"),
         ("routes.r.runs.retries = -1".into(), "from 0 to 100"),
+        (
+            "routes.r = { scheme = 'github', results = true, replay_window = 'off' }".into(),
+            "any captured request",
+        ),
         ("routes.r.pass_headers = 'X-Hermes-Guard-Token'".into(), "Hermes would obey"),
         (callback("ftp://hidden@example.com", SECRET), "https:// URL"),
         (callback("https://example.com/hidden", "not-base64-at-all-hidden!"), "Standard Webhooks secret"),

@@ -35,6 +35,14 @@ fn pause_wait_returns_when_the_runs_have_ended_and_starts_no_other() {
 }
 
 #[test]
+fn pause_wait_waits_for_the_runs_of_direct_routes_too() {
+    let guard = guard("routes.r = {}");
+    guard.send(&task("r", "unqueued", "[[slow:2]]")).is(202, "accepted");
+    guard.cli("pause --wait").exits(0).says("there is no queue to pause").says("no run is in progress");
+    assert_eq!(posted("unqueued"), 1);
+}
+
+#[test]
 fn pause_wait_pauses_but_fails_where_runs_are_not_tracked() {
     let hermes = Mock::start();
     let guard = Guard::start(&hermes, "routes.r.delivery = 'queued'");

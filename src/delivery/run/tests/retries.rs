@@ -1,6 +1,7 @@
 //! What follows from a run's end, and from a plugin that does not know a run.
 
 use super::*;
+use crate::delivery::Row;
 use crate::delivery::run::record::RunText;
 use crate::delivery::state::State;
 use crate::store::tests::on_every_engine;
@@ -70,7 +71,8 @@ on_every_engine! {
         }
         assert_eq!(guard.counts().await, [3, 0, 6]);
         guard.pass(30).await;
-        guard.end(&guard.start("a").await.unwrap(), success(1)).await;
+        let is_answered = Report { state: RunState::Running, ..success(1) };
+        guard.end(&guard.start("a").await.unwrap(), is_answered).await;
         assert!(guard.start("a").await.is_some() && guard.start("a").await.is_some());
     }
 
@@ -115,9 +117,32 @@ on_every_engine! {
         }
         guard.pass(60).await;
         guard.tell(&place, News::NoAnswer, Room::Enough).await;
+        guard.tell(&place, News::Refused, Room::Enough).await;
         assert!(guard.delivery(id).await.is_running());
         guard.tell(&place, News::NotKnown(None), Room::Enough).await;
         assert!(guard.delivery(id).await.detail.ends_with("it may have used a tool"));
+    }
+
+    async fn a_run_is_asked_for_by_the_token_of_the_attempt_that_the_plugin_took(rig: Rig) {
+        let mut guard = Guard::new(rig, "");
+        guard.push("a").await;
+        guard.settle("a", &guard.claim("a").await.unwrap(), Verdict::Unknown, None).await;
+        guard.config = Guard::new(Rig::memory(1), "routes.a.hermes_secret.value = 'another secret altogether'").config;
+        guard.pass(5).await;
+        let attempt = guard.claim("a").await.unwrap();
+        assert_ne!(Some(guard.board().await.places[0].token), attempt.booking.token);
+        guard.settle("a", &attempt, Verdict::Accepted, Some(PLUGIN)).await;
+        assert_eq!(Some(guard.board().await.places[0].token), attempt.booking.token);
+    }
+
+    async fn a_run_whose_retry_is_parked_is_shown_as_the_last(rig: Rig) {
+        let mut guard = Guard::new(rig, "");
+        let id = guard.push("a").await;
+        guard.end(&guard.start("a").await.unwrap(), failure(Fault::Hermes)).await;
+        assert!(!Row::new("a", &guard.delivery(id).await).run.unwrap().is_final);
+        guard.pass(4).await;
+        guard.settle("a", &guard.claim("a").await.unwrap(), Verdict::TooLarge, None).await;
+        assert!(Row::new("a", &guard.delivery(id).await).run.unwrap().is_final);
     }
 
     async fn an_answer_is_kept_as_long_as_its_body(rig: Rig) {

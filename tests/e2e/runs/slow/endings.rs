@@ -18,6 +18,8 @@ fn each_ending_gets_its_true_state(start: Start) {
         ("after-one-500", "[[flaky:1]]", "succeeded"),
         ("silent", "[[say:NO_REPLY]]", "succeeded"),
         ("delegated", "[[delegate]]", "succeeded"),
+        ("early", "[[tools:1]] [[aside:answer to early, beside a tool call.]] [[say:]]", "succeeded"),
+        ("noted", "[[tools:1]] [[aside:A note along the way.]]", "succeeded"),
         ("undeliverable", "", "succeeded"),
         ("500", "[[http:500]]", provider),
         ("429", "[[http:429]]", provider),
@@ -41,10 +43,8 @@ fn each_ending_gets_its_true_state(start: Start) {
     assert_eq!(run("delegated")["tools"], json!({"delegate_task": 1, "todo": 1}));
     assert_eq!((&run("delegated")["tokens"], &run("delegated")["cost_usd"]), (&json!(4000), &json!(0.04)));
     assert_eq!(["undeliverable", "silent"].map(|id| run(id)["target"].take()), ["failed", "none"]);
-    assert_eq!(
-        comments(&hermes),
-        ["answer to after-one-500", "answer to delegated", "answer to while-starting"]
-    );
+    let posted = ["after-one-500", "delegated", "early, beside a tool call.", "noted", "while-starting"];
+    assert_eq!(comments(&hermes), posted.map(|id| format!("answer to {id}")));
 }
 
 fn each_restart_gets_its_true_state(start: Start) {
@@ -73,18 +73,22 @@ fn each_restart_gets_its_true_state(start: Start) {
 }
 
 #[test]
-fn an_event_that_comes_as_hermes_shuts_down_is_not_run() {
+fn as_hermes_shuts_down_a_direct_event_is_not_run_and_the_queues_are_held() {
     let hermes = running(hermes_with(json!({"agent": {"restart_drain_timeout": 10}})));
-    let guard = Guard::start(&hermes, ROUTES);
+    let guard =
+        Guard::start(&hermes, "routes = { r = {}, other.delivery = 'queued' }\nhermes.startup_wait = '0s'");
     guard.send(&task("r", "draining", "[[slow:60]]"));
     hermes.await_runs("<draining>", 1);
     std::thread::scope(|scope| {
         scope.spawn(|| hermes.restart("TERM"));
         eventually("Hermes to drain", || hermes.lines_of("gateway_state.json").concat().contains("draining"));
         guard.send(&task("r", "late", "")).is(202, "accepted");
+        guard.send(&task("other", "0", "")).is(200, "queued");
+        await_row(&guard, "0", |row| row["detail"] == "Hermes is shutting down");
     });
     assert_eq!(ending(&await_end(&guard, "late")), "delivered: not_run, shutdown");
-    assert!(comments(&hermes).is_empty());
+    assert_eq!(await_end(&guard, "0")["run"]["retries"], 0);
+    assert_eq!(comments(&hermes), answers("", 0..1));
 }
 
 #[test]
@@ -138,4 +142,14 @@ fn a_provider_that_does_not_answer_in_time_has_failed() {
     let guard = Guard::start(&hermes, ROUTES);
     guard.send(&task("r", "slow", "[[slow:80]]"));
     assert_eq!(ending(&await_end(&guard, "slow")), "delivered: failed, provider");
+}
+
+#[test]
+fn an_answer_is_posted_once_and_alone_where_hermes_streams_and_reports_progress() {
+    let display = json!({"tool_progress": "all", "platforms": {"webhook": {"streaming": true, "tool_progress": "all"}}});
+    let hermes = running(hermes_with(json!({"streaming": {"enabled": true}, "display": display})));
+    let guard = Guard::start(&hermes, ROUTES);
+    guard.send(&task("r", "0", "[[tools:1]] [[drip:4]]"));
+    assert_eq!(await_end(&guard, "0")["run"]["target"], "sent");
+    assert_eq!(comments(&hermes), ["0 1 2 3 answer to 0"]);
 }

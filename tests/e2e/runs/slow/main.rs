@@ -23,12 +23,12 @@ struct Guards {
 
 impl Guards {
     fn on_sqlite(hermes: &RealHermes, config: &str) -> Self {
-        Self { all: vec![Guard::start(hermes, config)], _redis: None }
+        Self { all: vec![Guard::start(hermes, &with_home(hermes, config))], _redis: None }
     }
 
     fn on_redis(hermes: &RealHermes, config: &str) -> Self {
         let redis = Redis::start();
-        let replica = |_| Guard::start(hermes, &format!("{config}\n{}", redis.store()));
+        let replica = |_| Guard::start(hermes, &format!("{}\n{}", with_home(hermes, config), redis.store()));
         Self { all: (0..2).map(replica).collect(), _redis: Some(redis) }
     }
 
@@ -36,6 +36,11 @@ impl Guards {
     fn nth(&self, n: usize) -> &Guard {
         &self.all[n % self.all.len()]
     }
+}
+
+/// So that a guard that restarts can see that Hermes has long been up.
+fn with_home(hermes: &RealHermes, config: &str) -> String {
+    format!("hermes.home = '{}'\n{config}", hermes.home().display())
 }
 
 type Start = fn(&RealHermes, &str) -> Guards;

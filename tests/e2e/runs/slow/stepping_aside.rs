@@ -43,3 +43,16 @@ fn webhooks_run_untracked_while_the_plugin_cannot_work_and_are_tracked_once_it_c
     let row = await_end(&guard, "lost");
     assert_eq!((ending(&row), &row["run"]["tools"]), ("parked: interrupted, lost".into(), &Value::Null));
 }
+
+#[test]
+fn a_hermes_in_proxy_mode_runs_an_event_once_and_posts_its_answer() {
+    let remote = RealHermes::shared();
+    let hermes = running(hermes_with(json!({"gateway": {"proxy_url": remote.api_url()}})));
+    fs::write(hermes.home().join(".env"), format!("GATEWAY_PROXY_KEY={API_KEY}\n")).unwrap();
+    hermes.restart("TERM");
+    let guard = Guard::start(&hermes, "routes.r.delivery = 'queued'");
+    guard.send(&task("r", "0", "")).is(200, "queued");
+    assert_eq!(ending(&await_end(&guard, "0")), "delivered: untracked");
+    eventually("its answer", || comments(&hermes) == answers("", 0..1));
+    assert_eq!(runs_of(remote, "0"), 1);
+}
