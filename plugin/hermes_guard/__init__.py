@@ -1,25 +1,22 @@
 """The Hermes plugin that tells hermes-guard how each webhook event's agent run ended.
 
-`adapter` replaces Hermes's webhook adapter, and is all that touches Hermes's insides. `tracker`
-follows the runs, `run` judges one, `records` keeps them on disk, and `protocol` is what the guard
-may ask. The guard's docs/plugin.md describes the whole.
+`registration`, `adapter` and `supervisor` are all that touch Hermes's insides. `tracker` follows
+the runs, `run` judges one, `records` keeps them on disk, and `protocol` is what the guard may ask.
+The guard's docs/plugin.md describes the whole.
 """
 
 from __future__ import annotations
 
-import logging
 from typing import Any
 
+from .compatibility import stepping_aside
 from .tracker import Tracker
-
-log = logging.getLogger(__name__)
 
 
 def register(context: Any) -> None:
     """Hermes calls this in each of its processes. Only the gateway goes on to make an adapter."""
-    try:
-        from . import adapter
+    with stepping_aside("runs are not tracked"):
+        # Here, since on another Hermes the import itself may fail.
+        from . import registration
 
-        adapter.register(context, Tracker())
-    except Exception as error:
-        log.warning("hermes-guard: stepping aside, so runs are not tracked: %r", error)
+        registration.register(context, Tracker())

@@ -1,10 +1,14 @@
-"""Whether this Hermes is built as the plugin expects."""
+"""Whether this Hermes is built as the plugin expects, and what the plugin does if it is not."""
 
 from __future__ import annotations
 
+import contextlib
 import inspect
-from collections.abc import Iterable, Mapping
+import logging
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
+
+log = logging.getLogger(__name__)
 
 # The methods that the plugin overrides, each with its first parameters.
 OVERRIDDEN = {
@@ -23,6 +27,15 @@ DISPATCH = {"_record_delivery_id", "build_source", "handle_message", "_delivery_
 
 class UnknownHermes(Exception):
     pass
+
+
+@contextlib.contextmanager
+def stepping_aside(effect: str) -> Iterator[None]:
+    """Logs an error of the plugin's, so that Hermes goes on as if there were no plugin."""
+    try:
+        yield
+    except Exception as error:
+        log.warning("hermes-guard: %s: %r", effect, error)
 
 
 def check_adapter(adapter: type) -> None:

@@ -36,7 +36,7 @@ class Records:
         path.touch(mode=0o600)
         # An empty file, which even a full disk has room for.
         self.gap_marker = path.with_suffix(".incomplete")
-        self.db = sqlite3.connect(path, check_same_thread=False, isolation_level=None)
+        self.db = sqlite3.connect(path, timeout=0.2, check_same_thread=False, isolation_level=None)
         self.db.executescript(SCHEMA)
         self.db.execute(
             "INSERT INTO instance SELECT ? WHERE NOT EXISTS (SELECT 1 FROM instance)",
@@ -55,6 +55,10 @@ class Records:
 
     def by_token(self, token_hash: str) -> Run | None:
         return next(iter(self.select("token_hash = ?", token_hash)), None)
+
+    def empty_log(self) -> None:
+        """What is overwritten stays in SQLite's log until this."""
+        self.db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
 
     def note_gap(self) -> None:
         """Notes that a tool could not be written down."""

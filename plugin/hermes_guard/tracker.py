@@ -83,7 +83,8 @@ class Tracker:
         with self.lock:
             if run.verdict:
                 run.answer = run.held_back = None
-                self.save(run)
+                if self.save(run) and self.records:
+                    self.records.empty_log()
 
     def save(self, run: Run) -> bool:
         with self.lock:

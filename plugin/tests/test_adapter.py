@@ -12,7 +12,7 @@ from unittest import mock
 
 from gateway.config import PlatformConfig
 from gateway.platforms.webhook import WebhookAdapter
-from hermes_guard import adapter, records, tracker
+from hermes_guard import adapter, records, supervisor, tracker
 
 CHAT = "webhook:r:1"
 
@@ -27,7 +27,9 @@ class AdapterTest(unittest.IsolatedAsyncioTestCase):
         self.run_ = self.tracker.open[CHAT]
         self.run_.is_dispatched = True
         self.adapter = adapter.TrackingAdapter(PlatformConfig(enabled=True), self.tracker)
-        self.adapter.sessions[CHAT] = adapter.Session(mock.Mock(), {"deliver": "github_comment"})
+        self.adapter.supervisor.sessions[CHAT] = supervisor.Session(
+            mock.Mock(), {"deliver": "github_comment"}
+        )
         self.posted: list[str] = []
         self.enterContext(mock.patch.object(WebhookAdapter, "_deliver_github_comment", self.post))
 
@@ -45,11 +47,11 @@ class AdapterTest(unittest.IsolatedAsyncioTestCase):
         self.assertEqual((self.posted, self.run_.target), (["The answer"], "sent"))
 
     async def test_a_stopped_run_that_waits_for_a_thread_is_told_once_it_has_one(self) -> None:
-        self.run_.stop_asked_at = time.time() - 2 * adapter.STOP_TIMEOUT_S
-        self.adapter.enforce_deadlines()
+        self.run_.stop_asked_at = time.time() - 2 * supervisor.STOP_TIMEOUT_S
+        self.adapter.supervisor.enforce_deadlines()
         self.assertIsNone(self.run_.verdict)
         self.run_.turn = "turn"
         with mock.patch.object(WebhookAdapter, "handle_message") as handle_message:
-            self.adapter.enforce_deadlines()
+            self.adapter.supervisor.enforce_deadlines()
             await asyncio.gather(*self.adapter._background_tasks)
         self.assertEqual(handle_message.call_args.args[0].text, "/stop")

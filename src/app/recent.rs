@@ -1,4 +1,4 @@
-//! The requests of about the last hour, for `status`.
+//! The requests and runs of about the last hour, for `status`.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -25,6 +25,7 @@ pub(super) struct Sample {
     pub at: Time,
     pub requests: Counts,
     pub calls: Counts,
+    pub runs: Counts,
 }
 
 impl RecentCounts {
@@ -40,6 +41,7 @@ impl RecentCounts {
                 at: Time::now(),
                 requests: self.metrics.counts(DoorKind::Webhook),
                 calls: self.metrics.counts(DoorKind::Api),
+                runs: self.metrics.runs.counts(),
             };
             let mut samples = self.samples.lock();
             samples.push_back(sample);
@@ -56,12 +58,14 @@ impl RecentCounts {
             at: oldest.at,
             requests: subtract(self.metrics.counts(DoorKind::Webhook), &oldest.requests),
             calls: subtract(self.metrics.counts(DoorKind::Api), &oldest.calls),
+            runs: subtract(self.metrics.runs.counts(), &oldest.runs),
         }
     }
 
     /// A route or client that comes back counts from zero, so its old counts must not be subtracted.
     pub(super) fn forget_removed(&self, config: &Config) {
-        for Sample { requests, calls, .. } in self.samples.lock().iter_mut() {
+        for Sample { requests, calls, runs, .. } in self.samples.lock().iter_mut() {
+            runs.retain(|route, _| config.routes.contains_key(route));
             requests.retain(|route, _| route == UNKNOWN || config.routes.contains_key(route));
             calls.retain(|client, _| match client.as_str() {
                 UNKNOWN => !config.clients.is_empty(),

@@ -70,6 +70,7 @@ impl Reporter {
             recent_since: recent.at.to_string(),
             recent_requests: recent.requests,
             recent_calls: recent.calls,
+            recent_runs: recent.runs,
         }
     }
 
@@ -89,7 +90,10 @@ impl Reporter {
                 .extend(config.keys_that_need_plugin().iter().map(|key| format!("{key} needs the plugin")));
         }
         unenforced.extend(summary.budgets.iter().filter(|used| used.unpriced_runs > 0).map(|used| {
-            format!("{} has missed runs that Hermes has no price for: {}", used.budget, used.unpriced_runs)
+            format!(
+                "{} misses the runs that Hermes has no price for ({} so far)",
+                used.budget, used.unpriced_runs
+            )
         }));
         RunStatus {
             tracked: (hermes.tracking != Tracking::Unknown).then_some(hermes.tracking != Tracking::Absent),

@@ -7,7 +7,6 @@ use tokio::time::sleep;
 
 use crate::config::LiveConfig;
 use crate::delivery::Workers;
-use crate::fingerprint::excerpt;
 use crate::hermes::health::{Monitor, PROBE_TIMEOUT, Probe};
 use crate::hermes::plugin::Tracking;
 use crate::store::{LossDetector, Stats, Store};
@@ -50,7 +49,10 @@ fn log_tracking(monitor: &Monitor, config: &LiveConfig, logged: &mut Option<(boo
         _ if logged.as_ref() == Some(&now) => {}
         (true, _) => tracing::info!("runs are tracked"),
         (false, keys) if keys.is_empty() && !was_tracked => tracing::info!(fix, "runs are not tracked"),
-        (false, keys) => tracing::warn!(unenforced = excerpt(&keys.join(", ")), fix, "runs are not tracked"),
+        (false, keys) => {
+            let first = Vec::from_iter(keys.iter().take(10).map(String::as_str)).join(", ");
+            tracing::warn!(unenforced = keys.len(), first, fix, "runs are not tracked");
+        }
     }
     *logged = Some(now);
 }

@@ -11,6 +11,7 @@ use super::output::{Format, counted};
 use crate::control::{self, Command, RunStatus, StoreCommand};
 
 const POLL: Duration = Duration::from_millis(250);
+const STILL_PAUSED: &str = "the queues stay paused until `hermes-guard resume`";
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -66,15 +67,15 @@ fn wait_for_runs(file: &Path, route: Option<&str>) -> anyhow::Result<&'static st
     let mut shown = 0;
     loop {
         let Some(runs) = control::request_if_running::<RunStatus>(file, &Command::Runs)? else {
-            bail!("any queues are paused, but only a running guard can tell when the runs have ended");
+            bail!("cannot wait: only a running guard can tell when the runs have ended; {STILL_PAUSED}");
         };
         if runs.hermes_stopped {
-            return Ok("\nHermes is down, so no run is in progress");
+            return Ok(
+                "\nHermes is down, so no run is in progress; any that it cut short show as running until it is back",
+            );
         }
         if runs.tracked != Some(true) {
-            bail!(
-                "any queues are paused, but runs are not tracked, so there is no telling when they have ended; see `hermes-guard plugin status`"
-            );
+            bail!("cannot wait: runs are not tracked (see `hermes-guard plugin status`); {STILL_PAUSED}");
         }
         let waited_for =
             runs.summary.in_progress.iter().filter(|(name, _)| route.is_none_or(|route| route == *name));

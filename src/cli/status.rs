@@ -1,5 +1,6 @@
 //! `status`
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use super::output::{Format, table};
@@ -10,7 +11,14 @@ use crate::telemetry::{Counts, UNKNOWN};
 pub(super) fn run(file: &Path, format: Format) -> anyhow::Result<()> {
     let status: Status = control::request(file, &Command::Status)?;
     format.report(&status, |status| {
-        let parts = [overview(status), routes(status), blocked(status), budgets(status), clients(status)];
+        let parts = [
+            overview(status),
+            routes(status),
+            blocked(status),
+            ended_runs(status),
+            budgets(status),
+            clients(status),
+        ];
         parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n\n")
     });
     Ok(())
@@ -85,6 +93,19 @@ fn runs(status: &Status) -> Vec<(&'static str, String)> {
     });
     let unenforced = unenforced.iter().map(|why| ("runs", format!("NOT ENFORCED: {why}")));
     [("runs", tracking)].into_iter().chain(outage).chain(unenforced).collect()
+}
+
+fn ended_runs(status: &Status) -> String {
+    let word = |(word, count): (&String, &u64)| match word.as_str() {
+        "unhandled" => format!("{count} NEED YOU (see `deliveries list`)"),
+        word => format!("{count} {}", word.replace("callback_", "callback ")),
+    };
+    let row = |(route, counts): (&String, &BTreeMap<_, _>)| {
+        [route.clone(), Vec::from_iter(counts.iter().map(word)).join(", ")]
+    };
+    let mut rows = vec![["RUNS OF".into(), format!("SINCE {}", status.recent_since)]];
+    rows.extend(status.recent_runs.iter().map(row));
+    if rows.len() > 1 { table(rows) } else { String::new() }
 }
 
 fn budgets(status: &Status) -> String {

@@ -111,6 +111,13 @@ impl Route {
                 Some(_) => at("results").warn(format!("{cause}, so a repeated request gets no result once its run has ended, and a captured one gets its own after replay_window; {fix}")),
             }
         }
+        let keys = ["results", "callback", "runs"];
+        for key in keys.into_iter().filter(|key| self.deliver_only && section.sets(key)) {
+            at(key).warn("has no effect, since a deliver_only route starts no run; remove it");
+        }
+        if self.runs.callback.is_some() && matches!(context.store, store::Settings::Memory { .. }) {
+            at("callback").warn("in the memory store, callbacks that are pending are lost at exit; use the sqlite or redis engine");
+        }
         if section.sets("token_header") && !scheme.takes_token_header {
             at("token_header").reject("is only for scheme = \"token\"; set that, or remove this");
         }

@@ -185,7 +185,7 @@ impl Callback {
         secret::warn_if_weak(&secret, &value.at);
         let scheme = Scheme::preset("standard-webhooks")?;
         let credential = scheme.credential(secret, Time::NEVER).map_err(|_| {
-            "is not a Standard Webhooks secret, which is Base64 after an optional whsec_; make one with `hermes-guard key`"
+            "is not a Standard Webhooks secret, which is one line of Base64 after an optional whsec_; make one with `hermes-guard key`"
         });
         Some(Self { credential: value.at.check(credential)?, url: url?, scheme })
     }

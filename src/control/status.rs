@@ -42,6 +42,8 @@ pub(crate) struct Status {
     pub recent_since: String,
     pub recent_requests: Counts,
     pub recent_calls: Counts,
+    #[serde(default)]
+    pub recent_runs: Counts,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

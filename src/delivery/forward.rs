@@ -170,7 +170,7 @@ impl Forwarder {
             self.wakeups.wake_follower();
         }
         if let Some(delivery) = &settled.parked {
-            log_parked(route, delivery);
+            log_parked(&route.name, delivery);
         }
         if settled.is_late {
             self.wakeups.wake(&route.name);
@@ -195,6 +195,6 @@ impl Settlement {
     }
 }
 
-pub(super) fn log_parked(route: &Route, delivery: &Delivery) {
-    tracing::warn!(route = %route.name, delivery_id = delivery.id_for_log(), detail = delivery.detail, "parked");
+pub(super) fn log_parked(route: &str, delivery: &Delivery) {
+    tracing::warn!(%route, delivery_id = delivery.id_for_log(), detail = delivery.detail, "parked");
 }

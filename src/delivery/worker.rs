@@ -132,8 +132,12 @@ impl Workers {
             Step::Idle if route.is_queued() => POLL,
             Step::Idle => SLOW_POLL,
             Step::Wait(pause) => pause.min(POLL),
+            Step::BudgetSpent(budget) => {
+                tracing::warn!(route = %route.name, %budget, effect = "its events wait", "a budget is spent");
+                POLL
+            }
             Step::Parked(delivery) => {
-                log_parked(route, &delivery);
+                log_parked(&route.name, &delivery);
                 Duration::ZERO
             }
             Step::Send(delivery, attempt) => {
@@ -179,7 +183,7 @@ impl Workers {
                     if let Some(delivery) =
                         self.store.transact(&route.name, Durability::PowerLoss, park).await?
                     {
-                        log_parked(route, &delivery);
+                        log_parked(&route.name, &delivery);
                     }
                     // It frees the place that the attempt had booked.
                     self.forwarder.wakeups.wake_follower();

@@ -3,6 +3,7 @@
 use super::{Finding, problem, warning};
 use crate::config::Config;
 use crate::control::Status;
+use crate::delivery::{BudgetUse, RunSummary};
 use crate::hermes::home::Home;
 use crate::hermes::plugin::files::{self, Installed, NAME};
 
@@ -21,10 +22,32 @@ pub(super) fn examine(config: &Config, home: Option<&Home>, running: Option<&Sta
         let what = format!("runs are not tracked, so these have no effect: {}", keys.join(", "));
         findings.push(problem("plugin", what, "do as `hermes-guard plugin status` says"));
     }
-    let budgets = running.iter().flat_map(|status| &status.runs.summary.budgets);
-    findings.extend(budgets.filter(|used| used.unpriced_runs > 0).map(|used| {
-        let what = format!("the budget of {} has missed runs that Hermes has no price for", used.budget);
-        problem("budget", what, "add a budget of tokens or runs")
-    }));
+    findings.extend(running.into_iter().flat_map(|status| held_up(&status.runs.summary)));
+    findings
+}
+
+fn held_up(runs: &RunSummary) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    if let Some(since) = &runs.provider_down_since {
+        let what = format!("the model's provider has been failing since {since}, so the queues are held");
+        findings.push(warning(
+            "provider",
+            what,
+            "`hermes-guard deliveries list --run failed` has the errors",
+        ));
+    }
+    for BudgetUse { budget, spent_until, unpriced_runs, .. } in &runs.budgets {
+        if let Some(until) = spent_until {
+            findings.push(warning(
+                "budget",
+                format!("the budget of {budget} is spent until {until}"),
+                "wait, or raise it",
+            ));
+        }
+        if *unpriced_runs > 0 {
+            let what = format!("the budget of {budget} misses the runs that Hermes has no price for");
+            findings.push(problem("budget", what, "replace it with a budget of tokens or runs"));
+        }
+    }
     findings
 }

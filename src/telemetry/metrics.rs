@@ -208,14 +208,7 @@ impl Metrics {
         let requests = self.requests_at(door);
         self.labels.lock().prune(requests);
         let mut counts = Counts::new();
-        for series in requests.collect().iter().flat_map(|family| family.get_metric()) {
-            let (outcome, name): (Vec<_>, Vec<_>) =
-                series.get_label().iter().partition(|label| label.name() == "outcome");
-            let count = series.get_counter().get_value() as u64;
-            if let ([outcome], [name], 1..) = (&*outcome, &*name, count) {
-                counts.entry(name.value().into()).or_default().insert(outcome.value().into(), count);
-            }
-        }
+        add_counts(&mut counts, requests, "");
         counts
     }
 
@@ -232,6 +225,19 @@ impl Metrics {
 
     fn requests_at(&self, door: DoorKind) -> &IntCounterVec {
         if door == DoorKind::Api { &self.api_requests } else { &self.requests }
+    }
+}
+
+/// Adds each series that is not zero, under its route or client. Its word is `prefix`, and then its
+/// other label if it has one.
+pub(super) fn add_counts(counts: &mut Counts, counters: &IntCounterVec, prefix: &str) {
+    for series in counters.collect().iter().flat_map(|family| family.get_metric()) {
+        let (name, words): (Vec<_>, Vec<_>) =
+            series.get_label().iter().partition(|label| matches!(label.name(), "route" | "client"));
+        if let ([name], count @ 1..) = (&*name, series.get_counter().get_value() as u64) {
+            let word = format!("{prefix}{}", words.first().map_or("", |word| word.value()));
+            counts.entry(name.value().into()).or_default().insert(word, count);
+        }
     }
 }
 

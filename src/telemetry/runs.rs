@@ -5,7 +5,7 @@ use std::time::Duration;
 use prometheus::{CounterVec, Histogram, HistogramOpts, IntCounterVec, Opts, Registry};
 
 use super::Labels;
-use super::metrics::add;
+use super::metrics::{Counts, add, add_counts};
 
 const SECONDS: [f64; 11] = [1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 120.0, 300.0, 600.0, 1800.0, 3600.0];
 const STATES: [&str; 6] = ["succeeded", "failed", "interrupted", "not_run", "stopped", "untracked"];
@@ -79,6 +79,15 @@ impl RunMetrics {
         self.tokens.with_label_values(&[route]).inc_by(run.tokens);
         self.cost.with_label_values(&[route]).inc_by(run.cost_usd.max(0.0));
         self.duration.observe(run.duration.as_secs_f64());
+    }
+
+    /// Since the start: the states of ended runs, `unhandled`, and `callback_` with each outcome.
+    pub(crate) fn counts(&self) -> Counts {
+        let mut counts = Counts::new();
+        add_counts(&mut counts, &self.ended, "");
+        add_counts(&mut counts, &self.unhandled, "unhandled");
+        add_counts(&mut counts, &self.callbacks, "callback_");
+        counts
     }
 
     /// The plugin was there, but did not follow this run.

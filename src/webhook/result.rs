@@ -54,8 +54,8 @@ fn preferred_wait(headers: &HeaderMap) -> Option<Duration> {
     let mut preferences =
         lines.flat_map(|line| line.split([',', ';'])).filter_map(|item| item.split_once('='));
     let (_, seconds) = preferences.find(|(name, _)| name.trim().eq_ignore_ascii_case("wait"))?;
-    let seconds: u64 = seconds.trim().trim_matches('"').parse().ok()?;
-    Some(Duration::from_secs(seconds).min(MAX_WAIT))
+    let seconds: f64 = seconds.trim().trim_matches('"').trim_end_matches('s').parse().ok()?;
+    Duration::try_from_secs_f64(seconds.clamp(0.0, MAX_WAIT.as_secs_f64())).ok()
 }
 
 #[cfg(test)]
@@ -70,7 +70,9 @@ mod tests {
             (&["wait=60"][..], Some(60)),
             (&["respond-async, WAIT = \"5\" ; x=y"], Some(5)),
             (&["return=minimal", "wait=0"], Some(0)),
-            (&["wait=86400"], Some(600)),
+            (&["wait=99999999999999999999"], Some(600)),
+            (&["wait=2.0s"], Some(2)),
+            (&["wait=NaN"], None),
             (&["wait=soon"], None),
             (&["await=5"], None),
             (&[], None),

@@ -141,7 +141,9 @@ fn describe_many(action: Action, changed: &Changed, dry_run: bool) -> String {
     let (events, runs) = (counted(changed.count, "event"), counted(changed.count, "run"));
     let mut lines = Vec::new();
     if dry_run && changed.count > 0 {
-        lines.push(listing(&changed.deliveries));
+        let mut rows = changed.deliveries.clone();
+        rows.sort_by(|a, b| a.guard_id.cmp(&b.guard_id));
+        lines.push(listing(&rows));
         let more = changed.count.saturating_sub(changed.deliveries.len() as u64);
         lines.extend((more > 0).then(|| format!("and {more} more")));
     }

@@ -47,6 +47,9 @@ pub(super) fn details(Shown { row, body_bytes, .. }: &Shown) -> String {
     let mut text =
         table(lines.filter(|(_, value)| !value.is_empty()).map(|(name, value)| [name.into(), value]));
     let Some(run) = &row.run else { return text };
+    if run.state == RunState::Succeeded && run.answer.is_none() {
+        text += "\n\nthe answer is no longer kept; see the route's queue.keep_delivered";
+    }
     let answer = if run.answer_truncated { "the start of the answer" } else { "the answer" };
     for (title, words) in [(answer, &run.answer), ("what Hermes said", &run.error)] {
         if let Some(words) = words {
@@ -89,6 +92,9 @@ fn trouble(run: &RunReport) -> String {
         (RunState::Succeeded, Some(Target::Failed)) => "its answer did not reach the target".into(),
         (RunState::Succeeded, Some(Target::Unknown)) => "its answer may not have reached the target".into(),
         _ if run.callback == Some(CallbackState::Failed) => "its callback was given up".into(),
+        _ if run.callback == Some(CallbackState::Pending) && run.reason.is_none() => {
+            "its callback is pending".into()
+        }
         _ => reason(run),
     }
 }

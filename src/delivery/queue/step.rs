@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::backoff::{LOST_ANSWER_STRIKES, MAX_BACKOFF, MAX_STRIKES};
 use super::{Head, Queue};
-use crate::config::Route;
+use crate::config::{Budget, Route};
 use crate::delivery::attempt::Attempt;
 use crate::delivery::record::Delivery;
 use crate::delivery::run::gate::{self, Caller, Hold};
@@ -18,6 +18,8 @@ pub(crate) enum Step {
     Wait(Duration),
     Send(Box<Delivery>, Attempt),
     Parked(Box<Delivery>),
+    /// The first event has just begun to wait for it.
+    BudgetSpent(Budget),
     /// The store has lost the queue, or one of its slots, so some event may be waiting without a slot.
     Gap,
 }
@@ -53,21 +55,23 @@ pub(crate) fn step(txn: &mut Txn, route: &Route, hermes: &Readiness) -> Result<S
     if age.saturating_sub(hermes.waited(age)) > route.queue.max_age {
         return park(txn, queue, delivery, "older than queue.max_age");
     }
-    let (is_held, blockage) = match hermes.hold(age) {
-        Some(why) => (true, Some(why)),
-        None => {
-            let hold = gate::hold(txn, route, &delivery, hermes.tracking, Caller::Queue)?;
-            (hold.is_some(), hold.and_then(Hold::blockage))
-        }
+    let for_hermes = hermes.hold(age);
+    let for_runs = match for_hermes {
+        Some(_) => None,
+        None => gate::hold(txn, route, &delivery, hermes.tracking, Caller::Queue)?,
     };
+    let blockage = for_hermes.or(for_runs.and_then(Hold::blockage));
     let mut blockages =
         [Readiness::DOWN, Readiness::DRAINING, Readiness::STARTING].into_iter().chain(Hold::BLOCKAGES);
     let was_blocked = blockages.any(|why| why == delivery.detail);
     if blockage.map_or(was_blocked, |why| why != delivery.detail) {
         blockage.unwrap_or_default().clone_into(&mut delivery.detail);
         delivery.save(txn)?;
+        if let Some(Hold::Budget(budget, _)) = for_runs {
+            return Ok(Step::BudgetSpent(budget));
+        }
     }
-    if is_held {
+    if for_hermes.is_some() || for_runs.is_some() {
         return Ok(Step::Wait(Duration::MAX));
     }
     // A longer wait was set before the clock stepped back.

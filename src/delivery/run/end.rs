@@ -101,7 +101,7 @@ impl Ending<'_> {
             _ if !end.is_safe_to_repeat() || !(self.report.transient || is_waiting_out) => park(""),
             _ if self.room == Room::Full => park("; the store is full"),
             _ if now.since(queued.since) > route.queue.max_age => park("; older than queue.max_age"),
-            _ if is_waiting_out && route.runs.retries > 0 => {
+            _ if is_waiting_out => {
                 Fate::Retry { backoff: Duration::ZERO, why: format!("{what}; waiting for the provider") }
             }
             _ if queued.retries >= route.runs.retries => park("; no retries are left"),

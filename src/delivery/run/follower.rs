@@ -85,7 +85,7 @@ impl Follower {
             match &recorded {
                 Ok(None) => continue,
                 Ok(Some(ended)) => {
-                    self.observe(&config, &place.route, ended);
+                    self.observe(&place.route, ended);
                     board.line.iter().for_each(|turn| workers.forwarder.wakeups.wake(&turn.route));
                     pace = Duration::ZERO;
                 }
@@ -163,7 +163,7 @@ impl Follower {
     }
 
     /// Counts and logs an end, and wakes its route's worker. Nothing that the agent wrote is logged.
-    fn observe(&self, config: &Config, route: &str, ended: &Ended) {
+    fn observe(&self, route: &str, ended: &Ended) {
         let Ended { delivery, end, is_unpriced } = ended;
         let Workers { metrics, forwarder, .. } = &*self.workers;
         forwarder.wakeups.wake(route);
@@ -192,11 +192,12 @@ impl Follower {
             retry = !end.is_final,
             "run"
         );
-        if let Some(route) = config.routes.get(route).filter(|_| delivery.state().is_parked()) {
+        if delivery.state().is_parked() {
             log_parked(route, delivery);
-        }
-        if end.has_missed_target() {
+        } else if end.has_missed_target() {
             tracing::warn!(%route, delivery_id, target = %end.target, "an answer has not reached its target");
+        } else if end.needs_operator() {
+            tracing::warn!(%route, delivery_id, "a run has failed, and will not be retried");
         }
         if delivery.run.as_ref().is_some_and(|run| run.callback == Some(CallbackState::Failed)) {
             metrics.runs.called_back(route, false, true);

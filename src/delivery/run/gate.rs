@@ -132,7 +132,7 @@ fn applies(txn: &mut Txn, route: &Route, tracking: Tracking) -> Result<bool> {
 
 impl Hold {
     /// Each text that [`blockage`](Self::blockage) gives.
-    pub(crate) const BLOCKAGES: [&str; 2] = ["a budget of runs is spent", "the model's provider is failing"];
+    pub(crate) const BLOCKAGES: [&str; 2] = ["a budget is spent", "the model's provider is failing"];
 
     /// What to show on a queue's first event. Waiting at a cap is no fault.
     pub(crate) fn blockage(self) -> Option<&'static str> {

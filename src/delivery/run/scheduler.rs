@@ -115,8 +115,12 @@ impl Scheduler {
         let state = store.transact(&route, Durability::ProcessCrash, settle).await?;
         metrics.runs.called_back(&route, is_sent, state == CallbackState::Failed);
         match (result, state) {
-            (Err(cause), CallbackState::Failed) => tracing::error!(%route, id, cause, "gave up a callback"),
-            (Err(cause), _) if is_first => tracing::warn!(%route, id, cause, "a callback will be retried"),
+            (Err(cause), CallbackState::Failed) => {
+                tracing::error!(%route, webhook_id = id, cause, "gave up a callback")
+            }
+            (Err(cause), _) if is_first => {
+                tracing::warn!(%route, webhook_id = id, cause, "a callback will be retried")
+            }
             _ => {}
         }
         Ok(())

@@ -16,14 +16,16 @@ macro_rules! carried {
     ($($name:literal),*) => { [$(($name, include_str!(concat!("../../../plugin/hermes_guard/", $name)))),*] };
 }
 
-const FILES: [(&str, &str); 8] = carried![
+const FILES: [(&str, &str); 10] = carried![
     "plugin.yaml",
     "__init__.py",
     "adapter.py",
     "compatibility.py",
     "protocol.py",
     "records.py",
+    "registration.py",
     "run.py",
+    "supervisor.py",
     "tracker.py"
 ];
 

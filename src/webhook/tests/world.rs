@@ -271,7 +271,7 @@ impl World {
                 assert!(!delivery.detail.contains("max_age"), "the clock parked it")
             }
             Ok(Step::Gap) => panic!("the queue has lost a place"),
-            Ok(Step::Idle | Step::Wait(_)) | Err(_) => {}
+            Ok(Step::Idle | Step::Wait(_) | Step::BudgetSpent(_)) | Err(_) => {}
         }
     }
 

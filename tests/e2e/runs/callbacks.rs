@@ -62,6 +62,8 @@ fn a_callback_is_signed_and_sent_until_it_is_taken_over_a_crash_and_no_redirect(
     let guard = guard_calling(&port, "");
     guard.send(&task("r", "called", "")).is(202, "accepted");
     guard.await_log(&["a callback will be retried", "cannot reach the receiver"]);
+    guard.cli("deliveries list").says("its callback is pending");
+    guard.cli("status").says("callback failed");
     guard.kill();
     let listener = port.listen();
     guard.run();

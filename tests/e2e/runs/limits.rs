@@ -38,7 +38,9 @@ fn a_spent_budget_holds_events_over_a_restart_until_it_is_raised() {
     guard.run();
     assert!(guard.send(&task("other", "poor", "")).is(429, "run_limited").retry_after() > 86_000);
     guard.send(&task("r", "patient", "")).is(200, "queued");
-    await_row(&guard, "patient", |row| row["detail"] == "a budget of runs is spent");
+    await_row(&guard, "patient", |row| row["detail"] == "a budget is spent");
+    guard.await_log(&["WARN", "a budget is spent", "0.01 usd/day"]);
+    guard.cli("doctor").says("the budget of 0.01 usd/day is spent");
     guard.cli("status").says("0.01 usd/day").says("0.01, SPENT until");
     assert_eq!(guard.metric("run_budget_used_ratio route=_all"), Some(1.0));
 
@@ -101,6 +103,13 @@ fn a_mistake_in_the_settings_of_runs_is_named_and_quotes_no_url() {
     ] {
         guard.configure(&config);
         assert!(!guard.cli("check").exits(78).says(message).text().contains("hidden"), "{config}");
+    }
+    for (config, warning) in [
+        (format!("store.engine = 'memory'\n{}", callback("https://example.com", SECRET)), "lost at exit"),
+        ("routes.r = { deliver_only = true, results = true }".into(), "starts no run"),
+    ] {
+        guard.configure(&config);
+        guard.cli("check").exits(0).says(warning);
     }
     guard.configure("runs.budget = [' 2_000 Tokens per Week ', '$2.50/month', '1 run / h']");
     guard.run();

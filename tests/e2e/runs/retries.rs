@@ -23,9 +23,11 @@ fn a_finished_run_shows_its_tools_tokens_cost_and_answer_and_the_log_has_no_answ
     guard.await_log(&["run", "state=succeeded", "delivery_id=\"shown\"", "tools=2"]);
     assert!(!guard.log().contains("answer to") && !guard.admin_get("/metrics").text.contains("answer to"));
     eventually("the plugin to erase its copy", || {
-        let records = rusqlite::Connection::open(HERMES.home().join("hermes-guard-runs.db")).unwrap();
-        let query = "SELECT count(*) FROM runs WHERE run LIKE '%answer to shown%'";
-        records.query_row(query, [], |row| row.get::<_, i64>(0)).unwrap() == 0
+        let holds_it = |file| {
+            let bytes = std::fs::read(HERMES.home().join(file)).unwrap();
+            String::from_utf8_lossy(&bytes).contains("answer to shown")
+        };
+        !holds_it("hermes-guard-runs.db") && !holds_it("hermes-guard-runs.db-wal")
     });
 }
 
@@ -39,7 +41,7 @@ fn a_passing_failure_is_retried_and_posts_no_error_even_where_no_body_is_kept() 
     assert_eq!((runs_of(&HERMES, "flaky"), posted("flaky")), (2, 1));
     assert!(comments(&HERMES).iter().all(|line| !line.contains("scripted failure")));
     guard.await_metric("run_retries_total route=r", 1);
-    guard.cli("deliveries show r flaky").says("not kept");
+    guard.cli("deliveries show r flaky").says("not kept").says("the answer is no longer kept");
 }
 
 #[test]
@@ -71,6 +73,8 @@ fn a_redelivery_on_a_direct_route_runs_again_only_after_a_safe_failure() {
         assert_eq!(ending(&await_end(&guard, id)), "delivered: failed, provider");
     }
     guard.await_metric("runs_unhandled_total route=r", 2);
+    guard.cli("status").says("2 failed").says("2 NEED YOU");
+    guard.await_log(&["WARN", "a run has failed, and will not be retried", "never"]);
     guard.send(&unsafe_).is(200, "duplicate");
     guard.send(&safe.id("a replay")).is(409, "replay");
     guard.send(&safe).is(202, "accepted");

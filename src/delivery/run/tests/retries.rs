@@ -76,6 +76,16 @@ on_every_engine! {
         assert!(guard.start("a").await.is_some() && guard.start("a").await.is_some());
     }
 
+    async fn a_route_with_no_retries_waits_out_an_outage_too(rig: Rig) {
+        let mut guard = Guard::new(rig, "routes.a.runs.retries = 0");
+        for _ in 0..6 {
+            guard.push("a").await;
+            guard.end(&guard.start("a").await.unwrap(), failure(Fault::Unclear)).await;
+            guard.pass(30).await;
+        }
+        assert_eq!(guard.counts().await[..2], [4, 2], "only those from before the outage was known are parked");
+    }
+
     async fn waiting_out_an_outage_ends_at_max_age(rig: Rig) {
         let mut guard = Guard::new(rig, "routes.a.queue.max_age = '10m'");
         let id = guard.push("a").await;
