@@ -10,7 +10,6 @@ from __future__ import annotations
 from typing import Any
 
 from .compatibility import stepping_aside
-from .tracker import Tracker
 
 
 def register(context: Any) -> None:
@@ -19,4 +18,4 @@ def register(context: Any) -> None:
         # Here, since on another Hermes the import itself may fail.
         from . import registration
 
-        registration.register(context, Tracker())
+        registration.register(context)

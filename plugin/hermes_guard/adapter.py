@@ -122,6 +122,12 @@ class TrackingAdapter(WebhookAdapter):  # type: ignore[misc]
         # After a failure Hermes tries the answer again, and at last sends an apology.
         if run.target == "failed" and session.first_post not in content:
             return SendResult(success=False, error="hermes-guard held back a notice")
+        # Hermes marks its last message. After a streamed answer it may send just a footer.
+        is_last = bool(metadata and metadata.get("notify"))
+        if run.target == "none" and run.answer and not is_last and run.answer[:50] not in content:
+            session.first_post = run.answer[:200]
+            if not (result := await self.post(run, session, run.answer)).success:
+                return result
         session.first_post = session.first_post or content[:200]
         return await self.post(run, session, content)
 

@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable
 from typing import Any
 
+from agent.agent_runtime_helpers import strip_think_blocks
 from gateway.platforms.webhook import WebhookAdapter
 from gateway.session_context import get_session_env
 from hermes_cli.config import load_config
@@ -21,7 +22,8 @@ from .tracker import Directive, Handler, Tracker
 DATABASE = "hermes-guard-runs.db"
 
 
-def register(context: Any, tracker: Tracker) -> None:
+def register(context: Any) -> None:
+    tracker = Tracker(visible_text)
     handlers = tracker.handlers()
     compatibility.check_hooks([*handlers, "pre_gateway_dispatch"], VALID_HOOKS)
     compatibility.check_adapter(WebhookAdapter)
@@ -36,6 +38,10 @@ def register(context: Any, tracker: Tracker) -> None:
         # Otherwise registering would switch the platform on, on every interface.
         is_connected=lambda _: False,
     )
+
+
+def visible_text(content: str) -> str:
+    return str(strip_think_blocks(None, content))
 
 
 def make_adapter(config: Any, tracker: Tracker) -> Any:

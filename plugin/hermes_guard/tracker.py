@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import logging
-import re
 import threading
 import time
 from collections.abc import Callable
@@ -25,14 +24,13 @@ Arguments = dict[str, Any]
 Directive = dict[str, str] | None
 Handler = Callable[[Run, Arguments], Directive]
 
-THOUGHTS = re.compile(
-    r"<(think|thinking|thought|reasoning)>.*?(</\1>|$)", re.DOTALL | re.IGNORECASE
-)
 BLOCK = {"action": "block", "message": "This run has been stopped."}
 
 
 class Tracker:
-    def __init__(self) -> None:
+    def __init__(self, visible: Callable[[str], str]) -> None:
+        """`visible` gives what Hermes would show of a model's text: no thoughts, for one."""
+        self.visible = visible
         self.lock = threading.RLock()
         self.records: Records | None = None
         # By chat ID, oldest first.
@@ -146,7 +144,7 @@ class Tracker:
         run.tokens += int((arguments.get("usage") or {}).get("total_tokens") or 0)
         if is_own_turn(run, arguments):
             run.model, run.error_class = text(arguments["model"], 200), None
-            said = THOUGHTS.sub("", arguments["assistant_message"].content or "").strip()
+            said = self.visible(arguments["assistant_message"].content or "").strip()
             run.has_spoken = bool(said) and not arguments["assistant_tool_call_count"]
             run.last_text = text(said, MAX_ANSWER) or run.last_text
         self.save(run)

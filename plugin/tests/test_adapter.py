@@ -20,7 +20,7 @@ CHAT = "webhook:r:1"
 class AdapterTest(unittest.IsolatedAsyncioTestCase):
     async def asyncSetUp(self) -> None:
         folder = Path(self.enterContext(tempfile.TemporaryDirectory()))
-        self.tracker, store = tracker.Tracker(), records.Records(folder / "runs.db")
+        self.tracker, store = tracker.Tracker(str), records.Records(folder / "runs.db")
         self.addCleanup(store.db.close)
         self.tracker.attach(store)
         self.tracker.begin(CHAT, "token")
@@ -45,6 +45,16 @@ class AdapterTest(unittest.IsolatedAsyncioTestCase):
         # Hermes has no target for this chat, as when a run has lasted over an hour.
         await self.adapter.send(CHAT, "The answer")
         self.assertEqual((self.posted, self.run_.target), (["The answer"], "sent"))
+
+    async def test_a_footer_does_not_take_the_place_of_an_answer_that_was_only_streamed(
+        self,
+    ) -> None:
+        await self.adapter.on_processing_start(mock.Mock(source=mock.Mock(chat_id=CHAT)))
+        await asyncio.create_task(self.adapter.send(CHAT, "The answer"))
+        self.run_.turn_end, self.run_.has_spoken = "completed", True
+        self.run_.set_answer("The answer")
+        await self.adapter.send(CHAT, "A footer")
+        self.assertEqual(self.posted, ["The answer", "A footer"])
 
     async def test_a_stopped_run_that_waits_for_a_thread_is_told_once_it_has_one(self) -> None:
         self.run_.stop_asked_at = time.time() - 2 * supervisor.STOP_TIMEOUT_S

@@ -11,6 +11,7 @@ from typing import Any
 from unittest import mock
 
 from hermes_guard import compatibility, protocol, records, run, tracker
+from hermes_guard.registration import visible_text
 
 
 class TrackerTest(unittest.TestCase):
@@ -21,7 +22,7 @@ class TrackerTest(unittest.TestCase):
 
     def restart(self) -> None:
         """As after a crash."""
-        self.tracker, self.records = tracker.Tracker(), records.Records(self.path)
+        self.tracker, self.records = tracker.Tracker(visible_text), records.Records(self.path)
         self.addCleanup(self.records.db.close)
         self.tracker.attach(self.records)
 
@@ -74,6 +75,7 @@ class TrackerTest(unittest.TestCase):
             ([("<think>Hm</think>Fine.", 0)], "Reworded by a plugin", "succeeded"),
             ([("Let me look.", 1), ("", 0)], "The model gave no reply", "failed"),
             ([("Let me look.", 1)], "Halted by a guardrail", "failed"),
+            ([("<tool_call>{}</tool_call>", 0)], "The model gave no reply", "failed"),
             ([("<think>Hm", 0)], "The model gave no reply", "failed"),
         ]
         for replies, result, expected in cases:

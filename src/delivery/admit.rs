@@ -180,7 +180,7 @@ fn take_in(
     }
     let mut attempt = Attempt::begin(txn, &mut delivery, Move::Forward)?;
     attempt.body = identity.body;
-    attempt.booking = gate::book(txn, route, &delivery, &attempt, tracking, Caller::Sender)?;
+    attempt.booking = gate::book(txn, route, &delivery, tracking, Caller::Sender)?;
     let result = ResultClaim::of(txn, route, identity, &delivery);
     Ok(Admission::Forward { attempt, doubtful_body: identity.clashes_with(&delivery), result })
 }

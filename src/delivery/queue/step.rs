@@ -90,7 +90,7 @@ pub(crate) fn step(txn: &mut Txn, route: &Route, hermes: &Readiness) -> Result<S
     }
     let mut attempt = Attempt::begin(txn, &mut delivery, Move::Send)?;
     attempt.found_hermes_up = hermes.probe == Probe::Hermes;
-    attempt.booking = gate::book(txn, route, &delivery, &attempt, hermes.tracking, Caller::Queue)?;
+    attempt.booking = gate::book(txn, route, &delivery, hermes.tracking, Caller::Queue)?;
     Ok(Step::Send(Box::new(delivery), attempt))
 }
 

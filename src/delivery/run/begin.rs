@@ -54,7 +54,9 @@ pub(crate) fn on_reply(
         }
         Board::update(txn, |_, board| Ok(board.remove(id)))?;
     }
-    if booking.is_charged && reply.verdict != Verdict::Accepted && !is_in_doubt {
+    // With no plugin to ask, a run whose answer was lost is paid for by the attempt that learns of it.
+    let has_run = reply.verdict == Verdict::Accepted || (is_taken && attempt.follows_unknown);
+    if booking.is_charged && !has_run {
         budget::charge(txn, &budget::of(route), Charge::RefundRun)?;
     }
     Ok(())

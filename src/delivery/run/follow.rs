@@ -99,7 +99,8 @@ pub(super) fn follow(
             News::NotKnown(instance) if *instance != place.instance && silence < LOST_AFTER => {
                 return Ok(None);
             }
-            News::NotKnown(_) if place.started.is_none() => {
+            News::Refused if silence < LOST_AFTER => return Ok(None),
+            News::NotKnown(_) | News::Refused if place.started.is_none() => {
                 board.remove(&place.upstream_id);
                 let accounts = route.map(budget::of);
                 return budget::charge(txn, accounts.as_ref().map_or(&[], |a| a), Charge::RefundRun)
@@ -111,9 +112,7 @@ pub(super) fn follow(
             News::NoAnswer if place.stop == Some(Stop::Operator) && silence >= LOST_AFTER => {
                 Report::lost("Hermes did not answer the stop")
             }
-            News::Refused if place.stop.is_some() && silence >= LOST_AFTER => {
-                Report::lost("the plugin cannot be asked")
-            }
+            News::Refused if place.stop.is_some() => Report::lost("the plugin cannot be asked"),
             News::NoAnswer | News::Refused => return Ok(None),
         };
         let delivery = delivery.filter(Delivery::is_running);

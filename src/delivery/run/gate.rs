@@ -5,7 +5,6 @@ use std::time::Duration;
 use super::board::Board;
 use super::budget::{self, Charge};
 use crate::config::{Budget, Route, Unit};
-use crate::delivery::attempt::Attempt;
 use crate::delivery::deliver_only;
 use crate::delivery::record::Delivery;
 use crate::hermes::plugin::{Token, Tracking};
@@ -56,8 +55,7 @@ pub(crate) fn hold(
     }
     let spent = budget::exhausted(txn, route)?.map(|(budget, wait)| Hold::Budget(budget, wait));
     if tracking.instance().is_none() {
-        // An attempt whose answer was lost has paid for this one.
-        return Ok(spent.filter(|_| !delivery.is_in_doubt));
+        return Ok(spent);
     }
     Board::update(txn, |txn, board| {
         // An earlier attempt's answer was lost, and this one takes its place.
@@ -93,7 +91,6 @@ pub(crate) fn book(
     txn: &mut Txn,
     route: &Route,
     delivery: &Delivery,
-    attempt: &Attempt,
     tracking: Tracking,
     caller: Caller,
 ) -> Result<Booking> {
@@ -104,7 +101,7 @@ pub(crate) fn book(
     if !applies(txn, route, tracking)? {
         return Ok(booking);
     }
-    booking.is_charged = !attempt.follows_unknown;
+    booking.is_charged = true;
     if let Some((token, instance)) = token.zip(tracking.instance()) {
         booking.has_place = true;
         booking.is_charged = Board::update(txn, |txn, board| {

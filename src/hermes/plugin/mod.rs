@@ -63,7 +63,7 @@ pub(crate) struct Question {
 
 pub(crate) enum Response {
     Reports(Mark, Reports),
-    /// From a Hermes that has no plugin, which says 404, or from a proxy.
+    /// From a Hermes that has no plugin, which says 404, or from a proxy that will not pass the question on.
     Other(StatusCode),
 }
 
@@ -210,6 +210,7 @@ impl HermesClient {
         let body = response.whole(MAX_ANSWER, deadline).await?;
         Ok(match (mark, serde_json::from_slice(&body)) {
             (Some(mark), Ok(reports)) => Response::Reports(mark, reports),
+            _ if status.is_server_error() => return Err(Failure::Lost("a server error")),
             _ => Response::Other(status),
         })
     }

@@ -64,3 +64,14 @@ fn the_plugin_is_seen_running_and_no_sender_can_reach_its_protocol() {
     assert_eq!(ask(question.clone()).unwrap().json(), json!({"runs": {"a guess": null}}));
     assert_eq!(ask(question.with_body("[")).unwrap().status, 400);
 }
+
+#[test]
+fn a_proxys_502_is_taken_for_a_hermes_that_is_down_and_not_for_a_refusal() {
+    let hermes = Mock::start();
+    hermes.claim_plugin();
+    let guard = Guard::start(&hermes, "routes.r = {}");
+    guard.send(&v2("r", event(0))).is(202, "accepted");
+    hermes.await_requests(3);
+    assert_eq!(guard.deliveries("--run running").len(), 1);
+    assert!(!guard.log().contains("cannot ask the plugin"));
+}

@@ -111,6 +111,7 @@ struct State {
     connections: usize,
     probes: usize,
     health: Option<u16>,
+    has_plugin: bool,
     releases: usize,
 }
 
@@ -218,6 +219,11 @@ impl Mock {
         self.shared.state.lock().health = status;
     }
 
+    /// Has every answer bear the plugin's mark, and a proxy answer the guard's questions with 502.
+    pub fn claim_plugin(&self) {
+        self.shared.state.lock().has_plugin = true;
+    }
+
     /// How many times `/health` was asked for.
     pub fn probes(&self) -> usize {
         self.shared.state.lock().probes
@@ -292,8 +298,10 @@ impl Shared {
         loop {
             let (status, body) = self.answer(Message::read(&mut reader).ok()?)?;
             let body = body.as_str().map_or_else(|| body.to_string(), String::from);
+            let is_marked = self.state.lock().has_plugin && status < 300;
+            let mark = if is_marked { "X-Hermes-Guard-Plugin: 1 0000000000000001\r\n" } else { "" };
             let response = format!(
-                "HTTP/1.1 {status} Mock\r\nContent-Type: application/json; charset=utf-8\r\n\
+                "HTTP/1.1 {status} Mock\r\n{mark}Content-Type: application/json; charset=utf-8\r\n\
                  Content-Length: {}\r\n\r\n{body}",
                 body.len()
             );
@@ -348,6 +356,9 @@ impl Shared {
 
 impl State {
     fn choose(&mut self, request: &Received) -> Act {
+        if self.has_plugin && request.path == "/webhooks/_guard" {
+            return Act::Status(502);
+        }
         if !request.is_signed(&self.secret) {
             return Act::Status(401);
         }

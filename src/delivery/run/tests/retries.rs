@@ -155,6 +155,22 @@ on_every_engine! {
         assert!(Row::new("a", &guard.delivery(id).await).run.unwrap().is_final);
     }
 
+    async fn no_place_is_held_for_ever_where_the_plugin_cannot_be_asked(rig: Rig) {
+        let mut guard = Guard::new(rig, "routes.a.runs.timeout = '5m'");
+        let id = guard.push("a").await;
+        guard.push("a").await;
+        guard.start("a").await.unwrap();
+        guard.settle("a", &guard.claim("a").await.unwrap(), Verdict::Unknown, None).await;
+        for (seconds, left) in [(59, 2), (1, 1), (240, 0)] {
+            guard.pass(seconds).await;
+            for place in guard.board().await.places {
+                guard.tell(&place, News::Refused, Room::Enough).await;
+            }
+            assert_eq!(guard.board().await.places.len(), left);
+        }
+        assert!(guard.delivery(id).await.state().is_parked());
+    }
+
     async fn an_answer_is_kept_as_long_as_its_body(rig: Rig) {
         let guard = Guard::new(rig, "routes.a.queue.keep_delivered = '300ms'");
         let id = guard.push("a").await;
