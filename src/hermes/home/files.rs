@@ -24,7 +24,7 @@ const MAX_FILE: usize = 1 << 20;
 const MAX_EXPANDED: usize = 4 * MAX_FILE;
 /// In one JSON file. Once parsed, a small object takes a hundred times the memory of its text.
 const MAX_BRACKETS: usize = 30_000;
-/// In one file. Each route that is followed costs a task and some thirty series.
+/// In one file. Each route that is followed costs a task and some forty series.
 const MAX_ROUTES: usize = 2000;
 
 /// What each file holds. One that is absent is empty; one that cannot be used, and has no last good
