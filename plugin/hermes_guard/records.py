@@ -53,8 +53,9 @@ class Records:
     def by_chat(self, chat: str) -> Run | None:
         return next(iter(self.select("chat = ?", chat)), None)
 
-    def by_token(self, token_hash: str) -> Run | None:
-        return next(iter(self.select("token_hash = ?", token_hash)), None)
+    def chat_of(self, token_hash: str) -> str | None:
+        row = self.db.execute("SELECT chat FROM runs WHERE token_hash = ?", [token_hash]).fetchone()
+        return row[0] if row else None
 
     def empty_log(self) -> None:
         """What is overwritten stays in SQLite's log until this."""

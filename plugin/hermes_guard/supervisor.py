@@ -61,8 +61,7 @@ class Supervisor:
             question = protocol.Question.parse(await request.read())
         except (ValueError, RecursionError) as error:
             return self.marked(web.json_response({"error": str(error)[:200]}, status=400))
-        for run in filter(None, map(self.tracker.by_token, question.collected)):
-            self.tracker.erase_text(run)
+        self.tracker.erase_text(filter(None, map(self.tracker.by_token, question.collected)))
         for run in filter(None, map(self.tracker.by_token, question.stop)):
             if not run.verdict and run.stop_asked_at is None:
                 run.stop_asked_at = time.time()

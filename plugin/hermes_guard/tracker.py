@@ -6,7 +6,7 @@ import hashlib
 import logging
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from .records import Records
@@ -73,16 +73,19 @@ class Tracker:
     def by_token(self, token: str) -> Run | None:
         token_hash = hash_token(token)
         with self.lock:
-            stored = self.records.by_token(token_hash) if self.records else None
-            return (self.in_memory(stored.chat) or stored) if stored else None
+            chat = self.records.chat_of(token_hash) if self.records else None
+            return self.by_chat(chat) if chat else None
 
-    def erase_text(self, run: Run) -> None:
-        """For when the guard has its copy. The rest stays, so that the event cannot run again."""
+    def erase_text(self, runs: Iterable[Run]) -> None:
+        """For when the guard has its copies. The rest stays, so that no event can run again."""
         with self.lock:
-            if run.verdict:
-                run.answer = run.held_back = None
-                if self.save(run) and self.records:
-                    self.records.empty_log()
+            is_erased = False
+            for run in runs:
+                if run.verdict:
+                    run.answer = run.held_back = None
+                    is_erased |= self.save(run)
+            if is_erased and self.records:
+                self.records.empty_log()
 
     def save(self, run: Run) -> bool:
         with self.lock:

@@ -117,7 +117,7 @@ impl Reporter {
         RunGauges {
             tracked: tracked == Some(true),
             max_concurrent,
-            in_progress: summary.in_progress.into_iter().collect(),
+            in_progress: summary.in_progress,
             provider_down: summary.provider_down_since.is_some(),
             budgets: summary.budgets.into_iter().map(gauge).collect(),
             unenforced: unenforced.len(),

@@ -1,25 +1,17 @@
 //! `doctor`
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::ExitCode;
 
 use serde_json::json;
 
-use super::output::{Format, counted, printable};
+use super::HomeArgs;
+use super::output::{counted, printable};
 use crate::config::Config;
 use crate::control::{self, Command};
 use crate::doctor::{self, Finding, Severity};
 
-#[derive(clap::Args)]
-pub(super) struct Args {
-    /// Hermes's home. Default: hermes.home, then $HERMES_HOME, then ~/.hermes
-    #[arg(long, value_name = "DIR")]
-    hermes_home: Option<PathBuf>,
-    #[command(flatten)]
-    format: Format,
-}
-
-pub(super) fn run(file: &Path, args: &Args) -> anyhow::Result<ExitCode> {
+pub(super) fn run(file: &Path, args: &HomeArgs) -> anyhow::Result<ExitCode> {
     let config = Config::load(file)?;
     let running = control::request_if_running(file, &Command::Status).ok().flatten();
     let findings =

@@ -62,7 +62,7 @@ enum Command {
     /// Load all that `run` would, and report every error
     Check(Format),
     /// Look for faults in the guard's and Hermes's set-up, and give a fix for each
-    Doctor(doctor::Args),
+    Doctor(HomeArgs),
     /// Test the running guard from outside, before it takes real traffic
     Selftest(selftest::Args),
     /// Show the running guard's routes, recent outcomes, queues, runs and certificate
@@ -89,6 +89,16 @@ enum Command {
     Key,
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
+}
+
+// For the commands that look into Hermes's home.
+#[derive(clap::Args)]
+pub(crate) struct HomeArgs {
+    /// Hermes's home. Default: hermes.home, then $HERMES_HOME, then ~/.hermes
+    #[arg(long, value_name = "DIR")]
+    hermes_home: Option<PathBuf>,
+    #[command(flatten)]
+    format: Format,
 }
 
 pub fn main() -> ExitCode {

@@ -7,7 +7,8 @@ use anyhow::{Context, ensure};
 use serde::Serialize;
 use url::Url;
 
-use super::output::{Format, table};
+use super::HomeArgs;
+use super::output::table;
 use crate::config::Config;
 use crate::hermes::client::HermesClient;
 use crate::hermes::health::{PROBE_TIMEOUT, Probe};
@@ -18,20 +19,11 @@ use crate::state_dir::Owner;
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
     /// Write the plugin into Hermes's home, or bring it up to date
-    Install(Args),
+    Install(HomeArgs),
     /// Say whether it is installed, enabled and running. Exits 1 unless it is installed and current
-    Status(Args),
+    Status(HomeArgs),
     /// Remove it from Hermes's home
-    Uninstall(Args),
-}
-
-#[derive(clap::Args)]
-pub(super) struct Args {
-    /// Hermes's home. Default: hermes.home, then $HERMES_HOME, then ~/.hermes
-    #[arg(long, value_name = "DIR")]
-    hermes_home: Option<PathBuf>,
-    #[command(flatten)]
-    format: Format,
+    Uninstall(HomeArgs),
 }
 
 #[derive(Serialize)]

@@ -67,7 +67,7 @@ impl Action {
 fn obstacle_to_retry(txn: &mut Txn, subject: &Subject, delivery: &Delivery) -> Result<Option<&'static str>> {
     use State::*;
     Ok(match (delivery.state(), subject.body_size, &subject.route) {
-        (Waiting(_) | Sending(..) | Forwarding(_) | BackingOff(_), ..) => Some("it is on its way already"),
+        (state, ..) if state.is_on_its_way() => Some("it is on its way already"),
         (Filtered | Refused, ..) => {
             Some("it was never queued, so its body is not kept; have the sender redeliver it")
         }

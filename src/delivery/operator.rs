@@ -13,7 +13,6 @@ use super::id::DeliveryId;
 use super::queue::{self, Head, Queue, registry};
 use super::record::Delivery;
 use super::report::{Changed, Row, Selection, Shown, Summary};
-use super::run::report::load_text;
 use crate::config::{Config, DeliveryMode};
 use crate::fingerprint::Fingerprint;
 use crate::hermes::webhook::OutboundRequest;
@@ -53,6 +52,7 @@ impl Operator<'_> {
     }
 
     pub(crate) async fn show(&self, route: &str, id: &str, with_body: bool) -> anyhow::Result<Shown> {
+        self.routes(Some(route)).await?;
         let delivery = self.find(route, id).await?;
         let body = self.body(route, delivery.id).await?.map(|request| request.body);
         let mut row = Row::new(route, &delivery);
@@ -66,6 +66,7 @@ impl Operator<'_> {
 
     /// Does `action` to one delivery, and returns it as it then is.
     pub(crate) async fn change(&self, action: Action, route: &str, id: &str) -> anyhow::Result<Row> {
+        self.routes(Some(route)).await?;
         let found = self.find(route, id).await?.id;
         let acted = self.act(action, route, found, Selection::default(), false).await?;
         acted.map_err(|why| anyhow!("{id:?} is left as it was: {why}"))
@@ -149,10 +150,7 @@ impl Operator<'_> {
 
     /// A damaged one counts as not kept.
     async fn body(&self, route: &str, id: DeliveryId) -> store::Result<Option<OutboundRequest>> {
-        match self.store.load::<OutboundRequest>(route, &id).await {
-            Err(error) if matches!(error.kind, ErrorKind::Damaged | ErrorKind::Corrupt) => Ok(None),
-            loaded => loaded,
-        }
+        self.store.load_unless_damaged(route, &id).await
     }
 
     /// The inner error is the reason why the delivery is left as it was.
@@ -213,7 +211,6 @@ impl Operator<'_> {
 
     /// By the sender's ID or the guard's.
     async fn find(&self, route: &str, id: &str) -> anyhow::Result<Delivery> {
-        self.routes(Some(route)).await?;
         let senders_id = AliasName::SenderId(Fingerprint::of(id.trim()));
         let guards_id = DeliveryId::parse(id.trim());
         let find = move |txn: &mut Txn| match (senders_id.find(txn)?, guards_id) {
@@ -229,7 +226,7 @@ impl Operator<'_> {
     /// Adds the run's answer, which is stored apart.
     async fn add_text(&self, id: DeliveryId, row: &mut Row) -> store::Result<()> {
         if let Some(run) = row.run.take_if(|run| run.target.is_some()) {
-            row.run = Some(run.for_operator(load_text(self.store, &row.route, id).await?));
+            row.run = Some(run.for_operator(self.store.load_unless_damaged(&row.route, &id).await?));
         }
         Ok(())
     }

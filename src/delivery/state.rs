@@ -119,6 +119,11 @@ impl State {
         matches!(self, Self::Waiting(_) | Self::Sending(..))
     }
 
+    /// Whether it is going to Hermes, now or in its turn, with nobody's help.
+    pub fn is_on_its_way(&self) -> bool {
+        matches!(self, Self::Forwarding(_) | Self::Waiting(_) | Self::Sending(..) | Self::BackingOff(_))
+    }
+
     pub fn is_parked(&self) -> bool {
         matches!(self, Self::Parked(_))
     }

@@ -151,6 +151,14 @@ impl Store {
         self.noting(value.and_then(|value| value.as_deref().map(record::decode).transpose()))
     }
 
+    /// The same, where a record that is damaged counts as not kept.
+    pub async fn load_unless_damaged<R: Record>(&self, scope: &str, name: &R::Name) -> Result<Option<R>> {
+        match self.load(scope, name).await {
+            Err(error) if matches!(error.kind, ErrorKind::Damaged | ErrorKind::Corrupt) => Ok(None),
+            loaded => loaded,
+        }
+    }
+
     /// Tries until the store takes it, or it meets a damaged record. An error can hide a commit, so
     /// `work` must be harmless to apply twice.
     pub async fn transact_with_retry<T: Send + 'static>(

@@ -1,5 +1,6 @@
 //! The gauges. They are made anew for each scrape, from the state that they show.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use prometheus::{GaugeVec, IntGaugeVec, Opts, Registry};
@@ -41,7 +42,7 @@ pub(crate) struct RunGauges {
     pub tracked: bool,
     pub max_concurrent: usize,
     /// By route.
-    pub in_progress: Vec<(String, usize)>,
+    pub in_progress: BTreeMap<String, usize>,
     pub provider_down: bool,
     pub budgets: Vec<BudgetGauge>,
     pub unenforced: usize,
@@ -56,10 +57,8 @@ pub(crate) struct BudgetGauge {
 
 impl Gauges {
     pub(super) fn register(&self, registry: &Registry) -> prometheus::Result<()> {
-        let gauges = |name, labels: &[&str], help| {
-            let gauges = IntGaugeVec::new(Opts::new(name, help), labels)?;
-            registry.register(Box::new(gauges.clone())).map(|()| gauges)
-        };
+        let gauges =
+            |name, labels: &[&str], help| add(registry, IntGaugeVec::new(Opts::new(name, help), labels));
         let gauge = |name, help, value| {
             gauges(name, &[], help).map(|gauges| gauges.with_label_values::<&str>(&[]).set(value))
         };

@@ -5,9 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::record::{CallbackState, Run, RunText};
-use crate::delivery::id::DeliveryId;
 use crate::hermes::plugin::{RunState, Target};
-use crate::store::{ErrorKind, Result, Store};
 use crate::time::Time;
 
 /// What is not known, or not yet, is `None`.
@@ -77,13 +75,5 @@ impl RunReport {
 
     pub(crate) fn for_sender(self, text: Option<RunText>) -> Self {
         Self { error: None, callback: None, ..self.for_operator(text) }
-    }
-}
-
-/// A damaged one counts as not kept.
-pub(crate) async fn load_text(store: &Store, route: &str, id: DeliveryId) -> Result<Option<RunText>> {
-    match store.load(route, &id).await {
-        Err(error) if matches!(error.kind, ErrorKind::Damaged | ErrorKind::Corrupt) => Ok(None),
-        loaded => loaded,
     }
 }

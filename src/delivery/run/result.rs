@@ -1,11 +1,10 @@
 //! A sender's claim to the result of its event's run.
 
-use super::report::{RunReport, load_text};
+use super::report::RunReport;
 use crate::config::Route;
 use crate::delivery::event::Identity;
 use crate::delivery::id::DeliveryId;
 use crate::delivery::record::Delivery;
-use crate::delivery::state::State;
 use crate::store::{Durability, Result, Store, Txn};
 
 /// The right to read one delivery's result.
@@ -41,7 +40,7 @@ impl ResultClaim {
         };
         Ok(match store.transact(route, Durability::ProcessCrash, look).await? {
             Awaited::Ended(run) => {
-                Awaited::Ended(run.for_sender(load_text(store, route, self.0).await?).into())
+                Awaited::Ended(run.for_sender(store.load_unless_damaged(route, &self.0).await?).into())
             }
             awaited => awaited,
         })
@@ -50,7 +49,5 @@ impl ResultClaim {
 
 /// Whether its last run is still to end, retries included.
 fn is_pending(delivery: &Delivery) -> bool {
-    use State::*;
-    delivery.is_running()
-        || matches!(delivery.state(), Forwarding(_) | Waiting(_) | Sending(..) | BackingOff(_))
+    delivery.is_running() || delivery.state().is_on_its_way()
 }

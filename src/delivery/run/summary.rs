@@ -40,18 +40,21 @@ impl RunSummary {
     fn of(txn: &mut Txn, config: &Config) -> Result<Self> {
         let board = Board::load(txn)?;
         let mut summary = Self {
-            in_progress: board
-                .places
-                .iter()
-                .map(|place| (place.route.clone(), board.count(&place.route)))
-                .collect(),
+            in_progress: BTreeMap::new(),
             provider_down_since: board.provider.down_since().map(|since| since.to_string()),
             budgets: Vec::new(),
         };
+        for place in board.places {
+            let count = summary.in_progress.entry(place.route).or_default();
+            *count = count.saturating_add(1);
+        }
         let routes = config.routes.values().map(|route| (Some(&*route.name), &route.runs.budgets));
         for (route, budgets) in [(None, &config.runs.budgets)].into_iter().chain(routes) {
+            if budgets.is_empty() {
+                continue;
+            }
+            let spending = Spending::load(txn, route.unwrap_or(OVERALL))?;
             for budget in budgets {
-                let spending = Spending::load(txn, route.unwrap_or(OVERALL))?;
                 summary.budgets.push(BudgetUse {
                     route: route.map(String::from),
                     budget: budget.to_string(),

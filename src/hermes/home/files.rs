@@ -32,8 +32,8 @@ const MAX_ROUTES: usize = 2000;
 pub(super) struct Files {
     /// The `platforms` of `gateway.json`.
     pub legacy: Option<Value>,
-    /// The `gateway.platforms` of `config.yaml`, its `platforms` and its `plugins`.
-    pub config: Option<[Value; 3]>,
+    /// The `gateway.platforms` and the `platforms` of `config.yaml`, and its `plugins`.
+    pub config: Option<([Value; 2], Value)>,
     pub env: Option<Variables>,
     pub subscriptions: Option<Value>,
     pub report: LoadReport,
@@ -131,7 +131,7 @@ fn parse_legacy(text: &str) -> Result<Value, String> {
     check_platforms(&platforms).map(|()| platforms)
 }
 
-fn parse_config(text: &str) -> Result<[Value; 3], String> {
+fn parse_config(text: &str) -> Result<([Value; 2], Value), String> {
     /// Of the file's settings, those that bear on the guard. The others are not so much as parsed.
     #[derive(Default, Deserialize)]
     #[serde(default)]
@@ -157,10 +157,8 @@ fn parse_config(text: &str) -> Result<[Value; 3], String> {
         format!("is not valid YAML at line {line}, or is too deep or large there")
     })?;
     let Settings { platforms, plugins, gateway } = settings.unwrap_or_default();
-    let in_gateway = gateway.unwrap_or_default().platforms;
-    check_platforms(&in_gateway)?;
-    check_platforms(&platforms)?;
-    Ok([in_gateway, platforms, plugins])
+    let layers = [gateway.unwrap_or_default().platforms, platforms];
+    layers.iter().try_for_each(check_platforms).map(|()| (layers, plugins))
 }
 
 fn parse_env(text: &str) -> Result<Variables, String> {

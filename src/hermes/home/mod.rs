@@ -99,7 +99,7 @@ impl Home {
     pub(crate) fn load(dir: &Path, previous: &LastGood) -> Self {
         let Files { legacy, config, env, subscriptions, report } = Files::load(dir, previous);
         let (layers, plugins) = match config {
-            Some([gateway, platforms, plugins]) => {
+            Some(([gateway, platforms], plugins)) => {
                 (vec![legacy.unwrap_or_default(), gateway, platforms], plugins)
             }
             None => Default::default(),

@@ -1,6 +1,6 @@
 //! The database's files: opening them, and noticing when another program has taken them away.
 
-use std::fs::{self};
+use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;

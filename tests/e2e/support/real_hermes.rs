@@ -164,11 +164,8 @@ impl RealHermes {
 
     /// The prompt of every run, over all its starts.
     fn runs(&self) -> Vec<String> {
-        [self.earlier_runs.clone(), self.ask_model("runs")].concat()
-    }
-
-    fn ask_model<T: serde::de::DeserializeOwned>(&self, page: &str) -> T {
-        http::client(None).build().unwrap().get(self.model_url(page)).send().unwrap().json().unwrap()
+        let response = http::client(None).build().unwrap().get(self.model_url("runs")).send();
+        [self.earlier_runs.clone(), response.unwrap().json().unwrap()].concat()
     }
 
     fn model_url(&self, page: &str) -> String {
