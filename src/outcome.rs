@@ -12,9 +12,14 @@ use strum::{EnumCount, EnumIter, IntoStaticStr};
 pub enum Outcome {
     /// For what is not an event: an API call, or a health check.
     Ok,
+    /// A 2xx of Hermes's API that reports a failed run.
+    RunFailed,
     Accepted,
+    Coalesced,
     Delivered,
     Ignored,
+    /// Hermes's route script chose to drop the event, or crashed. Hermes does not say which.
+    ScriptDropped,
     Duplicate,
     Queued,
     Handshake,
@@ -77,7 +82,13 @@ impl Outcome {
         use Outcome::*;
         !matches!(
             self,
-            Ok | NotFound | IdempotencyKeyConflict | OutcomeUnknown | BadKey | UnknownRoute | HeadersTooLarge
+            Ok | RunFailed
+                | NotFound
+                | IdempotencyKeyConflict
+                | OutcomeUnknown
+                | BadKey
+                | UnknownRoute
+                | HeadersTooLarge
         )
     }
 
@@ -87,6 +98,8 @@ impl Outcome {
         let for_events = matches!(
             self,
             Accepted
+                | Coalesced
+                | ScriptDropped
                 | Delivered
                 | Ignored
                 | Queued
@@ -102,10 +115,15 @@ impl Outcome {
     fn status_and_message(self) -> (StatusCode, &'static str) {
         use StatusCode as S;
         match self {
-            Self::Accepted => (S::ACCEPTED, "Accepted"),
-            Self::Ok | Self::Delivered | Self::Ignored | Self::Duplicate | Self::Queued | Self::Handshake => {
-                (S::OK, "OK")
-            }
+            Self::Accepted | Self::Coalesced => (S::ACCEPTED, "Accepted"),
+            Self::Ok
+            | Self::RunFailed
+            | Self::Delivered
+            | Self::Ignored
+            | Self::ScriptDropped
+            | Self::Duplicate
+            | Self::Queued
+            | Self::Handshake => (S::OK, "OK"),
             Self::BadRequest => (S::BAD_REQUEST, "Bad request"),
             Self::BadPayload => (S::BAD_REQUEST, "Cannot parse body"),
             Self::MissingSignature | Self::MalformedSignature | Self::BadSignature | Self::StaleTimestamp => {

@@ -109,6 +109,17 @@ pub(crate) fn address(text: &str) -> Result<SocketAddr, String> {
     })
 }
 
+/// A web page's origin, as a browser sends it. Apps and extensions have schemes of their own.
+pub(crate) fn origin(text: &str) -> Result<String, String> {
+    let is_origin = |url: &Url| {
+        let has_more = !matches!(url.path(), "" | "/") || url.query().is_some() || url.fragment().is_some();
+        url.has_host() && !has_more && !url.authority().contains(['@', '*'])
+    };
+    let url = Url::parse(text).ok().filter(is_origin);
+    let hint = "write one origin, with no path or wildcard, like \"https://app.example.com\"";
+    url.map(|url| format!("{}://{}", url.scheme(), url.authority())).ok_or_else(|| hint.into())
+}
+
 pub(crate) fn web_url(text: &str) -> Result<Url, String> {
     let plain =
         |url: &Url| url.query().is_none() && url.fragment().is_none() && !url.authority().contains('@');

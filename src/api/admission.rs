@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
 use super::call::{Call, Idempotency};
-use super::concurrency::{Concurrency, RunningCall};
+use super::concurrency::RunningCall;
 use crate::config::Client;
 use crate::fingerprint::Fingerprint;
 use crate::outcome::Outcome::{IdempotencyKeyConflict, NotFound, OutcomeUnknown, RateLimited};
@@ -42,7 +42,7 @@ pub(crate) struct Kept {
     pub body: ByteBuf,
 }
 
-/// A response, run or session that Hermes made for this client.
+/// A response, run, chat or session that Hermes made for this client.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Owned;
 
@@ -64,7 +64,24 @@ pub(crate) enum Admission {
     /// A call that is not limited does not count as running.
     Forward(Permit, Option<RunningCall>),
     Answered(Kept),
+    /// It may go later.
+    Limited(Limit),
     Refused(Refusal),
+}
+
+pub(crate) enum Limit {
+    Concurrency(Refusal),
+    /// With the time until the rate has room.
+    Rate(Duration),
+}
+
+impl From<Limit> for Refusal {
+    fn from(limit: Limit) -> Self {
+        match limit {
+            Limit::Concurrency(refusal) => refusal,
+            Limit::Rate(wait) => Self::from(RateLimited).with_retry_after(wait),
+        }
+    }
 }
 
 /// The right to put a call to Hermes once.
@@ -93,7 +110,7 @@ pub(crate) fn admit(
     txn: &mut Txn,
     client: &Client,
     call: &Call,
-    concurrency: &Concurrency,
+    start_running: impl FnOnce() -> std::result::Result<RunningCall, Refusal>,
 ) -> Result<Option<Admission>> {
     if let Some(Idempotency { key, request }) = call.idempotency
         && let Some(first) = txn.get::<IdempotentCall>(&key)?
@@ -117,14 +134,14 @@ pub(crate) fn admit(
             }
         }
     }
-    let running = match call.is_limited().then(|| concurrency.take(client)).transpose() {
+    let running = match call.is_limited().then(start_running).transpose() {
         Ok(running) => running,
-        Err(refusal) => return Ok(Some(Admission::Refused(refusal))),
+        Err(refusal) => return Ok(Some(Admission::Limited(Limit::Concurrency(refusal)))),
     };
     if call.is_limited()
         && let Some(wait) = rate::spend(txn, client.rate)?
     {
-        return Ok(Some(Admission::Refused(Refusal::from(RateLimited).with_retry_after(wait))));
+        return Ok(Some(Admission::Limited(Limit::Rate(wait))));
     }
     for id in used.into_iter().chain(own_sessions.iter().map(String::as_str)) {
         own(txn, id)?;

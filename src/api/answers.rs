@@ -33,10 +33,14 @@ fn with_advice(answer: Answer) -> Answer {
 /// Names the methods of `targets` in a 405.
 pub(super) fn with_allow_header(mut answer: Answer, targets: &[Target]) -> Answer {
     if answer.status == StatusCode::METHOD_NOT_ALLOWED {
-        let methods: Vec<_> = targets.iter().map(|target| target.endpoint.method.as_str()).collect();
-        answer.headers.extend(HeaderValue::try_from(methods.join(", ")).map(|methods| (ALLOW, methods)));
+        answer.headers.extend(methods(targets).map(|methods| (ALLOW, methods)));
     }
     answer
+}
+
+pub(super) fn methods(targets: &[Target]) -> Option<HeaderValue> {
+    let methods: Vec<_> = targets.iter().map(|target| target.endpoint.method.as_str()).collect();
+    methods.join(", ").try_into().ok()
 }
 
 /// Hermes's answer as it is, but for an error in plain text, which is given the usual shape.
@@ -49,7 +53,9 @@ pub(super) fn from_hermes(
     match outcome {
         Outcome::Ok => return Answer { outcome, detail: "".into(), status, headers, body },
         Outcome::HermesRefused => {
-            return from_refusal(&outcome.log_detail("its API key is not hermes.api_key"));
+            return from_refusal(
+                &outcome.log_detail("its API key is not hermes.api_key, or the client's hermes_key"),
+            );
         }
         _ => {}
     }
@@ -66,7 +72,12 @@ pub(super) fn from_hermes(
     with_advice(answer.log_detail(detail))
 }
 
-/// What a retry is to get. Only a success is kept.
+/// The client gets the same bytes. Only the log and the metrics differ.
+pub(super) fn of_failed_run(answer: Answer) -> Answer {
+    Answer { outcome: Outcome::RunFailed, ..answer }
+}
+
+/// What a retry is to get. Only a 2xx is kept, even of a failed run, which may have used its tools.
 pub(super) fn to_keep(answer: &Answer) -> Option<Progress> {
     let header =
         |(name, value): &(HeaderName, HeaderValue)| (name.to_string(), value.as_bytes().to_vec().into());

@@ -3,11 +3,14 @@
 use bytes::Bytes;
 use http::{HeaderMap, Method};
 
-use crate::fingerprint::Fingerprint;
-use crate::hermes::api::{Group, Kind, NAME_FIELDS, SESSION_ID, SESSION_KEY, Target, turns};
+use crate::config::Client;
+use crate::fingerprint::{Fingerprint, excerpt};
+use crate::hermes::api::{Kind, NAME_FIELDS, SESSION_ID, SESSION_KEY, Target};
 use crate::outcome::{Outcome, Refusal};
 use crate::payload::{Json, Object};
 use crate::store::Durability;
+
+const MAX_LEFT_OUT: usize = 8;
 
 #[derive(Debug)]
 pub(crate) struct Call {
@@ -15,8 +18,8 @@ pub(crate) struct Call {
     pub query: String,
     pub idempotency: Option<Idempotency>,
     pub names: Names,
-    /// A chat that brings no history of its own.
-    pub opens_chat: bool,
+    /// The first names of the fields that do not go on to Hermes.
+    pub left_out: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -38,15 +41,24 @@ pub(crate) struct Names {
 
 impl Call {
     pub(crate) fn read(
+        client: &Client,
         target: Target,
         query: String,
         headers: &HeaderMap,
         body: Bytes,
     ) -> Result<(Self, Object), Refusal> {
         let body = Object::read(body)?;
-        let fields = body.root();
-        if fields.members().any(|(name, _)| name.string().is_none()) {
-            return Err(Outcome::BadPayload.public_message("A field's name is not Unicode text"));
+        let (mut fields, mut left_out) = ([None; 3], Vec::new());
+        for (name, value) in body.root().members() {
+            let not_text = || Outcome::BadPayload.public_message("A field's name is not Unicode text");
+            let name = name.string().ok_or_else(not_text)?;
+            if !client.may_send(target.endpoint, &name) {
+                left_out.extend((left_out.len() < MAX_LEFT_OUT).then(|| excerpt(&name).to_owned()));
+            } else if let Some((_, field)) =
+                NAME_FIELDS.iter().zip(&mut fields).find(|(known, _)| **known == name)
+            {
+                *field = Some(value);
+            }
         }
         let names =
             if target.endpoint.kind == Kind::Run { Names::read(headers, fields)? } else { Names::default() };
@@ -60,8 +72,7 @@ impl Call {
                 request: Fingerprint::of_parts([&head[..], body.bytes()]),
             }
         });
-        let opens_chat = target.endpoint.group == Group::Chat && turns(fields) == Some(1);
-        Ok((Self { target, query, idempotency, names, opens_chat }, body))
+        Ok((Self { target, query, idempotency, names, left_out }, body))
     }
 
     /// The memory that its names take, with the copies that go to the store and to Hermes.
@@ -82,8 +93,9 @@ impl Call {
 }
 
 impl Names {
-    fn read(headers: &HeaderMap, fields: Json) -> Result<Self, Refusal> {
-        let [session, conversation, previous] = fields.pick(NAME_FIELDS);
+    /// `fields` are the values of [`NAME_FIELDS`].
+    fn read(headers: &HeaderMap, fields: [Option<Json>; 3]) -> Result<Self, Refusal> {
+        let [session, conversation, previous] = fields;
         Ok(Self {
             session_header: header(headers, SESSION_ID)?,
             session_key: header(headers, SESSION_KEY)?,
@@ -94,7 +106,7 @@ impl Names {
     }
 }
 
-/// Whether `rate` and `max_concurrent` apply. They never hold back a call that lets a run end.
+/// Whether `rate` and `max_concurrent` apply. They never hold back a call that acts on a run.
 pub(crate) fn is_limited(target: &Target) -> bool {
     target.endpoint.kind != Kind::Control
 }

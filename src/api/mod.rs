@@ -4,42 +4,47 @@ pub(crate) mod admission;
 mod answers;
 pub(crate) mod call;
 mod concurrency;
+mod cors;
 mod namespace;
+pub(crate) mod operator;
 mod relay;
+mod request;
+mod stream;
 #[cfg(test)]
 mod tests;
+mod waiting;
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use http::Method;
-use tokio::time::timeout;
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
 
 use self::admission::Admission;
 use self::call::Call;
 use self::concurrency::Concurrency;
+use self::cors::Origin;
 use self::relay::Relay;
+use self::waiting::Arrival;
 use crate::answer::Answer;
 use crate::config::{Client, Config};
 use crate::hermes::api::Target;
 use crate::hermes::client::HermesClient;
-use crate::in_flight::{self, Admit};
 use crate::outcome::{Outcome, Refusal};
+use crate::payload::Object;
 use crate::scheme::Request;
-use crate::store::{Store, Txn};
-use crate::telemetry::{self, Metrics, Served, UNKNOWN};
+use crate::store::Store;
+use crate::telemetry::{self, CallFields, Metrics, Served, UNKNOWN};
 use crate::time::Time;
 use crate::transport::{Encoding, Exchange, Work};
-
-/// How long a call waits for its client's lock. With a stalled store, each call in line would
-/// otherwise wait out the store timeouts of all those before it.
-const TENANT_LOCK_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub(crate) struct Door {
     store: Store,
     hermes: Arc<HermesClient>,
     metrics: Arc<Metrics>,
     concurrency: Concurrency,
+    /// Ends the waiting for a turn.
+    closing: CancellationToken,
 }
 
 /// Whether `path` belongs to the API. With no clients configured, no path does.
@@ -50,26 +55,38 @@ pub(crate) fn is_for(config: &Config, path: &str) -> bool {
 }
 
 impl Door {
-    pub(crate) fn new(store: Store, hermes: Arc<HermesClient>, metrics: Arc<Metrics>) -> Self {
-        Self { store, hermes, metrics, concurrency: Concurrency::default() }
+    pub(crate) fn new(
+        store: Store,
+        hermes: Arc<HermesClient>,
+        metrics: Arc<Metrics>,
+        closing: CancellationToken,
+    ) -> Self {
+        Self { store, hermes, metrics, concurrency: Concurrency::default(), closing }
     }
 
     /// A streamed answer has been sent by the time that this returns.
     pub(crate) async fn serve<'a>(&self, config: &'a Config, exchange: &mut Exchange) -> Served<'a> {
         let targets = Target::all_at(exchange.head().uri.path());
-        let endpoint = targets.first().map(|target| target.endpoint.path);
+        let origin = Origin::of(config, exchange);
+        let mut logged =
+            CallFields { endpoint: targets.first().map(|target| target.endpoint.path), ..Default::default() };
         let client = self.authenticate(config, exchange);
-        let answer = match &client {
-            _ if targets.is_empty() => answers::from_refusal(&Outcome::UnknownRoute.into()),
-            Err(refusal) => answers::from_refusal(refusal),
-            Ok(client) => {
-                let answer = self.receive_and_call(config, client, &targets, exchange).await;
-                answer.unwrap_or_else(|refusal| {
-                    answers::with_allow_header(answers::from_refusal(&refusal), &targets)
-                })
-            }
+        let result = match &client {
+            _ if targets.is_empty() => Err(Outcome::UnknownRoute.into()),
+            Err(refusal) => origin.preflight(exchange, &targets).ok_or_else(|| refusal.clone()),
+            Ok(client) => match self.receive(client, &targets, &origin, exchange).await {
+                Ok((call, body)) => {
+                    logged.idempotency_key =
+                        call::idempotency_key(&call.target, exchange.headers()).ok().flatten();
+                    logged.left_out.clone_from(&call.left_out);
+                    self.call(config, client, &origin, &Arc::new(call), body, exchange).await
+                }
+                Err(refusal) => Err(refusal),
+            },
         };
-        Served::call(client.map_or(UNKNOWN, |client| &client.name), endpoint, answer)
+        let answer = result
+            .unwrap_or_else(|refusal| answers::with_allow_header(answers::from_refusal(&refusal), &targets));
+        Served::call(client.map_or(UNKNOWN, |client| &client.name), logged, origin.expose(answer))
     }
 
     fn authenticate<'a>(&self, config: &'a Config, exchange: &Exchange) -> Result<&'a Arc<Client>, Refusal> {
@@ -89,15 +106,16 @@ impl Door {
         Err(Outcome::BadKey.log_detail(cause))
     }
 
-    async fn receive_and_call(
+    async fn receive(
         &self,
-        config: &Config,
         client: &Arc<Client>,
         targets: &[Target],
+        origin: &Origin,
         exchange: &mut Exchange,
-    ) -> Result<Answer, Refusal> {
+    ) -> Result<(Call, Object), Refusal> {
         // 1. The header.
         exchange.require_source(&client.allow_from)?;
+        origin.require_for(client)?;
         let target = targets.iter().find(|target| target.endpoint.method == exchange.head().method);
         let target = target.ok_or(Outcome::MethodNotAllowed)?;
         let group = target.endpoint.group;
@@ -107,7 +125,8 @@ impl Door {
         exchange.require_length(client.max_body)?;
         let encoding = Encoding::of(exchange.headers(), false)?;
         // A call with a key may be a retry, which is answered however busy its client is.
-        if call::idempotency_key(target, exchange.headers())?.is_none() && call::is_limited(target) {
+        let has_key = call::idempotency_key(target, exchange.headers())?.is_some();
+        if !has_key && client.max_wait.is_zero() && call::is_limited(target) {
             self.concurrency.check(client)?;
         }
 
@@ -116,56 +135,40 @@ impl Door {
         let body = if target.endpoint.method == Method::GET { Default::default() } else { body };
         exchange.hold(relay::BUFFER)?;
         exchange.mark_authenticated(&client.scope).await?;
-        let target = target.clone();
+        let (client, target) = (client.clone(), target.clone());
         let query = exchange.head().uri.query().unwrap_or_default().to_owned();
         let work = Work::Parse(body.len());
         let (call, body) =
-            exchange.compute(work, move |headers| Call::read(target, query, headers, body)).await?;
+            exchange.compute(work, move |headers| Call::read(&client, target, query, headers, body)).await?;
         exchange.hold(call.size().saturating_add(body.bytes().len()))?;
-        let call = Arc::new(call);
+        Ok((call, body))
+    }
 
-        // 3. Idempotency, ownership and limits. A copy of a call in flight waits for its answer.
-        let arrival = Arrival { door: self, client, call: &call };
-        let (permit, running) = match in_flight::wait(arrival, exchange, config.hermes.api_timeout).await? {
-            Some(Admission::Forward(permit, running)) => (permit, running),
-            Some(Admission::Answered(kept)) => {
+    async fn call(
+        &self,
+        config: &Config,
+        client: &Arc<Client>,
+        origin: &Origin,
+        call: &Arc<Call>,
+        body: Object,
+        exchange: &mut Exchange,
+    ) -> Result<Answer, Refusal> {
+        // 3. Idempotency, ownership and limits.
+        let wait_until = Instant::now() + client.max_wait;
+        let arrival = Arrival { door: self, client, call, deadline: wait_until };
+        let (permit, running) = match arrival.wait(exchange, config.hermes.api_timeout).await? {
+            Admission::Forward(permit, running) => (permit, running),
+            Admission::Answered(kept) => {
                 exchange.hold(kept.body.len())?;
                 return Ok(answers::from_kept(kept));
             }
-            Some(Admission::Refused(refusal)) => return Err(refusal),
-            None => return Err(Outcome::HermesTimeout.public_message("The first call is still running")),
+            Admission::Limited(limit) => return Err(limit.into()),
+            Admission::Refused(refusal) => return Err(refusal),
         };
 
         // 4. Hermes.
-        Relay { door: self, config, client, call, permit }.run(exchange, body, running).await
-    }
-}
-
-struct Arrival<'a> {
-    door: &'a Door,
-    client: &'a Arc<Client>,
-    call: &'a Arc<Call>,
-}
-
-impl Admit for Arrival<'_> {
-    type Admission = Admission;
-
-    async fn admit(&self, exchange: &mut Exchange) -> Result<Option<Admission>, Refusal> {
-        let Self { door, client, call } = *self;
-        // A kept answer counts against `buffer_memory` only after it has been read from the store, so
-        // each client may read only one at a time.
-        let _lock = if call.idempotency.is_some() {
-            let Ok(lock) = timeout(TENANT_LOCK_TIMEOUT, exchange.lock_tenant()).await else {
-                return Err(Outcome::StoreUnavailable.log_detail("earlier calls are waiting for it"));
-            };
-            Some(lock?)
-        } else {
-            None
-        };
-        let admit = {
-            let (client, call, concurrency) = (client.clone(), call.clone(), door.concurrency.clone());
-            move |txn: &mut Txn| admission::admit(txn, &client, &call, &concurrency)
-        };
-        Ok(door.store.transact(&client.scope, call.durability(), admit).await?)
+        Relay { door: self, config, client, call, origin, permit, wait_until }
+            .run(exchange, body, running)
+            .await
     }
 }

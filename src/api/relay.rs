@@ -5,30 +5,31 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http::header::CONTENT_TYPE;
-use http::{HeaderName, HeaderValue};
-use secrecy::ExposeSecret;
-use tokio::time::{Instant, timeout, timeout_at};
+use http::{HeaderName, HeaderValue, StatusCode};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::Door;
 use super::admission::{self, Permit, Progress};
 use super::answers::{self, MAX_KEPT};
 use super::call::Call;
 use super::concurrency::RunningCall;
-use super::namespace::{self, Renamed, SessionName};
+use super::cors::Origin;
+use super::namespace::{self, SessionName};
 use crate::answer::Answer;
 use crate::config::{Client, Config};
-use crate::hermes::api::{self, Group, Kind, PASSED_BACK, SESSION_ID, SESSION_KEY, created_id};
+use crate::hermes::api::capabilities::{self, Access};
+use crate::hermes::api::{self, PASSED_BACK, SESSION_ID, SESSION_KEY, created_id, is_failed_run};
 use crate::hermes::client::{Failure, Head, Response, late};
 use crate::outcome::{Outcome, Refusal};
 use crate::payload::Object;
 use crate::store::{Durability, Txn, rate};
 use crate::telemetry;
-use crate::transport::{Exchange, Work};
+use crate::transport::Exchange;
 
 /// What passing on an answer takes: Pingora's buffer for reading it, and the piece being written.
 pub(super) const BUFFER: usize = 128 << 10;
-/// How far into a stream its response's ID is looked for. It is in the first event.
-const MAX_FIRST_EVENT: usize = 64 << 10;
+/// The `Retry-After` of a Hermes that is at its own cap on runs.
+const BUSY_FOR: Duration = Duration::from_secs(1);
 /// How long the guard goes on trying to record a call's end, while the store fails.
 const RETRY_FOR: Duration = Duration::from_mins(10);
 
@@ -36,8 +37,11 @@ pub(super) struct Relay<'a> {
     pub door: &'a Door,
     pub config: &'a Config,
     pub client: &'a Arc<Client>,
-    pub call: Arc<Call>,
+    pub call: &'a Arc<Call>,
+    pub origin: &'a Origin,
     pub permit: Permit,
+    /// The end of the client's `max_wait`.
+    pub wait_until: Instant,
 }
 
 /// What has come of a call by the time that its client can be told anything.
@@ -86,32 +90,6 @@ impl Relay<'_> {
         }
     }
 
-    /// A new request, under Hermes's key. It has no `Idempotency-Key`: Hermes would keep a failure,
-    /// and share its answer among callers.
-    async fn request(&self, exchange: &mut Exchange, mut body: Object) -> Result<(Head, Object), Refusal> {
-        let Self { client, call, .. } = self;
-        let Renamed { headers, fields } = namespace::to_hermes(client, call, &self.permit.own_sessions);
-        if !fields.is_empty() {
-            body = exchange.compute(Work::Parse(body.bytes().len()), move |_| Ok(body.with(&fields))).await?;
-        }
-        let key = self.config.hermes.api_key.as_ref().map_or("", ExposeSecret::expose_secret);
-        let target = call.target.path_and_query(client.profile.as_deref(), &call.query);
-        let mut head = Head::new(&call.target.endpoint.method, &target);
-        head.add("Authorization", format!("Bearer {key}"));
-        // Not the client's, whose `charset` would have Hermes read other text than the guard did.
-        head.add("Content-Type", "application/json");
-        head.add("X-Forwarded-For", exchange.source().to_string());
-        for (name, value) in &headers {
-            head.add(name, value);
-        }
-        for name in ["Accept", "User-Agent"] {
-            if let Some(value) = exchange.headers().get(name) {
-                head.add(name, value);
-            }
-        }
-        Ok((head, body))
-    }
-
     /// Adds to `created` the IDs of what Hermes has made for the client.
     async fn send_request(
         &self,
@@ -120,12 +98,9 @@ impl Relay<'_> {
         created: &mut Vec<String>,
     ) -> Result<Relayed<'_>, Failure> {
         let hermes = &self.config.hermes;
-        let started = Instant::now();
-        let deadline = started + hermes.api_timeout;
-        let mut response = self.door.hermes.send(&hermes.api_url, head, body.bytes(), deadline).await?;
+        let (mut response, deadline) = self.send_until_taken(exchange, head, body.bytes()).await?;
         // The answer is read into the memory that was counted for the request's body.
         drop(body);
-        self.door.metrics.hermes_answered(telemetry::DoorKind::Api, started.elapsed());
         let status = response.status;
         let headers = self.headers(&response, created);
         let is_stream = |(name, value): &(HeaderName, HeaderValue)| {
@@ -138,16 +113,61 @@ impl Relay<'_> {
         if !status.is_success() && !api::ends_call(status, &body, hermes.allow_remote) {
             return Err(Failure::Lost("the error is a proxy's, not Hermes's"));
         }
-        if status.is_success() && self.creates_id() {
+        let endpoint = self.call.target.endpoint;
+        if status.is_success() && endpoint.returns_new_id() {
             created.extend(created_id(&body));
         }
         let answer = answers::from_hermes(status, headers, body);
         if response.is_done() {
             response.release().await;
+        } else if endpoint.path == capabilities::PATH {
+            return Ok(Relayed::Whole(answers::from_refusal(&Outcome::Overloaded.into())));
         } else if status.is_success() {
             return Ok(Relayed::Large(answer, response));
         }
-        Ok(Relayed::Whole(answer))
+        Ok(Relayed::Whole(if status.is_success() { self.review(answer) } else { answer }))
+    }
+
+    /// Sends the request, and again for as long as Hermes is at its cap and the call may wait.
+    async fn send_until_taken(
+        &self,
+        exchange: &mut Exchange,
+        head: Head,
+        body: &[u8],
+    ) -> Result<(Response<'_>, Instant), Failure> {
+        let hermes = &self.config.hermes;
+        loop {
+            let started = Instant::now();
+            let deadline = started + hermes.api_timeout;
+            let response = self.door.hermes.send(&hermes.api_url, head.clone(), body, deadline).await?;
+            self.door.metrics.hermes_answered(telemetry::DoorKind::Api, started.elapsed());
+            let may_wait = response.status == StatusCode::TOO_MANY_REQUESTS
+                && Instant::now() + BUSY_FOR < self.wait_until
+                && !self.door.closing.is_cancelled();
+            if !may_wait || exchange.unless_disconnected(sleep(BUSY_FOR)).await.is_none() {
+                return Ok((response, deadline));
+            }
+        }
+    }
+
+    /// Looks into a whole 2xx answer, where it matters what that says.
+    fn review(&self, answer: Answer) -> Answer {
+        let Self { config, client, call, .. } = *self;
+        if call.target.endpoint.path == capabilities::PATH {
+            let access = Access {
+                groups: &client.allow,
+                pass_fields: &client.pass_fields,
+                has_origins: !client.allow_origins.is_empty(),
+                has_health: config.listen.health,
+                idempotency_window: client.idempotency_window,
+            };
+            let body = capabilities::restrict(&answer.body, &access).map_or(answer.body, Bytes::from);
+            Answer { body, ..answer }
+        } else if call.target.endpoint.reports_run() && is_failed_run(&answer.body) {
+            answers::of_failed_run(answer)
+        } else {
+            answer
+        }
     }
 
     /// Reads the body to its end, or until it is too large to keep or there is no memory for more.
@@ -179,7 +199,6 @@ impl Relay<'_> {
                             created.push(id.to_owned());
                             value.clone()
                         }
-                        SessionName::Shared => return None,
                     }
                 }
                 name if PASSED_BACK.contains(&name) || name.starts_with("x-hermes-") => value.clone(),
@@ -188,61 +207,6 @@ impl Relay<'_> {
             Some((name.clone(), value))
         };
         response.headers().into_iter().flatten().filter_map(pass).collect()
-    }
-
-    /// Passes on each piece as it comes. When either side disconnects, the guard closes the other.
-    async fn stream(
-        &self,
-        exchange: &mut Exchange,
-        mut head: Answer,
-        mut response: Response<'_>,
-        mut running: Option<RunningCall>,
-    ) -> Answer {
-        let start = std::mem::take(&mut head.body);
-        let is_events = start.is_empty();
-        let mut opening = (self.creates_id() && is_events).then(Vec::new);
-        let mut listening = exchange.begin_stream(&head, response.length()).await
-            && (start.is_empty() || exchange.stream(start).await);
-        while listening {
-            let next = timeout(self.config.hermes.api_timeout, response.chunk());
-            // A client that has only closed its side still gets all of a plain answer.
-            let chunk = if is_events { exchange.unless_disconnected(next).await } else { Some(next.await) };
-            let chunk = match chunk {
-                None => break,
-                Some(Ok(Ok(Some(chunk)))) => chunk,
-                Some(Ok(Ok(None))) => {
-                    // The call stops counting against `max_concurrent` before the client sees its end.
-                    drop(running);
-                    response.release().await;
-                    exchange.end_stream().await;
-                    return head;
-                }
-                Some(_) => {
-                    return Answer { outcome: Outcome::HermesTimeout, ..head }.log_detail("the stream broke");
-                }
-            };
-            // The client must own its response by the time that it can read the ID.
-            if let Some(seen) = opening.as_mut().filter(|seen| seen.len() < MAX_FIRST_EVENT) {
-                seen.extend_from_slice(&chunk);
-                let mut data =
-                    seen.split(|&byte| byte == b'\n').filter_map(|line| line.strip_prefix(b"data:"));
-                if let Some(id) = data.find_map(created_id) {
-                    opening = None;
-                    self.record(vec![id], Some(Progress::Streamed)).await;
-                }
-            }
-            // The client may call again as soon as it has the last byte.
-            if response.is_done() {
-                drop(running.take());
-            }
-            listening = exchange.stream(chunk).await;
-        }
-        head.log_detail("the client left")
-    }
-
-    fn creates_id(&self) -> bool {
-        let endpoint = self.call.target.endpoint;
-        endpoint.kind == Kind::Run && matches!(endpoint.group, Group::Responses | Group::Runs)
     }
 
     async fn with_key_lease<T>(&self, task: impl Future<Output = T>) -> T {
@@ -254,7 +218,7 @@ impl Relay<'_> {
 
     /// Records the IDs that the client now owns, and what became of its `Idempotency-Key`. If the store
     /// fails, this is retried in the background and the answer is unchanged, since Hermes has already acted.
-    async fn record(&self, created: Vec<String>, progress: Option<Progress>) {
+    pub(super) async fn record(&self, created: Vec<String>, progress: Option<Progress>) {
         let key = self.permit.key;
         let progress = Arc::new(progress);
         if created.is_empty() && key.is_none() {

@@ -24,7 +24,7 @@ use self::router::Router;
 use crate::config::{Config, LiveConfig};
 use crate::delivery::{Forwarder, Workers};
 use crate::hermes::client::HermesClient;
-use crate::hermes::health::Monitor;
+use crate::hermes::health::{ApiMonitor, Monitor};
 use crate::shutdown::Shutdown;
 use crate::store::{LossDetector, Store};
 use crate::telemetry::Metrics;
@@ -95,7 +95,7 @@ impl App {
         let router = Router {
             config: config.clone(),
             webhooks: webhooks.clone(),
-            api: api::Door::new(store.clone(), client, metrics.clone()),
+            api: api::Door::new(store.clone(), client.clone(), metrics.clone(), shutdown.closing.clone()),
             hermes: hermes.clone(),
             metrics: metrics.clone(),
         };
@@ -113,6 +113,7 @@ impl App {
             store,
             losses: LossDetector::open(&first.store, &first.state_dir).into(),
             hermes,
+            hermes_api: Arc::new(ApiMonitor::new(client)),
             certificates,
             resources,
             metrics,
@@ -124,14 +125,28 @@ impl App {
 
     async fn serve(self, listeners: Listeners) -> anyhow::Result<()> {
         let Self { router, forwarder, workers, reloader, reporter, shutdown } = self;
-        let Reporter { config, store, losses, hermes, certificates, resources, metrics, recent, .. } =
-            &*reporter;
+        let Reporter {
+            config,
+            store,
+            losses,
+            hermes,
+            hermes_api,
+            certificates,
+            resources,
+            metrics,
+            recent,
+            ..
+        } = &*reporter;
         let mut signals = Signals::catch()?;
 
         // So that the first `/health` and `/readyz` are already true.
         let first = config.snapshot();
         let target = first.probe_target();
-        let _ = tokio::join!(hermes.probe(&target, FIRST_PROBE_TIMEOUT), store.maintain());
+        let _ = tokio::join!(
+            hermes.probe(&target, FIRST_PROBE_TIMEOUT),
+            hermes_api.probe(first.api_in_use(), FIRST_PROBE_TIMEOUT),
+            store.maintain()
+        );
         if !hermes.is_up() {
             tracing::warn!(url = %target.url, "Hermes is down");
         }
@@ -165,6 +180,7 @@ impl App {
 
         tokio::spawn(purge::run());
         tokio::spawn(watch::hermes(hermes.clone(), config.clone()));
+        tokio::spawn(watch::hermes_api(hermes_api.clone(), config.clone()));
         tokio::spawn(watch::store(store.clone(), losses.clone(), metrics.clone(), workers.clone()));
         tokio::spawn(reloader.clone().watch_files());
         tokio::spawn(certificates.clone().renew_forever());

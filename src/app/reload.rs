@@ -13,7 +13,6 @@ use tokio::time::sleep;
 use super::recent::RecentCounts;
 use crate::config::{Config, LiveConfig, Route, WatchedFile};
 use crate::delivery::Workers;
-use crate::hermes::home::Home;
 use crate::hermes::webhook::Verdict;
 use crate::telemetry::{Labels, Metrics, RouteLabels};
 use crate::tls::Certificates;
@@ -106,7 +105,7 @@ impl Reloader {
                 changed.map(|(now, _)| now).partition(|file| before.contains(*file));
             // A file that is still changing may be half written, so the reload waits for it. Hermes's
             // files are the exception, since the agent could keep one changing for ever.
-            let hermes_files = Home::files(&self.config.snapshot().hermes.home);
+            let hermes_files = self.config.snapshot().hermes.home_files.clone();
             if !settled.is_empty() && changing.iter().all(|file| hermes_files.contains(&file.path)) {
                 let _ = self.reload().await;
             }

@@ -10,7 +10,7 @@ use super::reload::Reloader;
 use crate::config::LiveConfig;
 use crate::control::{RouteStatus, RunStatus, Status};
 use crate::delivery::{BudgetUse, Operator, RunSummary, Summary};
-use crate::hermes::health::{Monitor, Probe};
+use crate::hermes::health::{ApiMonitor, Monitor, Probe};
 use crate::hermes::plugin::Tracking;
 use crate::store::{LossDetector, Store};
 use crate::telemetry::{BudgetGauge, Gauges, Metrics, QueueGauges, RunGauges};
@@ -28,6 +28,7 @@ pub(super) struct Reporter {
     pub store: Store,
     pub losses: Arc<LossDetector>,
     pub hermes: Arc<Monitor>,
+    pub hermes_api: Arc<ApiMonitor>,
     pub certificates: Arc<Certificates>,
     pub resources: Resources,
     pub metrics: Arc<Metrics>,
@@ -53,6 +54,7 @@ impl Reporter {
             version: env!("CARGO_PKG_VERSION").into(),
             addresses: self.addresses.clone(),
             hermes_up: self.hermes.is_up(),
+            hermes_api_up: self.hermes_api.is_up(),
             hermes_starting: self.hermes.readiness().is_starting(),
             store_up: queues.is_ok() && self.store.is_up(),
             store_error: self.store.recent_error().map(|error| error.to_string()),
@@ -128,6 +130,7 @@ impl Reporter {
         let config = self.config.snapshot();
         Gauges {
             hermes_up: self.hermes.is_up(),
+            hermes_api_up: self.hermes_api.is_up(),
             connections: self.resources.connections.used(),
             buffer_bytes: self.resources.memory.used(),
             store_up: self.store.is_up(),

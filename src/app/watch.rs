@@ -7,7 +7,7 @@ use tokio::time::sleep;
 
 use crate::config::LiveConfig;
 use crate::delivery::Workers;
-use crate::hermes::health::{Monitor, PROBE_TIMEOUT, Probe};
+use crate::hermes::health::{ApiMonitor, Monitor, PROBE_TIMEOUT, Probe};
 use crate::hermes::plugin::Tracking;
 use crate::store::{LossDetector, Stats, Store};
 use crate::telemetry::Metrics;
@@ -32,6 +32,21 @@ pub(super) async fn hermes(monitor: Arc<Monitor>, config: LiveConfig) {
             _ => {}
         }
         was_up = hermes.probe == Probe::Hermes;
+    }
+}
+
+/// The API server is a listener of its own, which stays closed if its key is too short.
+pub(super) async fn hermes_api(monitor: Arc<ApiMonitor>, config: LiveConfig) {
+    let mut was_down = false;
+    loop {
+        match (was_down, monitor.is_up()) {
+            (false, Some(false)) => tracing::warn!("Hermes's API is down"),
+            (true, Some(true)) => tracing::info!("Hermes's API is up"),
+            _ => {}
+        }
+        was_down = monitor.is_up() == Some(false);
+        sleep(PROBE_EVERY).await;
+        monitor.probe(config.snapshot().api_in_use(), PROBE_TIMEOUT).await;
     }
 }
 

@@ -4,6 +4,7 @@ mod check;
 mod deliveries;
 mod doctor;
 mod health;
+mod idempotency;
 mod init;
 mod key;
 mod output;
@@ -74,6 +75,9 @@ enum Command {
     /// Look at deliveries and their runs; send again, stop or forget them
     #[command(subcommand)]
     Deliveries(deliveries::Command),
+    /// Look at an API client's Idempotency-Key, or forget it so that its call can run again
+    #[command(subcommand)]
+    Idempotency(idempotency::Command),
     /// Hold queued events back from Hermes, until `resume`
     Pause(pause::PauseArgs),
     /// Send queued events to Hermes again
@@ -123,6 +127,7 @@ impl Command {
             Self::Selftest(args) => return selftest::run(file, &args),
             Self::Deliveries(command) => return deliveries::run(file, command),
             Self::Plugin(command) => return plugin::run(file, &command),
+            Self::Idempotency(command) => idempotency::run(file, command)?,
             Self::Init(args) => init::run(file, &args)?,
             Self::Status(format) => status::run(file, format)?,
             Self::Run => {

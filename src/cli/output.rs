@@ -1,8 +1,9 @@
 //! What commands print. Text that a sender wrote never reaches a terminal as control codes.
 
 use std::fmt::Display;
-use std::io::Write;
+use std::io::{IsTerminal, Write};
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::Serialize;
 
 use crate::telemetry::escape;
@@ -39,6 +40,17 @@ pub(super) fn print(line: impl Display) {
 /// A reader that has seen enough, such as `head`, is no error.
 pub(super) fn print_bytes(bytes: &[u8]) {
     let _ = std::io::stdout().write_all(bytes);
+}
+
+/// Byte for byte into a file or a pipe, and as safe text onto a terminal.
+pub(super) fn print_body(base64: impl AsRef<[u8]>) -> anyhow::Result<()> {
+    let body = BASE64_STANDARD.decode(base64)?;
+    if std::io::stdout().is_terminal() {
+        print(printable_lines(&String::from_utf8_lossy(&body)));
+    } else {
+        print_bytes(&body);
+    }
+    Ok(())
 }
 
 /// On one line.

@@ -12,6 +12,9 @@ use crate::control::{self, Command, RunStatus, StoreCommand};
 
 const POLL: Duration = Duration::from_millis(250);
 const STILL_PAUSED: &str = "the queues stay paused until `hermes-guard resume`";
+const RELEASED: &str =
+    "\nHermes holds no coalesced event any more, but their runs are not tracked: give them time to end";
+const LOST_COALESCED: &str = "\nit may have lost the latest of `deliveries list --state coalesced`";
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -25,7 +28,7 @@ pub(super) struct Args {
 pub(super) struct PauseArgs {
     #[command(flatten)]
     which: Args,
-    /// Return only when no run is in progress. Needs the plugin
+    /// Return only when Hermes holds no coalesced event, and no run is in progress. Runs need the plugin
     #[arg(long)]
     wait: bool,
 }
@@ -39,7 +42,7 @@ pub(super) fn pause(file: &Path, PauseArgs { which, wait }: &PauseArgs) -> anyho
             .map_or("no route has".into(), |route| format!("the route {route} does not have"));
         bail!("{which} delivery = \"queued\", so there is no queue to pause");
     }
-    let waited = if *wait { wait_for_runs(file, which.route.as_deref())? } else { "" };
+    let waited = if *wait { wait_for_runs(file, which.route.as_deref())? } else { String::new() };
     which.format.report(&json!({ "paused": true, "routes": routes }), |_| match routes.join(", ") {
         routes if routes.is_empty() => {
             format!("there is no queue to pause, so senders can start more runs{waited}")
@@ -62,26 +65,42 @@ fn set_paused(file: &Path, which: &Args, paused: bool) -> anyhow::Result<Vec<Str
     control::run_store_command(file, StoreCommand::Pause { route: which.route.clone(), paused })
 }
 
-/// Returns a line that says how the wait ended.
-fn wait_for_runs(file: &Path, route: Option<&str>) -> anyhow::Result<&'static str> {
-    let mut shown = 0;
+/// Returns the lines that say how the wait ended.
+fn wait_for_runs(file: &Path, route: Option<&str>) -> anyhow::Result<String> {
+    let is_waited_for = |name: &String| route.is_none_or(|route| route == name);
+    let (mut shown, mut has_held) = (0, false);
     loop {
         let Some(runs) = control::request_if_running::<RunStatus>(file, &Command::Runs)? else {
             bail!("cannot wait: only a running guard can tell when the runs have ended; {STILL_PAUSED}");
         };
+        let held = runs.summary.coalescing_seconds.iter().filter(|(name, _)| is_waited_for(name));
+        let held_for = held.map(|(_, &seconds)| seconds).max();
         if runs.hermes_stopped {
-            return Ok(
-                "\nHermes is down, so no run is in progress; any that it cut short show as running until it is back",
+            let lost = if held_for.is_some() { LOST_COALESCED } else { "" };
+            return Ok(format!(
+                "\nHermes is down, so no run is in progress; any that it cut short show as running until it is back{lost}"
+            ));
+        }
+        if let Some(seconds) = held_for {
+            if !std::mem::replace(&mut has_held, true) {
+                eprintln!("waiting {seconds} s for the events that Hermes has coalesced");
+            }
+            sleep(POLL);
+            continue;
+        }
+        let released = if has_held { RELEASED } else { "" };
+        if runs.tracked != Some(true) {
+            bail!(
+                "cannot wait: runs are not tracked (see `hermes-guard plugin status`); {STILL_PAUSED}{released}"
             );
         }
-        if runs.tracked != Some(true) {
-            bail!("cannot wait: runs are not tracked (see `hermes-guard plugin status`); {STILL_PAUSED}");
-        }
-        let waited_for =
-            runs.summary.in_progress.iter().filter(|(name, _)| route.is_none_or(|route| route == *name));
-        let count: usize = waited_for.map(|(_, count)| count).sum();
+        let in_progress = runs.summary.in_progress.iter().filter(|(name, _)| is_waited_for(name));
+        let count: usize = in_progress.map(|(_, count)| count).sum();
         if count == 0 {
-            return Ok("\nno run is in progress");
+            return Ok(format!(
+                "\nno {}run is in progress{released}",
+                if has_held { "tracked " } else { "" }
+            ));
         }
         if count != shown {
             eprintln!("waiting for {}", counted(count, "run"));

@@ -42,13 +42,14 @@ pub(super) fn run(file: &Path, command: &Command) -> anyhow::Result<ExitCode> {
     let configured = Config::hermes_home(file);
     let dir = args.hermes_home.clone().or(configured).unwrap_or_else(Home::default_dir);
     ensure!(dir.is_dir(), "{} is not a folder; pass Hermes's home with --hermes-home", dir.display());
+    let home = Home::load(&dir, &LastGood::default(), None);
+    let dir = home.dir.clone();
     let was_installed = files::inspect(&dir).with_context(|| format!("cannot read {}", dir.display()))?;
     match command {
         Command::Install(_) => as_owner(&dir, files::install)?,
         Command::Uninstall(_) => as_owner(&dir, files::uninstall)?,
         Command::Status(_) => {}
     }
-    let home = Home::load(&dir, &LastGood::default());
     let report = Report {
         folder: files::folder(&dir),
         installed: files::inspect(&dir)?,
@@ -87,10 +88,11 @@ fn is_running(home: &Home) -> anyhow::Result<Option<bool>> {
 }
 
 /// The command that enables the plugin in this home.
-fn enable(Home { dir, .. }: &Home) -> String {
+fn enable(home: &Home) -> String {
+    let (dir, profile) = (&home.dir, if home.has_other_active() { " -p default" } else { "" });
     let is_default = std::path::absolute(dir).ok() == std::path::absolute(Home::default_dir()).ok();
     let home = if is_default { String::new() } else { format!("HERMES_HOME='{}' ", dir.display()) };
-    format!("{home}hermes plugins enable {NAME} --no-allow-tool-override")
+    format!("{home}hermes{profile} plugins enable {NAME} --no-allow-tool-override")
 }
 
 fn installed(report: &Report, home: &Home) -> String {

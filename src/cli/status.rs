@@ -50,10 +50,10 @@ fn overview(status: &Status) -> String {
                 up(status.hermes_up)
             },
         ),
-        ("store", up(status.store_up)),
-        ("certificate", certificate),
-        ("configuration", reload.into()),
     ];
+    let api = status.hermes_api_up.map(|is_up| ("Hermes's API", up(is_up)));
+    let own =
+        [("store", up(status.store_up)), ("certificate", certificate), ("configuration", reload.into())];
     let home = status.hermes_home_errors.iter().map(|error| ("Hermes's home", format!("ERROR {error}")));
     let order =
         status.acme_order_error.iter().map(|error| ("ACME", format!("the last order FAILED: {error}")));
@@ -70,7 +70,15 @@ fn overview(status: &Status) -> String {
         )
     });
     let errors = failure.chain(loss).chain(home).chain(order).chain(unsaved);
-    table(lines.into_iter().chain(runs(status)).chain(errors).map(|(name, value)| [name.into(), value]))
+    table(
+        lines
+            .into_iter()
+            .chain(api)
+            .chain(own)
+            .chain(runs(status))
+            .chain(errors)
+            .map(|(name, value)| [name.into(), value]),
+    )
 }
 
 fn runs(status: &Status) -> Vec<(&'static str, String)> {
@@ -92,7 +100,13 @@ fn runs(status: &Status) -> Vec<(&'static str, String)> {
         ("provider", format!("FAILING since {since}; the queues are held, and one event at a time tries it"))
     });
     let unenforced = unenforced.iter().map(|why| ("runs", format!("NOT ENFORCED: {why}")));
-    [("runs", tracking)].into_iter().chain(outage).chain(unenforced).collect()
+    let held = summary.coalescing_seconds.iter().map(|(route, seconds)| {
+        (
+            "coalesced",
+            format!("Hermes may hold events of {route} for {seconds} s more; a restart would lose them"),
+        )
+    });
+    [("runs", tracking)].into_iter().chain(held).chain(outage).chain(unenforced).collect()
 }
 
 fn ended_runs(status: &Status) -> String {

@@ -8,7 +8,7 @@ use super::keys::RouteAuth;
 use super::reader::Section;
 use super::{DeliveryMode, Route};
 use crate::hermes::home::HomeRoute;
-use crate::hermes::webhook::may_pass;
+use crate::hermes::webhook::{may_pass, path};
 use crate::payload::Path;
 use crate::scheme::{Header, Place, Scheme};
 use crate::time::Time;
@@ -34,7 +34,6 @@ pub(crate) struct Adoption {
     /// The headers that Hermes's filters read.
     pass_headers: Vec<Header>,
     is_queued: bool,
-    deliver_only: bool,
     profile: Option<String>,
 }
 
@@ -50,6 +49,9 @@ impl Adoption {
         if let Some(fault) = in_hermes.prompt_fault() {
             return Err(format!("its prompt {fault}"));
         }
+        if in_hermes.profile.as_deref().is_some_and(|profile| units::name(profile).is_err()) {
+            return Err("its profile is not a name that is safe in a path".into());
+        }
         let (inferred, evidence) = infer_scheme(&in_hermes.events, &secret);
         let names_object_kinds = scheme.is_none()
             && inferred == "gitlab-token"
@@ -64,7 +66,6 @@ impl Adoption {
             event_field: names_object_kinds.then_some("object_kind"),
             pass_headers: headers.filter(|header| may_pass(header, inferred, &inferred.event)).collect(),
             is_queued: !scheme.retries,
-            deliver_only: in_hermes.deliver_only,
             profile: in_hermes.profile.clone(),
             scheme,
         })
@@ -95,8 +96,7 @@ impl Adoption {
         text
     }
 
-    /// The route, for `follow`. What `defaults` set wins, and only they give it a profile. `None` if they
-    /// have an error of their own.
+    /// The route, for `follow`. What `defaults` set wins. `None` if they have an error of their own.
     pub(super) fn into_route(self, defaults: &Section, can_queue: bool) -> Result<Option<Route>, String> {
         let credentials = vec![self.scheme.credential(self.secret.clone(), Time::NEVER)?];
         let keys = RouteAuth { scheme: self.scheme, credentials, hermes_secret: self.secret };
@@ -112,7 +112,10 @@ impl Adoption {
         {
             route.event = vec![Place::Field(Path::parse(field)?)];
         }
-        route.deliver_only |= self.deliver_only;
+        if route.profile.is_none() {
+            route.path = path(self.profile.as_deref(), &self.name);
+            route.profile = self.profile;
+        }
         route.pass_headers.extend(self.pass_headers);
         route.pass_headers.retain(|header| may_pass(header, &route.verifier.scheme, &route.event));
         Ok(Some(route))

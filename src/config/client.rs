@@ -6,14 +6,15 @@ use std::time::Duration;
 
 use governor::Quota;
 use ipnet::IpNet;
-use secrecy::ExposeSecret;
+use secrecy::{ExposeSecret, SecretString};
 use sha2::{Digest, Sha256};
 use strum::IntoEnumIterator;
 
-use super::reader::Section;
+use super::hermes::LazyHome;
+use super::reader::{Section, Value};
 use super::route::{max_body, quota};
 use super::{HermesSettings, secret};
-use crate::hermes::api::Group;
+use crate::hermes::api::{Endpoint, Group};
 use crate::scheme::{Scheme, Verifier};
 use crate::units;
 
@@ -27,44 +28,70 @@ pub struct Client {
     pub verifier: Verifier,
     pub allow: Vec<Group>,
     pub allow_from: Vec<IpNet>,
+    pub allow_origins: Vec<String>,
+    pub pass_fields: Vec<String>,
     pub profile: Option<String>,
+    /// In place of `hermes.api_key`.
+    pub hermes_key: Option<SecretString>,
     pub rate: Option<Quota>,
     pub max_concurrent: usize,
+    pub max_wait: Duration,
     pub max_body: usize,
     pub idempotency_window: Duration,
 }
 
-pub(super) fn read_all(root: &Section, hermes: &HermesSettings) -> BTreeMap<String, Arc<Client>> {
-    let tables = root.value("clients").map(|value| value.entries()).unwrap_or_default();
-    let is_hermes_key =
-        |key: &str| hermes.api_key.as_ref().is_some_and(|in_hermes| in_hermes.expose_secret() == key);
+/// Whether any client is without a `hermes_key` of its own.
+pub(super) fn need_api_key(root: &Section) -> bool {
+    let has_own =
+        |client: &Value| client.raw().as_table().is_some_and(|table| table.contains_key("hermes_key"));
+    root.value("clients").is_some_and(|clients| !clients.entries().iter().all(|(_, client)| has_own(client)))
+}
+
+pub(super) fn read_all(
+    root: &Section,
+    hermes: &HermesSettings,
+    home: &LazyHome,
+) -> BTreeMap<String, Arc<Client>> {
+    let mut read = Vec::new();
+    // Each with whether it is from Hermes's home, where the agent can change it.
+    let mut hermes_keys = Vec::from_iter(hermes.api_key.clone().map(|key| (key, hermes.api_key_from_home)));
+    for (name, value) in root.value("clients").map(|value| value.entries()).unwrap_or_default() {
+        value.at.check(units::name(name));
+        let Some(section) = value.section() else { continue };
+        let Some(client) = Client::read(name, &section, home) else { continue };
+        let is_from_home = section.value("hermes_key").is_some_and(|key| secret::is_from_hermes(&key));
+        hermes_keys.extend(client.hermes_key.clone().map(|key| (key, is_from_home)));
+        read.push((client, value.at));
+    }
+
     let same_key =
         |holder: &str| format!("has the same key as {holder}; make its own with `hermes-guard key`");
     let mut holders = HashMap::new();
     let mut clients = BTreeMap::new();
-    for (name, value) in tables {
-        value.at.check(units::name(name));
-        let Some(client) = value.section().and_then(|section| Client::read(name, &section)) else { continue };
-        let mut keys = client.verifier.credentials.iter().map(|credential| credential.secret.expose_secret());
-        for key in keys.clone() {
-            let holder = *holders.entry(key.to_owned()).or_insert(name);
-            if holder != name {
-                value.at.reject(same_key(&format!("the client {holder}")));
+    for (client, at) in read {
+        let keys = || client.verifier.credentials.iter().map(|credential| credential.secret.expose_secret());
+        for key in keys() {
+            let holder = holders.entry(key.to_owned()).or_insert_with(|| client.name.clone());
+            if *holder != client.name {
+                at.reject(same_key(&format!("the client {holder}")));
             }
         }
-        if !keys.any(is_hermes_key) {
-            clients.insert(name.to_owned(), Arc::new(client));
-        } else if hermes.api_key_from_home {
-            value.at.home_error(same_key("Hermes, and is not served"));
-        } else {
-            value.at.reject(same_key("Hermes"));
+        match hermes_keys.iter().find(|(in_hermes, _)| keys().any(|key| key == in_hermes.expose_secret())) {
+            None => drop(clients.insert(client.name.clone(), Arc::new(client))),
+            Some((_, true)) => at.home_error(same_key("Hermes, and is not served")),
+            Some((_, false)) => at.reject(same_key("Hermes")),
         }
     }
     clients
 }
 
 impl Client {
-    fn read(name: &str, section: &Section) -> Option<Self> {
+    /// Whether a top-level field of its call goes on to Hermes.
+    pub(crate) fn may_send(&self, endpoint: &Endpoint, field: &str) -> bool {
+        endpoint.fields().contains(&field) || self.pass_fields.iter().any(|passed| passed == field)
+    }
+
+    fn read(name: &str, section: &Section, home: &LazyHome) -> Option<Self> {
         let keys = section.required("key", "{ env = \"CLIENT_KEY\" }");
         let keys = keys.and_then(|value| secret::rotating(&value, &secret::not_in_hermes));
         let groups: Vec<_> = Group::iter().map(|group| (group.into(), group)).collect();
@@ -77,17 +104,28 @@ impl Client {
         let prefix = || format!("{name}-{}-", hex::encode([h0, h1, h2, h3]));
         let scheme = Scheme::preset("bearer")?.clone();
         let credentials = keys.and_then(|keys| secret::credentials(&scheme, &keys));
+        let profile = section.parse("profile", units::name);
+        let hermes_key = section.value("hermes_key");
+        let hermes_key =
+            hermes_key.and_then(|key| secret::single(&key, &|at| home.client_key(profile.as_deref(), at)));
         Some(Self {
             name: name.to_owned(),
             scope: format!("_client.{name}"),
             namespace: (!allow.contains(&Group::Sessions)).then(prefix),
             allow,
             allow_from: section.list("allow_from", units::network),
-            profile: section.parse("profile", units::name),
+            allow_origins: section.list("allow_origins", units::origin),
+            pass_fields: section.list("pass_fields", field_name),
+            profile,
+            hermes_key,
             rate: quota(section, 60),
             max_concurrent: section
                 .parse("max_concurrent", units::count)
                 .map_or(4, |most| most.get() as usize),
+            max_wait: section
+                .parse_time("max_wait", units::or_off(units::delay))
+                .flatten()
+                .unwrap_or_default(),
             max_body: section.parse("max_body", max_body).unwrap_or(10_000_000),
             idempotency_window: section
                 .parse_time("idempotency_window", units::duration)
@@ -95,4 +133,11 @@ impl Client {
             verifier: Verifier { credentials: credentials?, scheme, tolerance: Duration::ZERO },
         })
     }
+}
+
+fn field_name(text: &str) -> Result<String, String> {
+    if text.is_empty() || text.contains(|c: char| c.is_whitespace() || matches!(c, '.' | ',' | '*')) {
+        return Err("write one top-level field's name, like \"provider\"".into());
+    }
+    Ok(text.to_owned())
 }

@@ -1,6 +1,6 @@
 //! `[hermes]`, and the secrets that `{ hermes = true }` reads from Hermes's home.
 
-use std::cell::OnceCell;
+use std::cell::{OnceCell, RefCell};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -9,7 +9,7 @@ use url::Url;
 
 use super::reader::{Location, Section};
 use super::secret;
-use crate::hermes::home::{Home, LastGood};
+use crate::hermes::home::{Home, HomeRoute, LastGood};
 use crate::units;
 
 #[derive(Debug)]
@@ -27,6 +27,10 @@ pub struct HermesSettings {
     /// Whether `api_key` is `{ hermes = true }`.
     pub(super) api_key_from_home: bool,
     pub home: PathBuf,
+    /// That folder, or its active profile's if that has been read in its place.
+    pub(super) home_in_use: PathBuf,
+    /// The files there that this configuration was read from.
+    pub home_files: Vec<PathBuf>,
     pub follow: bool,
     /// For the next reload to fall back on.
     pub(super) last_good: LastGood,
@@ -37,12 +41,14 @@ pub(super) struct LazyHome<'a> {
     dir: PathBuf,
     pub at: Location<'a>,
     home: OnceCell<Home>,
+    /// Those that a profile's API key depends on.
+    profile_files: RefCell<Vec<PathBuf>>,
     /// The settings in force, if this is a reload.
     previous: Option<&'a HermesSettings>,
 }
 
 impl HermesSettings {
-    /// `needs_key` says that there are API clients.
+    /// `needs_key` says that an API client has no `hermes_key`.
     pub(super) fn read<'a>(
         section: &Section<'a>,
         needs_key: bool,
@@ -59,6 +65,7 @@ impl HermesSettings {
             dir: dir.as_ref().and_then(|dir| dir.path()).unwrap_or_else(Home::default_dir),
             at: dir.map_or_else(|| section.at.clone(), |dir| dir.at),
             home: OnceCell::new(),
+            profile_files: RefCell::default(),
             previous,
         };
         let api_key = if needs_key {
@@ -79,19 +86,36 @@ impl HermesSettings {
             api_key: api_key.and_then(|value| secret::single(&value, &|at| home.api_key(at))),
             api_key_from_home,
             home: home.dir.clone(),
+            home_in_use: home.dir.clone(),
+            home_files: Vec::new(),
             follow: section.get("follow").unwrap_or(false),
             last_good: LastGood::default(),
         };
         (hermes, home)
+    }
+
+    /// Keeps what is needed later of a home that has been read.
+    pub(super) fn remember(&mut self, home: LazyHome) {
+        let Some(Home { dir, mut depends_on, report, .. }) = home.home.into_inner() else { return };
+        depends_on.extend(home.profile_files.into_inner());
+        (self.home_in_use, self.home_files, self.last_good) = (dir, depends_on, report.last_good);
     }
 }
 
 impl LazyHome<'_> {
     pub(super) fn get(&self) -> &Home {
         self.home.get_or_init(|| {
-            Home::files(&self.dir).iter().for_each(|file| self.at.watch(file));
+            // Before they are read, so that no change falls between the two.
+            let own_files = Home::files_that_may_count(&self.dir);
+            own_files.iter().for_each(|file| self.at.watch(file));
             let nothing = LastGood::default();
-            let home = Home::load(&self.dir, self.previous.map_or(&nothing, |previous| &previous.last_good));
+            let home =
+                Home::load(&self.dir, self.previous.map_or(&nothing, |previous| &previous.last_good), None);
+            home.depends_on
+                .iter()
+                .filter(|file| !own_files.contains(file))
+                .for_each(|file| self.at.watch(file));
+            home.caveats.iter().for_each(|caveat| self.at.warn(caveat));
             home.report.errors.iter().for_each(|error| self.at.home_error(error));
             if !home.report.found {
                 let error = format!("{} is not a Hermes home; set `home` to HERMES_HOME", self.dir.display());
@@ -105,13 +129,22 @@ impl LazyHome<'_> {
         })
     }
 
-    pub(super) fn into_last_good(self) -> LastGood {
-        self.home.into_inner().map(|home| home.report.last_good).unwrap_or_default()
+    /// Never loads the home itself: `None` if nothing else has needed it.
+    pub(super) fn route_if_loaded(&self, route: &str) -> Option<&HomeRoute> {
+        self.home.get()?.routes.get(route)
     }
 
-    /// Never loads the home itself: false if nothing else has needed it.
-    pub(super) fn has_deliver_only(&self, route: &str) -> bool {
-        self.home.get().and_then(|home| home.routes.get(route)).is_some_and(|route| route.deliver_only)
+    /// The key that Hermes takes from a client with this `profile`.
+    pub(super) fn client_key(&self, profile: Option<&str>, at: &Location) -> Option<String> {
+        let home = self.get();
+        if let Some(profile) = profile {
+            let files = [home.profile_dir(profile).join(".env"), home.pid_file()];
+            files.iter().for_each(|file| at.watch(file));
+            self.profile_files.borrow_mut().extend(files);
+        }
+        let key =
+            home.api_key_of(profile).inspect_err(|fault| at.home_error(format!("its key in Hermes {fault}")));
+        key.ok().map(|key| key.expose_secret().to_owned())
     }
 
     pub(super) fn route_secret(&self, route: &str, at: &Location) -> Option<String> {

@@ -22,7 +22,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use arc_swap::ArcSwap;
+use secrecy::SecretString;
 use toml::de::DeTable;
+use url::Url;
 
 pub(crate) use self::adopt::Adoption;
 pub(crate) use self::client::Client;
@@ -124,9 +126,9 @@ impl Config {
         let listen = server::listen(&root.section("listen"));
         let log = server::log_format(&root.section("log"));
         let limits = server::limits(&root.section("limits"));
-        let has_clients = root.value("clients").is_some_and(|clients| !clients.entries().is_empty());
         let previous = previous.map(|config| &config.hermes);
-        let (mut hermes, home) = HermesSettings::read(&root.section("hermes"), has_clients, previous);
+        let (mut hermes, home) =
+            HermesSettings::read(&root.section("hermes"), client::need_api_key(root), previous);
         let store = server::store(&root.section("store"));
         let runs = Arc::new(OverallLimits::read(&root.section("runs")));
         let context = routes::Context {
@@ -138,8 +140,8 @@ impl Config {
             follow: hermes.follow,
         };
         let routes = routes::read_all(root, &context);
-        let clients = client::read_all(root, &hermes);
-        hermes.last_good = home.into_last_good();
+        let clients = client::read_all(root, &hermes, &home);
+        hermes.remember(home);
         Some(Self {
             state_dir,
             threads,
@@ -184,9 +186,19 @@ impl Config {
         let reads_home = !self.hermes.allow_remote && self.routes.values().any(|route| route.is_queued());
         ProbeTarget {
             url: if api_only { &self.hermes.api_url } else { &self.hermes.webhook_url },
-            home: reads_home.then_some(&self.hermes.home),
+            home: reads_home.then_some(&self.hermes.home_in_use),
             startup_wait: self.hermes.startup_wait,
         }
+    }
+
+    /// Hermes's API server, if there is a client to call it.
+    pub fn api_in_use(&self) -> Option<&Url> {
+        (!self.clients.is_empty()).then_some(&self.hermes.api_url)
+    }
+
+    /// The key under which a client's calls go to Hermes.
+    pub fn hermes_key<'a>(&'a self, client: &'a Client) -> Option<&'a SecretString> {
+        client.hermes_key.as_ref().or(self.hermes.api_key.as_ref())
     }
 
     /// Where a route's events go.

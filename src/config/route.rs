@@ -10,6 +10,7 @@ use super::keys::RouteAuth;
 use super::reader::{Section, Value};
 use super::runs::RunSettings;
 use super::{filter, secret};
+use crate::hermes::{self, home::HomeRoute};
 use crate::payload::Filter;
 use crate::scheme::{Algorithm, Header, Key, Place, Scheme, Verifier};
 use crate::units::{self, days};
@@ -21,6 +22,7 @@ pub struct Route {
     pub name: String,
     /// Where the route is served, and where Hermes serves it.
     pub path: String,
+    pub profile: Option<String>,
     pub verifier: Verifier,
     pub hermes_secret: SecretString,
     pub hermes_key: Key,
@@ -39,6 +41,8 @@ pub struct Route {
     pub queue: QueueLimits,
     /// Whether it is known beforehand to be a `deliver_only` route in Hermes.
     pub deliver_only: bool,
+    /// How long Hermes may hold an event that it has called `coalesced`.
+    pub coalesce_for: Duration,
     pub runs: RunSettings,
 }
 
@@ -62,7 +66,7 @@ impl Route {
     pub(super) fn read(name: &str, section: &Section, keys: Option<RouteAuth>) -> Option<Self> {
         let verify_token =
             section.value("verify_token").and_then(|value| secret::single(&value, &secret::not_in_hermes));
-        let profile = section.parse("profile", units::name).map(|profile| format!("/p/{profile}"));
+        let profile = section.parse("profile", units::name);
         let rate = quota(section, 30);
         let max_body = section.parse("max_body", max_body).unwrap_or(1 << 20);
         let tolerance = section.parse_time("tolerance", units::duration).unwrap_or(Duration::from_mins(5));
@@ -83,7 +87,8 @@ impl Route {
         let RouteAuth { scheme, credentials, hermes_secret } = keys?;
         Some(Self {
             name: name.to_owned(),
-            path: format!("{}/webhooks/{name}", profile.unwrap_or_default()),
+            path: hermes::webhook::path(profile.as_deref(), name),
+            profile,
             hermes_key: Key::new(Algorithm::Sha256, hermes_secret.expose_secret().as_bytes()),
             hermes_secret,
             verify_token: verify_token
@@ -102,8 +107,15 @@ impl Route {
             delivery,
             queue,
             deliver_only,
+            coalesce_for: hermes::webhook::COALESCE_FOR,
             runs,
         })
+    }
+
+    /// Takes up what Hermes's files say that it will do with the route's events.
+    pub(super) fn learn_from(&mut self, in_hermes: &HomeRoute) {
+        self.deliver_only |= in_hermes.deliver_only;
+        self.coalesce_for = in_hermes.coalesce_for.unwrap_or(self.coalesce_for);
     }
 
     pub fn is_queued(&self) -> bool {

@@ -61,7 +61,9 @@ pub(super) fn read_all(root: &Section, context: &Context) -> BTreeMap<String, Ar
         section.required("secret", "{ env = \"WEBHOOK_SECRET\" }");
         let keys = RouteAuth::read(&section, &schemes, &|at: &Location| context.home.route_secret(name, at));
         let Some(mut route) = Route::read(name, &section, keys) else { continue };
-        route.deliver_only |= context.home.has_deliver_only(name);
+        if let Some(in_hermes) = context.home.route_if_loaded(name) {
+            route.learn_from(in_hermes);
+        }
         route.check_conflicts(&section, context);
         add(route, &value.at);
     }
@@ -73,7 +75,8 @@ pub(super) fn read_all(root: &Section, context: &Context) -> BTreeMap<String, Ar
         let at = context.home.at.about(format!("the subscription {name:?}"));
         let adoption = Adoption::of(name, in_hermes, scheme(&defaults, &schemes));
         match adoption.and_then(|adoption| adoption.into_route(&defaults, can_queue)) {
-            Ok(Some(route)) => {
+            Ok(Some(mut route)) => {
+                route.learn_from(in_hermes);
                 secret::warn_if_weak(&route.hermes_secret, &at);
                 add(route, &at);
             }

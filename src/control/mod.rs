@@ -14,6 +14,7 @@ use serde_json::{Value, to_value};
 
 pub(crate) use self::client::{is_serving, request, request_if_running, run_store_command};
 pub(crate) use self::status::{RouteStatus, RunStatus, Status};
+use crate::api::operator::{self as keys, KeyName};
 use crate::config::Problem;
 use crate::delivery::{Action, Operator, Selection};
 
@@ -36,6 +37,8 @@ pub(crate) enum StoreCommand {
     Change { action: Action, route: String, id: String },
     ChangeAll { action: Action, selection: Selection, dry_run: bool },
     Pause { route: Option<String>, paused: bool },
+    ShowKey(KeyName),
+    ForgetKey(KeyName),
 }
 
 /// The reply to [`Command::Reload`], unless that is the file's errors.
@@ -50,6 +53,11 @@ impl StoreCommand {
     pub(crate) fn log(&self) -> bool {
         let (command, route, id, since) = match self {
             Self::List { .. } | Self::Show { .. } | Self::ChangeAll { dry_run: true, .. } => return false,
+            Self::ShowKey(_) => return false,
+            Self::ForgetKey(KeyName { client, key }) => {
+                tracing::info!(command = %"forget", %client, idempotency_key = key, "operator");
+                return true;
+            }
             Self::Change { action, route, id } => (action.into(), Some(route), Some(id.clone()), None),
             Self::ChangeAll { action, selection: Selection { route, ids, since, .. }, .. } => {
                 (action.into(), route.as_ref(), (!ids.is_empty()).then(|| ids.join(" ")), *since)
@@ -71,6 +79,8 @@ impl StoreCommand {
                 to_value(operator.change_all(action, &selection, dry_run).await?)
             }
             Self::Pause { route, paused } => to_value(operator.pause(route.as_deref(), paused).await?),
+            Self::ShowKey(name) => to_value(keys::show(operator.store, operator.config, name).await?),
+            Self::ForgetKey(name) => to_value(keys::forget(operator.store, operator.config, name).await?),
         }?)
     }
 }

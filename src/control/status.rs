@@ -14,6 +14,9 @@ pub(crate) struct Status {
     /// Whether the queues are waiting for Hermes to finish starting.
     #[serde(default)]
     pub hermes_starting: bool,
+    /// Whether its API server answers. `None` without API clients.
+    #[serde(default)]
+    pub hermes_api_up: Option<bool>,
     pub store_up: bool,
     /// Its last failure, if that was within a minute.
     #[serde(default)]

@@ -15,7 +15,7 @@ use crate::time::Time;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr)]
 #[strum(serialize_all = "lowercase")]
 pub(crate) enum Action {
-    /// Puts a parked, delivered or ignored event at the back of the queue.
+    /// Puts a parked, delivered, coalesced or ignored event at the back of the queue.
     Retry,
     /// Erases it, so that the sender's next copy is a new event.
     Forget,
@@ -84,7 +84,7 @@ fn retry(txn: &mut Txn, subject: &Subject, delivery: &mut Delivery) -> Result<()
     // A parked event whose answer was lost keeps its ID, so that Hermes can say if it has run. Of a
     // `deliver_only` one, Hermes cannot say.
     let is_deliver_only = deliver_only::applies(txn, subject.route.as_deref())?;
-    if *delivery.state() == State::Delivered || !delivery.is_in_doubt || is_deliver_only {
+    if delivery.state().is_taken() || !delivery.is_in_doubt || is_deliver_only {
         delivery.change_upstream_id();
     }
     if let Some(run) = &mut delivery.run {

@@ -97,7 +97,7 @@ fn identify(txn: &mut Txn, route: &Route, event: &Event, tracking: Tracking) -> 
         State::Ignored
             if txn.wall.distance(delivery.updated) < IGNORED_FOR && !identity.clashes_with(&delivery) =>
         {
-            Some(Admission::Ignored("Hermes ignored it less than a minute ago".into()))
+            Some(Admission::Ignored(format!("less than a minute ago, {}", delivery.detail)))
         }
         state if state.is_open() => return take_in(txn, route, event, tracking, delivery, is_copy).map(Some),
         _ if is_copy && delivery.sender_id != identity.sender_id => {

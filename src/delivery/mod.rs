@@ -10,6 +10,7 @@ mod admit;
 mod alias;
 mod attempt;
 mod body;
+mod coalesced;
 mod deliver_only;
 mod event;
 mod forward;

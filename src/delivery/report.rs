@@ -38,6 +38,7 @@ pub(crate) enum Stage {
     Sending,
     Parked,
     Delivered,
+    Coalesced,
     Ignored,
     Filtered,
     Refused,
@@ -110,6 +111,7 @@ impl Stage {
             State::Unknown | State::Forwarding(_) => Self::Unknown,
             State::Parked(_) => Self::Parked,
             State::Delivered => Self::Delivered,
+            State::Coalesced => Self::Coalesced,
             State::Ignored => Self::Ignored,
             State::Filtered => Self::Filtered,
             State::Refused => Self::Refused,
@@ -144,6 +146,6 @@ fn run_of(delivery: &Delivery) -> Option<RunReport> {
             report.is_final |= matches!(delivery.state(), State::Parked(_) | State::Ignored);
             Some(report)
         }
-        None => (*delivery.state() == State::Delivered).then(RunReport::untracked),
+        None => delivery.state().is_taken().then(RunReport::untracked),
     }
 }

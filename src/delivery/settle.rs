@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use super::attempt::Attempt;
-use super::deliver_only;
 use super::queue::{self, FAILURE_STRIKES, LOST_ANSWER_STRIKES, MAX_STRIKES, Queue};
 use super::record::Delivery;
 use super::run;
 use super::state::{Move, State};
+use super::{coalesced, deliver_only};
 use crate::config::Route;
 use crate::hermes::webhook::{Reply, Verdict};
 use crate::store::rate::{self, Allowance};
@@ -33,6 +33,9 @@ pub fn settle(txn: &mut Txn, route: &Route, attempt: &Attempt, reply: &Reply) ->
     }
     if matches!(reply.verdict, Delivered | Undelivered) {
         deliver_only::remember(txn)?;
+    }
+    if reply.verdict == Coalesced {
+        coalesced::remember(txn, route)?;
     }
     let is_unconfirmed = reply.verdict == Duplicate
         && reply.plugin.is_none()
@@ -81,7 +84,8 @@ fn end_direct(
     update_upstream_id(delivery, attempt, reply.verdict);
     let step = match reply.verdict {
         Accepted | Delivered | Duplicate => Move::Deliver,
-        Ignored => Move::Ignore,
+        Coalesced => Move::Coalesce,
+        Ignored | ScriptDropped => Move::Ignore,
         Unknown | Foreign | Unconfirmed => Move::LoseAnswer,
         Limited | Rejected | TooLarge | Unparsable | Undelivered | Crashed | Unreachable
         | ProxyUnavailable => Move::Fail,
@@ -104,9 +108,13 @@ fn end_queued(
         rate::refund(txn, route.rate)?;
     }
     let mut queue = Queue::load(txn)?;
+    let why = &reply.detail;
     let backoff = match reply.verdict {
-        Accepted | Delivered | Duplicate => return queue.finish_first(txn, route, delivery, Move::Deliver),
-        Ignored => return queue.finish_first(txn, route, delivery, Move::Ignore),
+        Accepted | Delivered | Duplicate => {
+            return queue.finish_first(txn, route, delivery, Move::Deliver, why);
+        }
+        Coalesced => return queue.finish_first(txn, route, delivery, Move::Coalesce, why),
+        Ignored | ScriptDropped => return queue.finish_first(txn, route, delivery, Move::Ignore, why),
         // It was a duplicate of a 502, which has been recorded meanwhile.
         Unconfirmed if has_newer_id => Some(Duration::ZERO),
         Unconfirmed | TooLarge => None,
@@ -120,8 +128,8 @@ fn end_queued(
         Unknown | Unreachable | ProxyUnavailable | Foreign | Limited | Rejected => Some(queue.count_outage()),
     };
     match backoff {
-        Some(backoff) => queue.defer_first(txn, delivery, backoff, &reply.detail),
-        None => queue.park_first(txn, delivery, &reply.detail),
+        Some(backoff) => queue.defer_first(txn, delivery, backoff, why),
+        None => queue.park_first(txn, delivery, why),
     }
 }
 
@@ -136,7 +144,9 @@ fn end_overtaken(
 ) -> Result<()> {
     let is_news = match reply.verdict {
         // What has been queued again under another ID is meant to run again.
-        Accepted | Delivered => attempt.has_id_of(delivery) || !attempt.was_queued_since(delivery),
+        Accepted | Coalesced | Delivered => {
+            attempt.has_id_of(delivery) || !attempt.was_queued_since(delivery)
+        }
         Duplicate if reply.plugin.is_some() => attempt.has_id_of(delivery),
         Duplicate | Undelivered => attempt.has_id_of(delivery) && !is_known_done(delivery),
         _ => false,
@@ -146,7 +156,8 @@ fn end_overtaken(
     }
     update_upstream_id(delivery, attempt, reply.verdict);
     match delivery.state() {
-        _ if reply.verdict != Undelivered => queue::finish(txn, route, delivery, Move::Deliver),
+        _ if reply.verdict == Coalesced => queue::finish(txn, route, delivery, Move::Coalesce, &reply.detail),
+        _ if reply.verdict != Undelivered => queue::finish(txn, route, delivery, Move::Deliver, ""),
         State::Delivered if route.is_queued() => queue::requeue(txn, delivery, attempt.size),
         State::Parked(ticket) if delivery.detail == Reply::unconfirmed().detail => {
             let size = ticket.size;
@@ -163,7 +174,7 @@ fn end_overtaken(
 /// may have run, only Hermes's own word that the ID was new makes that safe.
 fn update_upstream_id(delivery: &mut Delivery, attempt: &Attempt, verdict: Verdict) {
     match verdict {
-        Accepted | Delivered => {
+        Accepted | Coalesced | Delivered => {
             delivery.body = attempt.body.or(delivery.body);
             delivery.is_in_doubt = false;
         }
@@ -171,7 +182,7 @@ fn update_upstream_id(delivery: &mut Delivery, attempt: &Attempt, verdict: Verdi
         Undelivered => delivery.change_upstream_id(),
         Crashed if !attempt.follows_unknown => delivery.change_upstream_id(),
         Duplicate | ProxyUnavailable | Foreign | Unknown | Unconfirmed => delivery.is_in_doubt = true,
-        Crashed | Ignored | Limited | Rejected | TooLarge | Unparsable | Unreachable => {
+        Crashed | Ignored | ScriptDropped | Limited | Rejected | TooLarge | Unparsable | Unreachable => {
             delivery.is_in_doubt = attempt.follows_unknown;
         }
     }
@@ -186,7 +197,7 @@ fn duplicate_is_proof(txn: &mut Txn, route: &Route, delivery: &Delivery, attempt
 }
 
 fn is_known_done(delivery: &Delivery) -> bool {
-    *delivery.state() == State::Delivered && !delivery.is_in_doubt
+    delivery.state().is_taken() && !delivery.is_in_doubt
 }
 
 /// Whether the request was turned away before Hermes's own rate limit counted it.

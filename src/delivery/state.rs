@@ -3,9 +3,9 @@
 //! ```text
 //!           ┌─▶ Filtered, Refused
 //!           │
-//! arrival ──┼─▶ Forwarding ──▶ Delivered, Ignored, Failed, Unknown
+//! arrival ──┼─▶ Forwarding ──▶ Delivered, Coalesced, Ignored, Failed, Unknown
 //!           │
-//!           └─▶ Waiting ⇄ Sending ──▶ Delivered, Ignored
+//!           └─▶ Waiting ⇄ Sending ──▶ Delivered, Coalesced, Ignored
 //!                  └────────┴──▶ Parked
 //!
 //! Delivered from the queue, if its run fails ──▶ Parked, or BackingOff ──▶ Waiting
@@ -44,6 +44,8 @@ pub enum State {
     Parked(Ticket),
     /// Its run has failed. It is counted as waiting, and joins the queue at the end of a backoff.
     BackingOff(Ticket),
+    /// Hermes took it into memory, to run the latest event of its group. It does not say when it has.
+    Coalesced,
 }
 
 #[derive(Clone, Debug, strum::IntoStaticStr)]
@@ -55,6 +57,7 @@ pub enum Move {
     LoseAnswer,
     Ignore,
     Deliver,
+    Coalesce,
     Enqueue(Ticket),
     Send(Lease),
     Defer,
@@ -93,6 +96,7 @@ impl State {
 
             // By a reply. A success counts however late it is heard.
             (_, Move::Deliver) => Delivered,
+            (_, Move::Coalesce) => Coalesced,
             (Forwarding(_) | Sending(..), Move::Ignore) => Ignored,
             (Forwarding(_), Move::LoseAnswer) => Unknown,
             (Sending(ticket, _), Move::Defer) => Waiting(ticket.clone()),
@@ -122,6 +126,11 @@ impl State {
     /// Whether it is going to Hermes, now or in its turn, with nobody's help.
     pub fn is_on_its_way(&self) -> bool {
         matches!(self, Self::Forwarding(_) | Self::Waiting(_) | Self::Sending(..) | Self::BackingOff(_))
+    }
+
+    /// Whether Hermes has it.
+    pub fn is_taken(&self) -> bool {
+        matches!(self, Self::Delivered | Self::Coalesced)
     }
 
     pub fn is_parked(&self) -> bool {

@@ -1,10 +1,13 @@
 //! Checks the guard's configuration against Hermes, Redis and the machine. Each finding has its fix.
 
+mod clients;
 mod files;
 mod ports;
+mod profiles;
 mod redis;
 mod routes;
 mod runs;
+pub(crate) mod version;
 
 use std::fmt;
 use std::path::Path;
@@ -14,6 +17,7 @@ use serde::Serialize;
 use crate::config::{Config, Problem};
 use crate::control::Status;
 use crate::hermes::home::Home;
+use crate::hermes::version::Found;
 use crate::outcome::Outcome;
 use crate::store;
 
@@ -35,19 +39,32 @@ pub(crate) enum Severity {
     Warning,
 }
 
-/// Problems first. Changes nothing, and sends Hermes nothing but a health probe.
+/// What `doctor` has found.
+pub(crate) struct Examination {
+    pub version: Option<Found>,
+    /// Problems first.
+    pub findings: Vec<Finding>,
+}
+
+/// Changes nothing, and sends Hermes nothing but health probes.
 pub(crate) fn examine(
     config: &Config,
     home_dir: &Path,
     running: Option<&Status>,
-) -> anyhow::Result<Vec<Finding>> {
+) -> anyhow::Result<Examination> {
     let mut findings = ports::reachability(config)?;
-    let home = Home::read(home_dir)
+    let answered = version::ask(version::where_to_ask(config, home_dir))?;
+    let home = Home::read(home_dir, answered)
         .and_then(|home| home.ok_or(format!("{} is not a Hermes home", home_dir.display())));
+    let version = answered.or(home.as_ref().ok().and_then(|home| home.version));
+    findings.extend(version.and_then(version::examine));
+    findings.extend(clients::examine(config, home.as_ref().ok()));
     match &home {
         Ok(home) => {
             findings.extend(examine_home(home));
             findings.extend(ports::port_mismatches(config, home));
+            findings.extend(ports::clashes(config, home));
+            findings.extend(profiles::examine(config, home));
             findings.extend(routes::examine(config, home));
         }
         // The configuration reads that home too, and its errors say the same.
@@ -68,9 +85,19 @@ pub(crate) fn examine(
     findings.extend(running.into_iter().flat_map(refusals));
     findings.extend(runs::examine(config, home.as_ref().ok(), running));
     findings.extend(config.origin.faults().map(|found| from_config_problem(found, Severity::Problem)));
-    findings.extend(config.origin.warnings.iter().map(|found| from_config_problem(found, Severity::Warning)));
+    let warnings = Vec::from_iter(new_warnings(config, &findings));
+    findings.extend(warnings.into_iter().map(|found| from_config_problem(found, Severity::Warning)));
     findings.sort_by_key(|finding| finding.severity);
-    Ok(findings)
+    Ok(Examination { version, findings })
+}
+
+/// The configuration's warnings, less those about Hermes's home that are among `findings` already.
+pub(crate) fn new_warnings<'a>(
+    config: &'a Config,
+    findings: &[Finding],
+) -> impl Iterator<Item = &'a Problem> {
+    let is_new = |found: &&Problem| findings.iter().all(|finding| !found.message.contains(&finding.what));
+    config.origin.warnings.iter().filter(is_new)
 }
 
 /// What is wrong with Hermes's files, whatever the guard's configuration.
@@ -79,7 +106,8 @@ pub(crate) fn examine_home(home: &Home) -> Vec<Finding> {
         let what = format!("{} begins with a byte-order mark, so Hermes misreads it", file.display());
         problem("home", what, "save it as UTF-8 without one")
     });
-    ports::bindings(home).into_iter().chain(with_bom).collect()
+    let caveats = home.caveats.iter().map(|caveat| warning("reading", &caveat.what, &caveat.fix));
+    ports::bindings(home).into_iter().chain(with_bom).chain(caveats).chain(ports::other_doors(home)).collect()
 }
 
 /// Hermes's files can agree with the guard while the running Hermes does not.

@@ -8,7 +8,8 @@ use url::Url;
 use super::{Finding, problem, warning};
 use crate::config::Config;
 use crate::hermes::client::HermesClient;
-use crate::hermes::home::{DASHBOARD_PORT, Home, Listener};
+use crate::hermes::home::{DASHBOARD_PORT, Home, Listener, OtherDoor};
+use crate::hermes::version::Readings;
 use crate::units;
 
 /// One of Hermes's servers: what it is called, and how to bind it to loopback.
@@ -38,22 +39,56 @@ pub(super) fn reachability(config: &Config) -> anyhow::Result<Vec<Finding>> {
 /// What Hermes's configuration says of its ports.
 pub(super) fn bindings(home: &Home) -> Vec<Finding> {
     let servers = [(WEBHOOK, &home.webhook), (API, &home.api), (DASHBOARD, &home.dashboard)];
-    let exposed = servers.into_iter().filter(|(_, listener)| listener.enabled && !listener.is_loopback());
-    let mut findings: Vec<_> = exposed
-        .map(|((name, fix), listener)| {
-            let host = if listener.host.is_empty() { "every interface" } else { &listener.host };
-            problem(
-                "exposed",
-                format!("Hermes's {name} port is set to listen on {host}, around the guard"),
-                fix,
-            )
-        })
-        .collect();
+    let exposure = |(server, listener)| exposure(server, listener, home.readings);
+    let mut findings: Vec<_> = servers.into_iter().filter_map(exposure).collect();
     if !home.webhook.enabled && !home.routes.is_empty() {
         let fix = "set platforms.webhook.enabled to true in its config.yaml";
         findings.push(warning("disabled", "Hermes's files do not turn its webhook platform on", fix));
     }
     findings
+}
+
+fn exposure((name, fix): HermesPort, listener: &Listener, readings: Readings) -> Option<Finding> {
+    let under = |reading| listener.exposed.iter().find(|(exposed, _)| *exposed == reading);
+    let (first, host) = listener.exposed.iter().find(|(reading, _)| readings.oldest <= *reading)?;
+    let what = format!("Hermes's {name} port is set to listen on {}, around the guard", interface(host));
+    Some(match (under(readings.oldest), under(readings.newest)) {
+        (Some(_), Some(_)) => problem("exposed", what, fix),
+        (Some(_), None) => problem("exposed", format!("{what}, if Hermes is {}", first.and_earlier()), fix),
+        _ if readings.maybe(*first) => {
+            problem("exposed", format!("{what}, if Hermes is {}", first.and_later()), fix)
+        }
+        _ => warning("exposed", format!("{what}, once Hermes is {}", first.and_later()), fix),
+    })
+}
+
+pub(super) fn other_doors(home: &Home) -> impl Iterator<Item = Finding> {
+    home.other_doors.iter().map(|OtherDoor { title, host, port }| {
+        let what = format!(
+            "Hermes's {title} listens on port {port} of {}, which the guard does not cover",
+            interface(host)
+        );
+        warning(
+            "other_door",
+            what,
+            "let only that service reach the port, with a firewall, or turn the platform off",
+        )
+    })
+}
+
+/// Telegram's default port is the guard's too.
+pub(super) fn clashes(config: &Config, home: &Home) -> Vec<Finding> {
+    let is_ours =
+        |door: &&OtherDoor| config.listen.addresses.iter().any(|address| address.port() == door.port);
+    let clash = |OtherDoor { title, port, .. }: &OtherDoor| {
+        let what = format!("Hermes's {title} and the guard both listen on port {port}, so one cannot start");
+        problem("port", what, "give listen.address, or that platform, another port")
+    };
+    home.other_doors.iter().filter(is_ours).filter(|_| !config.hermes.allow_remote).map(clash).collect()
+}
+
+fn interface(host: &str) -> &str {
+    if host.is_empty() { "every interface" } else { host }
 }
 
 /// Whether the guard's URLs have the ports that Hermes's configuration has.
@@ -101,7 +136,7 @@ fn upstreams(config: &Config) -> impl Iterator<Item = (&'static str, &Url)> {
     let hermes = &config.hermes;
     let webhook =
         (config.probe_target().url == &hermes.webhook_url).then_some(("webhook_url", &hermes.webhook_url));
-    webhook.into_iter().chain((!config.clients.is_empty()).then_some(("api_url", &hermes.api_url)))
+    webhook.into_iter().chain(config.api_in_use().map(|url| ("api_url", url)))
 }
 
 /// The address on a line of `/proc/net/tcp`, if that socket listens. It is written as 32-bit words

@@ -34,19 +34,6 @@ pub(super) fn examine(config: &Config, home: &Home) -> Vec<Finding> {
             )),
         }
     }
-    match (&config.hermes.api_key, &home.api_key) {
-        (_, Err(fault)) if home.api.enabled => {
-            findings.push(problem("secret", format!("Hermes's API key {}", fault.what), fault.fix));
-        }
-        (Some(ours), Ok(theirs)) if ours.expose_secret() != theirs.expose_secret() => {
-            findings.push(problem(
-                "secret",
-                "hermes.api_key is not Hermes's API key",
-                "set api_key = { hermes = true }",
-            ));
-        }
-        _ => {}
-    }
     findings
 }
 
@@ -61,6 +48,16 @@ fn compare(ours: &Route, theirs: &home::HomeRoute) -> Vec<Finding> {
             "secret",
             what,
             format!("set hermes_secret = {{ hermes = true }} in [routes.{name}]"),
+        ));
+    }
+    if let Some(held) = theirs.coalesce_for {
+        findings.push(warning(
+            "coalesce",
+            format!(
+                "Hermes coalesces {name}: it holds an event in memory for {} s, and loses it at a restart",
+                held.as_secs()
+            ),
+            "run `hermes-guard pause --wait` before each restart, or remove `coalesce`",
         ));
     }
     for spelling in theirs.filtered_headers.iter().filter(|spelling| !is_passed(ours, spelling)) {

@@ -55,6 +55,7 @@ struct IdleConnection {
 }
 
 /// A request's line and headers, as they go on the wire.
+#[derive(Clone)]
 pub(crate) struct Head {
     bytes: Vec<u8>,
     has_body: bool,

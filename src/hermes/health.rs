@@ -48,6 +48,12 @@ pub(crate) struct Monitor {
     history: Mutex<ProbeHistory>,
 }
 
+/// Probes Hermes's API server, and remembers the last result.
+pub(crate) struct ApiMonitor {
+    client: Arc<HermesClient>,
+    is_up: Mutex<Option<bool>>,
+}
+
 #[derive(Default)]
 struct ProbeHistory {
     last: Option<Probe>,
@@ -188,6 +194,25 @@ impl Monitor {
             is_draining: history.is_draining,
             startup,
         }
+    }
+}
+
+impl ApiMonitor {
+    pub(crate) fn new(client: Arc<HermesClient>) -> Self {
+        Self { client, is_up: Mutex::default() }
+    }
+
+    /// `None` while there is no URL to probe.
+    pub(crate) fn is_up(&self) -> Option<bool> {
+        *self.is_up.lock()
+    }
+
+    pub(crate) async fn probe(&self, url: Option<&Url>, timeout: Duration) {
+        let is_up = match url {
+            Some(url) => Some(self.client.is_healthy(url, timeout).await),
+            None => None,
+        };
+        *self.is_up.lock() = is_up;
     }
 }
 

@@ -7,4 +7,5 @@ mod dotenv;
 pub(crate) mod health;
 pub(crate) mod home;
 pub(crate) mod plugin;
+pub(crate) mod version;
 pub(crate) mod webhook;

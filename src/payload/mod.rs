@@ -17,7 +17,7 @@ use http::HeaderMap;
 pub(crate) use self::filter::{Condition, Filter};
 pub(crate) use self::form::{is_form, wrapped};
 pub(crate) use self::json::Json;
-pub(crate) use self::object::Object;
+pub(crate) use self::object::{Change, Object};
 pub use self::path::Path;
 use crate::outcome::{Outcome, Refusal};
 

@@ -10,6 +10,14 @@ use crate::outcome::{Outcome, Refusal};
 #[derive(Debug)]
 pub(crate) struct Object(Bytes);
 
+/// What becomes of a member's value.
+pub(crate) enum Change {
+    /// This string takes its place.
+    Replace(String),
+    /// This JSON is added to an array that has elements. Any other value stays as it is.
+    Append(String),
+}
+
 impl Object {
     pub(crate) fn read(body: Bytes) -> Result<Self, Refusal> {
         if body.is_empty() {
@@ -32,29 +40,50 @@ impl Object {
         &self.0
     }
 
-    /// The same object, with these strings in place of all members of their names.
-    pub(crate) fn with(&self, changes: &[(&str, String)]) -> Self {
+    /// The same object with only the members that `keep` takes, and with `changes` made to those.
+    /// Of a repeated name that is changed, only the last stays.
+    pub(crate) fn rewritten(&self, keep: impl Fn(&str) -> bool, changes: &[(&str, Change)]) -> Self {
         // Eight bytes are enough for a member's quotes, colon and comma.
-        let added: usize = changes.iter().flat_map(|(name, text)| [name.len(), text.len(), 8]).sum();
-        let mut out = Vec::with_capacity(self.0.len().saturating_add(added));
+        let sizes =
+            changes.iter().flat_map(|(_, Change::Replace(text) | Change::Append(text))| [text.len(), 8]);
+        let mut out = Vec::with_capacity(self.0.len().saturating_add(sizes.sum()));
+        let mut changed = vec![None; changes.len()];
         out.push(b'{');
         for (name, value) in self.root().members() {
-            let plain = name.string();
-            if changes.iter().all(|(changed, _)| plain.as_deref() != Some(changed)) {
-                name.write(&mut out);
-                out.push(b':');
-                value.write(&mut out);
-                out.push(b',');
+            let Some(plain) = name.string().filter(|plain| keep(plain)) else { continue };
+            if let Some((_, last)) = changes.iter().zip(&mut changed).find(|((name, _), _)| *name == plain) {
+                *last = Some(value);
+                continue;
             }
+            name.write(&mut out);
+            out.push(b':');
+            value.write(&mut out);
+            out.push(b',');
         }
-        for (name, text) in changes {
+        for ((name, change), value) in changes.iter().zip(changed) {
+            let Some(value) = value else { continue };
             write_string(name, &mut out);
             out.push(b':');
-            write_string(text, &mut out);
+            change.write(value, &mut out);
             out.push(b',');
         }
         out.pop_if(|last| *last == b',');
         out.push(b'}');
         Self(out.into())
+    }
+}
+
+impl Change {
+    fn write(&self, old: Json, out: &mut Vec<u8>) {
+        match self {
+            Self::Replace(text) => write_string(text, out),
+            Self::Append(element) => {
+                old.write(out);
+                if old.elements().is_some_and(|mut elements| elements.next().is_some()) {
+                    out.pop();
+                    out.extend([",", element, "]"].into_iter().flat_map(str::bytes));
+                }
+            }
+        }
     }
 }

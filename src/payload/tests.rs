@@ -162,6 +162,11 @@ fn keep_reads_repeated_names_and_forms_as_hermes_does() {
 
 #[test]
 fn a_changed_member_replaces_every_spelling_of_its_name() {
-    let object = Object::read(r#" {"a": 1, "z": [1.0, 2], "\u0061": 2} "#.into()).unwrap();
-    assert_eq!(object.with(&[("a", "\"".into())]).bytes(), r#"{"z":[1.0, 2],"a":"\""}"#);
+    use super::Change;
+    let text =
+        r#" {"a": 1, "z": [1.0, 2], "\u0061": 2, "l": 0, "\u006c": [ 1 ], "e": [], "x": 1, "\u0078": 2} "#;
+    let append = || Change::Append("{}".into());
+    let changes = [("a", Change::Replace("\"".into())), ("l", append()), ("e", append()), ("no", append())];
+    let object = Object::read(text.into()).unwrap().rewritten(|name| name != "x", &changes);
+    assert_eq!(object.bytes(), r#"{"z":[1.0, 2],"a":"\"","l":[ 1 ,{}],"e":[]}"#);
 }

@@ -62,8 +62,9 @@ impl Kind {
     pub const RUN_TIMER: &Self = &Self::new(13, "timer", Spelling::Base64, Ordered).shared("_runs");
     pub const RUN_TEXT: &Self = &Self::new(14, "answer", Spelling::DeliveryId, Body);
     pub const CALLBACK_BODY: &Self = &Self::new(15, "callback", Spelling::Text, Body);
+    pub const COALESCED: &Self = &Self::new(16, "coalesced", Spelling::Text, Singleton).shared("_runs");
 
-    pub(super) const ALL: [&Self; 15] = [
+    pub(super) const ALL: [&Self; 16] = [
         Self::DELIVERY,
         Self::ALIAS,
         Self::BODY,
@@ -79,6 +80,7 @@ impl Kind {
         Self::RUN_TIMER,
         Self::RUN_TEXT,
         Self::CALLBACK_BODY,
+        Self::COALESCED,
     ];
 
     pub(super) fn tagged(tag: u8) -> Option<&'static Self> {

@@ -10,6 +10,8 @@ use crate::time::Time;
 
 pub(crate) struct Gauges {
     pub hermes_up: bool,
+    /// `None` without API clients.
+    pub hermes_api_up: Option<bool>,
     pub connections: usize,
     pub buffer_bytes: usize,
     pub store_up: bool,
@@ -74,6 +76,9 @@ impl Gauges {
             .with_label_values(&[env!("CARGO_PKG_VERSION")])
             .set(1);
         gauge("hermes_up", "Whether Hermes answered the last health probe.", self.hermes_up.into())?;
+        if let Some(is_up) = self.hermes_api_up {
+            gauge("hermes_api_up", "Whether its API server did.", is_up.into())?;
+        }
         gauge("connections", "Open connections on the public listeners.", number(self.connections))?;
         gauge("buffer_bytes", "How much of buffer_memory is claimed.", number(self.buffer_bytes))?;
 

@@ -93,7 +93,7 @@ impl Drop for Log {
 
 /// Writes a request's access log line. Text from the sender is quoted by the formatter.
 pub(crate) fn request(served: &Served, source: IpAddr, elapsed: Duration) {
-    let Served { door, name, delivery_id, endpoint, answer } = served;
+    let Served { door, name, delivery_id, call, answer } = served;
     if !has_room(answer.outcome) {
         return;
     }
@@ -108,7 +108,9 @@ pub(crate) fn request(served: &Served, source: IpAddr, elapsed: Duration) {
         status = answer.status.as_u16(),
         %source,
         delivery_id = delivery_id.as_deref().map(excerpt),
-        endpoint,
+        endpoint = call.endpoint,
+        idempotency_key = call.idempotency_key.as_deref().map(excerpt),
+        left_out = (!call.left_out.is_empty()).then(|| call.left_out.join(", ")),
         duration_ms = milliseconds(elapsed),
         detail = Some(&*answer.detail).filter(|detail| !detail.is_empty()),
         "{message}"
@@ -118,7 +120,8 @@ pub(crate) fn request(served: &Served, source: IpAddr, elapsed: Duration) {
 /// Whether the rate limit allows a line with this outcome. If not, the line is counted as dropped.
 /// Successes are not limited.
 pub(crate) fn has_room(outcome: Outcome) -> bool {
-    if matches!(outcome, Outcome::Ok | Outcome::Accepted | Outcome::Delivered | Outcome::Queued) {
+    use Outcome::*;
+    if matches!(outcome, Ok | RunFailed | Accepted | Coalesced | Delivered | Queued) {
         return true;
     }
     let is_limited = LIMITERS.get(outcome as usize).is_some_and(|limiter| limiter.check().is_err());

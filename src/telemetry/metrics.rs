@@ -141,7 +141,7 @@ impl Metrics {
         }
         if !labels.clients.is_empty() {
             self.declare_door(DoorKind::Api);
-            for outcome in [Outcome::BadKey, Outcome::UnknownRoute] {
+            for outcome in [Outcome::BadKey, Outcome::UnknownRoute, Outcome::Handshake] {
                 self.api_requests.with_label_values(&[UNKNOWN, outcome.word()]);
             }
             self.auth_failures.with_label_values(&[API, Outcome::BadKey.word()]);

@@ -32,17 +32,26 @@ pub(crate) struct Served<'a> {
     pub name: &'a str,
     /// The sender's ID of a webhook.
     pub delivery_id: Option<String>,
-    /// An API call's path, with `*` for any ID.
-    pub endpoint: Option<&'static str>,
+    pub call: CallFields,
     pub answer: Answer,
+}
+
+/// What is logged of an API call, and of no webhook.
+#[derive(Default)]
+pub(crate) struct CallFields {
+    /// Its path, with `*` for any ID.
+    pub endpoint: Option<&'static str>,
+    pub idempotency_key: Option<String>,
+    /// The names of fields that did not go on to Hermes.
+    pub left_out: Vec<String>,
 }
 
 impl<'a> Served<'a> {
     pub(crate) fn webhook(route: &'a str, delivery_id: Option<String>, answer: Answer) -> Self {
-        Self { door: DoorKind::Webhook, name: route, delivery_id, endpoint: None, answer }
+        Self { door: DoorKind::Webhook, name: route, delivery_id, call: CallFields::default(), answer }
     }
 
-    pub(crate) fn call(client: &'a str, endpoint: Option<&'static str>, answer: Answer) -> Self {
-        Self { door: DoorKind::Api, name: client, delivery_id: None, endpoint, answer }
+    pub(crate) fn call(client: &'a str, call: CallFields, answer: Answer) -> Self {
+        Self { door: DoorKind::Api, name: client, delivery_id: None, call, answer }
     }
 }

@@ -38,7 +38,7 @@ pub(super) enum Command {
         #[command(flatten)]
         format: Format,
     },
-    /// Queue parked, delivered or ignored events again. The agent runs again
+    /// Queue parked, delivered, coalesced or ignored events again. The agent runs again
     Retry(Change),
     /// Stop runs that are in progress. They are not retried
     Stop(Change),
@@ -97,7 +97,7 @@ impl Change {
                 return Ok(ExitCode::SUCCESS);
             }
             (_, []) if action == Action::Retry && states.is_empty() => {
-                selection.states = vec![Stage::Parked, Stage::Delivered, Stage::Ignored];
+                selection.states = vec![Stage::Parked, Stage::Delivered, Stage::Coalesced, Stage::Ignored];
             }
             _ => {}
         }

@@ -1,9 +1,6 @@
 //! Deliveries and their runs, as text.
 
-use std::io::IsTerminal;
-
 use anyhow::Context;
-use base64::prelude::{BASE64_STANDARD, Engine};
 
 use crate::cli::output::{self, counted, table};
 use crate::delivery::{CallbackState, Row, RunReport, Shown};
@@ -99,19 +96,9 @@ fn trouble(run: &RunReport) -> String {
     }
 }
 
-/// Byte for byte into a file or a pipe, and as safe text onto a terminal.
 pub(super) fn print_body(shown: &Shown) -> anyhow::Result<()> {
-    let body = shown
-        .body_base64
-        .as_ref()
-        .context("the body is not kept; only a queued route keeps one, for keep_delivered")?;
-    let body = BASE64_STANDARD.decode(body)?;
-    if std::io::stdout().is_terminal() {
-        output::print(output::printable_lines(&String::from_utf8_lossy(&body)));
-    } else {
-        output::print_bytes(&body);
-    }
-    Ok(())
+    let not_kept = "the body is not kept; only a queued route keeps one, for keep_delivered";
+    output::print_body(shown.body_base64.as_ref().context(not_kept)?)
 }
 
 /// The sender's ID, unless it has none, or one too long to show.

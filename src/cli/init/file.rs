@@ -8,18 +8,19 @@ use crate::hermes::home::{self, Home};
 pub(super) const STARTER_ROUTE: &str = "example";
 pub(super) const STARTER_SECRET: &str = "secrets/example";
 
-pub(super) fn head(domain: Option<&str>) -> String {
+pub(super) fn head(domain: Option<&str>, port: u16) -> String {
     let listen = match domain {
         Some(domain) => format!(
             "address = \"0.0.0.0:443\"  # ACME's challenge must arrive on this port\n\
              tls = {{ acme = {{ domains = [\"{domain}\"] }} }}"
         ),
-        None => "address = \"0.0.0.0:8443\"\n\
+        None => format!(
+            "address = \"0.0.0.0:{port}\"\n\
              # Public senders refuse a self-signed certificate. For them, use one of:\n\
-             # tls = { cert = \"fullchain.pem\", key = \"privkey.pem\" }\n\
-             # tls = { acme = { domains = [\"hooks.example.com\"] } }  # on port 443\n\
+             # tls = {{ cert = \"fullchain.pem\", key = \"privkey.pem\" }}\n\
+             # tls = {{ acme = {{ domains = [\"hooks.example.com\"] }} }}  # on port 443\n\
              tls = \"self-signed\""
-            .into(),
+        ),
     };
     format!(
         "# hermes-guard. Changes apply when you save; `hermes-guard check` finds mistakes.\n\n[listen]\n{listen}\n"
@@ -51,7 +52,8 @@ pub(super) fn for_home(home: &Home, routes: &[Adoption]) -> String {
     text.extend(routes.iter().map(Adoption::to_toml));
     if has_api {
         text += "\n# Hermes's API stays closed until it has a client. `hermes-guard key` makes a key.\n\
-                 # [clients.n8n]\n# key = { file = \"secrets/n8n\" }\n";
+                 # [clients.n8n]\n# key = { file = \"secrets/n8n\" }\n\
+                 # max_wait = \"4min\"  # n8n sends a node's items all at once\n";
     }
     text
 }

@@ -64,13 +64,14 @@ pub(super) fn run(file: &Path, args: &Args) -> anyhow::Result<()> {
     );
     let dir = std::path::absolute(args.hermes_home.clone().unwrap_or_else(Home::default_dir))?;
     ensure!(args.hermes_home.is_none() || dir.is_dir(), "--hermes-home: {} is not a folder", dir.display());
-    let home = Home::read(&dir).map_err(|cause| anyhow!(cause))?;
+    let home = read_home(&dir)?;
 
     let mut report = Report {
         file: file.to_owned(),
-        hermes_home: home.as_ref().map(|_| dir.clone()),
+        hermes_home: home.as_ref().map(|home| home.dir.clone()),
         ..Report::default()
     };
+    let findings = home.as_ref().map(doctor::examine_home).unwrap_or_default();
     let mut adopted = Vec::new();
     let body = match &home {
         Some(home) => {
@@ -87,7 +88,7 @@ pub(super) fn run(file: &Path, args: &Args) -> anyhow::Result<()> {
                     .left_out
                     .push(LeftOut { name: "the API server".into(), reason: format!("its key {fault}") });
             }
-            report.notes.extend(doctor::examine_home(home).iter().map(ToString::to_string));
+            report.notes.extend(findings.iter().map(ToString::to_string));
             if home.routes.is_empty() {
                 report.notes.push(NO_ROUTES.into());
             }
@@ -107,10 +108,13 @@ pub(super) fn run(file: &Path, args: &Args) -> anyhow::Result<()> {
             file::starter()
         }
     };
-    create(file, &(file::head(args.domain.as_deref()) + &body))?;
+    // Telegram's webhook mode has the same default.
+    let is_taken = |port| home.iter().flat_map(|home| &home.other_doors).any(|door| door.port == port);
+    let port = if is_taken(8443) { 9443 } else { 8443 };
+    create(file, &(file::head(args.domain.as_deref(), port) + &body))?;
 
     let config = Config::load(file)?;
-    let base = config.listen.public_url.as_deref().unwrap_or("https://THIS-HOST:8443");
+    let base = config.listen.public_url.clone().unwrap_or(format!("https://THIS-HOST:{port}"));
     let served = config.routes.values().map(|route| ServedRoute {
         name: route.name.clone(),
         url: format!("{base}{}", route.path),
@@ -120,12 +124,21 @@ pub(super) fn run(file: &Path, args: &Args) -> anyhow::Result<()> {
             .map_or("the default".into(), |adoption| adoption.evidence.clone()),
     });
     report.routes = served.collect();
-    report.notes.extend(config.origin.warnings.iter().map(ToString::to_string));
+    report.notes.extend(doctor::new_warnings(&config, &findings).map(ToString::to_string));
     if args.domain.is_some() {
         report.notes.push("Port 443 of that name must reach this guard, which needs root or CAP_NET_BIND_SERVICE to listen there.".into());
     }
     args.format.report(&report, describe);
     Ok(())
+}
+
+/// If it matters which version reads it, a Hermes that is running is asked.
+fn read_home(dir: &Path) -> anyhow::Result<Option<Home>> {
+    let read = |running| Home::read(dir, running).map_err(|cause| anyhow!(cause));
+    match read(None)? {
+        Some(home) if !home.caveats.is_empty() => read(doctor::version::ask(doctor::version::api_of(&home))?),
+        home => Ok(home),
+    }
 }
 
 fn describe(report: &Report) -> String {

@@ -94,7 +94,7 @@ fn genuine(
     // A 204 has no body to give the word.
     let taken = matches!(
         (observed.status, &*observed.word),
-        (200 | 202, "accepted" | "delivered" | "queued") | (204, _)
+        (200 | 202, "accepted" | "coalesced" | "delivered" | "queued") | (204, _)
     );
     checklist.record("genuine", &observed, taken, "accepted, delivered or queued");
     if !taken {
@@ -129,8 +129,10 @@ fn genuine(
 
 /// A new event, made to pass the route's filters and Hermes's `events`.
 fn event(sender: &Sender, config: &Config, route: &Route) -> anyhow::Result<Draft> {
-    let theirs =
-        Home::read(&config.hermes.home).ok().flatten().and_then(|mut home| home.routes.remove(&route.name));
+    let theirs = Home::read(&config.hermes.home, None)
+        .ok()
+        .flatten()
+        .and_then(|mut home| home.routes.remove(&route.name));
     let theirs = theirs.map(|theirs| theirs.events).unwrap_or_default();
     let mut kinds = route.filter.events.iter().chain(&theirs);
     let kind = kinds.find(|kind| theirs.is_empty() || theirs.contains(kind));
@@ -168,7 +170,7 @@ fn forwarded(config: &Config, route: &Route, since: Time, checklist: &mut Checkl
     }
     let (result, detail) = match first().map(|row| (row.state, row.detail)) {
         None => (CheckResult::Skip, "that guard's queue cannot be seen from here".into()),
-        Some((Stage::Delivered, _)) => (CheckResult::Pass, "Hermes took it".into()),
+        Some((Stage::Delivered | Stage::Coalesced, _)) => (CheckResult::Pass, "Hermes took it".into()),
         Some((Stage::Ignored, _)) => (CheckResult::Skip, IGNORED.into()),
         Some((state, detail)) if detail.is_empty() => {
             (CheckResult::Fail, format!("still {state}; is the queue paused, or long?"))

@@ -121,11 +121,17 @@ pub(super) fn kept_until(txn: &Txn, keep: Duration) -> Time {
 }
 
 /// Ends a delivery wherever it is. If it has a slot, the worker steps over that later.
-pub(super) fn finish(txn: &mut Txn, route: &Route, delivery: &mut Delivery, step: Move) -> Result<()> {
+pub(super) fn finish(
+    txn: &mut Txn,
+    route: &Route,
+    delivery: &mut Delivery,
+    step: Move,
+    why: &str,
+) -> Result<()> {
     if delivery.state().ticket().is_none() {
-        return delivery.apply(txn, step, "");
+        return delivery.apply(txn, step, why);
     }
-    Queue::load(txn)?.finish(txn, route, delivery, step)
+    Queue::load(txn)?.finish(txn, route, delivery, step, why)
 }
 
 /// Erases a delivery, its body and its answer.
@@ -171,9 +177,10 @@ impl Queue {
         route: &Route,
         delivery: &mut Delivery,
         step: Move,
+        why: &str,
     ) -> Result<()> {
         self.advance(txn);
-        self.finish(txn, route, delivery, step)
+        self.finish(txn, route, delivery, step, why)
     }
 
     /// Has the first event, and so those behind it, wait for `backoff`.
@@ -238,7 +245,14 @@ impl Queue {
         Ok(Ticket { queued: txn.latest, size, strikes: 0, pinned })
     }
 
-    fn finish(mut self, txn: &mut Txn, route: &Route, delivery: &mut Delivery, step: Move) -> Result<()> {
+    fn finish(
+        mut self,
+        txn: &mut Txn,
+        route: &Route,
+        delivery: &mut Delivery,
+        step: Move,
+        why: &str,
+    ) -> Result<()> {
         self.release(txn, delivery)?;
         self.save(txn)?;
         let keep_until = kept_until(txn, route.queue.keep_delivered);
@@ -250,7 +264,7 @@ impl Queue {
             txn.expire::<RunText>(&delivery.id, keep_until);
         }
         delivery.expires = delivery.expires.max(keep_until);
-        delivery.apply(txn, step, "")
+        delivery.apply(txn, step, why)
     }
 
     /// Stops counting a delivery, and lets its aliases expire again. The caller takes its ticket away.

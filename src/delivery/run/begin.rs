@@ -19,10 +19,11 @@ pub(crate) fn on_reply(
     reply: &Reply,
 ) -> Result<()> {
     let (id, booking) = (&attempt.upstream_id, attempt.booking);
-    let is_taken =
-        matches!(reply.verdict, Verdict::Accepted | Verdict::Duplicate) && attempt.has_id_of(delivery);
+    let is_taken = matches!(reply.verdict, Verdict::Accepted | Verdict::Coalesced | Verdict::Duplicate)
+        && attempt.has_id_of(delivery);
     // A verdict from before a restart does not say whether the plugin gave it, but its place does.
-    if is_taken && (reply.plugin.is_some() || reply.status.is_none()) {
+    let may_be_tracked = reply.plugin.is_some() || reply.status.is_none();
+    if is_taken && may_be_tracked && reply.verdict != Verdict::Coalesced {
         let has_begun = Board::update(txn, |txn, board| {
             let place = board.place(id).cloned();
             let instance =
@@ -55,7 +56,8 @@ pub(crate) fn on_reply(
         Board::update(txn, |_, board| Ok(board.remove(id)))?;
     }
     // With no plugin to ask, a run whose answer was lost is paid for by the attempt that learns of it.
-    let has_run = reply.verdict == Verdict::Accepted || (is_taken && attempt.follows_unknown);
+    let has_run = matches!(reply.verdict, Verdict::Accepted | Verdict::Coalesced)
+        || (is_taken && attempt.follows_unknown);
     if booking.is_charged && !has_run {
         budget::charge(txn, &budget::of(route), Charge::RefundRun)?;
     }

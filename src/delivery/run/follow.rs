@@ -73,7 +73,7 @@ pub(super) fn follow(
                     && delivery.current_run().is_none()
                 {
                     begin(txn, board, &route.name, delivery, place.token, *instance);
-                    queue::finish(txn, route, delivery, Move::Deliver)?;
+                    queue::finish(txn, route, delivery, Move::Deliver, "")?;
                 }
                 if report.state == RunState::Running {
                     // The model has replied to it, so the queues need not wait for its end.

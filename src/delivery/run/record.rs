@@ -138,4 +138,4 @@ impl Record for RunText {
 }
 
 /// The first version that has a checksum, at which a new kind of record therefore starts.
-pub(super) const CHECKSUMMED: u8 = 2;
+pub(crate) const CHECKSUMMED: u8 = 2;

@@ -8,12 +8,16 @@ use serde::{Deserialize, Serialize};
 use super::board::{Board, SCOPE};
 use super::budget::{OVERALL, Spending};
 use crate::config::Config;
+use crate::delivery::coalesced;
 use crate::store::{Durability, Result, Store, Txn};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct RunSummary {
     /// By route. An event that is on its way to Hermes counts.
     pub in_progress: BTreeMap<String, usize>,
+    /// By route, for how many more seconds Hermes may hold events that it has coalesced.
+    #[serde(default)]
+    pub coalescing_seconds: BTreeMap<String, u64>,
     /// While this is set, the queues are held.
     pub provider_down_since: Option<String>,
     pub budgets: Vec<BudgetUse>,
@@ -41,6 +45,7 @@ impl RunSummary {
         let board = Board::load(txn)?;
         let mut summary = Self {
             in_progress: BTreeMap::new(),
+            coalescing_seconds: coalesced::seconds_left(txn)?,
             provider_down_since: board.provider.down_since().map(|since| since.to_string()),
             budgets: Vec::new(),
         };

@@ -19,6 +19,7 @@ async fn all_moves() -> Vec<(State, Move, Option<State>)> {
         LoseAnswer,
         Ignore,
         Deliver,
+        Coalesce,
         Enqueue(ticket.clone()),
         Send(lease),
         Defer,
@@ -36,14 +37,14 @@ async fn all_moves() -> Vec<(State, Move, Option<State>)> {
         }
         next += 1;
     }
-    assert_eq!(states.len(), 11);
+    assert_eq!(states.len(), 12);
     table
 }
 
 #[tokio::test]
 async fn what_hermes_has_or_the_queue_holds_is_never_forwarded_filtered_or_refused() {
     for (state, step, after) in all_moves().await {
-        let is_promised = state == State::Delivered || state.ticket().is_some();
+        let is_promised = state.is_taken() || state.ticket().is_some();
         if is_promised && matches!(step, Move::Forward(_) | Move::Filter | Move::Refuse) {
             assert_eq!(after, None, "{state:?} by {step:?}");
         }
@@ -54,7 +55,7 @@ async fn what_hermes_has_or_the_queue_holds_is_never_forwarded_filtered_or_refus
 async fn an_event_leaves_its_queue_only_for_hermes() {
     for (state, step, after) in all_moves().await {
         if let Some(after) = after.filter(|after| state.ticket().is_some() && after.ticket().is_none()) {
-            assert!(matches!(after, State::Delivered | State::Ignored), "{state:?} by {step:?}");
+            assert!(after.is_taken() || after == State::Ignored, "{state:?} by {step:?}");
         }
     }
 }

@@ -1,6 +1,7 @@
 //! What Hermes reads in a call's body, and what its answers hold.
 
 use http::StatusCode;
+use serde_json::json;
 
 use crate::outcome::Outcome;
 use crate::payload::Json;
@@ -11,13 +12,16 @@ pub(crate) const NAME_FIELDS: [&str; 3] = ["session_id", "conversation", "previo
 pub(crate) const PASSED_BACK: [&str; 5] =
     ["content-type", "cache-control", "retry-after", "x-accel-buffering", "x-content-type-options"];
 
-/// How many of a chat's messages Hermes takes for the conversation.
-pub(crate) fn turns(fields: Json) -> Option<usize> {
-    let is_turn = |message: Json| Some(matches!(&*message.member("role")?.string()?, "user" | "assistant"));
-    fields.member("messages")?.elements()?.map(|message| is_turn(message).map(usize::from)).sum()
+/// A system message that spells `mark` in spaces and tabs, to go last in a chat's `messages`.
+///
+/// Hermes names a chat's session by a hash of its system messages and first user message, so this
+/// changes the name. It then trims the system prompt, so the model reads what it would have read.
+pub(crate) fn invisible_message(mark: &[u8]) -> String {
+    let bits = String::from_iter(mark.iter().map(|byte| format!("{byte:08b}")));
+    json!({ "role": "system", "content": bits.replace('0', " ").replace('1', "\t") }).to_string()
 }
 
-/// The ID in a new run, a response, or a stream's event about a response. Hermes writes it first, so
+/// The ID in a new run, a response, or a stream's first event. Hermes writes it first, so
 /// the start of a large one will do.
 pub(crate) fn created_id(json: &[u8]) -> Option<String> {
     let [run_id, id, response] = Json::start_of(json).pick(["run_id", "id", "response"]);

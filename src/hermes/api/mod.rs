@@ -1,5 +1,8 @@
 //! The endpoints of Hermes's API server, and the group that grants each.
 
+pub(crate) mod capabilities;
+mod failure;
+mod fields;
 mod messages;
 
 use http::{Method, StatusCode};
@@ -7,12 +10,11 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_perc
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-pub(crate) use self::messages::{NAME_FIELDS, PASSED_BACK, created_id, outcome_of, turns};
+pub(crate) use self::failure::is_failed_run;
+pub(crate) use self::messages::{NAME_FIELDS, PASSED_BACK, created_id, invisible_message, outcome_of};
 
 pub(crate) const SESSION_ID: &str = "x-hermes-session-id";
 pub(crate) const SESSION_KEY: &str = "x-hermes-session-key";
-/// How a session's ID begins when Hermes derives it from a chat's first message.
-pub(crate) const DERIVED_SESSION: &str = "api-";
 
 const UNSAFE_IN_PATH: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
 
@@ -34,7 +36,7 @@ pub(crate) enum Kind {
     Plain,
     /// Starts an agent run.
     Run,
-    /// Lets a run end, so it must get through while its client is at its limits.
+    /// Steers a run or lets it end, so it must get through while its client is at its limits.
     Control,
 }
 
@@ -48,7 +50,7 @@ pub(crate) struct Endpoint {
 }
 
 /// `/api/cron/fire` and `/api/platforms/*/events` are left out: they do not take the API key.
-static ENDPOINTS: [Endpoint; 32] = {
+static ENDPOINTS: [Endpoint; 33] = {
     use Group::*;
     use Kind::*;
     const fn row(method: Method, path: &'static str, group: Group, kind: Kind) -> Endpoint {
@@ -56,7 +58,7 @@ static ENDPOINTS: [Endpoint; 32] = {
     }
     [
         row(Method::GET, "/v1/models", Models, Plain),
-        row(Method::GET, "/v1/capabilities", Models, Plain),
+        row(Method::GET, capabilities::PATH, Models, Plain),
         row(Method::GET, "/v1/health", Models, Plain),
         row(Method::POST, "/v1/chat/completions", Chat, Run),
         row(Method::POST, "/v1/responses", Responses, Run),
@@ -66,6 +68,7 @@ static ENDPOINTS: [Endpoint; 32] = {
         row(Method::GET, "/v1/runs/*", Runs, Plain),
         row(Method::GET, "/v1/runs/*/events", Runs, Plain),
         row(Method::POST, "/v1/runs/*/stop", Runs, Control),
+        row(Method::POST, "/v1/runs/*/steer", Runs, Control),
         row(Method::POST, "/v1/runs/*/approval", Approvals, Control),
         row(Method::GET, "/api/sessions", Sessions, Plain),
         row(Method::POST, "/api/sessions", Sessions, Plain),
@@ -89,6 +92,23 @@ static ENDPOINTS: [Endpoint; 32] = {
         row(Method::GET, "/health/detailed", Inventory, Plain),
     ]
 };
+
+impl Endpoint {
+    /// Whether a whole answer names a new response or run.
+    pub(crate) fn returns_new_id(&self) -> bool {
+        self.kind == Kind::Run && matches!(self.group, Group::Responses | Group::Runs)
+    }
+
+    /// The same for a stream. A chat's ID then stands for a run, to approve or steer it by.
+    pub(crate) fn streams_new_id(&self) -> bool {
+        self.returns_new_id() || self.group == Group::Chat
+    }
+
+    /// Whether a whole answer can tell how a run has ended.
+    pub(crate) fn reports_run(&self) -> bool {
+        self.kind == Kind::Run || self.path == "/v1/runs/*"
+    }
+}
 
 /// An endpoint, with the ID that a request put in its path.
 #[derive(Clone, Debug)]
@@ -120,12 +140,15 @@ impl Target {
         let id = utf8_percent_encode(self.id.as_deref().unwrap_or_default(), UNSAFE_IN_PATH).to_string();
         let mut target = profile.map(|profile| format!("/p/{profile}")).unwrap_or_default();
         target += &self.endpoint.path.replace('*', &id);
-        // Only these lists take parameters.
-        if matches!(self.endpoint.group, Group::Sessions | Group::Jobs) && !query.is_empty() {
-            let mut pairs = form_urlencoded::Serializer::new(String::new());
-            pairs.extend_pairs(form_urlencoded::parse(query.as_bytes()));
-            target.push('?');
-            target += &pairs.finish();
+        let takes = |name: &str| match self.endpoint.group {
+            Group::Sessions | Group::Jobs => true,
+            // Where a run's events resume, for a client that cannot send `Last-Event-ID`.
+            _ => self.endpoint.path == "/v1/runs/*/events" && name == "last_seq",
+        };
+        let pairs = form_urlencoded::parse(query.as_bytes()).filter(|(name, _)| takes(name));
+        let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish();
+        if !query.is_empty() {
+            target.extend(["?", &query]);
         }
         target
     }

@@ -1,16 +1,19 @@
 //! Reads and parses Hermes's files. The agent can write them, so each is bounded, and fails alone.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::fs::File;
 use std::io::{self, ErrorKind, Read};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{Mode, OFlags};
 use secrecy::{ExposeSecret, SecretString};
-use serde::Deserialize;
-use serde_json::Value;
+use serde::de::{IgnoredAny, MapAccess, Visitor};
+use serde::{Deserialize, Deserializer};
+use serde_json::{Map, Value};
 use serde_saphyr::{DuplicateKeyPolicy, NonFiniteFloatPolicy};
 
+use super::other_doors;
 use crate::hermes::dotenv::{self, Variables};
 
 const LEGACY: &str = "gateway.json";
@@ -18,6 +21,9 @@ const CONFIG: &str = "config.yaml";
 const ENV: &str = ".env";
 const SUBSCRIPTIONS: &str = "webhook_subscriptions.json";
 pub(super) const NAMES: [&str; 4] = [LEGACY, CONFIG, ENV, SUBSCRIPTIONS];
+
+const CONFIG_KEYS: [&str; 7] =
+    ["platforms", "webhook", "api_server", "plugins", "multiplex_profiles", "platform_toolsets", "agent"];
 
 const MAX_FILE: usize = 1 << 20;
 /// For the text that YAML's aliases, or `.env`'s variables, expand to.
@@ -27,16 +33,22 @@ const MAX_BRACKETS: usize = 30_000;
 /// In one file. Each route that is followed costs a task and some forty series.
 const MAX_ROUTES: usize = 2000;
 
-/// What each file holds. One that is absent is empty; one that cannot be used, and has no last good
-/// text, is `None`.
+/// What each file holds. One that is absent is empty, as is one that cannot be used and has no last
+/// good text.
 pub(super) struct Files {
-    /// The `platforms` of `gateway.json`.
-    pub legacy: Option<Value>,
-    /// The `gateway.platforms` and the `platforms` of `config.yaml`, and its `plugins`.
-    pub config: Option<([Value; 2], Value)>,
-    pub env: Option<Variables>,
-    pub subscriptions: Option<Value>,
+    pub sources: Sources,
+    pub subscriptions: Value,
     pub report: LoadReport,
+}
+
+/// The files that hold settings.
+pub(super) struct Sources {
+    /// `gateway.json`
+    pub legacy: Value,
+    /// Of `config.yaml`, what bears on the guard.
+    pub config: Value,
+    /// `None` if it cannot be used.
+    pub env: Option<Variables>,
 }
 
 /// How the reading went.
@@ -63,13 +75,28 @@ impl Files {
         let is_absent =
             |name| dir.join(name).symlink_metadata().is_err_and(|error| error.kind() == ErrorKind::NotFound);
         let mut report = LoadReport { found: !NAMES.into_iter().all(is_absent), ..LoadReport::default() };
-        Self {
-            legacy: report.load(&dir.join(LEGACY), previous, parse_legacy),
-            config: report.load(&dir.join(CONFIG), previous, parse_config),
-            env: report.load(&dir.join(ENV), previous, parse_env),
-            subscriptions: report.load(&dir.join(SUBSCRIPTIONS), previous, parse_subscriptions),
-            report,
-        }
+        let legacy = report.load(&dir.join(LEGACY), previous, parse_legacy);
+        let config = report.load(&dir.join(CONFIG), previous, parse_config);
+        let env = report.load(&dir.join(ENV), previous, parse_env);
+        let subscriptions = report.load(&dir.join(SUBSCRIPTIONS), previous, parse_subscriptions);
+        // An unusable `config.yaml` may have replaced anything in `gateway.json`.
+        let legacy = legacy.filter(|_| config.is_some()).unwrap_or_default();
+        let sources = Sources { legacy, config: config.unwrap_or_default(), env };
+        Self { sources, subscriptions: subscriptions.unwrap_or_default(), report }
+    }
+}
+
+impl Sources {
+    /// An empty one is not set.
+    pub(super) fn variable(&self, name: &str) -> Option<&str> {
+        self.env.as_ref()?.get(name).map(String::as_str).filter(|value| !value.is_empty())
+    }
+}
+
+impl LastGood {
+    /// Whether it is from that folder.
+    pub(super) fn is_of(&self, dir: &Path) -> bool {
+        self.0.contains_key(&dir.join(CONFIG))
     }
 }
 
@@ -127,20 +154,11 @@ pub(crate) fn read_bounded(path: &Path) -> io::Result<Vec<u8>> {
 }
 
 fn parse_legacy(text: &str) -> Result<Value, String> {
-    let platforms = parse_json(text)?.get_mut("platforms").map(Value::take).unwrap_or_default();
-    check_platforms(&platforms).map(|()| platforms)
+    let settings = parse_json(text)?;
+    check_settings(&settings).map(|()| settings)
 }
 
-fn parse_config(text: &str) -> Result<([Value; 2], Value), String> {
-    /// Of the file's settings, those that bear on the guard. The others are not so much as parsed.
-    #[derive(Default, Deserialize)]
-    #[serde(default)]
-    struct Settings {
-        platforms: Value,
-        plugins: Value,
-        gateway: Option<Box<Settings>>,
-    }
-
+fn parse_config(text: &str) -> Result<Value, String> {
     let options = serde_saphyr::options! {
         duplicate_keys: DuplicateKeyPolicy::LastWins,
         leading_zero_numbers_as_strings: true,
@@ -156,9 +174,40 @@ fn parse_config(text: &str) -> Result<([Value; 2], Value), String> {
         let line = error.location().map_or(1, |at| at.line());
         format!("is not valid YAML at line {line}, or is too deep or large there")
     })?;
-    let Settings { platforms, plugins, gateway } = settings.unwrap_or_default();
-    let layers = [gateway.unwrap_or_default().platforms, platforms];
-    layers.iter().try_for_each(check_platforms).map(|()| (layers, plugins))
+    let settings = Value::Object(settings.unwrap_or_default().0);
+    check_settings(&settings)?;
+    settings.get("gateway").map_or(Ok(()), check_settings).map(|()| settings)
+}
+
+/// Of the settings in `config.yaml`, those that bear on the guard. The others are not so much as parsed.
+#[derive(Default)]
+struct Settings(Map<String, Value>);
+
+impl<'de> Deserialize<'de> for Settings {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        from.deserialize_map(Self::default())
+    }
+}
+
+impl<'de> Visitor<'de> for Settings {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("a table")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
+        while let Some(key) = map.next_key::<String>()? {
+            if key == "gateway" {
+                self.0.insert(key, Value::Object(map.next_value::<Option<Self>>()?.unwrap_or_default().0));
+            } else if CONFIG_KEYS.contains(&&*key) || other_doors::has(&key) {
+                self.0.insert(key, map.next_value()?);
+            } else {
+                map.next_value::<IgnoredAny>()?;
+            }
+        }
+        Ok(self)
+    }
 }
 
 fn parse_env(text: &str) -> Result<Variables, String> {
@@ -188,15 +237,17 @@ fn parse_json(text: &str) -> Result<Value, String> {
 }
 
 /// A table of the wrong type would otherwise read as one with no routes.
-fn check_platforms(platforms: &Value) -> Result<(), String> {
+fn check_settings(settings: &Value) -> Result<(), String> {
     for path in ["", "/webhook", "/webhook/extra", "/webhook/extra/routes"] {
-        match platforms.pointer(path) {
+        match settings.pointer(&format!("/platforms{path}")) {
             None | Some(Value::Null | Value::Object(_)) => {}
             Some(Value::Array(items)) if items.is_empty() => {}
             Some(_) => return Err(format!("has no table at platforms{}", path.replace('/', "."))),
         }
     }
-    platforms.pointer("/webhook/extra/routes").map_or(Ok(()), check_count)
+    let blocks = ["/platforms/webhook", "/webhook"].into_iter().filter_map(|path| settings.pointer(path));
+    let tables = blocks.flat_map(|block| [block.get("routes"), block.pointer("/extra/routes")]);
+    tables.flatten().try_for_each(check_count)
 }
 
 fn check_count(routes: &Value) -> Result<(), String> {

@@ -9,6 +9,7 @@ use serde::Deserialize;
 use super::files::read_bounded;
 use crate::time::Time;
 
+pub(super) const STATE: &str = "gateway_state.json";
 /// A file that has said "starting" for longer was left by a Hermes that died.
 const MAX_START: Duration = Duration::from_mins(2);
 
@@ -39,7 +40,7 @@ struct Platform {
 impl Gateway {
     /// `None` if the file does not say, or the guard may not read it.
     pub(crate) fn read(home: &Path) -> Option<Self> {
-        let bytes = read_bounded(&home.join("gateway_state.json")).ok()?;
+        let bytes = read_bounded(&home.join(STATE)).ok()?;
         let state: State = serde_json::from_slice(&bytes).ok()?;
         let age = |time: Timestamp| Time::now().distance(time.into());
         match &*state.gateway_state {

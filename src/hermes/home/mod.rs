@@ -1,74 +1,72 @@
-//! Hermes's home folder, read as Hermes reads it. Nothing here writes to it, and no error quotes it.
+//! Hermes's home folder, read as the installed Hermes reads it. Nothing here writes to it, and no
+//! error quotes it.
 
 mod files;
 mod gateway;
+mod installed;
+mod listener;
+mod other_doors;
+mod platform;
+pub(crate) mod profile;
+mod route;
+mod value;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use secrecy::SecretString;
-use serde_json::{Map, Value};
+use serde_json::Value;
 
-use self::files::Files;
+use self::files::{Files, Sources};
 pub(crate) use self::files::{LastGood, LoadReport, read_bounded};
 pub(crate) use self::gateway::Gateway;
+pub(crate) use self::listener::Listener;
+pub(crate) use self::other_doors::OtherDoor;
+use self::platform::Platform;
+pub(crate) use self::route::HomeRoute;
+pub(crate) use self::value::{Fault, HomeSecret};
+use self::value::{is_true, number, read_secret};
+use super::version::{Found, Reading, Readings};
 
 /// Hermes's own limits, unless its configuration has others.
 pub(crate) const RATE_LIMIT: u64 = 30;
 pub(crate) const MAX_BODY: u64 = 1 << 20;
 pub(crate) const DASHBOARD_PORT: u16 = 9119;
 
-/// In bytes. Every route that inherits a secret holds a copy.
-const MAX_SECRET: usize = 4096;
-const OVERRIDABLE: Fault = Fault { what: "may be set in .env, which cannot be used", fix: "mend that file" };
+const WEBHOOK_KEYS: [&str; 7] =
+    ["enabled", "host", "port", "secret", "routes", "rate_limit", "max_body_bytes"];
+const API_KEYS: [&str; 4] = ["enabled", "host", "port", "key"];
 
 #[derive(Debug)]
 pub(crate) struct Home {
+    /// The folder that was asked for, or its active profile's.
     pub dir: PathBuf,
+    pub version: Option<Found>,
+    pub readings: Readings,
     pub webhook: Listener,
     pub api: Listener,
     pub dashboard: Listener,
+    pub other_doors: Vec<OtherDoor>,
     /// Requests to one route in any minute.
     pub rate_limit: u64,
     pub max_body: u64,
     pub routes: BTreeMap<String, HomeRoute>,
     pub api_key: HomeSecret,
+    /// Whether its gateway serves the other profiles too, under `/p/NAME`.
+    pub is_multiplexing: bool,
     /// The `plugins` of `config.yaml`.
     plugins: Value,
+    pub caveats: Vec<Caveat>,
+    /// The files whose change can change any of this.
+    pub depends_on: Vec<PathBuf>,
     pub report: LoadReport,
 }
 
-#[derive(Debug)]
-pub(crate) struct Listener {
-    pub enabled: bool,
-    /// Empty for every interface.
-    pub host: String,
-    pub port: u16,
-}
-
-/// A secret of Hermes's, or what is wrong with it.
-pub(crate) type HomeSecret = Result<SecretString, Fault>;
-
-/// `what` continues a sentence that begins with the faulty thing's name: "its secret" "is not set".
-#[derive(Clone, Copy, Debug, thiserror::Error)]
+/// Something that can be read in two ways, with both.
+#[derive(Debug, thiserror::Error)]
 #[error("{what}; {fix}")]
-pub(crate) struct Fault {
-    pub what: &'static str,
-    pub fix: &'static str,
-}
-
-#[derive(Debug)]
-pub(crate) struct HomeRoute {
-    pub secret: HomeSecret,
-    pub enabled: bool,
-    /// Made by `hermes webhook subscribe`.
-    pub subscribed: bool,
-    pub events: Vec<String>,
-    pub prompt: String,
-    pub deliver_only: bool,
-    pub profile: Option<String>,
-    /// The request headers that its filters look at, as they spell them.
-    pub filtered_headers: BTreeSet<String>,
+pub(crate) struct Caveat {
+    pub what: String,
+    pub fix: String,
 }
 
 impl Home {
@@ -82,85 +80,116 @@ impl Home {
         files::NAMES.map(|name| dir.join(name))
     }
 
+    /// Those of `dir` and of its active profile, and the file that names that.
+    pub(crate) fn files_that_may_count(dir: &Path) -> Vec<PathBuf> {
+        let dirs = [Some(dir.to_owned()), profile::active(dir)].into_iter().flatten();
+        dirs.flat_map(|dir| Self::files(&dir)).chain([dir.join(profile::ACTIVE)]).collect()
+    }
+
     /// The whole home, or its first error. `None` if the folder has none of Hermes's files.
-    pub(crate) fn read(dir: &Path) -> Result<Option<Self>, String> {
-        let home = Self::load(dir, &LastGood::default());
+    pub(crate) fn read(dir: &Path, running: Option<Found>) -> Result<Option<Self>, String> {
+        let home = Self::load(dir, &LastGood::default(), running);
         match home.report.errors.first() {
             Some(error) => Err(error.clone()),
             None => Ok(home.report.found.then_some(home)),
         }
     }
 
-    /// As much of the home as can be used, with `previous` standing in for the rest.
+    /// As much of the home as can be used, with `previous` standing in for the rest. `running` is the
+    /// version that Hermes itself has given.
     ///
-    /// Each layer overrides those before it, and `.env` overrides them all. A secret that an unusable
-    /// file could override is not used, since that file may have replaced it.
-    #[expect(clippy::indexing_slicing, reason = "a JSON value gives null for a key that it lacks")]
-    pub(crate) fn load(dir: &Path, previous: &LastGood) -> Self {
-        let Files { legacy, config, env, subscriptions, report } = Files::load(dir, previous);
-        let (layers, plugins) = match config {
-            Some(([gateway, platforms], plugins)) => {
-                (vec![legacy.unwrap_or_default(), gateway, platforms], plugins)
-            }
-            None => Default::default(),
-        };
-        let overridable = |value: &Value| if env.is_some() { read_secret(value) } else { Err(OVERRIDABLE) };
-        let variable = |name| {
-            env.as_ref()?.get(name).filter(|value| !value.is_empty()).map(|value| Value::from(&**value))
-        };
-        let is_set = |name| variable(name).as_ref().is_some_and(is_true);
+    /// After `hermes profile use`, Hermes works in that profile's folder. But a gateway that was
+    /// running stays where it is, and so does one whose service names its profile.
+    pub(crate) fn load(dir: &Path, previous: &LastGood, running: Option<Found>) -> Self {
+        let mut root = Self::load_folder(dir, previous, running);
+        root.depends_on.push(dir.join(profile::ACTIVE));
+        let Some(active) = profile::active(dir) else { return root };
+        let active = Self::load_folder(&active, previous, running);
+        let is_running = |home: &Self| home.pid_file().exists();
+        let stays = is_running(&root) || (previous.is_of(dir) && !is_running(&active));
+        let uses_root = root.has_doors() && (stays || !active.has_doors());
+        let caveat =
+            (root.has_doors() && active.has_doors()).then(|| Caveat::of_profiles(&root, &active, uses_root));
+        let (mut home, other) = if uses_root { (root, active) } else { (active, root) };
+        home.caveats.extend(caveat);
+        home.depends_on.extend([home.pid_file(), other.pid_file()]);
+        home.depends_on.extend(other.depends_on);
+        home
+    }
 
-        let mut webhook = platform(&layers, "webhook");
-        if is_set("WEBHOOK_ENABLED") {
-            webhook.insert("enabled".into(), true.into());
-            for (key, name) in [("port", "WEBHOOK_PORT"), ("secret", "WEBHOOK_SECRET")] {
-                webhook.extend(variable(name).map(|value| (key.into(), value)));
-            }
-        }
-        let mut api = platform(&layers, "api_server");
-        let api_by_env = is_set("API_SERVER_ENABLED") || variable("API_SERVER_KEY").is_some();
-        if api_by_env {
-            api.insert("enabled".into(), true.into());
-        }
-        for (key, name) in
-            [("key", "API_SERVER_KEY"), ("host", "API_SERVER_HOST"), ("port", "API_SERVER_PORT")]
-        {
-            if (api_by_env || !api.contains_key(key))
-                && let Some(value) = variable(name)
-            {
-                api.insert(key.into(), value);
-            }
-        }
-        let dashboard = [
-            ("enabled", "HERMES_DASHBOARD"),
-            ("host", "HERMES_DASHBOARD_HOST"),
-            ("port", "HERMES_DASHBOARD_PORT"),
-        ];
-        let dashboard = dashboard.iter().filter_map(|&(key, name)| Some((key, variable(name)?))).collect();
-        let (webhook, api) = (Value::Object(webhook), Value::Object(api));
+    fn load_folder(dir: &Path, previous: &LastGood, running: Option<Found>) -> Self {
+        let Files { sources, subscriptions, report } = Files::load(dir, previous);
+        let version = running.or_else(|| installed::version(dir, profile::split(dir).0));
+        let readings = Readings::of(version.map(|found| found.version));
+        let [webhook, api] =
+            ["webhook", "api_server"].map(|name| Platform { name, sources: &sources, readings });
 
-        let inherited = overridable(&webhook["secret"]);
-        let routes = |table: &Value, subscribed| -> Vec<_> {
+        let inherited = secret(&webhook, "secret");
+        let routes = |table: Value, subscribed| -> Vec<_> {
             let entries = table.as_object().into_iter().flatten();
             entries
-                .map(|(name, route)| (name.clone(), HomeRoute::new(route, &inherited, subscribed)))
+                .map(|(name, route)| (name.clone(), HomeRoute::new(route, &inherited, subscribed, readings)))
                 .collect()
         };
-        Self {
+        let caveats = WEBHOOK_KEYS.iter().filter_map(|key| webhook.caveat(key));
+        let mut home = Self {
             dir: dir.to_owned(),
-            webhook: Listener::new(&webhook, "", 8644),
-            api: Listener::new(&api, "127.0.0.1", 8642),
-            dashboard: Listener::new(&dashboard, "127.0.0.1", DASHBOARD_PORT),
-            rate_limit: number(&webhook["rate_limit"]).unwrap_or(RATE_LIMIT),
-            max_body: number(&webhook["max_body_bytes"]).unwrap_or(MAX_BODY),
+            version,
+            readings,
+            webhook: Listener::of(&webhook, "", 8644),
+            api: Listener::of(&api, "127.0.0.1", 8642),
+            dashboard: dashboard(&sources),
+            other_doors: other_doors::find(&sources, readings),
+            rate_limit: number(&webhook.get("rate_limit")).unwrap_or(RATE_LIMIT),
+            max_body: number(&webhook.get("max_body_bytes")).unwrap_or(MAX_BODY),
             // A route in the configuration wins over a subscription of the same name.
-            routes: routes(&subscriptions.unwrap_or_default(), true)
+            routes: routes(subscriptions, true)
                 .into_iter()
-                .chain(routes(&webhook["routes"], false))
+                .chain(routes(webhook.get("routes"), false))
                 .collect(),
-            api_key: overridable(&api["key"]),
-            plugins,
+            api_key: secret(&api, "key"),
+            is_multiplexing: is_multiplexing(&sources),
+            plugins: sources.config.get("plugins").cloned().unwrap_or_default(),
+            caveats: caveats.chain(API_KEYS.iter().filter_map(|key| api.caveat(key))).collect(),
+            depends_on: Self::files(dir).into(),
             report,
+        };
+        if !home.caveats.is_empty() {
+            home.depends_on.push(home.pid_file());
+        }
+        home
+    }
+
+    /// Its gateway writes this at each start, when its version may have changed, and removes it at a stop.
+    pub(crate) fn pid_file(&self) -> PathBuf {
+        self.dir.join("gateway.pid")
+    }
+
+    /// The name of the profile that this is the home of.
+    pub(crate) fn own_profile(&self) -> &str {
+        profile::split(&self.dir).1
+    }
+
+    pub(crate) fn profile_dir(&self, name: &str) -> PathBuf {
+        profile::dir(profile::split(&self.dir).0, name)
+    }
+
+    /// Whether Hermes's command line works in another profile, unless told.
+    pub(crate) fn has_other_active(&self) -> bool {
+        profile::active(&self.dir).is_some()
+    }
+
+    /// The key that Hermes takes for a call to `profile`.
+    pub(crate) fn api_key_of(&self, profile: Option<&str>) -> HomeSecret {
+        let other = profile.filter(|&name| name != self.own_profile() && self.readings.maybe(Reading::V0_20));
+        let Some(name) = other else { return self.api_key.clone() };
+        let missing =
+            Fault { what: "is that of a profile that Hermes lacks", fix: "run `hermes profile create`" };
+        match profile::Profile::load(&self.profile_dir(name)).map_or(Err(missing), |profile| profile.api_key)
+        {
+            // Only 0.19.0 can then serve the call, and that takes the gateway's key.
+            Err(_) if !self.readings.surely(Reading::V0_20) => self.api_key.clone(),
+            key => key,
         }
     }
 
@@ -171,104 +200,59 @@ impl Home {
         };
         lists("enabled") && !lists("disabled")
     }
+
+    fn has_doors(&self) -> bool {
+        self.webhook.enabled || self.api.enabled || !self.routes.is_empty()
+    }
 }
 
-impl Listener {
-    fn new(settings: &Value, default_host: &str, default_port: u16) -> Self {
-        let host = settings.get("host").map_or(default_host, |host| host.as_str().unwrap_or_default());
-        let port = number(&settings["port"]).and_then(|port| port.try_into().ok());
+impl Caveat {
+    fn of_profiles(root: &Home, active: &Home, uses_root: bool) -> Self {
+        let (name, root, active) = (active.own_profile(), root.dir.display(), active.dir.display());
+        let read = if uses_root {
+            format!("{root}, whose gateway is the one in use")
+        } else {
+            format!("{active}, and not {root}")
+        };
         Self {
-            enabled: is_true(&settings["enabled"]),
-            host: host.trim().into(),
-            port: port.unwrap_or(default_port),
+            what: format!(
+                "Hermes's active profile is {name}, and the default one has webhooks or an API too: the guard reads {read}"
+            ),
+            fix: format!("to settle it, give {active} as Hermes's home, or run `hermes profile use default`"),
         }
-    }
-
-    pub(crate) fn is_loopback(&self) -> bool {
-        self.host.eq_ignore_ascii_case("localhost")
-            || self.host.parse().is_ok_and(|ip: std::net::IpAddr| ip.is_loopback())
-    }
-
-    /// Where the guard reaches it, once it is bound to loopback.
-    pub(crate) fn url(&self) -> String {
-        let ip = if self.is_loopback() { self.host.parse().ok() } else { None };
-        format!("http://{}", std::net::SocketAddr::new(ip.unwrap_or([127, 0, 0, 1].into()), self.port))
     }
 }
 
-impl HomeRoute {
-    fn new(route: &Value, inherited: &HomeSecret, subscribed: bool) -> Self {
-        let events = route["events"].as_array().map_or(std::slice::from_ref(&route["events"]), Vec::as_slice);
-        let mut filtered_headers = BTreeSet::new();
-        find_headers(&route["filters"], &mut filtered_headers);
-        Self {
-            secret: route.get("secret").map_or_else(|| inherited.clone(), read_secret),
-            enabled: route["enabled"] != false,
-            subscribed,
-            events: events.iter().filter_map(Value::as_str).map(str::to_owned).collect(),
-            prompt: route["prompt"].as_str().unwrap_or_default().to_owned(),
-            deliver_only: is_true(&route["deliver_only"]),
-            profile: route["profile"].as_str().filter(|&name| name != "default").map(str::to_owned),
-            filtered_headers,
+/// A secret that an unusable file could override is not used, since that file may have replaced it.
+fn secret(platform: &Platform, key: &str) -> HomeSecret {
+    let value = platform.get(key);
+    let unread = platform.under(Reading::V0_22, key).filter(|_| value.is_null() || value == "");
+    let (what, fix) = match unread {
+        _ if platform.sources.env.is_none() => ("may be set in .env, which cannot be used", "mend that file"),
+        Some(unread) if !platform.readings.maybe(unread.since) && unread.place.starts_with("WEBHOOK_") => (
+            "is in WEBHOOK_SECRET, which this Hermes does not read by itself",
+            "set WEBHOOK_ENABLED=true in its .env",
+        ),
+        Some(unread) if !platform.readings.maybe(unread.since) => {
+            ("is where this Hermes does not look", "move it into its platform's `extra`, under `platforms`")
         }
-    }
-
-    /// Hermes runs a prompt that begins with `/` as a gateway command, so no payload may have a say
-    /// in the first word.
-    pub(crate) fn prompt_fault(&self) -> Option<Fault> {
-        if self.deliver_only {
-            return None;
-        }
-        let first_word = self.prompt.split_whitespace().next()?;
-        let (before, rest) = first_word.split_once('{')?;
-        let (name, _) = rest.split_once('}')?;
-        let is_field = !matches!(name, "" | "__raw__")
-            && name.chars().all(|c| c.is_ascii_alphanumeric() || matches!(c, '_' | '.'));
-        (is_field && (before.is_empty() || before.starts_with('/'))).then_some(Fault {
-            what: "begins with a payload field, so a payload can run gateway commands",
-            fix: "put some words before that field",
-        })
-    }
-}
-
-/// A platform's `enabled` and the keys of its `extra`, in one map.
-fn platform(layers: &[Value], name: &str) -> Map<String, Value> {
-    let mut merged = Map::new();
-    for block in layers.iter().map(|layer| &layer[name]) {
-        merged.extend(block["extra"].as_object().cloned().unwrap_or_default());
-        merged.extend(block.get("enabled").map(|enabled| ("enabled".into(), enabled.clone())));
-    }
-    merged
-}
-
-fn find_headers(filter: &Value, found: &mut BTreeSet<String>) {
-    let field = filter["field"].as_str().and_then(|field| field.trim().strip_prefix("headers."));
-    found.extend(field.map(str::to_owned));
-    let inner = ["all", "any", "not"].iter().filter_map(|key| filter.get(key));
-    filter.as_array().into_iter().flatten().chain(inner).for_each(|inner| find_headers(inner, found));
-}
-
-fn read_secret(value: &Value) -> HomeSecret {
-    let (what, fix) = match value.as_str().map(|text| (text, text.trim())) {
-        None if !value.is_null() => ("is a bare number, on which Hermes fails", "put it in quotes"),
-        None | Some((_, "")) => ("is not set", "make one with `hermes-guard key`"),
-        Some((_, "INSECURE_NO_AUTH")) => ("is INSECURE_NO_AUTH", "make a real one with `hermes-guard key`"),
-        Some((_, text)) if text.starts_with("${") && text.ends_with('}') => {
-            ("is a ${…} placeholder, which Hermes takes for the secret itself", "put the real value there")
-        }
-        Some((text, _)) if text.len() > MAX_SECRET => {
-            ("is longer than 4096 bytes", "make one with `hermes-guard key`")
-        }
-        Some((text, _)) => return Ok(text.into()),
+        _ => return read_secret(&value),
     };
     Err(Fault { what, fix })
 }
 
-fn number(value: &Value) -> Option<u64> {
-    value.as_u64().or_else(|| value.as_str()?.trim().replace('_', "").parse().ok())
+fn dashboard(sources: &Sources) -> Listener {
+    let variable = |name| sources.variable(name).map(Value::from).unwrap_or_default();
+    Listener::new(
+        is_true(&variable("HERMES_DASHBOARD")),
+        sources.variable("HERMES_DASHBOARD_HOST").unwrap_or("127.0.0.1").trim(),
+        listener::port(&variable("HERMES_DASHBOARD_PORT")).unwrap_or(DASHBOARD_PORT),
+    )
 }
 
-fn is_true(value: &Value) -> bool {
-    let word = value.as_str().map_or_else(|| value.to_string(), |word| word.trim().to_lowercase());
-    matches!(&*word, "1" | "true" | "yes" | "on")
+fn is_multiplexing(sources: &Sources) -> bool {
+    let in_config = ["/multiplex_profiles", "/gateway/multiplex_profiles"]
+        .map(|path| sources.config.pointer(path).cloned());
+    let variable = sources.variable("GATEWAY_MULTIPLEX_PROFILES").map(Value::from);
+    variable.or(in_config.into_iter().flatten().next()).is_some_and(|value| is_true(&value))
 }

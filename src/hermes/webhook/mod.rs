@@ -29,7 +29,14 @@ pub(crate) const MAX_EVENT_TYPE: usize = 8 << 10;
 /// Hermes limits each route over a sliding window this long, and does not say when there will be room.
 pub(crate) const RATE_WINDOW: Duration = Duration::from_mins(1);
 
+/// The longest that a route with `coalesce` holds an event, unless it is set to hold it longer.
+pub(crate) const COALESCE_FOR: Duration = Duration::from_mins(5);
+
 const MAX_ANSWER: usize = 32 << 10;
+
+pub(crate) fn path(profile: Option<&str>, route: &str) -> String {
+    format!("{}/webhooks/{route}", profile.map(|profile| format!("/p/{profile}")).unwrap_or_default())
+}
 
 /// Whether a sender's header may go on. `event` is where its route reads the event type.
 pub(crate) fn may_pass(header: &Header, scheme: &Scheme, event: &[Place]) -> bool {

@@ -4,7 +4,9 @@ use bytes::Bytes;
 use http::StatusCode;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
+use serde_json::Value;
 
+use crate::fingerprint::excerpt;
 use crate::hermes::client::Failure;
 use crate::hermes::plugin::Mark;
 use crate::outcome::Outcome;
@@ -16,7 +18,7 @@ pub struct Reply {
     /// Hermes's status, where it gave one.
     pub status: Option<StatusCode>,
     pub body: Bytes,
-    /// For the log and the record. Empty when all went well.
+    /// For the log and the record. Empty when the event has run, or been delivered.
     pub detail: String,
     /// The plugin that tracks the event's run, if one does.
     pub plugin: Option<Mark>,
@@ -27,9 +29,13 @@ pub struct Reply {
 #[strum(serialize_all = "snake_case")]
 pub enum Verdict {
     Accepted,
+    /// Hermes holds it in memory, and will run the latest event of its group.
+    Coalesced,
     Delivered,
     Duplicate,
     Ignored,
+    /// The route's script dropped it, on purpose or by crashing.
+    ScriptDropped,
     Limited,
     /// The secret or the route is not what Hermes has.
     #[strum(serialize = "refused")]
@@ -56,6 +62,7 @@ pub enum Verdict {
 struct Words<'a> {
     status: &'a str,
     delivery_id: Option<IgnoredAny>,
+    reason: Option<Value>,
 }
 
 impl Reply {
@@ -72,11 +79,29 @@ impl Reply {
         let code = status.as_u16();
         let is_page = body.trim_ascii_start().starts_with(b"<");
         let not_hermes = |verdict, hint| Self::without_answer(verdict, format!("got a {code} {hint}"));
+        let other_reason;
         let (verdict, hint) = match (code, words.status) {
-            (200..300, "accepted" | "coalesced") => (Verdict::Accepted, ""),
+            (200..300, "accepted") => (Verdict::Accepted, ""),
+            (200..300, "coalesced") => (
+                Verdict::Coalesced,
+                "coalesced, so it is held in memory until the latest of its group runs, and lost at a restart",
+            ),
             (200..300, "delivered") => (Verdict::Delivered, ""),
             (200..300, "duplicate") => (Verdict::Duplicate, ""),
-            (200..300, "ignored") => (Verdict::Ignored, ""),
+            (200..300, "ignored") => {
+                match words.reason.as_ref().map(|reason| reason.as_str().unwrap_or_default()) {
+                    None => (Verdict::Ignored, "ignored, as its type is not in the route's events"),
+                    Some("filter") => (Verdict::Ignored, "ignored by the route's filter"),
+                    Some("script") => (
+                        Verdict::ScriptDropped,
+                        "ignored by the route's script, which chose that or crashed; its log says which",
+                    ),
+                    Some(reason) => {
+                        other_reason = format!("ignored, for the reason {:?}", excerpt(reason));
+                        (Verdict::Ignored, &*other_reason)
+                    }
+                }
+            }
             (200..300, _) => {
                 return not_hermes(
                     Verdict::Foreign,
@@ -136,6 +161,8 @@ impl Verdict {
     pub fn outcome(self) -> Outcome {
         match self {
             Self::Accepted => Outcome::Accepted,
+            Self::Coalesced => Outcome::Coalesced,
+            Self::ScriptDropped => Outcome::ScriptDropped,
             Self::Delivered => Outcome::Delivered,
             Self::Duplicate => Outcome::Duplicate,
             Self::Ignored => Outcome::Ignored,
@@ -154,6 +181,8 @@ impl Reply {
     pub(crate) fn of(verdict: Verdict) -> Self {
         let (status, body) = match verdict {
             Verdict::Accepted => (202, r#"{"status": "accepted", "event": NaN, "delivery_id": "1"}"#),
+            Verdict::Coalesced => (202, r#"{"status": "coalesced", "delivery_id": "1"}"#),
+            Verdict::ScriptDropped => (200, r#"{"status": "ignored", "reason": "script"}"#),
             Verdict::Delivered => (200, r#"{"status": "delivered", "delivery_id": "1"}"#),
             Verdict::Duplicate => (200, r#"{"status": "duplicate", "delivery_id": "1"}"#),
             Verdict::Ignored => (200, r#"{"status": "ignored", "event": "push"}"#),

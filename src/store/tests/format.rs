@@ -67,6 +67,7 @@ fn each_kind_of_key_keeps_its_text_and_its_bytes() {
         (format!("timer:{base64}"), format!("0d {hex}")),
         ("answer:00000000001ffffffffffffffff".into(), "0e 000000000001 ffffffffffffffff".into()),
         ("callback:1-2".into(), "0f 312d32".into()),
+        ("coalesced:".into(), "10".into()),
     ];
     for (text, hex) in &keys {
         let key = Key::parse(text).unwrap();

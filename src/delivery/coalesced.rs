@@ -1,0 +1,42 @@
+//! Until when Hermes may hold events in memory that it has called `coalesced`. A restart before
+//! then loses them.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::config::Route;
+use crate::store::{Kind, Record, Result, Txn};
+use crate::time::Time;
+
+/// By route, over all replicas.
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct HeldUntil(BTreeMap<String, Time>);
+
+impl Record for HeldUntil {
+    type Name = ();
+
+    const KIND: &'static Kind = Kind::COALESCED;
+    const DESCRIPTION: &'static str = "coalesced";
+    const VERSION: u8 = super::run::record::CHECKSUMMED;
+}
+
+pub(super) fn remember(txn: &mut Txn, route: &Route) -> Result<()> {
+    let mut held = load(txn)?;
+    let until = held.entry(route.name.clone()).or_default();
+    *until = (txn.now + route.coalesce_for).max(*until);
+    let last = held.values().copied().max().unwrap_or_default();
+    txn.put(&(), &HeldUntil(held), last)
+}
+
+/// For each route that Hermes may hold events of, the seconds that are left, rounded up.
+pub(super) fn seconds_left(txn: &mut Txn) -> Result<BTreeMap<String, u64>> {
+    let held = load(txn)?.into_iter();
+    Ok(held.map(|(route, until)| (route, until.since(txn.now).as_secs().saturating_add(1))).collect())
+}
+
+fn load(txn: &mut Txn) -> Result<BTreeMap<String, Time>> {
+    let HeldUntil(mut held) = txn.get_unless_damaged(&())?.unwrap_or_default();
+    held.retain(|_, until| txn.now < *until);
+    Ok(held)
+}
