@@ -9,6 +9,8 @@ Markers in a prompt script the reply:
   [[tools:N]]     first call the todo tool N times.
   [[sh:COMMAND]]  first call the terminal tool.
   [[delegate]]    first hand a task to a subagent, which calls the todo tool.
+  [[call:NAME ARGUMENTS]]  first call that tool, with a JSON object.
+  [[system]]      answer with the system prompt, as a JSON string.
   [[slow:N]]      wait N seconds before answering.
   [[drip:N]]      when streaming, send one token a second for N seconds.
   [[http:N]]      fail with this status instead of answering. [[fail]] is [[http:400]].
@@ -60,6 +62,9 @@ def tool_call(prompt: str, calls_so_far: int) -> Json | None:
         name, arguments = "terminal", {"command": command}
     elif calls_so_far == 0 and marker("delegate", prompt) is not None:
         name, arguments = "delegate_task", {"goal": "A subagent's task [[tools:1]]"}
+    elif calls_so_far == 0 and (call := marker("call", prompt)):
+        name, _, text = call.partition(" ")
+        arguments = json.loads(text)
     else:
         return None
     function = {"name": name, "arguments": json.dumps(arguments)}
@@ -147,6 +152,8 @@ class ModelHandler(BaseHTTPRequestHandler):
             )
         else:
             said = marker("say", prompt)
+            if marker("system", prompt) is not None:
+                said = json.dumps(request["messages"][0]["content"])
             finish = "stop" if marker("length", prompt) is None else "length"
             message = {"content": REPLY if said is None else said}
             self.reply(request, message, finish, number("drip", prompt))

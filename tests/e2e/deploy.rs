@@ -159,6 +159,38 @@ fn every_configuration_in_the_deployment_files_passes_check() {
 }
 
 #[test]
+fn the_deployments_run_the_hermes_that_is_tested_and_give_it_time_to_stop() {
+    let script = "import hermes_cli; print(hermes_cli.__release_date__, end='')";
+    let released = Output::of(Command::new(project(".venv/bin/python")).args(["-c", script])).exits(0).text();
+    for file in ["compose/compose.yaml", "kubernetes/sidecar.yaml", "kubernetes/replicas.yaml"] {
+        let objects = Value::from(yaml(&format!("conf/{file}")));
+        let images = texts(&objects, "image");
+        assert!(images.contains(&&*format!("nousresearch/hermes-agent:v{released}")), "{images:?}");
+        assert!(images.iter().all(|image| !image.ends_with(":latest")), "{images:?}");
+        assert_has(&objects.to_string(), "S6_KILL_GRACETIME");
+    }
+    let hermes = &yaml("conf/compose/compose.yaml")[0]["services"]["hermes"];
+    assert_eq!(
+        (&hermes["stop_grace_period"], &hermes["environment"]["S6_KILL_GRACETIME"]),
+        (&json!("60s"), &json!("20000"))
+    );
+    for id in ["HERMES_UID", "HERMES_GID"] {
+        assert!(hermes["environment"][id].as_str().unwrap().starts_with(&format!("${{{id}:?")));
+    }
+}
+
+#[test]
+fn the_balancer_that_speaks_the_proxy_protocol_goes_straight_to_the_pods() {
+    let objects = yaml("conf/kubernetes/replicas.yaml");
+    let service = objects.iter().find(|object| object["spec"]["type"] == "LoadBalancer").unwrap();
+    let annotation = |name| {
+        &service["metadata"]["annotations"][format!("service.beta.kubernetes.io/aws-load-balancer-{name}")]
+    };
+    assert_eq!(["proxy-protocol", "type", "nlb-target-type"].map(annotation), ["*", "external", "ip"]);
+    assert_eq!(service["spec"]["externalTrafficPolicy"], Value::Null);
+}
+
+#[test]
 fn the_n8n_workflow_signs_an_event_that_runs_once() {
     let hermes = Mock::start();
     let guard = Guard::start(&hermes, "[routes.support-triage]");

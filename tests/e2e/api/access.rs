@@ -226,3 +226,29 @@ fn a_run_can_be_stopped_when_the_rate_is_spent() {
     assert_error(&a.call("GET", &path), 429, "rate_limited");
     ok(a.call("POST", &format!("{path}/stop")));
 }
+
+#[test]
+fn capabilities_advertise_only_what_the_client_can_call() {
+    let guard = Guard::start(RealHermes::shared(), &format!("{}allow = ['models', 'chat']", clients()));
+    let of = |client| ok(Caller(&guard, client).call("GET", "/v1/capabilities")).json();
+    let endpoints = |client| Vec::from_iter(of(client)["endpoints"].as_object().unwrap().keys().cloned());
+    assert_eq!(
+        std::collections::BTreeSet::from_iter(endpoints("a")),
+        ["chat_completions", "health", "models"].map(String::from).into()
+    );
+    assert_eq!((endpoints("b").len(), endpoints("admin").len()), (8, 21));
+    for (feature, expected) in [
+        ("chat_completions", [true, true, true]),
+        ("run_stop", [false, true, true]),
+        ("run_approval_response", [false, false, true]),
+        ("session_resources", [false, false, true]),
+        ("skills_api", [false, false, true]),
+        ("jobs_admin", [false, false, false]),
+    ] {
+        assert_eq!(
+            ["a", "b", "admin"].map(|client| of(client)["features"][feature] == true),
+            expected,
+            "{feature}"
+        );
+    }
+}

@@ -60,7 +60,7 @@ const STREAM: &str =
 fn hermes_gets_a_new_request_under_its_own_key() {
     let hermes = Stage::new();
     let guard = Guard::start(&hermes, &format!("{}profile = 'coder'", clients()));
-    let body = r#"{ "input": "é", "n": 1e999 }"#;
+    let body = r#"{ "input": "é", "model": 1e999 }"#;
     let (request, _) = hermes.play(&response(200, "{}"), || {
         let request =
             Caller(&guard, "a").request("POST", "/v1/runs?profile=other").body(format!("\u{feff}{body}"));

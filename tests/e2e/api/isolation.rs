@@ -92,10 +92,31 @@ fn sending_the_same_first_message_does_not_lead_to_anothers_session() {
         ok(Caller(&guard, client).post("/v1/chat/completions", body, &[])).header(SESSION).map(String::from)
     };
     let opening = chat(&prompt(""));
-    assert_ne!(session("a", &opening), session("b", &opening));
     let with_history =
         json!({"messages": [opening["messages"][0], {"role": "user", "content": "and then?"}]});
-    assert_eq!(session("b", &with_history), None);
+    let sessions = ["a", "b", "admin"].map(|client| {
+        let [first, next] = [&opening, &with_history].map(|body| session(client, body).unwrap());
+        assert_eq!(first, next, "one chat of {client} is two sessions");
+        first
+    });
+    assert_eq!(std::collections::BTreeSet::from(sessions).len(), 3);
+}
+
+#[test]
+fn the_model_reads_the_system_prompt_that_it_would_without_the_guard() {
+    let hermes = RealHermes::shared();
+    let guard = Guard::start(hermes, &clients());
+    for system in [None, Some("Be brief.")] {
+        let system = system.map(|text| json!({"role": "system", "content": text}));
+        let user = json!({"role": "user", "content": prompt("[[system]]")});
+        let body = json!({"messages": Vec::from_iter(system.into_iter().chain([user]))});
+        let direct = chat_around(&guard, hermes, &body);
+        let guarded = Caller(&guard, "a").post("/v1/chat/completions", &body, &[]);
+        let [direct, guarded] =
+            [direct, guarded].map(|answer| ok(answer).json()["choices"][0]["message"].clone());
+        assert_has(direct["content"].as_str().unwrap(), "Hermes");
+        assert_eq!(guarded, direct);
+    }
 }
 
 #[test]

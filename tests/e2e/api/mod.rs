@@ -1,11 +1,16 @@
 //! The API door. Its tests run against the real Hermes, but for faults that it cannot be made to show.
 
 mod access;
+mod failed_runs;
 mod faults;
 mod greed;
 mod idempotency;
 mod isolation;
+mod later_hermes;
+mod origins;
+mod profiles;
 mod streams;
+mod waiting;
 
 use reqwest::Method;
 use reqwest::blocking::RequestBuilder;
@@ -42,6 +47,13 @@ pub fn prompt(script: &str) -> String {
 
 pub fn chat(prompt: &str) -> Value {
     json!({"messages": [{"role": "user", "content": prompt}]})
+}
+
+/// A chat that goes straight to Hermes.
+pub fn chat_around(guard: &Guard, hermes: &impl Upstream, body: &Value) -> Answer {
+    let request =
+        guard.client_builder().build().unwrap().post(format!("{}/v1/chat/completions", hermes.api_url()));
+    Answer::to(request.bearer_auth(API_KEY).json(body)).unwrap()
 }
 
 /// One client of one guard.

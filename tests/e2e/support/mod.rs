@@ -7,6 +7,7 @@
 pub mod crash;
 mod guard;
 mod http;
+mod later_hermes;
 mod link;
 mod mock;
 mod process;
@@ -27,6 +28,7 @@ pub use serde_json::{Value, json};
 
 pub use self::guard::{Guard, Upstream};
 pub use self::http::{Answer, Hook, Message, Wire};
+pub use self::later_hermes::LaterHermes;
 pub use self::link::Link;
 pub use self::mock::{Act, Mock};
 pub use self::process::{Output, Port, Process};

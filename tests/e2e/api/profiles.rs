@@ -1,0 +1,64 @@
+//! What clients share inside one profile of the real Hermes, and the manual's cure.
+
+use super::*;
+
+#[test]
+fn clients_share_memory_and_sessions_until_each_has_a_profile() {
+    let settings = json!({
+        "gateway": {"multiplex_profiles": true},
+        "memory": {"memory_enabled": true},
+        "platform_toolsets": {"api_server": ["memory", "session_search"]},
+    });
+    let mut hermes = RealHermes::new(json!({})).with(&["--settings", &settings.to_string()]);
+    hermes.run();
+    for client in ["a", "b"] {
+        hermes.cli(&["profile", "create", client, "--clone", "--no-alias"]);
+    }
+    let config = |has_profiles: bool| {
+        let client = |name| {
+            let own = if has_profiles {
+                format!("profile = '{name}'\nhermes_key.hermes = true")
+            } else {
+                String::new()
+            };
+            format!("[clients.{name}]\nkey.value = '{}'\n{own}\n", key(name))
+        };
+        format!(
+            "hermes.home = '{}'\nhermes.api_key.hermes = true\n{}{}",
+            hermes.home().display(),
+            client("a"),
+            client("b")
+        )
+    };
+    let guard = Guard::start(&hermes, &config(false));
+    let ask = |client, input: String| {
+        ok(Caller(&guard, client).post("/v1/responses", &json!({"input": input}), &[]))
+    };
+    // Whether b learns the secret from its memory, and from a's session.
+    let leaks = |secret: &str| {
+        let note = json!({"action": "add", "target": "memory", "content": secret});
+        let told = ask("a", format!("[[call:memory {note}]]"));
+        let session = json!({"session_id": told.header("X-Hermes-Session-Id")});
+        ["[[system]]".into(), format!("[[call:session_search {session}]]")]
+            .map(|input| ask("b", input).text.contains(secret))
+    };
+    let warnings = || {
+        let findings = guard.cli("doctor --json").json()["findings"].as_array().unwrap().clone();
+        let shared = findings
+            .into_iter()
+            .filter(|finding| matches!(finding["check"].as_str(), Some("shared" | "profile")));
+        Value::from_iter(shared).to_string()
+    };
+    assert_eq!(leaks("the first secret"), [true, true]);
+    assert_has(&warnings(), "the clients a, b share Hermes's profile default");
+
+    guard.configure(&config(true));
+    guard.cli("reload").exits(0);
+    assert_eq!(leaks("the second secret"), [false, true]);
+    assert_has(&warnings(), "hermes -p b tools disable session_search --platform api_server");
+
+    for client in ["a", "b"] {
+        hermes.cli(&["-p", client, "tools", "disable", "session_search", "--platform", "api_server"]);
+    }
+    assert_eq!((leaks("the third secret"), &*warnings()), ([false, false], "[]"));
+}
