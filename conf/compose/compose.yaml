@@ -41,16 +41,25 @@ services:
 
   # In its config.yaml, set platforms.webhook.extra.host to 127.0.0.1.
   hermes:
-    image: nousresearch/hermes-agent:latest
+    # Hermes 0.19.0. docs/hermes.md says what holds on later versions.
+    image: nousresearch/hermes-agent:v2026.7.20
     command: [gateway, run]
     network_mode: service:network
     restart: unless-stopped
+    # More than S6_KILL_GRACETIME.
+    stop_grace_period: 60s
+    environment:
+      # Without these the image hands ~/.hermes to a user of its own.
+      HERMES_UID: ${HERMES_UID:?set it in .env, to what `id -u` prints}
+      HERMES_GID: ${HERMES_GID:?set it in .env, to what `id -g` prints}
+      # In milliseconds. The image's init would kill the gateway 3 s after asking it to stop.
+      S6_KILL_GRACETIME: "20000"
     volumes:
       - ~/.hermes:/opt/data
 
   prometheus:
     profiles: [monitoring]
-    image: prom/prometheus:latest
+    image: prom/prometheus:v2.42.0
     network_mode: service:network
     restart: unless-stopped
     volumes:

@@ -131,12 +131,16 @@ kind: Service
 metadata:
   name: hermes-guard
   annotations:
-    # Each provider has its own annotation for the PROXY protocol. This is AWS's.
+    # Each provider has its own annotations. These are for AWS's load balancer controller.
+    service.beta.kubernetes.io/aws-load-balancer-type: external
+    service.beta.kubernetes.io/aws-load-balancer-scheme: internet-facing
+    # Straight to the pods, so that the guard sees the balancer's address and knows whom to believe.
+    # Do not get that from instance targets with a local traffic policy: the nodes' health check port
+    # does not speak the PROXY protocol, so every target would fail.
+    service.beta.kubernetes.io/aws-load-balancer-nlb-target-type: ip
     service.beta.kubernetes.io/aws-load-balancer-proxy-protocol: "*"
 spec:
   type: LoadBalancer
-  # The guard must see the balancer's address, and not a node's, to know whom to believe.
-  externalTrafficPolicy: Local
   selector:
     app.kubernetes.io/name: hermes-guard
   ports:
@@ -235,12 +239,16 @@ spec:
     spec:
       automountServiceAccountToken: false
       enableServiceLinks: false
+      terminationGracePeriodSeconds: 60
       containers:
         - name: hermes
-          image: nousresearch/hermes-agent:latest
+          # Hermes 0.19.0. docs/hermes.md says what holds on later versions.
+          image: nousresearch/hermes-agent:v2026.7.20
           args: [gateway, run]
           env:
             - { name: API_SERVER_HOST, value: 0.0.0.0 }
+            # In milliseconds. The image's init would kill the gateway 3 s after asking it to stop.
+            - { name: S6_KILL_GRACETIME, value: "20000" }
           resources:
             requests: { cpu: "1", memory: 1Gi }
             limits: { memory: 4Gi }

@@ -67,8 +67,12 @@ spec:
         # In its config.yaml, set platforms.webhook.extra.host to 127.0.0.1. The image starts as
         # root, drops to its own user, and restarts the gateway when that dies.
         - name: hermes
-          image: nousresearch/hermes-agent:latest
+          # Hermes 0.19.0. docs/hermes.md says what holds on later versions.
+          image: nousresearch/hermes-agent:v2026.7.20
           args: [gateway, run]
+          env:
+            # In milliseconds. The image's init would kill the gateway 3 s after asking it to stop.
+            - { name: S6_KILL_GRACETIME, value: "20000" }
           resources:
             requests: { cpu: "1", memory: 1Gi }
             limits: { memory: 4Gi }

@@ -143,6 +143,67 @@ tests:
           - exp_labels: { severity: critical, route: queued }
             exp_annotations: { summary: "Hermes and the guard disagree about queued: its secret, name or size limit." }
 
+  - name: an API server that is down alone, and not one that is down with Hermes
+    interval: 1m
+    input_series:
+      - { series: 'hermes_guard_hermes_api_up{instance="a"}', values: 1 0x5 }
+      - { series: 'hermes_guard_hermes_up{instance="a"}', values: 1x6 }
+      - { series: 'hermes_guard_hermes_api_up{instance="b"}', values: 1 0x5 }
+      - { series: 'hermes_guard_hermes_up{instance="b"}', values: 1 0x5 }
+    alert_rule_test:
+      - { alertname: HermesApiDown, eval_time: 2m }
+      - alertname: HermesApiDown
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: { severity: critical, instance: a }
+            exp_annotations: { summary: "Hermes's API server does not answer, though its webhook port does." }
+
+  - name: a script that drops every event, and not one that lets some through
+    interval: 1m
+    input_series:
+      - { series: 'hermes_guard_requests_total{route="direct", outcome="script_dropped"}', values: 0+1x20 }
+      - { series: 'hermes_guard_requests_total{route="queued", outcome="queued"}', values: 0+1x20 }
+      - { series: 'hermes_guard_requests_total{route="queued", outcome="script_dropped"}', values: 0x20 }
+      - { series: 'hermes_guard_queue_attempts_total{route="queued", outcome="script_dropped"}', values: 0+1x20 }
+      - { series: 'hermes_guard_queue_attempts_total{route="picky", outcome="script_dropped"}', values: 0+1x20 }
+      - { series: 'hermes_guard_queue_attempts_total{route="picky", outcome="accepted"}', values: 0x4 1x16 }
+    alert_rule_test:
+      - { alertname: HermesGuardRouteFailing, eval_time: 20m }
+      - alertname: HermesGuardScriptDropsAll
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: { severity: warning, route: direct }
+            exp_annotations: { summary: "The script of direct has dropped every event for 30 minutes, and may be crashing." }
+          - exp_labels: { severity: warning, route: queued }
+            exp_annotations: { summary: "The script of queued has dropped every event for 30 minutes, and may be crashing." }
+
+  - name: API clients that are refused, failing and limited, and one with a little of the last two
+    interval: 1m
+    input_series:
+      - { series: 'hermes_guard_api_requests_total{client="refused", outcome="hermes_refused"}', values: 0x14 1 }
+      - { series: 'hermes_guard_api_requests_total{client="failing", outcome="run_failed"}', values: 0x14 2 }
+      - { series: 'hermes_guard_api_requests_total{client="failing", outcome="hermes_timeout"}', values: 0x14 1 }
+      - { series: 'hermes_guard_api_requests_total{client="failing", outcome="ok"}', values: 0+9x15 }
+      - { series: 'hermes_guard_api_requests_total{client="limited", outcome="rate_limited"}', values: 0x14 8 }
+      - { series: 'hermes_guard_api_requests_total{client="fine", outcome="run_failed"}', values: 0x14 2 }
+      - { series: 'hermes_guard_api_requests_total{client="fine", outcome="rate_limited"}', values: 0x14 4 }
+    alert_rule_test:
+      - alertname: HermesGuardApiRefusedByHermes
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: { severity: critical, client: refused }
+            exp_annotations: { summary: "Hermes does not take the key under which refused's calls go." }
+      - alertname: HermesGuardApiCallsFailing
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: { severity: warning, client: failing }
+            exp_annotations: { summary: failing has had 3 or more failed calls in 15 minutes. }
+      - alertname: HermesGuardApiClientLimited
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: { severity: warning, client: limited }
+            exp_annotations: { summary: limited has been told 429 five or more times in 15 minutes. }
+
   - name: one replay, but no number of duplicates
     interval: 1m
     input_series:

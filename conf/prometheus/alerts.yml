@@ -21,6 +21,14 @@ groups:
         annotations:
           summary: Hermes does not answer the guard's health probe.
 
+      - alert: HermesApiDown
+        expr: hermes_guard_hermes_api_up == 0 unless hermes_guard_hermes_up == 0
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: Hermes's API server does not answer, though its webhook port does.
+
       - alert: HermesGuardStoreErrors
         expr: increase(hermes_guard_store_errors_total[5m]) > 0 or hermes_guard_store_up == 0
         labels:
@@ -43,16 +51,17 @@ groups:
           summary: "{{ $labels.route }} refused more than 50 signatures or keys in 5 minutes."
 
       # Left out is what says nothing of the sender: a crawler's GET, a barred address, a replay.
+      # A script has a rule of its own.
       # run_limited counts, since no other rule sees a direct route that is starved at a cap.
       - alert: HermesGuardRouteFailing
         expr: |
           sum by (job, route) (increase(hermes_guard_requests_total{
             route!="_unknown",
-            outcome!~"accepted|delivered|queued|duplicate|ignored|handshake|method_not_allowed|forbidden|replay"
+            outcome!~"accepted|coalesced|delivered|queued|duplicate|ignored|script_dropped|handshake|method_not_allowed|forbidden|replay"
           }[30m])) >= 3
           unless
           sum by (job, route) (increase(hermes_guard_requests_total{
-            outcome=~"accepted|delivered|queued|duplicate|ignored|handshake"
+            outcome=~"accepted|coalesced|delivered|queued|duplicate|ignored|handshake"
           }[30m])) > 0
         for: 5m
         labels:
@@ -69,6 +78,51 @@ groups:
           severity: critical
         annotations:
           summary: "Hermes and the guard disagree about {{ $labels.route }}: its secret, name or size limit."
+
+      # Hermes answers alike for a script that chose to drop an event and for one that crashed.
+      - alert: HermesGuardScriptDropsAll
+        expr: |
+          sum by (job, route) (
+            increase(hermes_guard_requests_total{outcome="script_dropped"}[30m]) > 0
+            or increase(hermes_guard_queue_attempts_total{outcome="script_dropped"}[30m]) > 0
+          ) >= 3
+          unless on (job, route) (
+            increase(hermes_guard_requests_total{outcome=~"accepted|coalesced|delivered"}[30m]) > 0
+            or increase(hermes_guard_queue_attempts_total{outcome=~"accepted|coalesced|delivered"}[30m]) > 0
+          )
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "The script of {{ $labels.route }} has dropped every event for 30 minutes, and may be crashing."
+
+      - alert: HermesGuardApiRefusedByHermes
+        expr: sum by (job, client) (increase(hermes_guard_api_requests_total{outcome="hermes_refused"}[10m])) > 0
+        labels:
+          severity: critical
+        annotations:
+          summary: "Hermes does not take the key under which {{ $labels.client }}'s calls go."
+
+      # Not against all calls: a client that polls has successes however many of its runs fail.
+      - alert: HermesGuardApiCallsFailing
+        expr: |
+          sum by (job, client) (increase(hermes_guard_api_requests_total{
+            outcome=~"run_failed|hermes_failed|hermes_timeout|hermes_unavailable"
+          }[15m])) >= 3
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.client }} has had 3 or more failed calls in 15 minutes."
+
+      - alert: HermesGuardApiClientLimited
+        expr: |
+          sum by (job, client) (increase(hermes_guard_api_requests_total{
+            outcome=~"rate_limited|hermes_rate_limited"
+          }[15m])) >= 5
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.client }} has been told 429 five or more times in 15 minutes."
 
       - alert: HermesGuardReplays
         expr: sum by (job, route, outcome) (increase(hermes_guard_requests_total{outcome=~"replay|id_conflict"}[10m])) > 0
