@@ -59,7 +59,7 @@ services:
 
   prometheus:
     profiles: [monitoring]
-    image: prom/prometheus:v2.42.0
+    image: prom/prometheus:v3.5.0
     network_mode: service:network
     restart: unless-stopped
     volumes:

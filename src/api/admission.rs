@@ -15,7 +15,7 @@ use crate::store::{Kind, Lease, LeaseHolder, Record, Result, Txn, rate};
 use crate::units;
 
 /// From an ID's last use.
-const OWNED_FOR: Duration = units::days(30);
+pub(super) const OWNED_FOR: Duration = units::days(30);
 
 /// What became of the first call with an `Idempotency-Key`.
 #[derive(Clone, Debug, Serialize, Deserialize)]

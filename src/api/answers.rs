@@ -62,6 +62,10 @@ pub(super) fn from_hermes(
     let detail = format!("Hermes said {}", status.as_u16());
     let mut answer = match serde_json::from_slice::<IgnoredAny>(&body) {
         Ok(_) => Answer { outcome, detail: "".into(), status, headers, body },
+        // Hermes's own 404s are JSON. This one is its router's.
+        Err(_) if status == StatusCode::NOT_FOUND => {
+            Answer::json(outcome, &error(outcome, status, "This version of Hermes has no such endpoint"))
+        }
         Err(_) => Answer::json(outcome, &error(outcome, status, &detail)).with_status(status),
     };
     if answer.headers.iter().all(|(name, _)| name != RETRY_AFTER) {
@@ -70,11 +74,6 @@ pub(super) fn from_hermes(
             .extend(Refusal::from(outcome).retry_after().map(|seconds| (RETRY_AFTER, seconds.into())));
     }
     with_advice(answer.log_detail(detail))
-}
-
-/// The client gets the same bytes. Only the log and the metrics differ.
-pub(super) fn of_failed_run(answer: Answer) -> Answer {
-    Answer { outcome: Outcome::RunFailed, ..answer }
 }
 
 /// What a retry is to get. Only a 2xx is kept, even of a failed run, which may have used its tools.

@@ -9,14 +9,26 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use crate::config::Client;
+use crate::hermes::api::{Endpoint, Kind};
 use crate::outcome::{Outcome, Refusal};
 
-/// For one client. A further call is refused at once.
+/// In one lane. A further call is refused at once.
 const MAX_WAITING: usize = 256;
 
-/// By client, where it has any calls.
+/// By lane, where it has any calls.
 #[derive(Clone, Default)]
-pub(crate) struct Concurrency(Arc<Mutex<HashMap<String, Calls>>>);
+pub(crate) struct Concurrency(Arc<Mutex<HashMap<LaneName, Calls>>>);
+
+/// A client's name, and whether these are its calls that are counted apart.
+type LaneName = (String, bool);
+
+/// The calls that count against one `max_concurrent`.
+#[derive(Clone)]
+pub(crate) struct Lane {
+    all: Concurrency,
+    name: LaneName,
+    max_concurrent: usize,
+}
 
 #[derive(Default)]
 struct Calls {
@@ -25,62 +37,74 @@ struct Calls {
     waiting: VecDeque<Arc<Notify>>,
 }
 
-/// Counts against its client until it is dropped.
-pub(crate) struct RunningCall {
-    concurrency: Concurrency,
-    client: String,
-}
+/// Counts against its lane until it is dropped.
+pub(crate) struct RunningCall(Lane);
 
-/// A call's place in its client's line, until it is dropped.
+/// A call's place in its lane's line, until it is dropped.
 pub(crate) struct WaitingCall {
-    concurrency: Concurrency,
-    client: Arc<Client>,
+    lane: Lane,
     wake: Arc<Notify>,
 }
 
 impl Concurrency {
-    /// Whether there is room for a new call now, without taking it.
-    pub(crate) fn check(&self, client: &Client) -> Result<(), Refusal> {
-        self.0.lock().get(&client.name).map_or(Ok(()), |calls| calls.require_room(client, false))
-    }
-
-    /// `is_first` says that the call is first in line. No other may pass those that wait.
-    pub(crate) fn take(&self, client: &Client, is_first: bool) -> Result<RunningCall, Refusal> {
-        let mut all = self.0.lock();
-        let calls = all.entry(client.name.clone()).or_default();
-        calls.require_room(client, is_first)?;
-        calls.running = calls.running.saturating_add(1);
-        Ok(RunningCall { concurrency: self.clone(), client: client.name.clone() })
-    }
-
-    pub(crate) fn join_line(&self, client: &Arc<Client>) -> Result<WaitingCall, Refusal> {
-        let mut all = self.0.lock();
-        let calls = all.entry(client.name.clone()).or_default();
-        if calls.waiting.len() >= MAX_WAITING {
-            return Err(busy(format!("This key already has {MAX_WAITING} calls waiting")));
-        }
-        let wake = Arc::new(Notify::new());
-        calls.waiting.push_back(wake.clone());
-        Ok(WaitingCall { concurrency: self.clone(), client: client.clone(), wake })
-    }
-
-    fn leave(&self, client: &str, remove: impl FnOnce(&mut Calls)) {
-        let mut all = self.0.lock();
-        let Some(calls) = all.get_mut(client) else { return };
-        remove(calls);
-        match calls.waiting.front() {
-            Some(first) => first.notify_one(),
-            None if calls.running == 0 => drop(all.remove(client)),
-            None => {}
+    /// Where runs wait in line, the calls that start none are counted apart, or a poll would wait behind them.
+    pub(crate) fn lane(&self, client: &Client, endpoint: &Endpoint) -> Lane {
+        let is_apart = !client.max_wait.is_zero() && endpoint.kind != Kind::Run;
+        Lane {
+            all: self.clone(),
+            name: (client.name.clone(), is_apart),
+            max_concurrent: client.max_concurrent,
         }
     }
 }
 
-impl Calls {
-    fn require_room(&self, client: &Client, is_first: bool) -> Result<(), Refusal> {
-        if self.running >= client.max_concurrent {
-            Err(busy(format!("This key already has {} calls in progress", client.max_concurrent)))
-        } else if !is_first && !self.waiting.is_empty() {
+impl Lane {
+    /// Whether there is room for a new call now, without taking it.
+    pub(crate) fn check(&self) -> Result<(), Refusal> {
+        self.with_calls(|calls| self.require_room(calls, false))
+    }
+
+    /// `is_first` says that the call is first in line. No other may pass those that wait.
+    pub(crate) fn take(&self, is_first: bool) -> Result<RunningCall, Refusal> {
+        self.with_calls(|calls| {
+            self.require_room(calls, is_first)?;
+            calls.running = calls.running.saturating_add(1);
+            Ok(RunningCall(self.clone()))
+        })
+    }
+
+    pub(crate) fn join_line(&self) -> Result<WaitingCall, Refusal> {
+        self.with_calls(|calls| {
+            if calls.waiting.len() >= MAX_WAITING {
+                return Err(busy(format!("This key already has {MAX_WAITING} calls waiting")));
+            }
+            let wake = Arc::new(Notify::new());
+            calls.waiting.push_back(wake.clone());
+            Ok(WaitingCall { lane: self.clone(), wake })
+        })
+    }
+
+    fn leave(&self, remove: impl FnOnce(&mut Calls)) {
+        self.with_calls(|calls| {
+            remove(calls);
+            calls.waiting.front().inspect(|first| first.notify_one());
+        });
+    }
+
+    fn with_calls<T>(&self, work: impl FnOnce(&mut Calls) -> T) -> T {
+        let mut all = self.all.0.lock();
+        let calls = all.entry(self.name.clone()).or_default();
+        let result = work(calls);
+        if calls.running == 0 && calls.waiting.is_empty() {
+            all.remove(&self.name);
+        }
+        result
+    }
+
+    fn require_room(&self, calls: &Calls, is_first: bool) -> Result<(), Refusal> {
+        if calls.running >= self.max_concurrent {
+            Err(busy(format!("This key already has {} calls in progress", self.max_concurrent)))
+        } else if !is_first && !calls.waiting.is_empty() {
             Err(busy("Earlier calls with this key are still waiting".into()))
         } else {
             Ok(())
@@ -90,13 +114,12 @@ impl Calls {
 
 impl WaitingCall {
     pub(crate) fn is_first(&self) -> bool {
-        self.concurrency.0.lock().get(&self.client.name).is_some_and(|calls| self.heads(calls))
+        self.lane.with_calls(|calls| self.heads(calls))
     }
 
     /// Returns once it is first in line, and there is room.
     pub(crate) async fn turn(&self) {
-        let has_turn = |calls: &Calls| self.heads(calls) && calls.running < self.client.max_concurrent;
-        while !self.concurrency.0.lock().get(&self.client.name).is_some_and(has_turn) {
+        while !self.lane.with_calls(|calls| self.heads(calls) && calls.running < self.lane.max_concurrent) {
             self.wake.notified().await;
         }
     }
@@ -108,14 +131,13 @@ impl WaitingCall {
 
 impl Drop for RunningCall {
     fn drop(&mut self) {
-        self.concurrency.leave(&self.client, |calls| calls.running = calls.running.saturating_sub(1));
+        self.0.leave(|calls| calls.running = calls.running.saturating_sub(1));
     }
 }
 
 impl Drop for WaitingCall {
     fn drop(&mut self) {
-        let remove = |calls: &mut Calls| calls.waiting.retain(|other| !Arc::ptr_eq(other, &self.wake));
-        self.concurrency.leave(&self.client.name, remove);
+        self.lane.leave(|calls| calls.waiting.retain(|other| !Arc::ptr_eq(other, &self.wake)));
     }
 }
 

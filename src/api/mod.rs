@@ -5,6 +5,7 @@ mod answers;
 pub(crate) mod call;
 mod concurrency;
 mod cors;
+mod failed_run;
 mod namespace;
 pub(crate) mod operator;
 mod relay;
@@ -27,9 +28,10 @@ use self::cors::Origin;
 use self::relay::Relay;
 use self::waiting::Arrival;
 use crate::answer::Answer;
-use crate::config::{Client, Config};
+use crate::config::{Client, Config, LiveConfig};
 use crate::hermes::api::Target;
 use crate::hermes::client::HermesClient;
+use crate::hermes::health::ApiMonitor;
 use crate::outcome::{Outcome, Refusal};
 use crate::payload::Object;
 use crate::scheme::Request;
@@ -39,8 +41,10 @@ use crate::time::Time;
 use crate::transport::{Encoding, Exchange, Work};
 
 pub(crate) struct Door {
+    config: LiveConfig,
     store: Store,
     hermes: Arc<HermesClient>,
+    monitor: Arc<ApiMonitor>,
     metrics: Arc<Metrics>,
     concurrency: Concurrency,
     /// Ends the waiting for a turn.
@@ -56,12 +60,14 @@ pub(crate) fn is_for(config: &Config, path: &str) -> bool {
 
 impl Door {
     pub(crate) fn new(
+        config: LiveConfig,
         store: Store,
         hermes: Arc<HermesClient>,
+        monitor: Arc<ApiMonitor>,
         metrics: Arc<Metrics>,
         closing: CancellationToken,
     ) -> Self {
-        Self { store, hermes, metrics, concurrency: Concurrency::default(), closing }
+        Self { config, store, hermes, monitor, metrics, concurrency: Concurrency::default(), closing }
     }
 
     /// A streamed answer has been sent by the time that this returns.
@@ -106,6 +112,23 @@ impl Door {
         Err(Outcome::BadKey.log_detail(cause))
     }
 
+    /// A key or a grant may have been taken away while a call waited for its turn.
+    fn require_still_granted(
+        &self,
+        client: &Client,
+        call: &Call,
+        exchange: &Exchange,
+    ) -> Result<(), Refusal> {
+        let request = Request { headers: exchange.headers(), url: "" };
+        let config = self.config.snapshot();
+        let client = config.clients.get(&client.name).filter(|client| {
+            client.allow.contains(&call.target.endpoint.group)
+                && client.verifier.check(&request, &bytes::Bytes::new(), Time::now()).is_ok()
+        });
+        let revoked = || Outcome::Forbidden.public_message("This key lost its grant while the call waited");
+        exchange.require_source(&client.ok_or_else(revoked)?.allow_from)
+    }
+
     async fn receive(
         &self,
         client: &Arc<Client>,
@@ -127,7 +150,7 @@ impl Door {
         // A call with a key may be a retry, which is answered however busy its client is.
         let has_key = call::idempotency_key(target, exchange.headers())?.is_some();
         if !has_key && client.max_wait.is_zero() && call::is_limited(target) {
-            self.concurrency.check(client)?;
+            self.concurrency.lane(client, target.endpoint).check()?;
         }
 
         // 2. The body, whole, so that a slow upload holds nothing at Hermes. Until then it can be shed.

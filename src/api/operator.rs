@@ -5,10 +5,11 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, Serialize};
 
 use super::admission::{IdempotentCall, Progress};
+use super::failed_run;
 use crate::config::Config;
 use crate::fingerprint::Fingerprint;
-use crate::hermes::api::is_failed_run;
-use crate::store::{Durability, Store, Txn};
+use crate::hermes::api::{created_id, is_failed_run};
+use crate::store::{self, Durability, Store, Txn};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct KeyName {
@@ -33,6 +34,8 @@ pub(crate) struct KeyReport {
 pub(crate) enum KeyState {
     Running,
     Answered,
+    /// It began a run from `/v1/runs`, which has not been seen to fail.
+    Started,
     RunFailed,
     Streamed,
     TooLarge,
@@ -58,23 +61,30 @@ async fn look_up(store: &Store, config: &Config, name: KeyName, erase: bool) -> 
     let fingerprint = Fingerprint::of(key.trim());
     let work = move |txn: &mut Txn| {
         let Some(first) = txn.get::<IdempotentCall>(&fingerprint)? else { return Ok(None) };
-        let is_running = matches!(first.progress, Progress::Running(lease) if lease.is_live(txn));
-        if erase && !is_running {
+        let state = state_of(txn, &first.progress)?;
+        if erase && state != KeyState::Running {
             txn.delete::<IdempotentCall>(&fingerprint);
         }
-        Ok(Some((first.progress, is_running)))
+        Ok(Some((state, if let Progress::Answered(kept) = first.progress { Some(kept) } else { None })))
     };
     let found = store.transact(scope, Durability::PowerLoss, work).await?;
-    let (progress, is_running) =
+    let (state, kept) =
         found.with_context(|| format!("{client} has no call under that key, so its next one will run"))?;
-    let (state, kept) = match progress {
-        _ if is_running => (KeyState::Running, None),
-        Progress::Answered(kept) if is_failed_run(&kept.body) => (KeyState::RunFailed, Some(kept)),
-        Progress::Answered(kept) => (KeyState::Answered, Some(kept)),
-        Progress::Streamed => (KeyState::Streamed, None),
-        Progress::TooLarge => (KeyState::TooLarge, None),
-        Progress::Running(_) | Progress::Unknown => (KeyState::Unknown, None),
-    };
     let (status, body_base64) = kept.map(|kept| (kept.status, BASE64_STANDARD.encode(kept.body))).unzip();
     Ok(KeyReport { name, state, status, body_base64 })
+}
+
+fn state_of(txn: &mut Txn, progress: &Progress) -> store::Result<KeyState> {
+    Ok(match progress {
+        Progress::Running(lease) if lease.is_live(txn) => KeyState::Running,
+        Progress::Answered(kept) => match created_id(&kept.body).filter(|_| kept.status == 202) {
+            Some(run_id) if failed_run::has_failed(txn, &run_id)? => KeyState::RunFailed,
+            Some(_) => KeyState::Started,
+            None if is_failed_run(&kept.body) => KeyState::RunFailed,
+            None => KeyState::Answered,
+        },
+        Progress::Streamed => KeyState::Streamed,
+        Progress::TooLarge => KeyState::TooLarge,
+        Progress::Running(_) | Progress::Unknown => KeyState::Unknown,
+    })
 }

@@ -98,7 +98,10 @@ impl Relay<'_> {
         created: &mut Vec<String>,
     ) -> Result<Relayed<'_>, Failure> {
         let hermes = &self.config.hermes;
-        let (mut response, deadline) = self.send_until_taken(exchange, head, body.bytes()).await?;
+        let Some((mut response, deadline)) = self.send_until_taken(exchange, head, body.bytes()).await?
+        else {
+            return Ok(Relayed::Whole(answers::from_refusal(&Outcome::HermesRateLimited.into())));
+        };
         // The answer is read into the memory that was counted for the request's body.
         drop(body);
         let status = response.status;
@@ -125,16 +128,17 @@ impl Relay<'_> {
         } else if status.is_success() {
             return Ok(Relayed::Large(answer, response));
         }
-        Ok(Relayed::Whole(if status.is_success() { self.review(answer) } else { answer }))
+        Ok(Relayed::Whole(if status.is_success() { self.review(answer).await } else { answer }))
     }
 
-    /// Sends the request, and again for as long as Hermes is at its cap and the call may wait.
+    /// Sends the request, and again for as long as Hermes is at its cap and the call may wait. `None` if
+    /// its caller has left, or lost its grant, meanwhile.
     async fn send_until_taken(
         &self,
         exchange: &mut Exchange,
         head: Head,
         body: &[u8],
-    ) -> Result<(Response<'_>, Instant), Failure> {
+    ) -> Result<Option<(Response<'_>, Instant)>, Failure> {
         let hermes = &self.config.hermes;
         loop {
             let started = Instant::now();
@@ -144,14 +148,20 @@ impl Relay<'_> {
             let may_wait = response.status == StatusCode::TOO_MANY_REQUESTS
                 && Instant::now() + BUSY_FOR < self.wait_until
                 && !self.door.closing.is_cancelled();
-            if !may_wait || exchange.unless_disconnected(sleep(BUSY_FOR)).await.is_none() {
-                return Ok((response, deadline));
+            if !may_wait {
+                return Ok(Some((response, deadline)));
+            }
+            // Read to its end, so that its connection can be used again.
+            let _ = response.whole(BUFFER / 2, Instant::now() + BUSY_FOR).await;
+            let has_left = exchange.unless_disconnected(sleep(BUSY_FOR)).await.is_none();
+            if has_left || self.door.require_still_granted(self.client, self.call, exchange).is_err() {
+                return Ok(None);
             }
         }
     }
 
     /// Looks into a whole 2xx answer, where it matters what that says.
-    fn review(&self, answer: Answer) -> Answer {
+    async fn review(&self, answer: Answer) -> Answer {
         let Self { config, client, call, .. } = *self;
         if call.target.endpoint.path == capabilities::PATH {
             let access = Access {
@@ -164,7 +174,7 @@ impl Relay<'_> {
             let body = capabilities::restrict(&answer.body, &access).map_or(answer.body, Bytes::from);
             Answer { body, ..answer }
         } else if call.target.endpoint.reports_run() && is_failed_run(&answer.body) {
-            answers::of_failed_run(answer)
+            self.count_failure(answer).await
         } else {
             answer
         }

@@ -19,9 +19,9 @@ impl Relay<'_> {
         exchange: &mut Exchange,
         mut body: Object,
     ) -> Result<(Head, Object), Refusal> {
-        let Self { config, client, call, .. } = *self;
+        let Self { door, config, client, call, .. } = *self;
         let endpoint = call.target.endpoint;
-        let key = config.hermes_key(client).map_or("", ExposeSecret::expose_secret);
+        let key = config.hermes_key(client, door.monitor.version()).map_or("", ExposeSecret::expose_secret);
         let Renamed { headers, fields } = namespace::to_hermes(client, key, call, &self.permit.own_sessions);
         if !fields.is_empty() || !call.left_out.is_empty() {
             let (client, work) = (client.clone(), Work::Parse(body.bytes().len()));

@@ -3,7 +3,6 @@
 use tokio::time::timeout;
 
 use super::admission::Progress;
-use super::answers;
 use super::concurrency::RunningCall;
 use super::relay::Relay;
 use crate::answer::Answer;
@@ -64,7 +63,7 @@ impl Relay<'_> {
                 self.record(vec![id], Some(Progress::Streamed)).await;
             }
             if has_failed {
-                head = answers::of_failed_run(head);
+                head = self.count_failure(head).await;
             }
             // The client may call again as soon as it has the last byte.
             if response.is_done() {

@@ -8,7 +8,7 @@ use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 use super::Door;
 use super::admission::{self, Admission, Limit};
 use super::call::Call;
-use super::concurrency::WaitingCall;
+use super::concurrency::{Lane, WaitingCall};
 use crate::config::Client;
 use crate::in_flight::{self, Admit};
 use crate::outcome::{Outcome, Refusal};
@@ -38,6 +38,10 @@ impl Arrival<'_> {
         admission.ok_or_else(|| Outcome::HermesTimeout.public_message("The first call is still running"))
     }
 
+    fn lane(&self) -> Lane {
+        self.door.concurrency.lane(self.client, self.call.target.endpoint)
+    }
+
     async fn ask_store(&self, exchange: &mut Exchange, is_first: bool) -> Result<Option<Admission>, Refusal> {
         let Self { door, client, call, .. } = *self;
         // A kept answer counts against `buffer_memory` only after it has been read from the store, so
@@ -51,8 +55,8 @@ impl Arrival<'_> {
             None
         };
         let admit = {
-            let (client, call, concurrency) = (client.clone(), call.clone(), door.concurrency.clone());
-            move |txn: &mut Txn| admission::admit(txn, &client, &call, || concurrency.take(&client, is_first))
+            let (client, call, lane) = (client.clone(), call.clone(), self.lane());
+            move |txn: &mut Txn| admission::admit(txn, &client, &call, || lane.take(is_first))
         };
         Ok(door.store.transact(&client.scope, call.durability(), admit).await?)
     }
@@ -78,7 +82,7 @@ impl Admit for Arrival<'_> {
             }
             let place = match &mut place {
                 Some(place) => place,
-                empty => empty.insert(self.door.concurrency.join_line(self.client)?),
+                empty => empty.insert(self.lane().join_line()?),
             };
             let turn = timeout_at(self.deadline, async {
                 sleep_until(not_before).await;
@@ -87,6 +91,7 @@ impl Admit for Arrival<'_> {
             if exchange.while_sheddable(self.door.closing.run_until_cancelled(turn)).await?.is_none() {
                 return Err(Outcome::Overloaded.public_message("The guard is shutting down"));
             }
+            self.door.require_still_granted(self.client, self.call, exchange)?;
         }
     }
 }

@@ -12,12 +12,14 @@ use serde_json::{Value, to_value};
 use socket2::{Domain, SockAddr, Type};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixListener;
+use tokio::task::spawn_blocking;
 
 use super::reload::Reloader;
 use super::report::Reporter;
 use crate::config::InvalidConfig;
-use crate::control::{Command, Reloaded, SOCKET, at_socket};
+use crate::control::{Activity, Command, Reloaded, SOCKET, at_socket};
 use crate::delivery::{Operator, RunSummary, Workers};
+use crate::hermes::home::Gateway;
 
 const BACKLOG: i32 = 1024;
 const MAX_REQUEST: u64 = 1 << 20;
@@ -77,8 +79,11 @@ impl ControlServer {
             Command::Addresses => Ok(to_value(&self.reporter.addresses)?),
             Command::Status => Ok(to_value(self.reporter.status().await)?),
             Command::Runs => {
-                let summary = RunSummary::read(&self.reporter.store, self.reporter.config.snapshot()).await?;
-                Ok(to_value(self.reporter.runs(summary))?)
+                let config = self.reporter.config.snapshot();
+                let summary = RunSummary::read(&self.reporter.store, config.clone()).await?;
+                let active_agents =
+                    spawn_blocking(move || Gateway::active_agents(config.local_home()?)).await?;
+                Ok(to_value(Activity { runs: self.reporter.runs(summary), active_agents })?)
             }
             Command::Reload => {
                 let reloaded = match self.reloader.reload().await {

@@ -92,10 +92,18 @@ impl App {
             metrics.clone(),
             shutdown.closing.clone(),
         ));
+        let hermes_api = Arc::new(ApiMonitor::new(client.clone()));
         let router = Router {
             config: config.clone(),
             webhooks: webhooks.clone(),
-            api: api::Door::new(store.clone(), client.clone(), metrics.clone(), shutdown.closing.clone()),
+            api: api::Door::new(
+                config.clone(),
+                store.clone(),
+                client,
+                hermes_api.clone(),
+                metrics.clone(),
+                shutdown.closing.clone(),
+            ),
             hermes: hermes.clone(),
             metrics: metrics.clone(),
         };
@@ -113,7 +121,7 @@ impl App {
             store,
             losses: LossDetector::open(&first.store, &first.state_dir).into(),
             hermes,
-            hermes_api: Arc::new(ApiMonitor::new(client)),
+            hermes_api,
             certificates,
             resources,
             metrics,

@@ -59,6 +59,7 @@ fn details(KeyReport { name, state, .. }: &KeyReport) -> String {
     let retry = match state {
         KeyState::Running => "its answer, when that comes",
         KeyState::Answered => "the kept answer; --body prints it",
+        KeyState::Started => "the ID of that run, whose status says how it went; --body prints it",
         KeyState::RunFailed => "that failure again, until `idempotency forget`; --body prints it",
         KeyState::Streamed => "409 idempotency_key_conflict",
         KeyState::TooLarge | KeyState::Unknown => "409 outcome_unknown",

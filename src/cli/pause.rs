@@ -2,15 +2,17 @@
 
 use std::path::Path;
 use std::thread::sleep;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::bail;
 use serde_json::json;
 
 use super::output::{Format, counted};
-use crate::control::{self, Command, RunStatus, StoreCommand};
+use crate::control::{self, Activity, Command, StoreCommand};
 
 const POLL: Duration = Duration::from_millis(250);
+/// From the end of a hold until Hermes counts the run that follows it.
+const RUN_START: Duration = Duration::from_secs(2);
 const STILL_PAUSED: &str = "the queues stay paused until `hermes-guard resume`";
 const RELEASED: &str =
     "\nHermes holds no coalesced event any more, but their runs are not tracked: give them time to end";
@@ -68,9 +70,10 @@ fn set_paused(file: &Path, which: &Args, paused: bool) -> anyhow::Result<Vec<Str
 /// Returns the lines that say how the wait ended.
 fn wait_for_runs(file: &Path, route: Option<&str>) -> anyhow::Result<String> {
     let is_waited_for = |name: &String| route.is_none_or(|route| route == name);
-    let (mut shown, mut has_held) = (0, false);
+    let (mut shown, mut last_held) = (0, None);
     loop {
-        let Some(runs) = control::request_if_running::<RunStatus>(file, &Command::Runs)? else {
+        let Some(Activity { runs, active_agents }) = control::request_if_running(file, &Command::Runs)?
+        else {
             bail!("cannot wait: only a running guard can tell when the runs have ended; {STILL_PAUSED}");
         };
         let held = runs.summary.coalescing_seconds.iter().filter(|(name, _)| is_waited_for(name));
@@ -82,27 +85,24 @@ fn wait_for_runs(file: &Path, route: Option<&str>) -> anyhow::Result<String> {
             ));
         }
         if let Some(seconds) = held_for {
-            if !std::mem::replace(&mut has_held, true) {
+            if last_held.replace(Instant::now()).is_none() {
                 eprintln!("waiting {seconds} s for the events that Hermes has coalesced");
             }
             sleep(POLL);
             continue;
         }
-        let released = if has_held { RELEASED } else { "" };
-        if runs.tracked != Some(true) {
-            bail!(
-                "cannot wait: runs are not tracked (see `hermes-guard plugin status`); {STILL_PAUSED}{released}"
-            );
+        if last_held.is_none() && runs.tracked != Some(true) {
+            bail!("cannot wait: runs are not tracked (see `hermes-guard plugin status`); {STILL_PAUSED}");
         }
         let in_progress = runs.summary.in_progress.iter().filter(|(name, _)| is_waited_for(name));
-        let count: usize = in_progress.map(|(_, count)| count).sum();
-        if count == 0 {
-            return Ok(format!(
-                "\nno {}run is in progress{released}",
-                if has_held { "tracked " } else { "" }
-            ));
+        let tracked: usize = in_progress.map(|(_, count)| count).sum();
+        // The runs of coalesced events are not tracked, so only Hermes's own count has them.
+        let count = tracked.max(last_held.and(active_agents).unwrap_or(0));
+        if count == 0 && last_held.is_none_or(|held| held.elapsed() >= RUN_START) {
+            let is_sure = last_held.is_none() || active_agents.is_some();
+            return Ok(if is_sure { "\nno run is in progress" } else { RELEASED }.into());
         }
-        if count != shown {
+        if count != shown && count > 0 {
             eprintln!("waiting for {}", counted(count, "run"));
             shown = count;
         }

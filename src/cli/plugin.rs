@@ -11,7 +11,7 @@ use super::HomeArgs;
 use super::output::table;
 use crate::config::Config;
 use crate::hermes::client::HermesClient;
-use crate::hermes::health::{PROBE_TIMEOUT, Probe};
+use crate::hermes::health::PROBE_TIMEOUT;
 use crate::hermes::home::{Home, LastGood};
 use crate::hermes::plugin::files::{self, DATABASE, Installed, NAME};
 use crate::state_dir::Owner;
@@ -82,9 +82,8 @@ fn is_running(home: &Home) -> anyhow::Result<Option<bool>> {
     }
     let url = Url::parse(&home.webhook.url())?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let (probe, plugin) =
-        runtime.block_on(async { HermesClient::default().probe(&url, PROBE_TIMEOUT).await });
-    Ok((probe == Probe::Hermes).then_some(plugin.is_some()))
+    let health = runtime.block_on(async { HermesClient::default().probe(&url, PROBE_TIMEOUT).await });
+    Ok(health.is_hermes().then_some(health.plugin.is_some()))
 }
 
 /// The command that enables the plugin in this home.

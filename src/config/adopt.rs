@@ -112,8 +112,9 @@ impl Adoption {
         {
             route.event = vec![Place::Field(Path::parse(field)?)];
         }
-        if route.profile.is_none() {
-            route.path = path(self.profile.as_deref(), &self.name);
+        if route.profile.is_none() && self.profile.is_some() {
+            let bound = path(self.profile.as_deref(), &self.name);
+            route.other_path = Some(std::mem::replace(&mut route.path, bound));
             route.profile = self.profile;
         }
         route.pass_headers.extend(self.pass_headers);

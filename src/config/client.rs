@@ -11,10 +11,11 @@ use sha2::{Digest, Sha256};
 use strum::IntoEnumIterator;
 
 use super::hermes::LazyHome;
-use super::reader::{Section, Value};
+use super::reader::{Location, Section, Value};
 use super::route::{max_body, quota};
 use super::{HermesSettings, secret};
 use crate::hermes::api::{Endpoint, Group};
+use crate::hermes::home::profile::ApiKeys;
 use crate::scheme::{Scheme, Verifier};
 use crate::units;
 
@@ -33,6 +34,8 @@ pub struct Client {
     pub profile: Option<String>,
     /// In place of `hermes.api_key`.
     pub hermes_key: Option<SecretString>,
+    /// What `hermes_key = { hermes = true }` can stand for. The running Hermes's version settles which.
+    pub(super) keys_in_hermes: Option<ApiKeys>,
     pub rate: Option<Quota>,
     pub max_concurrent: usize,
     pub max_wait: Duration,
@@ -59,8 +62,12 @@ pub(super) fn read_all(
         value.at.check(units::name(name));
         let Some(section) = value.section() else { continue };
         let Some(client) = Client::read(name, &section, home) else { continue };
-        let is_from_home = section.value("hermes_key").is_some_and(|key| secret::is_from_hermes(&key));
-        hermes_keys.extend(client.hermes_key.clone().map(|key| (key, is_from_home)));
+        match &client.keys_in_hermes {
+            Some(ApiKeys { of_gateway, own }) => {
+                hermes_keys.extend([of_gateway, own].into_iter().flatten().map(|key| (key.clone(), true)));
+            }
+            None => hermes_keys.extend(client.hermes_key.clone().map(|key| (key, false))),
+        }
         read.push((client, value.at));
     }
 
@@ -106,8 +113,10 @@ impl Client {
         let credentials = keys.and_then(|keys| secret::credentials(&scheme, &keys));
         let profile = section.parse("profile", units::name);
         let hermes_key = section.value("hermes_key");
-        let hermes_key =
-            hermes_key.and_then(|key| secret::single(&key, &|at| home.client_key(profile.as_deref(), at)));
+        let from_hermes = hermes_key.as_ref().filter(|key| secret::is_from_hermes(key));
+        let keys_in_hermes = from_hermes.map(|key| home.client_keys(profile.as_deref(), &key.at));
+        let likely_key = |at: &Location| home.likely_key(keys_in_hermes.as_ref()?, at);
+        let hermes_key = hermes_key.and_then(|key| secret::single(&key, &likely_key));
         Some(Self {
             name: name.to_owned(),
             scope: format!("_client.{name}"),
@@ -118,6 +127,7 @@ impl Client {
             pass_fields: section.list("pass_fields", field_name),
             profile,
             hermes_key,
+            keys_in_hermes,
             rate: quota(section, 60),
             max_concurrent: section
                 .parse("max_concurrent", units::count)

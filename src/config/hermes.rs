@@ -9,6 +9,7 @@ use url::Url;
 
 use super::reader::{Location, Section};
 use super::secret;
+use crate::hermes::home::profile::ApiKeys;
 use crate::hermes::home::{Home, HomeRoute, LastGood};
 use crate::units;
 
@@ -134,16 +135,21 @@ impl LazyHome<'_> {
         self.home.get()?.routes.get(route)
     }
 
-    /// The key that Hermes takes from a client with this `profile`.
-    pub(super) fn client_key(&self, profile: Option<&str>, at: &Location) -> Option<String> {
+    /// The keys of which Hermes takes one from a client with this `profile`.
+    pub(super) fn client_keys(&self, profile: Option<&str>, at: &Location) -> ApiKeys {
         let home = self.get();
         if let Some(profile) = profile {
-            let files = [home.profile_dir(profile).join(".env"), home.pid_file()];
-            files.iter().for_each(|file| at.watch(file));
-            self.profile_files.borrow_mut().extend(files);
+            let file = home.profile_dir(profile).join(".env");
+            at.watch(&file);
+            self.profile_files.borrow_mut().push(file);
         }
-        let key =
-            home.api_key_of(profile).inspect_err(|fault| at.home_error(format!("its key in Hermes {fault}")));
+        home.api_keys_of(profile)
+    }
+
+    /// The one of them that Hermes takes, going by its files.
+    pub(super) fn likely_key(&self, keys: &ApiKeys, at: &Location) -> Option<String> {
+        let key = keys.taken_by(self.get().readings).as_ref();
+        let key = key.inspect_err(|fault| at.home_error(format!("its key in Hermes {fault}")));
         key.ok().map(|key| key.expose_secret().to_owned())
     }
 

@@ -37,6 +37,7 @@ pub(crate) use self::route::{DeliveryMode, MAX_BODY, QueueLimits};
 use self::runs::OverallLimits;
 pub(crate) use self::runs::{Budget, Callback, Unit, micros};
 use crate::hermes::health::ProbeTarget;
+use crate::hermes::version::{Readings, Version};
 use crate::hermes::webhook::Destination;
 use crate::telemetry::log::LogFormat;
 use crate::transport::{self, Limits, Listen};
@@ -183,12 +184,17 @@ impl Config {
     pub fn probe_target(&self) -> ProbeTarget<'_> {
         let api_only = self.routes.is_empty() && !self.clients.is_empty();
         // Only a queue waits for Hermes to finish starting.
-        let reads_home = !self.hermes.allow_remote && self.routes.values().any(|route| route.is_queued());
+        let reads_home = self.routes.values().any(|route| route.is_queued());
         ProbeTarget {
             url: if api_only { &self.hermes.api_url } else { &self.hermes.webhook_url },
-            home: reads_home.then_some(&self.hermes.home_in_use),
+            home: self.local_home().filter(|_| reads_home),
             startup_wait: self.hermes.startup_wait,
         }
+    }
+
+    /// Hermes's home, unless Hermes may be elsewhere.
+    pub(crate) fn local_home(&self) -> Option<&Path> {
+        (!self.hermes.allow_remote).then_some(&self.hermes.home_in_use)
     }
 
     /// Hermes's API server, if there is a client to call it.
@@ -196,9 +202,15 @@ impl Config {
         (!self.clients.is_empty()).then_some(&self.hermes.api_url)
     }
 
-    /// The key under which a client's calls go to Hermes.
-    pub fn hermes_key<'a>(&'a self, client: &'a Client) -> Option<&'a SecretString> {
-        client.hermes_key.as_ref().or(self.hermes.api_key.as_ref())
+    /// The key under which a client's calls go to Hermes, whose version is `running` if it has said so.
+    pub(crate) fn hermes_key<'a>(
+        &'a self,
+        client: &'a Client,
+        running: Option<Version>,
+    ) -> Option<&'a SecretString> {
+        let keys = client.keys_in_hermes.as_ref().filter(|_| running.is_some());
+        let settled = keys.and_then(|keys| keys.taken_by(Readings::of(running)).as_ref().ok());
+        settled.or(client.hermes_key.as_ref()).or(self.hermes.api_key.as_ref())
     }
 
     /// Where a route's events go.

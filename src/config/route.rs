@@ -22,6 +22,8 @@ pub struct Route {
     pub name: String,
     /// Where the route is served, and where Hermes serves it.
     pub path: String,
+    /// Where it is served too: a followed route stays at its plain path when Hermes gives it a profile.
+    pub other_path: Option<String>,
     pub profile: Option<String>,
     pub verifier: Verifier,
     pub hermes_secret: SecretString,
@@ -41,8 +43,8 @@ pub struct Route {
     pub queue: QueueLimits,
     /// Whether it is known beforehand to be a `deliver_only` route in Hermes.
     pub deliver_only: bool,
-    /// How long Hermes may hold an event that it has called `coalesced`.
-    pub coalesce_for: Duration,
+    /// How long Hermes may hold an event, if its files say that it coalesces this route's.
+    pub coalesce_for: Option<Duration>,
     pub runs: RunSettings,
 }
 
@@ -88,6 +90,7 @@ impl Route {
         Some(Self {
             name: name.to_owned(),
             path: hermes::webhook::path(profile.as_deref(), name),
+            other_path: None,
             profile,
             hermes_key: Key::new(Algorithm::Sha256, hermes_secret.expose_secret().as_bytes()),
             hermes_secret,
@@ -107,7 +110,7 @@ impl Route {
             delivery,
             queue,
             deliver_only,
-            coalesce_for: hermes::webhook::COALESCE_FOR,
+            coalesce_for: None,
             runs,
         })
     }
@@ -115,7 +118,7 @@ impl Route {
     /// Takes up what Hermes's files say that it will do with the route's events.
     pub(super) fn learn_from(&mut self, in_hermes: &HomeRoute) {
         self.deliver_only |= in_hermes.deliver_only;
-        self.coalesce_for = in_hermes.coalesce_for.unwrap_or(self.coalesce_for);
+        self.coalesce_for = in_hermes.coalesce_for;
     }
 
     pub fn is_queued(&self) -> bool {

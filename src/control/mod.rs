@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, to_value};
 
 pub(crate) use self::client::{is_serving, request, request_if_running, run_store_command};
-pub(crate) use self::status::{RouteStatus, RunStatus, Status};
+pub(crate) use self::status::{Activity, RouteStatus, RunStatus, Status};
 use crate::api::operator::{self as keys, KeyName};
 use crate::config::Problem;
 use crate::delivery::{Action, Operator, Selection};

@@ -68,3 +68,11 @@ pub(crate) struct RunStatus {
     #[serde(flatten)]
     pub summary: RunSummary,
 }
+
+/// What `pause --wait` goes by.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Activity {
+    pub runs: RunStatus,
+    /// Hermes's own count of the agents at work, if the guard can read it.
+    pub active_agents: Option<usize>,
+}

@@ -6,7 +6,8 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::config::Route;
-use crate::store::{Kind, Record, Result, Txn};
+use crate::hermes::webhook::COALESCE_FOR;
+use crate::store::{CHECKSUMMED, Kind, Record, Result, Txn};
 use crate::time::Time;
 
 /// By route, over all replicas.
@@ -18,13 +19,13 @@ impl Record for HeldUntil {
 
     const KIND: &'static Kind = Kind::COALESCED;
     const DESCRIPTION: &'static str = "coalesced";
-    const VERSION: u8 = super::run::record::CHECKSUMMED;
+    const VERSION: u8 = CHECKSUMMED;
 }
 
 pub(super) fn remember(txn: &mut Txn, route: &Route) -> Result<()> {
     let mut held = load(txn)?;
     let until = held.entry(route.name.clone()).or_default();
-    *until = (txn.now + route.coalesce_for).max(*until);
+    *until = (txn.now + route.coalesce_for.unwrap_or(COALESCE_FOR)).max(*until);
     let last = held.values().copied().max().unwrap_or_default();
     txn.put(&(), &HeldUntil(held), last)
 }

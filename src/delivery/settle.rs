@@ -34,7 +34,8 @@ pub fn settle(txn: &mut Txn, route: &Route, attempt: &Attempt, reply: &Reply) ->
     if matches!(reply.verdict, Delivered | Undelivered) {
         deliver_only::remember(txn)?;
     }
-    if reply.verdict == Coalesced {
+    // A `duplicate` may follow a `coalesced` that was lost.
+    if reply.verdict == Coalesced || (reply.verdict == Duplicate && route.coalesce_for.is_some()) {
         coalesced::remember(txn, route)?;
     }
     let is_unconfirmed = reply.verdict == Duplicate

@@ -9,13 +9,17 @@ use crate::config::{Client, Config};
 use crate::hermes::api::Group;
 use crate::hermes::home::Home;
 use crate::hermes::home::profile::{DEFAULT, Profile};
-use crate::hermes::version::Reading;
+use crate::hermes::version::{Found, Reading};
 
-pub(super) fn examine(config: &Config, home: Option<&Home>) -> Vec<Finding> {
+const GRANT_TOOLS: [&str; 2] = ["hosted_room_dispatch", "_room_execution_policy"];
+
+pub(super) fn examine(config: &Config, home: Option<&Home>, running: Option<Found>) -> Vec<Finding> {
     let mut findings = sharing(config, home);
+    findings.extend(config.clients.values().filter_map(|client| dangerous_field(client)));
     if let Some(home) = home {
         findings.extend(api_key(config, home));
-        findings.extend(config.clients.values().filter_map(|client| hermes_key(config, client, home)));
+        findings
+            .extend(config.clients.values().filter_map(|client| hermes_key(config, client, home, running)));
     }
     findings
 }
@@ -38,7 +42,7 @@ fn sharing(config: &Config, home: Option<&Home>) -> Vec<Finding> {
         if clients.len() > 1 {
             findings.push(warning(
                 "shared",
-                format!("the clients {names} share Hermes's profile {profile}, so its memory and session_search tools give each what the others have said"),
+                format!("the clients {names} share Hermes's profile {profile}, so its memory and session_search tools, if they are on, give each what the others have said"),
                 "give each a `profile` and a `hermes_key` of its own, as docs/api.md shows",
             ));
         } else if by_profile.len() > 1 && searches() {
@@ -52,6 +56,15 @@ fn sharing(config: &Config, home: Option<&Home>) -> Vec<Finding> {
         }
     }
     findings
+}
+
+fn dangerous_field(Client { name, pass_fields, .. }: &Client) -> Option<Finding> {
+    let field = pass_fields.iter().find(|field| GRANT_TOOLS.contains(&field.as_str()))?;
+    Some(warning(
+        "fields",
+        format!("the client {name} may send {field}, which can give a run a terminal and turn approvals off"),
+        "take it out of `pass_fields`, unless that client is to have this machine",
+    ))
 }
 
 fn api_key(config: &Config, home: &Home) -> Option<Finding> {
@@ -68,15 +81,15 @@ fn api_key(config: &Config, home: &Home) -> Option<Finding> {
     }
 }
 
-fn hermes_key(config: &Config, client: &Client, home: &Home) -> Option<Finding> {
+fn hermes_key(config: &Config, client: &Client, home: &Home, running: Option<Found>) -> Option<Finding> {
     let Client { name, profile, hermes_key, .. } = client;
     if profile.is_none() && hermes_key.is_none() {
         return None;
     }
-    let ours = config.hermes_key(client)?.expose_secret();
+    let ours = config.hermes_key(client, running.map(|found| found.version))?.expose_secret();
     let fix = format!("set hermes_key = {{ hermes = true }} in [clients.{name}]");
     let is_gateways = home.api_key.as_ref().is_ok_and(|key| key.expose_secret() == ours);
-    match home.api_key_of(profile.as_deref()) {
+    match home.api_keys_of(profile.as_deref()).taken_by(home.readings) {
         Ok(theirs) if theirs.expose_secret() == ours => None,
         Ok(_) if is_gateways && !home.readings.surely(Reading::V0_20) => {
             let what = format!(

@@ -58,7 +58,8 @@ pub(crate) fn examine(
         .and_then(|home| home.ok_or(format!("{} is not a Hermes home", home_dir.display())));
     let version = answered.or(home.as_ref().ok().and_then(|home| home.version));
     findings.extend(version.and_then(version::examine));
-    findings.extend(clients::examine(config, home.as_ref().ok()));
+    findings.extend(clients::examine(config, home.as_ref().ok(), answered));
+    findings.extend(profiles::ignored(config, answered, home.as_ref().ok())?);
     match &home {
         Ok(home) => {
             findings.extend(examine_home(home));
@@ -114,9 +115,14 @@ pub(crate) fn examine_home(home: &Home) -> Vec<Finding> {
 fn refusals(status: &Status) -> impl Iterator<Item = Finding> {
     let counts = status.recent_requests.iter().chain(&status.recent_calls);
     counts.filter(|(_, outcomes)| outcomes.contains_key(Outcome::HermesRefused.word())).map(|(name, _)| {
-        let what = format!("Hermes has refused the guard for {name} since {}", status.recent_since);
+        let what =
+            format!("Hermes has refused the guard for {name} at least once since {}", status.recent_since);
         warning("refused", what, "if it still does, restart Hermes: it reads config.yaml and .env only then")
     })
+}
+
+fn block_on<T>(task: impl Future<Output = T>) -> std::io::Result<T> {
+    Ok(tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(task))
 }
 
 /// The configuration's own messages end in their fix.

@@ -1,14 +1,14 @@
 //! Can the guard reach Hermes, and can nobody else?
 
 use std::net::{IpAddr, SocketAddr};
-use std::time::Duration;
 
 use url::Url;
 
-use super::{Finding, problem, warning};
+use super::{Finding, block_on, problem, warning};
 use crate::config::Config;
 use crate::hermes::client::HermesClient;
-use crate::hermes::home::{DASHBOARD_PORT, Home, Listener, OtherDoor};
+use crate::hermes::health::PROBE_TIMEOUT;
+use crate::hermes::home::{DASHBOARD_PORT, Exposure, Home, Listener, OtherDoor};
 use crate::hermes::version::Readings;
 use crate::units;
 
@@ -17,23 +17,21 @@ type HermesPort = (&'static str, &'static str);
 
 const WEBHOOK: HermesPort =
     ("webhook", "set platforms.webhook.extra.host to 127.0.0.1 in its config.yaml, and restart it");
-const API: HermesPort =
-    ("API", "set API_SERVER_HOST, or platforms.api_server.extra.host, to 127.0.0.1, and restart it");
+const API: HermesPort = (
+    "API",
+    "set platforms.api_server.extra.host, and API_SERVER_HOST if it has that, to 127.0.0.1, and restart it",
+);
 const DASHBOARD: HermesPort = ("dashboard", "start it with --host 127.0.0.1, and reach it over SSH");
 
 pub(super) fn reachability(config: &Config) -> anyhow::Result<Vec<Finding>> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let is_healthy = |url| {
-        runtime.block_on(async { HermesClient::default().is_healthy(url, Duration::from_secs(10)).await })
-    };
-    let down = upstreams(config).filter(|(_, url)| !is_healthy(url)).map(|(key, url)| {
-        problem(
-            "unreachable",
-            format!("Hermes does not answer at {url}"),
-            format!("start `hermes gateway run`, or correct hermes.{key}"),
-        )
-    });
-    Ok(down.collect())
+    let mut findings = Vec::new();
+    for (key, url) in upstreams(config) {
+        if !block_on(async { HermesClient::default().probe(url, PROBE_TIMEOUT).await })?.is_hermes() {
+            let fix = format!("start `hermes gateway run`, or correct hermes.{key}");
+            findings.push(problem("unreachable", format!("Hermes does not answer at {url}"), fix));
+        }
+    }
+    Ok(findings)
 }
 
 /// What Hermes's configuration says of its ports.
@@ -42,15 +40,18 @@ pub(super) fn bindings(home: &Home) -> Vec<Finding> {
     let exposure = |(server, listener)| exposure(server, listener, home.readings);
     let mut findings: Vec<_> = servers.into_iter().filter_map(exposure).collect();
     if !home.webhook.enabled && !home.routes.is_empty() {
-        let fix = "set platforms.webhook.enabled to true in its config.yaml";
+        let place = home.webhook.disabled_at.as_deref().unwrap_or("platforms.webhook.enabled");
+        let fix = format!("set {place} to true in its config.yaml");
         findings.push(warning("disabled", "Hermes's files do not turn its webhook platform on", fix));
     }
     findings
 }
 
 fn exposure((name, fix): HermesPort, listener: &Listener, readings: Readings) -> Option<Finding> {
-    let under = |reading| listener.exposed.iter().find(|(exposed, _)| *exposed == reading);
-    let (first, host) = listener.exposed.iter().find(|(reading, _)| readings.oldest <= *reading)?;
+    let under = |reading| listener.exposed.iter().find(|exposure| exposure.reading == reading);
+    let Exposure { reading: first, host, place } =
+        listener.exposed.iter().find(|exposure| readings.oldest <= exposure.reading)?;
+    let fix = place.as_ref().map_or(fix.into(), |place| format!("set {place} to 127.0.0.1, and restart it"));
     let what = format!("Hermes's {name} port is set to listen on {}, around the guard", interface(host));
     Some(match (under(readings.oldest), under(readings.newest)) {
         (Some(_), Some(_)) => problem("exposed", what, fix),
@@ -63,7 +64,7 @@ fn exposure((name, fix): HermesPort, listener: &Listener, readings: Readings) ->
 }
 
 pub(super) fn other_doors(home: &Home) -> impl Iterator<Item = Finding> {
-    home.other_doors.iter().map(|OtherDoor { title, host, port }| {
+    home.other_doors.iter().map(|OtherDoor { title, host, port, switch }| {
         let what = format!(
             "Hermes's {title} listens on port {port} of {}, which the guard does not cover",
             interface(host)
@@ -71,7 +72,7 @@ pub(super) fn other_doors(home: &Home) -> impl Iterator<Item = Finding> {
         warning(
             "other_door",
             what,
-            "let only that service reach the port, with a firewall, or turn the platform off",
+            format!("let only that service reach the port, with a firewall, or remove {switch}"),
         )
     })
 }

@@ -1,34 +1,69 @@
 //! Do routes and clients reach the profiles that they name?
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
-use super::{Finding, problem, warning};
-use crate::config::{Config, Route};
+use super::{Finding, block_on, problem, warning};
+use crate::config::{Client, Config, Route};
+use crate::hermes::client::HermesClient;
 use crate::hermes::home::profile::DEFAULT;
 use crate::hermes::home::{Home, HomeRoute};
-use crate::hermes::version::Reading;
+use crate::hermes::version::{Found, Reading, Version};
+
+const MULTIPLEX: &str = "run `hermes config set gateway.multiplex_profiles true`, and restart it";
 
 pub(super) fn examine(config: &Config, home: &Home) -> Vec<Finding> {
     let of_routes = config.routes.values().map(|route| &route.profile);
     let named = of_routes.chain(config.clients.values().map(|client| &client.profile)).flatten();
     let others: BTreeSet<_> = named.filter(|&name| name != home.own_profile()).collect();
-    let unserved = others.into_iter().filter_map(|name| unserved(name, home));
+    let unserved = others.into_iter().filter_map(|name| unserved(name, config, home));
     let routes = config.routes.values().filter_map(|ours| compare(ours, home.routes.get(&ours.name)?, home));
     unserved.chain(routes).collect()
 }
 
-/// These are warnings, since Hermes's environment or another gateway may make up for its files.
-fn unserved(profile: &str, home: &Home) -> Option<Finding> {
+/// Whatever its files now say, a 0.19.0 that was started without multiplexing serves every `/p/NAME` from
+/// its own profile, and says nothing of it.
+pub(super) fn ignored(
+    config: &Config,
+    running: Option<Found>,
+    home: Option<&Home>,
+) -> anyhow::Result<Option<Finding>> {
+    let own = home.map_or(DEFAULT, Home::own_profile);
+    let has_other = |client: &&Arc<Client>| client.profile.as_ref().is_some_and(|profile| profile != own);
+    let names =
+        Vec::from_iter(config.clients.values().filter(has_other).map(|client| &*client.name)).join(", ");
+    if names.is_empty() || running.is_none_or(|found| found.version > Version::TESTED) {
+        return Ok(None);
+    }
+    let is_ignored =
+        block_on(async { HermesClient::default().answers_for_any_profile(&config.hermes.api_url).await })?;
+    let what =
+        format!("the running Hermes ignores the profile of {names}, whose calls share the memory of {own}");
+    Ok(is_ignored.then(|| problem("profile", what, MULTIPLEX)))
+}
+
+/// Hermes's environment or another gateway may make up for its files, so most of these are warnings.
+fn unserved(profile: &str, config: &Config, home: &Home) -> Option<Finding> {
     if !home.profile_dir(profile).is_dir() {
-        let what = format!("Hermes has no profile {profile}");
-        return Some(warning("profile", what, format!("run `hermes profile create {profile}`")));
+        let (what, lower) = (format!("Hermes has no profile {profile}"), profile.to_lowercase());
+        let fix = if home.profile_dir(&lower).is_dir() {
+            format!("write profile = \"{lower}\"")
+        } else {
+            format!("run `hermes profile create {lower}`")
+        };
+        let is_a_clients = config.clients.values().any(|client| client.profile.as_deref() == Some(profile));
+        return Some(if is_a_clients {
+            problem("profile", what, fix)
+        } else {
+            warning("profile", what, fix)
+        });
     }
     (!home.is_multiplexing).then(|| {
         let what = format!(
             "Hermes's gateway does not serve the profile {profile}: 0.19.0 runs its requests as {}, and later versions answer 404",
             home.own_profile()
         );
-        warning("profile", what, "run `hermes config set gateway.multiplex_profiles true`, and restart it")
+        warning("profile", what, MULTIPLEX)
     })
 }
 

@@ -1,10 +1,11 @@
 //! Which Hermes is this, and is the guard tested with it?
 
 use std::path::Path;
+use std::time::Duration;
 
 use url::Url;
 
-use super::{Finding, warning};
+use super::{Finding, block_on, warning};
 use crate::config::Config;
 use crate::hermes::client::HermesClient;
 use crate::hermes::home::Home;
@@ -12,9 +13,15 @@ use crate::hermes::version::{Found, Version};
 
 /// The first version that one of these API servers gives.
 pub(crate) fn ask(urls: impl IntoIterator<Item = Url>) -> anyhow::Result<Option<Found>> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let ask = |url| runtime.block_on(async { HermesClient::default().version(&url).await });
-    Ok(urls.into_iter().find_map(ask))
+    Ok(block_on(async {
+        let client = HermesClient::default();
+        for url in urls {
+            if let Some(version) = client.probe(&url, Duration::from_secs(5)).await.version {
+                return Some(Found { version, source: "its API server" });
+            }
+        }
+        None
+    })?)
 }
 
 /// With no client, `hermes.api_url` may be only its default, so the home's own port comes first.

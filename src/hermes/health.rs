@@ -17,6 +17,7 @@ use url::Url;
 use super::client::{Failure, Head, HermesClient};
 use super::home::Gateway;
 use super::plugin::{Mark, Tracking};
+use super::version::Version;
 
 /// Hermes stalls for seconds at a time while it delivers, and is not down for that.
 pub(crate) const PROBE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -32,6 +33,14 @@ pub(crate) enum Probe {
     /// No answer in time, as while Hermes is busy with a target.
     Silence,
     Nothing,
+}
+
+/// All that `GET /health` shows.
+pub(crate) struct Health {
+    pub probe: Probe,
+    pub plugin: Option<Mark>,
+    /// Only the API server gives it.
+    pub version: Option<Version>,
 }
 
 pub struct ProbeTarget<'a> {
@@ -52,6 +61,7 @@ pub(crate) struct Monitor {
 pub(crate) struct ApiMonitor {
     client: Arc<HermesClient>,
     is_up: Mutex<Option<bool>>,
+    version: Mutex<Option<Version>>,
 }
 
 #[derive(Default)]
@@ -83,27 +93,46 @@ struct Startup {
 }
 
 impl HermesClient {
-    pub(crate) async fn is_healthy(&self, base: &Url, timeout: Duration) -> bool {
-        self.probe(base, timeout).await.0 == Probe::Hermes
+    pub(crate) async fn probe(&self, base: &Url, timeout: Duration) -> Health {
+        self.probe_at(base, "/health", timeout).await
     }
 
-    /// Also gives the plugin, if Hermes has it.
-    pub(crate) async fn probe(&self, base: &Url, timeout: Duration) -> (Probe, Option<Mark>) {
+    /// Whether it answers for a profile that cannot exist.
+    pub(crate) async fn answers_for_any_profile(&self, api: &Url) -> bool {
+        self.probe_at(api, "/p/_none/health", PROBE_TIMEOUT).await.is_hermes()
+    }
+
+    async fn probe_at(&self, base: &Url, path: &str, timeout: Duration) -> Health {
         #[derive(Deserialize)]
-        struct HealthBody<'a> {
-            status: &'a str,
+        struct HealthBody {
+            status: String,
+            #[serde(default)]
+            version: serde_json::Value,
         }
+        let only = |probe| Health { probe, plugin: None, version: None };
         let deadline = Instant::now() + timeout;
-        let response = match self.send(base, Head::new(&Method::GET, "/health"), b"", deadline).await {
+        let response = match self.send(base, Head::new(&Method::GET, path), b"", deadline).await {
             Ok(response) => response,
-            Err(_) if Instant::now() >= deadline => return (Probe::Silence, None),
-            Err(Failure::Lost(_)) => return (Probe::Other, None),
-            Err(Failure::Unreachable(_)) => return (Probe::Nothing, None),
+            Err(_) if Instant::now() >= deadline => return only(Probe::Silence),
+            Err(Failure::Lost(_)) => return only(Probe::Other),
+            Err(Failure::Unreachable(_)) => return only(Probe::Nothing),
         };
         let (status, plugin) = (response.status, Mark::of(response.headers()));
         let body = response.whole(64 << 10, deadline).await.unwrap_or_default();
-        let is_ok = serde_json::from_slice::<HealthBody>(&body).is_ok_and(|health| health.status == "ok");
-        if status == StatusCode::OK && is_ok { (Probe::Hermes, plugin) } else { (Probe::Other, None) }
+        match serde_json::from_slice::<HealthBody>(&body) {
+            Ok(body) if status == StatusCode::OK && body.status == "ok" => Health {
+                probe: Probe::Hermes,
+                plugin,
+                version: body.version.as_str().and_then(Version::parse),
+            },
+            _ => only(Probe::Other),
+        }
+    }
+}
+
+impl Health {
+    pub(crate) fn is_hermes(&self) -> bool {
+        self.probe == Probe::Hermes
     }
 }
 
@@ -118,7 +147,7 @@ impl Monitor {
     }
 
     pub(crate) async fn probe(&self, target: &ProbeTarget<'_>, timeout: Duration) {
-        let (probe, plugin) = self.client.probe(target.url, timeout).await;
+        let Health { probe, plugin, .. } = self.client.probe(target.url, timeout).await;
         let gateway = match target.home.map(Path::to_owned) {
             Some(home) => spawn_blocking(move || Gateway::read(&home)).await.unwrap_or_default(),
             None => None,
@@ -199,7 +228,7 @@ impl Monitor {
 
 impl ApiMonitor {
     pub(crate) fn new(client: Arc<HermesClient>) -> Self {
-        Self { client, is_up: Mutex::default() }
+        Self { client, is_up: Mutex::default(), version: Mutex::default() }
     }
 
     /// `None` while there is no URL to probe.
@@ -207,12 +236,20 @@ impl ApiMonitor {
         *self.is_up.lock()
     }
 
+    /// The one that it gave when it last answered.
+    pub(crate) fn version(&self) -> Option<Version> {
+        *self.version.lock()
+    }
+
     pub(crate) async fn probe(&self, url: Option<&Url>, timeout: Duration) {
-        let is_up = match url {
-            Some(url) => Some(self.client.is_healthy(url, timeout).await),
+        let health = match url {
+            Some(url) => Some(self.client.probe(url, timeout).await),
             None => None,
         };
-        *self.is_up.lock() = is_up;
+        *self.is_up.lock() = health.as_ref().map(Health::is_hermes);
+        if let Some(health) = health.filter(Health::is_hermes) {
+            *self.version.lock() = health.version;
+        }
     }
 }
 

@@ -1,14 +1,6 @@
 //! Hermes's versions, and where they differ in reading their files. `docs/hermes.md` has the sources.
 
 use std::fmt;
-use std::time::Duration;
-
-use http::Method;
-use serde::Deserialize;
-use tokio::time::Instant;
-use url::Url;
-
-use super::client::{Head, HermesClient};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Version([u32; 3]);
@@ -32,7 +24,7 @@ pub(crate) enum Reading {
 }
 
 /// The readings that an installation may have.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Readings {
     pub oldest: Reading,
     pub newest: Reading,
@@ -96,20 +88,6 @@ impl Readings {
 
     pub(crate) fn maybe(self, reading: Reading) -> bool {
         reading <= self.newest
-    }
-}
-
-impl HermesClient {
-    /// Asks the API server's `/health`, which takes no key. The webhook port does not say.
-    pub(crate) async fn version(&self, api: &Url) -> Option<Found> {
-        #[derive(Deserialize)]
-        struct Health {
-            version: String,
-        }
-        let deadline = Instant::now() + Duration::from_secs(5);
-        let response = self.send(api, Head::new(&Method::GET, "/health"), b"", deadline).await.ok()?;
-        let health: Health = serde_json::from_slice(&response.whole(64 << 10, deadline).await.ok()?).ok()?;
-        Some(Found { version: Version::parse(&health.version)?, source: "its API server" })
     }
 }
 

@@ -63,8 +63,9 @@ impl Kind {
     pub const RUN_TEXT: &Self = &Self::new(14, "answer", Spelling::DeliveryId, Body);
     pub const CALLBACK_BODY: &Self = &Self::new(15, "callback", Spelling::Text, Body);
     pub const COALESCED: &Self = &Self::new(16, "coalesced", Spelling::Text, Singleton).shared("_runs");
+    pub const FAILED_RUN: &Self = &Self::new(17, "failed", Spelling::Base64, Plain);
 
-    pub(super) const ALL: [&Self; 16] = [
+    pub(super) const ALL: [&Self; 17] = [
         Self::DELIVERY,
         Self::ALIAS,
         Self::BODY,
@@ -81,6 +82,7 @@ impl Kind {
         Self::RUN_TEXT,
         Self::CALLBACK_BODY,
         Self::COALESCED,
+        Self::FAILED_RUN,
     ];
 
     pub(super) fn tagged(tag: u8) -> Option<&'static Self> {

@@ -38,7 +38,7 @@ pub(crate) use self::lease::{Lease, LeaseHolder};
 pub(crate) use self::loss::LossDetector;
 pub(crate) use self::range::Order;
 use self::range::{Page, Query};
-pub(crate) use self::record::Record;
+pub(crate) use self::record::{CHECKSUMMED, Record};
 pub(crate) use self::redis::RedisSettings;
 pub use self::txn::Txn;
 

@@ -27,6 +27,8 @@ pub trait Record: Serialize + DeserializeOwned {
     }
 }
 
+/// The first version that has a checksum, at which a new kind of record therefore starts.
+pub(crate) const CHECKSUMMED: u8 = 2;
 const CHECKSUM_SIZE: usize = size_of::<u32>();
 
 pub(super) fn key<R: Record>(name: &R::Name) -> Key {
@@ -39,7 +41,7 @@ pub(super) fn encode<R: Record>(record: &R) -> Result<Bytes> {
         .map_err(Error::new)?;
     let buffer = Vec::with_capacity(size.saturating_add(CHECKSUM_SIZE));
     let mut value = postcard::to_extend(&versioned, buffer).map_err(Error::new)?;
-    if R::VERSION > 1 {
+    if R::VERSION >= CHECKSUMMED {
         value.extend(crc32fast::hash(&value).to_le_bytes());
     }
     Ok(value.into())

@@ -41,7 +41,10 @@ pub(crate) struct Door {
 
 /// The route served at exactly this path. No other spelling finds it.
 pub(crate) fn route<'a>(config: &'a Config, path: &str) -> Option<&'a Arc<Route>> {
-    config.routes.get(path.rsplit('/').next()?).filter(|route| route.path == path)
+    config
+        .routes
+        .get(path.rsplit('/').next()?)
+        .filter(|route| route.path == path || route.other_path.as_deref() == Some(path))
 }
 
 impl Door {

@@ -67,6 +67,32 @@ fn pause_waits_out_what_hermes_has_coalesced_on_any_replica() {
 }
 
 #[test]
+fn without_the_plugin_pause_waits_for_a_coalesced_event_whose_answer_was_lost_and_then_for_its_run() {
+    let hermes = Mock::start();
+    let guard = Guard::new(&hermes, "[routes.r]\nsecret.hermes = true");
+    let route = json!({"secret": HERMES_SECRET, "coalesce": {"key": "n", "window_seconds": 5}});
+    let config = json!({"platforms": {"webhook": {"extra": {"routes": {"r": route}}}}});
+    guard.write("hermes/config.yaml", config.to_string());
+    let set_agents = |count: u32| {
+        let state =
+            json!({"gateway_state": "running", "updated_at": "2026-01-01T00:00:00Z", "active_agents": count});
+        guard.write("hermes/gateway_state.json", state.to_string());
+    };
+    set_agents(1);
+    guard.run();
+    hermes.script([Act::Say(200, r#"{"status": "duplicate", "delivery_id": "1"}"#)]);
+    guard.send(&Sender::new("hermes-v2").secret(HERMES_SECRET).sign("r", event(1)));
+    thread::scope(|scope| {
+        let pause = scope.spawn(|| guard.cli("pause --wait"));
+        eventually("the hold to end", || guard.status()["runs"]["coalescing_seconds"] == json!({}));
+        let_pass(3.0);
+        assert!(!pause.is_finished());
+        set_agents(0);
+        pause.join().unwrap().exits(0).says("has coalesced").says("1 run").says("no run is in progress");
+    });
+}
+
+#[test]
 fn an_ignored_event_shows_hermess_reason_and_a_script_is_no_success() {
     let routes = json!({
         "events": {"events": ["other"]},

@@ -157,6 +157,58 @@ fn a_port_is_exposed_by_what_the_installed_version_reads() {
 }
 
 #[test]
+fn a_fix_names_the_place_that_hermes_reads() {
+    let hermes = Mock::start();
+    let env = format!("API_SERVER_KEY={API_KEY}\nAPI_SERVER_PORT=1");
+    let open = json!({"host": "0.0.0.0"});
+    for (version, config, check, expected) in [
+        (
+            NEW,
+            json!({"gateway": {"API_Server": open}}),
+            "exposed",
+            "set gateway.api_server.host to 127.0.0.1",
+        ),
+        (
+            OLD,
+            json!({"platforms": {"Api_Server": {"extra": open}}}),
+            "exposed",
+            "set platforms.api_server.extra.host to",
+        ),
+        (None, json!({"gateway": {"api_server": open}}), "reading", "; \"remove it"),
+        (
+            OLD,
+            json!({"webhook": {"enabled": false}, "platforms": {"Webhook": {"enabled": true, "extra": {"routes": {"r": {}}}}}}),
+            "disabled",
+            "set webhook.enabled to true",
+        ),
+    ] {
+        assert_has(&findings(&with_home(&hermes, version, &config, &env, ""), check), expected);
+    }
+}
+
+#[test]
+fn settings_that_do_not_bear_on_routes_cannot_cost_them() {
+    let guard = with_home(&Mock::stopped(), OLD, &json!({}), "", FROM_HERMES);
+    let routes = format!("platforms: {{webhook: {{extra: {{routes: {{r: {{secret: {HERMES_SECRET}}}}}}}}}}}");
+    let odd = "{personalities: {[a, b]: 1, ~: 99999999999999999999999999}}";
+    guard.write("hermes/config.yaml", format!("agent: {odd}\nplatform_toolsets: {odd}\n{routes}"));
+    guard.cli("check").exits(0).says("1 route");
+}
+
+#[test]
+fn doctor_finds_a_clients_profile_that_the_running_hermes_ignores_or_lacks() {
+    let client =
+        |more| format!("[clients.a]\nkey.value = '{SECRET}'\nhermes_key.value = '{API_KEY}'\n{more}");
+    let config = json!({"gateway": {"multiplex_profiles": true}});
+    let guard = with_home(RealHermes::shared(), OLD, &config, "", &client("profile = 'work'"));
+    guard.write("hermes/profiles/work/.env", "");
+    assert_has(&findings(&guard, "profile"), "problem: \"the running Hermes ignores the profile of a,");
+    guard.configure(&client("profile = 'other'\npass_fields = ['hosted_room_dispatch']"));
+    assert_has(&findings(&guard, "profile"), "problem: \"Hermes has no profile other");
+    assert_has(&findings(&guard, "fields"), "may send hosted_room_dispatch");
+}
+
+#[test]
 fn a_secret_that_hermes_does_not_read_is_named_and_a_placeholder_is_never_used() {
     let hermes = Mock::start();
     let (config, env) = (webhook(json!({"routes": {"r": {}}})), format!("WEBHOOK_SECRET={HERMES_SECRET}"));
@@ -208,6 +260,16 @@ fn doctor_says_which_hermes_it_found_and_how() {
     guard.cli("doctor").says("Hermes 0.19.0, according to its installed code");
     guard.write("hermes/gateway_state.json", r#"{"code_version": "0.21.3+5.gabc"}"#);
     guard.cli("doctor").says("Hermes 0.21.3, according to gateway_state.json: not tested");
+    // After a downgrade, 0.19.0 leaves that in the file.
+    fs::copy(real.home().join("gateway.pid"), guard.path("hermes/gateway.pid")).unwrap();
+    guard.cli("doctor").says("Hermes's version is unknown");
+    let mut state: Value =
+        serde_json::from_slice(&fs::read(real.home().join("gateway_state.json")).unwrap()).unwrap();
+    state["code_version"] = "0.22.0".into();
+    guard.write("hermes/gateway_state.json", state.to_string());
+    guard.cli("doctor").says("Hermes 0.19.0, according to its installed code");
+    fs::remove_file(guard.path("hermes/gateway.pid")).unwrap();
+    guard.cli("doctor").says("Hermes's version is unknown");
     assert_eq!(findings(&Guard::new(real, &home), "version"), "");
 
     // A Hermes that is running knows better than the files, for `init` too.
@@ -229,7 +291,7 @@ fn an_upgrade_of_hermes_is_followed_when_it_starts() {
     guard.run();
     guard.send(&signed("r")).is(404, "unknown_route");
     guard.write("hermes/gateway_state.json", r#"{"code_version": "0.22.0"}"#);
-    guard.write("hermes/gateway.pid", "1");
+    guard.write("hermes/gateway.pid", r#"{"pid": 1, "hermes_home": "/opt/data"}"#);
     eventually("the route to be served", || guard.send(&signed("r")).status == 202);
 }
 
@@ -279,6 +341,15 @@ fn a_new_active_profile_does_not_take_the_routes_of_a_gateway_that_stays() {
     assert_eq!(served(), [202, 404]);
     guard.write("hermes/profiles/work/gateway.pid", "2");
     eventually("the profile's route to be served", || served() == [404, 202]);
+
+    // The default profile's gateway was killed, and has left its file behind.
+    guard.write("hermes/profiles/work/gateway.pid", json!({"pid": std::process::id()}).to_string());
+    guard.write("hermes/gateway.pid", json!({"pid": i32::MAX}).to_string());
+    guard.cli("reload").exits(0);
+    assert_eq!(served(), [404, 202]);
+
+    guard.write("hermes/active_profile", "gone");
+    assert_has(&findings(&guard, "reading"), "active profile, gone, has no folder");
 }
 
 #[test]
@@ -287,12 +358,14 @@ fn a_subscriptions_profile_is_followed_and_compared() {
     let mut config = webhook(json!({"secret": HERMES_SECRET}));
     config["gateway"] = json!({"multiplex_profiles": true});
     let subscriptions =
-        json!({"r": {"profile": "work"}, "odd": {"profile": "../x"}, "plain": {}}).to_string();
+        json!({"r": {"profile": "work"}, "odd": {"profile": "../x"}, "plain": {"profile": ""}}).to_string();
     let guard = with_home(&hermes, NEW, &config, "", "hermes.follow = true");
     guard.write("hermes/webhook_subscriptions.json", &subscriptions);
     guard.run();
     guard.send(&signed("r").with_path("/p/work/webhooks/r")).is(202, "accepted");
-    assert_eq!(hermes.runs()[0].path, "/p/work/webhooks/r");
+    guard.send(&signed("r")).is(202, "accepted");
+    assert!(hermes.runs().iter().all(|run| run.path == "/p/work/webhooks/r"));
+    guard.send(&signed("plain")).is(202, "accepted");
     guard.await_log(&["odd", "its profile is not a name"]);
     assert_has(&findings(&guard, "profile"), "Hermes has no profile work");
     guard.write("hermes/profiles/work/.env", "");
@@ -346,7 +419,13 @@ fn each_of_hermess_other_doors_is_named_once_it_is_open() {
             "",
             "Teams listens on port 4000",
         ),
-        (&json!({"line": {"enabled": true}}), "", "LINE listens"),
+        (&json!({"line": {"enabled": true}}), "", "or remove line in its config.yaml"),
+        (&json!({"platforms": {"LINE": {"enabled": true}}}), "", "LINE listens"),
+        (
+            &json!({"platforms": {"wecom_callback": {"extra": {"host": "127.0.0.1"}}}}),
+            "WECOM_CALLBACK_CORP_ID=1\nWECOM_CALLBACK_CORP_SECRET=s",
+            "or remove WECOM_CALLBACK_CORP_ID and WECOM_CALLBACK_CORP_SECRET in its .env",
+        ),
         (&json!({"platforms": {"telegram": {"enabled": true}}}), "TELEGRAM_BOT_TOKEN=t", ""),
         (
             &json!({"platforms": {"line": {"enabled": false}}}),

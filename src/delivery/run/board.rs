@@ -8,11 +8,10 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::provider::{self, Provider};
-use super::record::CHECKSUMMED;
 use crate::delivery::id::DeliveryId;
 use crate::delivery::record::Delivery;
 use crate::hermes::plugin::{Instance, Token};
-use crate::store::{Kind, Record, Result, Txn};
+use crate::store::{CHECKSUMMED, Kind, Record, Result, Txn};
 use crate::time::Time;
 
 /// For a transaction that belongs to no route. No route can have this name.

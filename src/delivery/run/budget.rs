@@ -4,9 +4,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::record::CHECKSUMMED;
 use crate::config::{Budget, Route, Unit};
-use crate::store::{Kind, Record, Result, Txn};
+use crate::store::{CHECKSUMMED, Kind, Record, Result, Txn};
 use crate::time::Time;
 
 /// A window is kept in this many parts, so an amount counts for up to one part too long.

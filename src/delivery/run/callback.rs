@@ -9,14 +9,14 @@ use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 use serde_json::json;
 
-use super::record::{CHECKSUMMED, CallbackState, Run, RunText};
+use super::record::{CallbackState, Run, RunText};
 use super::report::RunReport;
 use super::timer::{PendingCallback, Task, Timer};
 use crate::config::Callback;
 use crate::delivery::record::Delivery;
 use crate::hermes::connect::system_roots;
 use crate::scheme::Draft;
-use crate::store::{Kind, Record, Result, Txn};
+use crate::store::{CHECKSUMMED, Kind, Record, Result, Txn};
 use crate::time::Time;
 
 const TIMEOUT: Duration = Duration::from_secs(15);

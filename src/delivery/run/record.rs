@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::delivery::id::DeliveryId;
 use crate::delivery::state::Ticket;
 use crate::hermes::plugin::{Report, RunState, Target, Token};
-use crate::store::{Kind, Record};
+use crate::store::{CHECKSUMMED, Kind, Record};
 use crate::time::Time;
 
 /// It is part of its delivery's record, so that a full store can still follow it.
@@ -136,6 +136,3 @@ impl Record for RunText {
     const DESCRIPTION: &'static str = "answer";
     const VERSION: u8 = CHECKSUMMED;
 }
-
-/// The first version that has a checksum, at which a new kind of record therefore starts.
-pub(crate) const CHECKSUMMED: u8 = 2;

@@ -2,12 +2,11 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::record::CHECKSUMMED;
 use crate::delivery::id::DeliveryId;
 use crate::delivery::queue;
 use crate::delivery::record::Delivery;
 use crate::delivery::state::State;
-use crate::store::{Kind, Record, Result, Txn};
+use crate::store::{CHECKSUMMED, Kind, Record, Result, Txn};
 use crate::time::Time;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -3,15 +3,23 @@
 use crate::payload::Json;
 
 /// How Hermes 0.19.0 begins the text that it gives in place of an answer.
-const ERROR_TEXTS: [&str; 8] = [
+const ERROR_TEXTS: [&str; 16] = [
     "API call failed after ",
     "Billing or credits exhausted: ",
-    "Context length exceeded",
+    "Context length exceeded: max compression attempts",
+    "Context length exceeded (",
+    "I apologize, but I encountered an error while processing the model response: ",
     "I apologize, but I encountered repeated errors: ",
     "Invalid API response after ",
     "Model generated invalid tool call: ",
-    "Request payload too large",
+    "Request payload too large: max compression attempts",
+    "Request payload too large (413). Cannot compress",
+    "Response truncated due to output length limit",
     "(No response generated)",
+    "⚠️ No reply: ",
+    "⚠️ **Thinking Budget Exhausted**",
+    "⚠️  The model declined to respond",
+    "⚠️  The model provider's safety filter blocked",
 ];
 
 /// A chat and a run say so in a field. A response, and a session's chat, are `completed` all the same,
@@ -23,12 +31,15 @@ pub(crate) fn is_failed_run(json: &[u8]) -> bool {
 fn reports_failure(answer: Json) -> bool {
     let [object, status, kind, event, choices, response] =
         answer.pick(["object", "status", "type", "event", "choices", "response"]);
-    let finish_reason = choices.and_then(|choices| choices.elements()?.next()?.member("finish_reason"));
+    let choice = choices.and_then(|choices| choices.elements()?.next());
+    let finish_reason = choice.and_then(|choice| choice.member("finish_reason"));
+    let chat_text = choice.and_then(|choice| choice.member("message")?.member("content")?.string());
     // A tool's progress has a `status` too, but no `object`.
     (object.is_some() && is(status, "failed"))
         || is(kind, "response.failed")
         || is(event, "run.failed")
         || is(finish_reason, "error")
+        || chat_text.is_some_and(|text| is_hermess_error(&text))
         || has_error_text(response.unwrap_or(answer)).unwrap_or(false)
 }
 
@@ -46,7 +57,11 @@ fn has_error_text(answer: Json) -> Option<bool> {
     let may_be_providers = tokens == "0" || items().any(|item| is(item.member("type"), "function_call"));
     let is_status =
         matches!(text.as_bytes(), [b'H', b'T', b'T', b'P', b' ', b'4' | b'5', _, _, b':' | b' ', ..]);
-    Some((is_status && may_be_providers) || ERROR_TEXTS.iter().any(|start| text.starts_with(start)))
+    Some((is_status && may_be_providers) || is_hermess_error(&text))
+}
+
+fn is_hermess_error(text: &str) -> bool {
+    ERROR_TEXTS.iter().any(|start| text.starts_with(start))
 }
 
 fn is(value: Option<Json>, word: &str) -> bool {
@@ -75,6 +90,12 @@ mod tests {
             (json!({"event": "run.failed"}), true),
             (json!({"choices": [{"finish_reason": "error"}]}), true),
             (json!({"message": {"content": "Billing or credits exhausted: HTTP 402"}}), true),
+            (
+                json!({"choices": [{"finish_reason": "stop", "message": {"content": "⚠️ No reply: empty"}}]}),
+                true,
+            ),
+            (response(0, "Response truncated due to output length limit", 900), true),
+            (response(0, "Context length exceeded errors mean that…", 900), false),
             (response(0, "HTTP 404: that means not found.", 900), false),
             (response(0, "From a provider that counts no tokens.", 0), false),
             (json!({"tool": "terminal", "status": "failed"}), false),

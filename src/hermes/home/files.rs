@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{Mode, OFlags};
 use secrecy::{ExposeSecret, SecretString};
-use serde::de::{IgnoredAny, MapAccess, Visitor};
+use serde::de::{DeserializeOwned, IgnoredAny, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::{Map, Value};
 use serde_saphyr::{DuplicateKeyPolicy, NonFiniteFloatPolicy};
@@ -17,13 +17,12 @@ use super::other_doors;
 use crate::hermes::dotenv::{self, Variables};
 
 const LEGACY: &str = "gateway.json";
-const CONFIG: &str = "config.yaml";
+pub(super) const CONFIG: &str = "config.yaml";
 const ENV: &str = ".env";
 const SUBSCRIPTIONS: &str = "webhook_subscriptions.json";
 pub(super) const NAMES: [&str; 4] = [LEGACY, CONFIG, ENV, SUBSCRIPTIONS];
 
-const CONFIG_KEYS: [&str; 7] =
-    ["platforms", "webhook", "api_server", "plugins", "multiplex_profiles", "platform_toolsets", "agent"];
+const CONFIG_KEYS: [&str; 3] = ["platforms", "plugins", "multiplex_profiles"];
 
 const MAX_FILE: usize = 1 << 20;
 /// For the text that YAML's aliases, or `.env`'s variables, expand to.
@@ -154,11 +153,35 @@ pub(crate) fn read_bounded(path: &Path) -> io::Result<Vec<u8>> {
 }
 
 fn parse_legacy(text: &str) -> Result<Value, String> {
-    let settings = parse_json(text)?;
+    let mut settings = parse_json(text)?;
+    lower_names(settings.get_mut("platforms"));
     check_settings(&settings).map(|()| settings)
 }
 
 fn parse_config(text: &str) -> Result<Value, String> {
+    let mut settings = Value::Object(parse_yaml::<Settings>(text)?.0);
+    ["/platforms", "/gateway", "/gateway/platforms"]
+        .iter()
+        .for_each(|at| lower_names(settings.pointer_mut(at)));
+    check_settings(&settings)?;
+    settings.get("gateway").map_or(Ok(()), check_settings).map(|()| settings)
+}
+
+/// Hermes takes a platform's name in any letter case, except at the root of `config.yaml`.
+fn lower_names(platforms: Option<&mut Value>) {
+    let Some(Value::Object(platforms)) = platforms else { return };
+    let lower = |(name, block): (String, Value)| match name.trim().to_lowercase() {
+        lower if is_platform(&lower) => (lower, block),
+        _ => (name, block),
+    };
+    *platforms = std::mem::take(platforms).into_iter().map(lower).collect();
+}
+
+fn is_platform(name: &str) -> bool {
+    matches!(name, "webhook" | "api_server") || other_doors::has(name)
+}
+
+pub(super) fn parse_yaml<T: DeserializeOwned + Default>(text: &str) -> Result<T, String> {
     let options = serde_saphyr::options! {
         duplicate_keys: DuplicateKeyPolicy::LastWins,
         leading_zero_numbers_as_strings: true,
@@ -170,13 +193,11 @@ fn parse_config(text: &str) -> Result<Value, String> {
             max_total_scalar_bytes: MAX_EXPANDED,
         },
     };
-    let settings: Option<Settings> = serde_saphyr::from_str_with_options(text, options).map_err(|error| {
+    let content: Option<T> = serde_saphyr::from_str_with_options(text, options).map_err(|error| {
         let line = error.location().map_or(1, |at| at.line());
         format!("is not valid YAML at line {line}, or is too deep or large there")
     })?;
-    let settings = Value::Object(settings.unwrap_or_default().0);
-    check_settings(&settings)?;
-    settings.get("gateway").map_or(Ok(()), check_settings).map(|()| settings)
+    Ok(content.unwrap_or_default())
 }
 
 /// Of the settings in `config.yaml`, those that bear on the guard. The others are not so much as parsed.
@@ -200,7 +221,7 @@ impl<'de> Visitor<'de> for Settings {
         while let Some(key) = map.next_key::<String>()? {
             if key == "gateway" {
                 self.0.insert(key, Value::Object(map.next_value::<Option<Self>>()?.unwrap_or_default().0));
-            } else if CONFIG_KEYS.contains(&&*key) || other_doors::has(&key) {
+            } else if CONFIG_KEYS.contains(&&*key) || is_platform(&key.trim().to_lowercase()) {
                 self.0.insert(key, map.next_value()?);
             } else {
                 map.next_value::<IgnoredAny>()?;

@@ -1,4 +1,4 @@
-//! `gateway_state.json`, in which Hermes says how far it has started.
+//! `gateway_state.json`, in which Hermes says how far it has started, and how busy it is.
 
 use std::path::Path;
 use std::time::Duration;
@@ -25,6 +25,7 @@ struct State {
     gateway_state: String,
     updated_at: Timestamp,
     platforms: Option<Platforms>,
+    active_agents: Option<usize>,
 }
 
 #[derive(Deserialize)]
@@ -37,11 +38,21 @@ struct Platform {
     updated_at: Timestamp,
 }
 
+impl State {
+    fn read(home: &Path) -> Option<Self> {
+        serde_json::from_slice(&read_bounded(&home.join(STATE)).ok()?).ok()
+    }
+}
+
 impl Gateway {
+    /// How many agents it has at work, for whatever caller.
+    pub(crate) fn active_agents(home: &Path) -> Option<usize> {
+        State::read(home).filter(|state| state.gateway_state == "running")?.active_agents
+    }
+
     /// `None` if the file does not say, or the guard may not read it.
     pub(crate) fn read(home: &Path) -> Option<Self> {
-        let bytes = read_bounded(&home.join(STATE)).ok()?;
-        let state: State = serde_json::from_slice(&bytes).ok()?;
+        let state = State::read(home)?;
         let age = |time: Timestamp| Time::now().distance(time.into());
         match &*state.gateway_state {
             "starting" if age(state.updated_at) < MAX_START => Some(Self::Starting),

@@ -6,7 +6,8 @@ use serde::Deserialize;
 
 use super::files::read_bounded;
 use super::gateway;
-use crate::hermes::version::{Found, Version};
+use super::process::Process;
+use crate::hermes::version::{Found, Readings, Version};
 
 /// What the gateway that ran last has written of itself.
 #[derive(Default, Deserialize)]
@@ -21,18 +22,26 @@ struct LastRun {
 pub(super) fn version(home: &Path, root: &Path) -> Option<Found> {
     let state = read_bounded(&home.join(gateway::STATE)).unwrap_or_default();
     let LastRun { code_version, argv } = serde_json::from_slice(&state).unwrap_or_default();
-    if let Some(version) = code_version.as_deref().and_then(Version::parse) {
-        return Some(Found { version, source: gateway::STATE });
+    // After a downgrade, 0.19.0 keeps what the later version had written.
+    let is_stale = Process::read(home).is_some_and(|process| process.is_0_19());
+    let stated = code_version.as_deref().and_then(Version::parse).filter(|_| !is_stale);
+    let of_code = |version| Found { version, source: "its installed code" };
+    match (stated, argv.first().and_then(|program| version_of(program))) {
+        // The code has changed since, and either may be what runs next.
+        (Some(stated), Some(code)) if Readings::of(Some(stated)) != Readings::of(Some(code)) => None,
+        (Some(version), _) => Some(Found { version, source: gateway::STATE }),
+        (None, code) => code.or_else(|| version_in(&root.join("hermes-agent"))).map(of_code),
     }
-    // The program is `bin/hermes` in a virtual environment, which may be inside a checkout.
-    let program = argv.first().filter(|path| path.is_absolute()).and_then(|path| path.canonicalize().ok());
-    let near_program = program.iter().flat_map(|program| program.ancestors().skip(2).take(2));
-    let packages = near_program.flat_map(|dir| {
+}
+
+/// The program is `bin/hermes` in a virtual environment, which may be inside a checkout.
+fn version_of(program: &Path) -> Option<Version> {
+    let program = program.is_absolute().then(|| program.canonicalize().ok())??;
+    let mut packages = program.ancestors().skip(2).take(2).flat_map(|dir| {
         let pythons = (11..=14).map(move |minor| dir.join(format!("lib/python3.{minor}/site-packages")));
         pythons.chain([dir.to_owned()])
     });
-    let version = packages.chain([root.join("hermes-agent")]).find_map(|dir| version_in(&dir))?;
-    Some(Found { version, source: "its installed code" })
+    packages.find_map(|dir| version_in(&dir))
 }
 
 fn version_in(packages: &Path) -> Option<Version> {

@@ -2,11 +2,10 @@
 
 use std::net::{IpAddr, SocketAddr};
 
-use serde_json::Value;
 use strum::IntoEnumIterator;
 
-use super::platform::Platform;
-use super::value::{is_true, number};
+use super::platform::{Platform, Setting};
+use super::value::{is_loopback, is_true, port};
 use crate::hermes::version::Reading;
 
 #[derive(Debug)]
@@ -15,25 +14,39 @@ pub(crate) struct Listener {
     /// Empty for every interface.
     pub host: String,
     pub port: u16,
-    /// Each reading under which it listens beyond loopback, oldest first, with the host.
-    pub exposed: Vec<(Reading, String)>,
+    /// One for each reading under which it listens beyond loopback, oldest first.
+    pub exposed: Vec<Exposure>,
+    /// The place that turns it off, if one does.
+    pub disabled_at: Option<String>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Exposure {
+    pub reading: Reading,
+    pub host: String,
+    /// Where the host is set, unless it is the default.
+    pub place: Option<String>,
 }
 
 impl Listener {
     pub(super) fn of(platform: &Platform, default_host: &str, default_port: u16) -> Self {
-        let host = |reading| {
-            let setting = platform.under(reading, "host");
-            setting
-                .map_or(default_host.into(), |host| host.value.as_str().unwrap_or_default().trim().to_owned())
+        let exposure = |reading| match platform.under(reading, "host") {
+            Some(Setting { value, place, .. }) => Exposure {
+                reading,
+                host: value.as_str().unwrap_or_default().trim().into(),
+                place: Some(place),
+            },
+            None => Exposure { reading, host: default_host.into(), place: None },
         };
         let is_enabled = |reading| platform.under(reading, "enabled").is_some_and(|on| is_true(&on.value));
-        let hosts =
-            Reading::iter().filter(|&reading| is_enabled(reading)).map(|reading| (reading, host(reading)));
+        let exposures = Reading::iter().filter(|&reading| is_enabled(reading)).map(exposure);
+        let switch = platform.under(platform.readings.oldest, "enabled");
         Self {
             enabled: is_true(&platform.get("enabled")),
             host: platform.get("host").as_str().unwrap_or(default_host).trim().into(),
             port: port(&platform.get("port")).unwrap_or(default_port),
-            exposed: hosts.filter(|(_, host)| !is_loopback(host)).collect(),
+            exposed: exposures.filter(|exposure| !is_loopback(&exposure.host)).collect(),
+            disabled_at: switch.filter(|switch| !is_true(&switch.value)).map(|switch| switch.place),
         }
     }
 
@@ -44,7 +57,8 @@ impl Listener {
             enabled,
             host: host.into(),
             port,
-            exposed: readings.map(|reading| (reading, host.into())).collect(),
+            exposed: readings.map(|reading| Exposure { reading, host: host.into(), place: None }).collect(),
+            disabled_at: None,
         }
     }
 
@@ -53,12 +67,4 @@ impl Listener {
         let ip = self.host.parse().ok().filter(IpAddr::is_loopback);
         format!("http://{}", SocketAddr::new(ip.unwrap_or([127, 0, 0, 1].into()), self.port))
     }
-}
-
-pub(super) fn is_loopback(host: &str) -> bool {
-    host.eq_ignore_ascii_case("localhost") || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
-}
-
-pub(super) fn port(value: &Value) -> Option<u16> {
-    number(value)?.try_into().ok()
 }

@@ -7,6 +7,7 @@ mod installed;
 mod listener;
 mod other_doors;
 mod platform;
+mod process;
 pub(crate) mod profile;
 mod route;
 mod value;
@@ -19,9 +20,11 @@ use serde_json::Value;
 use self::files::{Files, Sources};
 pub(crate) use self::files::{LastGood, LoadReport, read_bounded};
 pub(crate) use self::gateway::Gateway;
-pub(crate) use self::listener::Listener;
+pub(crate) use self::listener::{Exposure, Listener};
 pub(crate) use self::other_doors::OtherDoor;
 use self::platform::Platform;
+use self::process::Process;
+use self::profile::{ApiKeys, Profile};
 pub(crate) use self::route::HomeRoute;
 pub(crate) use self::value::{Fault, HomeSecret};
 use self::value::{is_true, number, read_secret};
@@ -103,16 +106,24 @@ impl Home {
     pub(crate) fn load(dir: &Path, previous: &LastGood, running: Option<Found>) -> Self {
         let mut root = Self::load_folder(dir, previous, running);
         root.depends_on.push(dir.join(profile::ACTIVE));
-        let Some(active) = profile::active(dir) else { return root };
+        let Some(active) = profile::active(dir) else {
+            root.caveats.extend(profile::named_active(dir).map(|name| Caveat::of_missing_profile(&name)));
+            return root;
+        };
         let active = Self::load_folder(&active, previous, running);
-        let is_running = |home: &Self| home.pid_file().exists();
-        let stays = is_running(&root) || (previous.is_of(dir) && !is_running(&active));
+        let [root_is_alive, active_is_alive] =
+            [dir, &active.dir].map(|dir| Process::read(dir).is_some_and(|process| process.seems_alive()));
+        let stays = match [dir, &active.dir].map(|dir| Process::file(dir).exists()) {
+            // One of them may have been killed.
+            [true, true] => root_is_alive || !active_is_alive,
+            [false, false] => previous.is_of(dir),
+            [has_root_started, _] => has_root_started,
+        };
         let uses_root = root.has_doors() && (stays || !active.has_doors());
         let caveat =
             (root.has_doors() && active.has_doors()).then(|| Caveat::of_profiles(&root, &active, uses_root));
         let (mut home, other) = if uses_root { (root, active) } else { (active, root) };
         home.caveats.extend(caveat);
-        home.depends_on.extend([home.pid_file(), other.pid_file()]);
         home.depends_on.extend(other.depends_on);
         home
     }
@@ -132,7 +143,7 @@ impl Home {
                 .collect()
         };
         let caveats = WEBHOOK_KEYS.iter().filter_map(|key| webhook.caveat(key));
-        let mut home = Self {
+        Self {
             dir: dir.to_owned(),
             version,
             readings,
@@ -151,18 +162,9 @@ impl Home {
             is_multiplexing: is_multiplexing(&sources),
             plugins: sources.config.get("plugins").cloned().unwrap_or_default(),
             caveats: caveats.chain(API_KEYS.iter().filter_map(|key| api.caveat(key))).collect(),
-            depends_on: Self::files(dir).into(),
+            depends_on: Self::files(dir).into_iter().chain([Process::file(dir)]).collect(),
             report,
-        };
-        if !home.caveats.is_empty() {
-            home.depends_on.push(home.pid_file());
         }
-        home
-    }
-
-    /// Its gateway writes this at each start, when its version may have changed, and removes it at a stop.
-    pub(crate) fn pid_file(&self) -> PathBuf {
-        self.dir.join("gateway.pid")
     }
 
     /// The name of the profile that this is the home of.
@@ -179,18 +181,16 @@ impl Home {
         profile::active(&self.dir).is_some()
     }
 
-    /// The key that Hermes takes for a call to `profile`.
-    pub(crate) fn api_key_of(&self, profile: Option<&str>) -> HomeSecret {
-        let other = profile.filter(|&name| name != self.own_profile() && self.readings.maybe(Reading::V0_20));
-        let Some(name) = other else { return self.api_key.clone() };
+    pub(crate) fn api_keys_of(&self, profile: Option<&str>) -> ApiKeys {
         let missing =
             Fault { what: "is that of a profile that Hermes lacks", fix: "run `hermes profile create`" };
-        match profile::Profile::load(&self.profile_dir(name)).map_or(Err(missing), |profile| profile.api_key)
-        {
-            // Only 0.19.0 can then serve the call, and that takes the gateway's key.
-            Err(_) if !self.readings.surely(Reading::V0_20) => self.api_key.clone(),
-            key => key,
-        }
+        let own = match profile.filter(|&name| name != self.own_profile()) {
+            Some(name) => {
+                Profile::load(&self.profile_dir(name)).map_or(Err(missing), |profile| profile.api_key)
+            }
+            None => self.api_key.clone(),
+        };
+        ApiKeys { of_gateway: self.api_key.clone(), own }
     }
 
     pub(crate) fn has_enabled(&self, plugin: &str) -> bool {
@@ -207,6 +207,15 @@ impl Home {
 }
 
 impl Caveat {
+    fn of_missing_profile(name: &str) -> Self {
+        Self {
+            what: format!(
+                "Hermes's active profile, {name}, has no folder, so Hermes may not start: the guard reads the default one"
+            ),
+            fix: "run `hermes -p default profile use default`".into(),
+        }
+    }
+
     fn of_profiles(root: &Home, active: &Home, uses_root: bool) -> Self {
         let (name, root, active) = (active.own_profile(), root.dir.display(), active.dir.display());
         let read = if uses_root {
@@ -246,7 +255,7 @@ fn dashboard(sources: &Sources) -> Listener {
     Listener::new(
         is_true(&variable("HERMES_DASHBOARD")),
         sources.variable("HERMES_DASHBOARD_HOST").unwrap_or("127.0.0.1").trim(),
-        listener::port(&variable("HERMES_DASHBOARD_PORT")).unwrap_or(DASHBOARD_PORT),
+        value::port(&variable("HERMES_DASHBOARD_PORT")).unwrap_or(DASHBOARD_PORT),
     )
 }
 

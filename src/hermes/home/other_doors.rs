@@ -3,9 +3,8 @@
 use serde_json::Value;
 
 use super::files::Sources;
-use super::listener::{is_loopback, port};
 use super::platform::Platform;
-use super::value::is_true;
+use super::value::{is_loopback, is_true, port};
 use crate::hermes::version::{Reading, Readings};
 
 const ANY: &str = "0.0.0.0";
@@ -17,6 +16,8 @@ pub(crate) struct OtherDoor {
     pub title: &'static str,
     pub host: String,
     pub port: u16,
+    /// What turns it on.
+    pub switch: String,
 }
 
 /// A setting's key in the platform's `extra`, and its variable. Either may be empty.
@@ -155,12 +156,22 @@ impl Row {
         let opens_port = self.mode.is_none_or(|(names, closed)| {
             get(names).is_some_and(|mode| closed.iter().all(|closed| mode != *closed))
         });
+        // WeCom's variables, once they turn it on, replace its address even if they give none.
+        let ignores_files = has_credentials && self.platform == "wecom_callback";
+        let get = |(key, variable): Names| get((if ignores_files { "" } else { key }, variable));
+        let variables = self.credentials.iter().map(|(_, variable)| *variable);
+        let switch = match Vec::from_iter(variables.filter(|name| platform.sources.variable(name).is_some()))
+        {
+            set if has_credentials && !set.is_empty() => format!("{} in its .env", set.join(" and ")),
+            _ => format!("{} in its config.yaml", self.platform),
+        };
         let host = get(self.host.0);
         let host = host.as_ref().and_then(Value::as_str).unwrap_or(self.host.1).trim();
         (is_enabled && opens_port && !is_loopback(host)).then(|| OtherDoor {
             title: self.title,
             host: host.into(),
             port: get(self.port.0).as_ref().and_then(port).unwrap_or(self.port.1),
+            switch,
         })
     }
 }

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::Caveat;
 use super::files::Sources;
-use super::value::is_true;
+use super::value::{is_loopback, is_true};
 use crate::hermes::version::Reading::{self, V0_19, V0_20, V0_22};
 use crate::hermes::version::Readings;
 
@@ -47,14 +47,14 @@ impl Platform<'_> {
         if older.as_ref().is_some_and(|older| older.value == value) {
             return None;
         }
-        let instead = older.map(|older| format!(", for {}", older.place)).unwrap_or_default();
+        let instead = older.map(|older| format!(" in favour of {}", older.place)).unwrap_or_default();
         let (earlier, later) = (oldest.and_earlier(), since.and_later());
         let what = if self.readings.maybe(since) {
             let ignores = if oldest == V0_19 { "ignores" } else { "may ignore" };
             let taken = if self.get(key) == value { "reads" } else { "ignores" };
             format!(
-                "if Hermes is {later} it reads {place}, but {earlier} {ignores} it{instead}: \
-                 its files do not settle which, and the guard {taken} it"
+                "{later} reads {place}, but {earlier} {ignores} it{instead}: \
+                 the guard cannot tell which Hermes this is, and {taken} it"
             )
         } else {
             format!("this Hermes ignores {place}{instead}, and so does the guard, but {later} reads it")
@@ -66,6 +66,7 @@ impl Platform<'_> {
             "enabled" => {
                 format!("set it only as platforms.{}.enabled, with no variable against it", self.name)
             }
+            "host" if !is_loopback(value.as_str().unwrap_or_default().trim()) => "remove it".into(),
             _ => format!("move it to platforms.{}.extra.{key}, which every version reads", self.name),
         };
         Some(Caveat { what, fix })

@@ -2,10 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
-use serde_json::Value;
+use serde::Deserialize;
 
-use super::files::{Files, LastGood, read_bounded};
+use super::files::{CONFIG, Files, LastGood, parse_yaml, read_bounded};
 use super::value::{Fault, HomeSecret, read_secret};
+use crate::hermes::version::{Reading, Readings};
 
 pub(crate) const DEFAULT: &str = "default";
 /// `hermes profile use` writes it, in the root.
@@ -21,25 +22,56 @@ pub(crate) struct Profile {
     pub has_session_search: bool,
 }
 
+/// The keys of which Hermes takes one for a call to a profile.
+#[derive(Debug)]
+pub(crate) struct ApiKeys {
+    pub of_gateway: HomeSecret,
+    pub own: HomeSecret,
+}
+
+/// What `config.yaml` says of the API's tools.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Tools {
+    agent: Option<AgentTools>,
+    platform_toolsets: Option<PlatformTools>,
+}
+
+#[derive(Deserialize)]
+struct AgentTools {
+    disabled_toolsets: Option<Vec<String>>,
+}
+
+#[derive(Deserialize)]
+struct PlatformTools {
+    api_server: Option<Vec<String>>,
+}
+
 impl Profile {
     /// `None` if there is no such folder.
     pub(crate) fn load(dir: &Path) -> Option<Self> {
         let sources = dir.is_dir().then(|| Files::load(dir, &LastGood::default()).sources)?;
-        let names = |path| {
-            let list = sources.config.pointer(path).and_then(Value::as_array);
-            list.map(|list| Vec::from_iter(list.iter().filter_map(Value::as_str)))
-        };
-        let is_disabled =
-            names("/agent/disabled_toolsets").is_some_and(|names| names.contains(&"session_search"));
+        let config = read_bounded(&dir.join(CONFIG)).unwrap_or_default();
+        let tools: Tools = parse_yaml(&encoding_rs::UTF_8.decode(&config).0).unwrap_or_default();
+        let disabled = tools.agent.and_then(|agent| agent.disabled_toolsets).unwrap_or_default();
+        let listed = tools.platform_toolsets.and_then(|toolsets| toolsets.api_server);
         // The others are bundles of tools.
         let brings_it =
-            |name: &&str| matches!(*name, "session_search" | "all" | "*") || name.starts_with("hermes-");
-        let is_listed =
-            names("/platform_toolsets/api_server").is_none_or(|names| names.iter().any(brings_it));
+            |name: &String| matches!(&**name, "session_search" | "all" | "*") || name.starts_with("hermes-");
         Some(Self {
             api_key: sources.variable("API_SERVER_KEY").map_or(Err(NO_KEY), |key| read_secret(&key.into())),
-            has_session_search: is_listed && !is_disabled,
+            has_session_search: listed.is_none_or(|names| names.iter().any(brings_it))
+                && disabled.iter().all(|name| name != "session_search"),
         })
+    }
+}
+
+impl ApiKeys {
+    /// 0.19.0 takes the gateway's. It is also the only version that can serve a profile with no key.
+    pub(crate) fn taken_by(&self, readings: Readings) -> &HomeSecret {
+        let takes_own =
+            readings.surely(Reading::V0_20) || (readings.maybe(Reading::V0_20) && self.own.is_ok());
+        if takes_own { &self.own } else { &self.of_gateway }
     }
 }
 
@@ -55,8 +87,12 @@ pub(super) fn dir(root: &Path, name: &str) -> PathBuf {
 
 /// The home of the active profile, if `home` is a root and has one besides itself.
 pub(super) fn active(home: &Path) -> Option<PathBuf> {
+    Some(dir(home, &named_active(home)?)).filter(|dir| dir.is_dir())
+}
+
+/// Its name, whether or not it exists.
+pub(super) fn named_active(home: &Path) -> Option<String> {
     let bytes = read_bounded(&home.join(ACTIVE)).ok()?;
     let name = encoding_rs::UTF_8.decode(&bytes).0.trim().to_lowercase();
-    let is_name = crate::units::name(&name).is_ok() && name != DEFAULT && split(home).1 == DEFAULT;
-    Some(dir(home, &name)).filter(|dir| is_name && dir.is_dir())
+    crate::units::name(&name).ok().filter(|name| name != DEFAULT && split(home).1 == DEFAULT)
 }

@@ -48,7 +48,7 @@ impl HomeRoute {
             profile: route["profile"]
                 .as_str()
                 .map(str::trim)
-                .filter(|&name| name != profile::DEFAULT)
+                .filter(|&name| !matches!(name, "" | profile::DEFAULT))
                 .map(str::to_owned),
             filtered_headers,
         }

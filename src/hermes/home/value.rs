@@ -1,4 +1,6 @@
-//! Secrets, numbers and switches, as Hermes takes them from its files.
+//! Secrets, numbers, switches and addresses, as Hermes takes them from its files.
+
+use std::net::IpAddr;
 
 use secrecy::SecretString;
 use serde_json::Value;
@@ -40,4 +42,12 @@ pub(super) fn number(value: &Value) -> Option<u64> {
 pub(super) fn is_true(value: &Value) -> bool {
     let word = value.as_str().map_or_else(|| value.to_string(), |word| word.trim().to_lowercase());
     matches!(&*word, "1" | "true" | "yes" | "on")
+}
+
+pub(super) fn is_loopback(host: &str) -> bool {
+    host.eq_ignore_ascii_case("localhost") || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
+}
+
+pub(super) fn port(value: &Value) -> Option<u16> {
+    number(value)?.try_into().ok()
 }

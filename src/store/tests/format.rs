@@ -68,6 +68,7 @@ fn each_kind_of_key_keeps_its_text_and_its_bytes() {
         ("answer:00000000001ffffffffffffffff".into(), "0e 000000000001 ffffffffffffffff".into()),
         ("callback:1-2".into(), "0f 312d32".into()),
         ("coalesced:".into(), "10".into()),
+        (format!("failed:{base64}"), format!("11 {hex}")),
     ];
     for (text, hex) in &keys {
         let key = Key::parse(text).unwrap();

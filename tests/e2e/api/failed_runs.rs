@@ -27,12 +27,14 @@ fn a_failed_run_is_counted_as_one_at_every_endpoint() {
     for path in [in_session.clone(), in_session + "/stream"] {
         ok(admin.post(&path, &json!({"message": prompt("[[fail]]")}), &[]));
     }
-    let run = ok(admin.post("/v1/runs", &json!({"input": prompt("[[fail]]")}), &[])).json();
+    let run = ok(admin.keyed("/v1/runs", &json!({"input": prompt("[[fail]]")}), "k")).json();
+    guard.cli("idempotency show admin k").says("started");
     let run = format!("/v1/runs/{}", run["run_id"].as_str().unwrap());
     assert_has(&ok(admin.call("GET", &format!("{run}/events"))).text, "run.failed");
     ok(admin.call("GET", &run));
-    guard.await_metric("api_requests_total client=admin outcome=run_failed", failures + 4);
-    guard.await_metric("api_requests_total client=admin outcome=ok", 6);
+    guard.await_metric("api_requests_total client=admin outcome=run_failed", failures + 3);
+    guard.cli("idempotency show admin k").says("run_failed");
+    guard.await_metric("api_requests_total client=admin outcome=ok", 7);
 }
 
 #[test]

@@ -62,3 +62,26 @@ fn clients_share_memory_and_sessions_until_each_has_a_profile() {
     }
     assert_eq!((leaks("the third secret"), &*warnings()), ([false, false], "[]"));
 }
+
+#[test]
+fn the_running_hermes_settles_which_key_a_profile_takes_where_its_files_do_not() {
+    let (old, new) = (RealHermes::shared(), LaterHermes::start("0.22.0"));
+    for (url, stated) in [(old.api_url(), "0.0.0"), (old.api_url(), "0.22.0"), (new.api_url(), "0.19.0")] {
+        let client = format!("key.value = '{}'\nprofile = 'work'\nhermes_key.hermes = true", key("a"));
+        let guard = Guard::new(&Mock::stopped(), &format!("hermes.api_url = '{url}'\n[clients.a]\n{client}"));
+        guard.write("hermes/.env", format!("API_SERVER_KEY={API_KEY}"));
+        guard.write("hermes/profiles/work/.env", format!("API_SERVER_KEY={}", LaterHermes::key_of("work")));
+        guard.write("hermes/gateway_state.json", json!({"code_version": stated}).to_string());
+        guard.run();
+        ok(Caller(&guard, "a").call("GET", "/v1/capabilities"));
+        assert!(!guard.cli("doctor").text().contains("another key"));
+    }
+}
+
+#[test]
+fn an_endpoint_that_this_hermes_lacks_is_named_as_that() {
+    let guard = Guard::start(RealHermes::shared(), &clients());
+    let answer = Caller(&guard, "admin").post("/v1/runs/r/steer", &json!({"input": "x"}), &[]);
+    assert_error(&answer, 404, "not_found");
+    assert_has(&answer.text, "This version of Hermes has no such endpoint");
+}

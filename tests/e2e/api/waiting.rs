@@ -114,3 +114,32 @@ fn a_call_waits_for_the_rate_and_for_hermess_cap_only_if_that_can_help() {
     let refused = [run("a"), run("a")].into_iter().next_back().unwrap();
     assert!(refused.retry_after() > 59 * 60, "{refused:?}");
 }
+
+#[test]
+fn a_call_that_starts_no_run_does_not_wait_behind_runs() {
+    let (_hermes, guard, _held) = with_one_held("max_wait = '10min'");
+    let _waiting = join_line(&guard, "waits");
+    ok(Caller(&guard, "a").call("GET", "/v1/capabilities"));
+}
+
+#[test]
+fn a_waiting_call_does_not_run_once_its_key_or_its_grant_is_gone() {
+    for config in [clients().replace(&key("a"), &key("new")), clients() + "allow = ['models']"] {
+        let (hermes, guard, _held) = with_one_held("max_wait = '1min'");
+        let mut waiting = join_line(&guard, "waits");
+        guard.configure(&config);
+        guard.cli("reload").exits(0);
+        hermes.release();
+        assert_error(&waiting.answer(), 403, "forbidden");
+        assert_eq!(prompts(&hermes), ["hold"]);
+    }
+
+    let hermes = LaterHermes::start("0.22.0");
+    let guard = Guard::start(&hermes, &format!("{}max_wait = '10min'", clients()));
+    hermes.refuse_runs(600);
+    let mut wire = guard.connect();
+    wire.write(Caller(&guard, "a").hook("/v1/runs", &json!({"input": "x"})).bytes());
+    hermes.await_calls(1);
+    guard.configure(&(clients() + "allow = ['models']"));
+    assert_error(&wire.answer(), 429, "hermes_rate_limited");
+}
