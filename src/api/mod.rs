@@ -112,7 +112,7 @@ impl Door {
         Err(Outcome::BadKey.log_detail(cause))
     }
 
-    /// A key or a grant may have been taken away while a call waited for its turn.
+    /// A key or a grant may have been taken away while a call waited.
     fn require_still_granted(
         &self,
         client: &Client,
@@ -121,7 +121,11 @@ impl Door {
     ) -> Result<(), Refusal> {
         let request = Request { headers: exchange.headers(), url: "" };
         let config = self.config.snapshot();
-        let client = config.clients.get(&client.name).filter(|client| {
+        let now = config.clients.get(&client.name);
+        if now.is_some_and(|now| std::ptr::eq(&**now, client)) {
+            return Ok(());
+        }
+        let client = now.filter(|client| {
             client.allow.contains(&call.target.endpoint.group)
                 && client.verifier.check(&request, &bytes::Bytes::new(), Time::now()).is_ok()
         });

@@ -70,6 +70,7 @@ impl Admit for Arrival<'_> {
     async fn admit(&self, exchange: &mut Exchange) -> Result<Option<Admission>, Refusal> {
         let mut place: Option<WaitingCall> = None;
         loop {
+            self.door.require_still_granted(self.client, self.call, exchange)?;
             let admission =
                 self.ask_store(exchange, place.as_ref().is_some_and(WaitingCall::is_first)).await?;
             let not_before = match &admission {
@@ -91,7 +92,6 @@ impl Admit for Arrival<'_> {
             if exchange.while_sheddable(self.door.closing.run_until_cancelled(turn)).await?.is_none() {
                 return Err(Outcome::Overloaded.public_message("The guard is shutting down"));
             }
-            self.door.require_still_granted(self.client, self.call, exchange)?;
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 use std::thread::sleep;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::bail;
 use serde_json::json;
@@ -11,11 +11,8 @@ use super::output::{Format, counted};
 use crate::control::{self, Activity, Command, StoreCommand};
 
 const POLL: Duration = Duration::from_millis(250);
-/// From the end of a hold until Hermes counts the run that follows it.
-const RUN_START: Duration = Duration::from_secs(2);
 const STILL_PAUSED: &str = "the queues stay paused until `hermes-guard resume`";
-const RELEASED: &str =
-    "\nHermes holds no coalesced event any more, but their runs are not tracked: give them time to end";
+const RELEASED: &str = "\nHermes holds no coalesced event any more, but their runs are not tracked, and its own count of runs is unreadable or stale: give them time to end";
 const LOST_COALESCED: &str = "\nit may have lost the latest of `deliveries list --state coalesced`";
 
 #[derive(clap::Args)]
@@ -70,7 +67,7 @@ fn set_paused(file: &Path, which: &Args, paused: bool) -> anyhow::Result<Vec<Str
 /// Returns the lines that say how the wait ended.
 fn wait_for_runs(file: &Path, route: Option<&str>) -> anyhow::Result<String> {
     let is_waited_for = |name: &String| route.is_none_or(|route| route == name);
-    let (mut shown, mut last_held) = (0, None);
+    let (mut shown, mut has_held) = (0, false);
     loop {
         let Some(Activity { runs, active_agents }) = control::request_if_running(file, &Command::Runs)?
         else {
@@ -85,24 +82,30 @@ fn wait_for_runs(file: &Path, route: Option<&str>) -> anyhow::Result<String> {
             ));
         }
         if let Some(seconds) = held_for {
-            if last_held.replace(Instant::now()).is_none() {
+            if !std::mem::replace(&mut has_held, true) {
                 eprintln!("waiting {seconds} s for the events that Hermes has coalesced");
             }
             sleep(POLL);
             continue;
         }
-        if last_held.is_none() && runs.tracked != Some(true) {
-            bail!("cannot wait: runs are not tracked (see `hermes-guard plugin status`); {STILL_PAUSED}");
+        // The runs of coalesced events are not tracked, so only Hermes's own count has them.
+        let has_coalesced = runs.summary.recently_coalesced.iter().any(is_waited_for);
+        let own_count = active_agents.filter(|_| has_coalesced);
+        let caveat = if has_coalesced && own_count.is_none() { RELEASED } else { "" };
+        if runs.tracked != Some(true) && own_count.is_none() {
+            bail!(
+                "cannot wait: runs are not tracked (see `hermes-guard plugin status`); {STILL_PAUSED}{caveat}"
+            );
         }
         let in_progress = runs.summary.in_progress.iter().filter(|(name, _)| is_waited_for(name));
-        let tracked: usize = in_progress.map(|(_, count)| count).sum();
-        // The runs of coalesced events are not tracked, so only Hermes's own count has them.
-        let count = tracked.max(last_held.and(active_agents).unwrap_or(0));
-        if count == 0 && last_held.is_none_or(|held| held.elapsed() >= RUN_START) {
-            let is_sure = last_held.is_none() || active_agents.is_some();
-            return Ok(if is_sure { "\nno run is in progress" } else { RELEASED }.into());
+        let count = in_progress.map(|(_, count)| count).sum::<usize>().max(own_count.unwrap_or(0));
+        if count == 0 {
+            return Ok(format!(
+                "\nno {}run is in progress{caveat}",
+                if caveat.is_empty() { "" } else { "tracked " }
+            ));
         }
-        if count != shown && count > 0 {
+        if count != shown {
             eprintln!("waiting for {}", counted(count, "run"));
             shown = count;
         }

@@ -311,6 +311,7 @@ pub fn check(hermes: &Mock, example: &str) -> Value {
         false if name.contains("callback") => SECRET.into(),
         false => format!("a-stand-in-for-the-secret-{name}"),
     };
+    guard.write("hermes/.env", format!("API_SERVER_KEY={API_KEY}"));
     let authority = Authority::generate();
     let certificates =
         [("tls.crt", &authority.cert), ("tls.key", &authority.key), ("redis-ca.pem", &authority.root)];

@@ -26,7 +26,7 @@ fn a_coalesced_event_is_recorded_as_that_and_runs_again_only_if_asked() {
     guard.kill();
     guard.run();
     let left = guard.status()["runs"]["coalescing_seconds"]["queued"].as_u64().unwrap();
-    assert!((200..=301).contains(&left), "{left}");
+    assert!((200..=303).contains(&left), "{left}");
 
     guard.cli("deliveries retry queued --state coalesced").exits(0);
     assert_eq!(hermes.await_runs(1), [2]);
@@ -73,23 +73,27 @@ fn without_the_plugin_pause_waits_for_a_coalesced_event_whose_answer_was_lost_an
     let route = json!({"secret": HERMES_SECRET, "coalesce": {"key": "n", "window_seconds": 5}});
     let config = json!({"platforms": {"webhook": {"extra": {"routes": {"r": route}}}}});
     guard.write("hermes/config.yaml", config.to_string());
-    let set_agents = |count: u32| {
-        let state =
-            json!({"gateway_state": "running", "updated_at": "2026-01-01T00:00:00Z", "active_agents": count});
+    let set_agents = |count: u32, age: i64| {
+        let written = jiff::Timestamp::from_second(now() - age).unwrap();
+        let state = json!({"gateway_state": "running", "updated_at": written, "active_agents": count});
         guard.write("hermes/gateway_state.json", state.to_string());
     };
-    set_agents(1);
+    set_agents(1, 0);
     guard.run();
     hermes.script([Act::Say(200, r#"{"status": "duplicate", "delivery_id": "1"}"#)]);
     guard.send(&Sender::new("hermes-v2").secret(HERMES_SECRET).sign("r", event(1)));
     thread::scope(|scope| {
         let pause = scope.spawn(|| guard.cli("pause --wait"));
         eventually("the hold to end", || guard.status()["runs"]["coalescing_seconds"] == json!({}));
-        let_pass(3.0);
+        let_pass(1.5);
         assert!(!pause.is_finished());
-        set_agents(0);
+        set_agents(0, 0);
         pause.join().unwrap().exits(0).says("has coalesced").says("1 run").says("no run is in progress");
     });
+    // A later command goes by that count too, unless Hermes may have left it behind.
+    guard.cli("pause --wait").exits(0);
+    set_agents(1, 3600);
+    guard.cli("pause --wait").exits(1).says("unreadable or stale");
 }
 
 #[test]

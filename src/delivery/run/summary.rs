@@ -18,6 +18,9 @@ pub(crate) struct RunSummary {
     /// By route, for how many more seconds Hermes may hold events that it has coalesced.
     #[serde(default)]
     pub coalescing_seconds: BTreeMap<String, u64>,
+    /// The routes whose coalesced events may still be running, untracked.
+    #[serde(default)]
+    pub recently_coalesced: Vec<String>,
     /// While this is set, the queues are held.
     pub provider_down_since: Option<String>,
     pub budgets: Vec<BudgetUse>,
@@ -46,6 +49,7 @@ impl RunSummary {
         let mut summary = Self {
             in_progress: BTreeMap::new(),
             coalescing_seconds: coalesced::seconds_left(txn)?,
+            recently_coalesced: coalesced::recent_routes(txn)?,
             provider_down_since: board.provider.down_since().map(|since| since.to_string()),
             budgets: Vec::new(),
         };

@@ -12,6 +12,8 @@ use crate::time::Time;
 pub(super) const STATE: &str = "gateway_state.json";
 /// A file that has said "starting" for longer was left by a Hermes that died.
 const MAX_START: Duration = Duration::from_mins(2);
+/// Hermes counts API runs and jobs too, but does not write its count when one of those ends.
+const COUNT_HOLDS_FOR: Duration = Duration::from_mins(10);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Gateway {
@@ -47,7 +49,9 @@ impl State {
 impl Gateway {
     /// How many agents it has at work, for whatever caller.
     pub(crate) fn active_agents(home: &Path) -> Option<usize> {
-        State::read(home).filter(|state| state.gateway_state == "running")?.active_agents
+        let state = State::read(home).filter(|state| state.gateway_state == "running")?;
+        let is_fresh = Time::now().distance(state.updated_at.into()) < COUNT_HOLDS_FOR;
+        state.active_agents.filter(|&count| count == 0 || is_fresh)
     }
 
     /// `None` if the file does not say, or the guard may not read it.

@@ -143,3 +143,17 @@ fn a_waiting_call_does_not_run_once_its_key_or_its_grant_is_gone() {
     guard.configure(&(clients() + "allow = ['models']"));
     assert_error(&wire.answer(), 429, "hermes_rate_limited");
 }
+
+#[test]
+fn a_copy_that_waits_for_the_first_call_gets_nothing_once_its_key_is_gone() {
+    let hermes = LaterHermes::start("0.22.0");
+    let guard = Guard::start(&hermes, &clients());
+    let call = Caller(&guard, "a").hook(CHAT, &chat("hold")).with("Idempotency-Key", "k").bytes();
+    let [mut first, mut copy] = [guard.connect(), guard.connect()];
+    first.write(&call);
+    hermes.await_calls(1);
+    copy.write(&call);
+    let_pass(0.5);
+    guard.configure(&clients().replace(&key("a"), &key("new")));
+    assert_error(&copy.answer(), 403, "forbidden");
+}
