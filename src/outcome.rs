@@ -201,3 +201,34 @@ impl From<Outcome> for Refusal {
         }
     }
 }
+
+/// Why a TLS handshake came to nothing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, EnumIter, IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
+pub enum TlsFailure {
+    NotTls,
+    CertificateRejected,
+    Incompatible,
+    Closed,
+    Timeout,
+    Other,
+}
+
+impl TlsFailure {
+    pub fn meaning(self) -> &'static str {
+        match self {
+            Self::NotTls => "what came is not TLS; a sender or tunnel may be using http:// for https://",
+            Self::CertificateRejected => {
+                "the sender refused the certificate: it may be self-signed, expired, for another name, or lack its chain"
+            }
+            Self::Incompatible => {
+                "the sender has no TLS version, cipher or protocol in common with the guard"
+            }
+            Self::Closed => {
+                "the sender hung up during the handshake, as some do when they refuse the certificate"
+            }
+            Self::Timeout => "the handshake did not end within header_timeout",
+            Self::Other => "the handshake broke the protocol, or there is no certificate yet",
+        }
+    }
+}

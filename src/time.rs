@@ -40,6 +40,12 @@ impl Time {
         Duration::from_millis(self.0.saturating_sub(earlier.0).try_into().unwrap_or(0))
     }
 
+    /// RFC 3339, to the millisecond.
+    pub fn precise(self) -> String {
+        jiff::Timestamp::from_millisecond(self.0)
+            .map_or_else(|_| self.to_string(), |time| format!("{time:.3}"))
+    }
+
     /// How far apart the two are, whichever is the earlier.
     pub fn distance(self, other: Self) -> Duration {
         Duration::from_millis(self.0.abs_diff(other.0))

@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Context;
-use serde_json::{Value, to_value};
+use anyhow::{Context, anyhow};
+use serde_json::{Value, json, to_value};
 use socket2::{Domain, SockAddr, Type};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixListener;
@@ -18,8 +18,11 @@ use super::reload::Reloader;
 use super::report::Reporter;
 use crate::config::InvalidConfig;
 use crate::control::{Activity, Command, Reloaded, SOCKET, at_socket};
-use crate::delivery::{Operator, RunSummary, Workers};
+use crate::delivery::{RunSummary, Workers};
 use crate::hermes::home::Gateway;
+use crate::inspect::{self, Submitter};
+use crate::notify::{self, Message};
+use crate::{doctor, webhook};
 
 const BACKLOG: i32 = 1024;
 const MAX_REQUEST: u64 = 1 << 20;
@@ -28,6 +31,7 @@ pub(super) struct ControlServer {
     pub reporter: Arc<Reporter>,
     pub reloader: Arc<Reloader>,
     pub workers: Arc<Workers>,
+    pub webhooks: Arc<webhook::Door>,
 }
 
 /// Removes the socket's file when dropped.
@@ -75,11 +79,26 @@ impl ControlServer {
     }
 
     async fn execute(&self, command: Command) -> anyhow::Result<Value> {
+        let (config, history) = (self.reporter.config.snapshot(), &*self.reporter.history);
+        let submitter = Submitter { config: &config, history, door: &self.webhooks };
         match command {
+            Command::Routes => Ok(to_value(inspect::routes(&config, &self.reporter.addresses))?),
+            Command::Recheck(request) => Ok(to_value(submitter.recheck(request).await?)?),
+            Command::Test(event) => Ok(to_value(submitter.test(event).await?)?),
+            Command::TestNotification => {
+                // Whoever asks has just edited the file, and means to test that.
+                let config = self.reloader.reload().await.context("the configuration cannot be loaded")?;
+                let sent = notify::send(&config, &self.workers.forwarder.hermes, &Message::test()).await;
+                sent.map(|()| true.into()).map_err(|cause| anyhow!(cause))
+            }
+            Command::Doctor => {
+                let status = self.reporter.status().await;
+                let examine = move || doctor::examine(&config, &config.hermes.home, Some(&status));
+                Ok(json!({ "findings": spawn_blocking(examine).await??.findings }))
+            }
             Command::Addresses => Ok(to_value(&self.reporter.addresses)?),
             Command::Status => Ok(to_value(self.reporter.status().await)?),
             Command::Runs => {
-                let config = self.reporter.config.snapshot();
                 let summary = RunSummary::read(&self.reporter.store, config.clone()).await?;
                 let active_agents =
                     spawn_blocking(move || Gateway::active_agents(config.local_home()?)).await?;
@@ -97,8 +116,7 @@ impl ControlServer {
             }
             Command::Store(command) => {
                 let changes = command.log();
-                let Workers { store, config, .. } = &*self.workers;
-                let reply = command.execute(&Operator { store, config: &config.snapshot() }).await;
+                let reply = command.execute(&self.reporter.store, &config, history).await;
                 if changes {
                     self.workers.wake_all();
                 }

@@ -1,6 +1,7 @@
 //! The running guard. Only this layer sees all the parts: it makes them, joins them and starts them.
 
 mod admin;
+mod concerns;
 mod control;
 mod process;
 mod purge;
@@ -25,6 +26,7 @@ use crate::config::{Config, LiveConfig};
 use crate::delivery::{Forwarder, Workers};
 use crate::hermes::client::HermesClient;
 use crate::hermes::health::{ApiMonitor, Monitor};
+use crate::history::{History, Journal, JournalStore};
 use crate::shutdown::Shutdown;
 use crate::store::{LossDetector, Store};
 use crate::telemetry::Metrics;
@@ -35,6 +37,7 @@ use crate::{api, state_dir, webhook};
 const ADMIN_CONNECTIONS: usize = 64;
 const ADMIN_MEMORY: usize = 16 << 20;
 const FIRST_PROBE_TIMEOUT: Duration = Duration::from_secs(1);
+const LAST_FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Serves until TERM or INT.
 pub(crate) fn run(config: Config) -> anyhow::Result<()> {
@@ -67,6 +70,9 @@ impl App {
         let certificates = Arc::new(Certificates::default());
         let recent = Arc::new(RecentCounts::new(metrics.clone()));
         let store = Store::open(&first.store, &first.state_dir, metrics.store_errors.clone())?;
+        let journal =
+            JournalStore::new(&first.store, &first.state_dir, store.clone(), metrics.history_dropped.clone());
+        let history = Arc::new(History::new(journal));
         let client = Arc::new(HermesClient::new(resources.descriptors.clone()));
         let hermes = Arc::new(Monitor::new(client.clone()));
 
@@ -75,6 +81,7 @@ impl App {
             client.clone(),
             hermes.clone(),
             metrics.clone(),
+            history.clone(),
             &first.state_dir,
         ));
         let workers = Arc::new(Workers {
@@ -106,11 +113,13 @@ impl App {
             ),
             hermes: hermes.clone(),
             metrics: metrics.clone(),
+            history: history.clone(),
         };
         let configurable = Configurable {
             certificates: certificates.clone(),
             resources: resources.clone(),
             metrics: metrics.clone(),
+            history: history.clone(),
             recent: recent.clone(),
             webhooks,
         };
@@ -125,6 +134,7 @@ impl App {
             certificates,
             resources,
             metrics,
+            history,
             recent,
             reloader: reloader.clone(),
         });
@@ -142,6 +152,7 @@ impl App {
             certificates,
             resources,
             metrics,
+            history,
             recent,
             ..
         } = &*reporter;
@@ -164,6 +175,7 @@ impl App {
             reporter: reporter.clone(),
             reloader: reloader.clone(),
             workers: workers.clone(),
+            webhooks: router.webhooks.clone(),
         };
         let _socket = control.listen(&first.state_dir)?;
         let public = Arc::new(Server {
@@ -193,6 +205,8 @@ impl App {
         tokio::spawn(reloader.clone().watch_files());
         tokio::spawn(certificates.clone().renew_forever());
         tokio::spawn(recent.clone().sample_forever());
+        tokio::spawn(Journal::write_forever(history.clone()));
+        tokio::spawn(watch::concerns(reporter.clone(), forwarder.hermes.clone()));
         workers.start();
         tracing::info!(version = env!("CARGO_PKG_VERSION"), routes = first.routes.len(), "ready");
         systemd::notify("READY=1");
@@ -204,6 +218,7 @@ impl App {
             let _ = reloader.reload().await;
         }
         signals.drain(&shutdown, config.snapshot().limits).await;
+        let _ = tokio::time::timeout(LAST_FLUSH_TIMEOUT, history.journal.flush()).await;
         Ok(())
     }
 }

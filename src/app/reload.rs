@@ -14,6 +14,7 @@ use super::recent::RecentCounts;
 use crate::config::{Config, LiveConfig, Route, WatchedFile};
 use crate::delivery::Workers;
 use crate::hermes::webhook::Verdict;
+use crate::history::History;
 use crate::telemetry::{Labels, Metrics, RouteLabels};
 use crate::tls::Certificates;
 use crate::transport::Resources;
@@ -35,6 +36,7 @@ pub(super) struct Configurable {
     pub certificates: Arc<Certificates>,
     pub resources: Resources,
     pub metrics: Arc<Metrics>,
+    pub history: Arc<History>,
     pub recent: Arc<RecentCounts>,
     pub webhooks: Arc<webhook::Door>,
 }
@@ -120,6 +122,7 @@ impl Configurable {
         self.certificates.configure(config.tls())?;
         self.resources.resize(config.limits.max_connections, config.limits.buffer_memory);
         self.metrics.declare(labels(config));
+        self.history.configure(config.history, &config.parties());
         self.recent.forget_removed(config);
         self.webhooks.forget_removed(config);
         for warning in &config.origin.warnings {

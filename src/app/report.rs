@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use tokio::time::timeout;
 
+use super::concerns;
 use super::recent::RecentCounts;
 use super::reload::Reloader;
 use crate::config::LiveConfig;
@@ -12,6 +13,7 @@ use crate::control::{RouteStatus, RunStatus, Status};
 use crate::delivery::{BudgetUse, Operator, RunSummary, Summary};
 use crate::hermes::health::{ApiMonitor, Monitor, Probe};
 use crate::hermes::plugin::Tracking;
+use crate::history::History;
 use crate::store::{LossDetector, Store};
 use crate::telemetry::{BudgetGauge, Gauges, Metrics, QueueGauges, RunGauges};
 use crate::time::Time;
@@ -32,6 +34,7 @@ pub(super) struct Reporter {
     pub certificates: Arc<Certificates>,
     pub resources: Resources,
     pub metrics: Arc<Metrics>,
+    pub history: Arc<History>,
     pub recent: Arc<RecentCounts>,
     pub reloader: Arc<Reloader>,
 }
@@ -45,12 +48,13 @@ impl Reporter {
             scheme: route.scheme().name.clone(),
             delivery: route.delivery.to_string(),
         });
-        let queues = Operator { store: &self.store, config: &config }.summaries().await;
+        let queues =
+            Operator { store: &self.store, config: &config, history: &self.history }.summaries().await;
         let expiry =
             self.certificates.validity().map(|life| life.end).filter(|&expiry| expiry > Time::default());
         let lost_at = self.losses.lost_at().filter(|&at| Time::now().since(at) < SHOW_LOSS_FOR);
         let unsaved = self.certificates.unsaved();
-        Status {
+        let status = Status {
             version: env!("CARGO_PKG_VERSION").into(),
             addresses: self.addresses.clone(),
             hermes_up: self.hermes.is_up(),
@@ -73,7 +77,12 @@ impl Reporter {
             recent_requests: recent.requests,
             recent_calls: recent.calls,
             recent_runs: recent.runs,
-        }
+            concerns: Vec::new(),
+            history_enabled: config.history.is_enabled,
+            history_error: self.history.journal.error(),
+        };
+        let streaks = self.history.streaks.at_least(concerns::STREAK);
+        Status { concerns: concerns::of(&status, self.certificates.validity(), &streaks), ..status }
     }
 
     /// `None` while the store is down or slow.
@@ -153,7 +162,8 @@ impl Reporter {
         if !self.store.is_up() {
             return None;
         }
-        let operator = Operator { store: &self.store, config: &self.config.snapshot() };
+        let operator =
+            Operator { store: &self.store, config: &self.config.snapshot(), history: &self.history };
         let Ok(Ok(queues)) = timeout(SCRAPE_TIMEOUT, operator.summaries()).await else { return None };
         let gauges = |queue: Summary| QueueGauges {
             route: queue.route,

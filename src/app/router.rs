@@ -1,5 +1,6 @@
 //! The public port: which door a request is for.
 
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use http::Method;
@@ -8,10 +9,11 @@ use serde_json::json;
 use crate::answer::Answer;
 use crate::config::{Config, LiveConfig};
 use crate::hermes::health::Monitor;
-use crate::outcome::{Outcome, Refusal};
-use crate::telemetry::{Metrics, Served, UNKNOWN, log};
+use crate::history::History;
+use crate::outcome::{Outcome, Refusal, TlsFailure};
+use crate::telemetry::{Metrics, Served, Trace, UNKNOWN, log};
 use crate::transport::{Exchange, Handler};
-use crate::{api, webhook};
+use crate::{api, inspect, webhook};
 
 pub(super) struct Router {
     pub config: LiveConfig,
@@ -19,6 +21,7 @@ pub(super) struct Router {
     pub api: api::Door,
     pub hermes: Arc<Monitor>,
     pub metrics: Arc<Metrics>,
+    pub history: Arc<History>,
 }
 
 impl Handler for Router {
@@ -28,9 +31,10 @@ impl Handler for Router {
         self.config.snapshot()
     }
 
-    /// Every request but a health check is counted and logged here, and nowhere else.
+    /// Every request but a health check is counted, logged and recorded here, and nowhere else.
     async fn handle(&self, config: &Config, exchange: &mut Exchange, refusal: Option<Refusal>) {
-        let refused = |answer| Served::webhook(UNKNOWN, None, answer);
+        let refused = |answer| Served::webhook(UNKNOWN, None, Trace::default(), answer);
+        let has_head = refusal.is_none();
         let served = match refusal {
             Some(refusal) => refused(refusal.into()),
             None => match (exchange.head().uri.path(), &exchange.head().method) {
@@ -49,7 +53,15 @@ impl Handler for Router {
         let elapsed = exchange.elapsed();
         self.metrics.answered(&served, elapsed);
         log::request(&served, exchange.source(), elapsed);
+        inspect::record_request(&self.history, config, exchange, has_head, &served, elapsed);
+        // It may hold a body, whose memory is no longer counted once the answer is on its way.
+        drop(served.trace);
         exchange.answer(served.answer).await;
+    }
+
+    fn handshake_failed(&self, source: IpAddr, failure: TlsFailure) {
+        self.metrics.handshake_failed(failure);
+        inspect::record_failed_handshake(&self.history, source, failure);
     }
 }
 

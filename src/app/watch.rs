@@ -5,10 +5,13 @@ use std::time::Duration;
 
 use tokio::time::sleep;
 
+use super::report::Reporter;
 use crate::config::LiveConfig;
 use crate::delivery::Workers;
+use crate::hermes::client::HermesClient;
 use crate::hermes::health::{ApiMonitor, Monitor, PROBE_TIMEOUT, Probe};
 use crate::hermes::plugin::Tracking;
+use crate::notify::{self, Notifier};
 use crate::store::{LossDetector, Stats, Store};
 use crate::telemetry::Metrics;
 
@@ -106,5 +109,21 @@ pub(super) async fn store(
             workers.repair_all();
         }
         sleep(MAINTAIN_EVERY).await;
+    }
+}
+
+/// Without `[notify]` it only waits for one.
+pub(super) async fn concerns(reporter: Arc<Reporter>, hermes: Arc<HermesClient>) {
+    let mut notifier = Notifier::new(&reporter.store, &hermes, &reporter.metrics);
+    loop {
+        let config = reporter.config.snapshot();
+        let mut pause = Duration::from_secs(1);
+        if let Some(settings) = &config.notify {
+            let status = Box::pin(reporter.status()).await;
+            Box::pin(notifier.observe(&config, settings, status.concerns, status.store_up)).await;
+            pause = notify::period(settings);
+        }
+        drop(config);
+        sleep(pause).await;
     }
 }

@@ -1,12 +1,15 @@
 //! The command line: one file a command.
 
 mod check;
+mod console;
 mod deliveries;
 mod doctor;
 mod health;
+mod history;
 mod idempotency;
 mod init;
 mod key;
+mod notify;
 mod output;
 mod pause;
 mod plugin;
@@ -15,19 +18,19 @@ mod selftest;
 mod send;
 mod sender;
 mod status;
+mod time;
 mod verify;
 
 use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
-use std::sync::Arc;
 
 use anyhow::Context;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use self::output::{Format, print};
 use crate::app;
-use crate::config::{Config, InvalidConfig, Route};
+use crate::config::{Config, InvalidConfig};
 use crate::telemetry::log;
 
 const BAD_CONFIGURATION: u8 = 78;
@@ -68,6 +71,12 @@ enum Command {
     Selftest(selftest::Args),
     /// Show the running guard's routes, recent outcomes, queues, runs and certificate
     Status(Format),
+    /// List what happened to each request, refused ones too; show one's story, or verify it again
+    History(history::Args),
+    /// Serve a web page with the history, the queues and the routes, and print its URL
+    Console(console::Args),
+    /// Try the notifications that [notify] sets up
+    Notify(notify::Args),
     /// Sign a body as a route's sender would, send it, and print the answer
     Send(send::Args),
     /// Say whether a captured request's signature is good, and if not, why
@@ -127,6 +136,9 @@ impl Command {
             Self::Selftest(args) => return selftest::run(file, &args),
             Self::Deliveries(command) => return deliveries::run(file, command),
             Self::Plugin(command) => return plugin::run(file, &command),
+            Self::History(args) => return history::run(file, args),
+            Self::Console(args) => console::run(file, &args)?,
+            Self::Notify(_) => notify::run(file)?,
             Self::Idempotency(command) => idempotency::run(file, command)?,
             Self::Init(args) => init::run(file, &args)?,
             Self::Status(format) => status::run(file, format)?,
@@ -148,11 +160,6 @@ impl Command {
         }
         Ok(ExitCode::SUCCESS)
     }
-}
-
-fn route<'a>(config: &'a Config, name: &str) -> anyhow::Result<&'a Arc<Route>> {
-    let known = || config.routes.keys().map(String::as_str).collect::<Vec<_>>().join(", ");
-    config.routes.get(name).with_context(|| format!("there is no route {name:?}; there are: {}", known()))
 }
 
 /// `-` is standard input.

@@ -32,7 +32,7 @@ pub(super) struct Args {
 
 pub(super) fn run(file: &Path, args: &Args) -> anyhow::Result<ExitCode> {
     let config = Config::load(file)?;
-    let route = super::route(&config, &args.route)?;
+    let route = config.route(&args.route)?;
     let sender = Sender::new(file, &config, args.url.clone())?;
     let draft =
         sender.draft(route, super::read_body(&args.body)?, args.id.as_deref(), args.event.as_deref())?;

@@ -11,12 +11,10 @@ use url::{Position, Url};
 use crate::config::{Config, Route};
 use crate::control::{self, Command};
 use crate::hermes::connect::system_roots;
-use crate::hermes::webhook::EVENT_FIELDS;
 use crate::scheme::{Draft, Place};
 use crate::time::Time;
 use crate::transport::{Addresses, reachable};
-use crate::units;
-use crate::{payload, tls};
+use crate::{tls, units};
 
 pub(super) struct Sender {
     pub client: Client,
@@ -88,9 +86,7 @@ impl Sender {
             put(route.id.first().context("this route's sender has no delivery ID; leave out --id")?, id)?;
         }
         if let Some(event) = event {
-            let generic =
-                Place::Field(payload::Path::parse(EVENT_FIELDS[0]).map_err(|cause| anyhow!(cause))?);
-            put(route.event.first().unwrap_or(&generic), event)?;
+            put(&route.event_place().map_err(|cause| anyhow!(cause))?, event)?;
         }
         Ok(draft)
     }

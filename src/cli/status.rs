@@ -13,6 +13,7 @@ pub(super) fn run(file: &Path, format: Format) -> anyhow::Result<()> {
     format.report(&status, |status| {
         let parts = [
             overview(status),
+            concerns(status),
             routes(status),
             blocked(status),
             ended_runs(status),
@@ -69,7 +70,8 @@ fn overview(status: &Status) -> String {
             format!("LOST its records at {at}; waiting events may be gone, and old requests can run again"),
         )
     });
-    let errors = failure.chain(loss).chain(home).chain(order).chain(unsaved);
+    let history = status.history_error.iter().map(|error| ("history", format!("NOT WRITTEN: {error}")));
+    let errors = failure.chain(loss).chain(history).chain(home).chain(order).chain(unsaved);
     table(
         lines
             .into_iter()
@@ -78,6 +80,15 @@ fn overview(status: &Status) -> String {
             .chain(runs(status))
             .chain(errors)
             .map(|(name, value)| [name.into(), value]),
+    )
+}
+
+fn concerns(status: &Status) -> String {
+    table(
+        status
+            .concerns
+            .iter()
+            .map(|concern| ["attention:".into(), format!("{} {}", concern.text, concern.fix)]),
     )
 }
 

@@ -43,7 +43,7 @@ struct Report {
 
 pub(super) fn run(file: &Path, args: &Args) -> anyhow::Result<ExitCode> {
     let config = Config::load(file)?;
-    let route = super::route(&config, &args.route)?;
+    let route = config.route(&args.route)?;
     let body = super::read_body(&args.body)?.into();
     let headers = headers(&args.headers)?;
     let url = match (&args.url, &config.listen.public_url) {
@@ -62,8 +62,7 @@ pub(super) fn run(file: &Path, args: &Args) -> anyhow::Result<ExitCode> {
             Report { ok: true, reason: None, detail, cause: None }
         }
         Err(refusal) => {
-            let others = config.routes.values().filter(|other| other.name != route.name);
-            let others = others.map(|other| (other.name.as_str(), &other.verifier));
+            let others = config.verifiers_beside(route);
             let cause = diagnose::likely_cause(&route.verifier, others, &request, &body, now);
             Report { ok: false, reason: Some(refusal.outcome.word()), detail: refusal.detail.into(), cause }
         }
@@ -71,9 +70,7 @@ pub(super) fn run(file: &Path, args: &Args) -> anyhow::Result<ExitCode> {
     args.format.report(&report, |Report { reason, detail, cause, .. }| match reason {
         None => format!("ok: {detail}"),
         Some(reason) => {
-            let cause = cause
-                .as_deref()
-                .unwrap_or("none of the usual slips fits; the secret or the body is not the sender's");
+            let cause = cause.as_deref().unwrap_or(diagnose::NO_USUAL_CAUSE);
             format!("{reason}: {detail}\ncause: {cause}")
         }
     });

@@ -5,6 +5,8 @@ mod client;
 mod filter;
 mod hermes;
 mod keys;
+mod known_secrets;
+mod notify;
 mod reader;
 mod route;
 mod routes;
@@ -21,6 +23,7 @@ use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use anyhow::Context;
 use arc_swap::ArcSwap;
 use secrecy::SecretString;
 use toml::de::DeTable;
@@ -29,19 +32,24 @@ use url::Url;
 pub(crate) use self::adopt::Adoption;
 pub(crate) use self::client::Client;
 pub(crate) use self::hermes::HermesSettings;
+use self::known_secrets::KnownSecrets;
+pub(crate) use self::notify::{MessageFormat, Notify, Recipient};
 pub use self::reader::Problem;
 pub(crate) use self::reader::WatchedFile;
+pub(crate) use self::reader::suggest;
 use self::reader::{Diagnostics, Reader, Section};
 pub use self::route::Route;
 pub(crate) use self::route::{DeliveryMode, MAX_BODY, QueueLimits};
 use self::runs::OverallLimits;
-pub(crate) use self::runs::{Budget, Callback, Unit, micros};
+pub(crate) use self::runs::{Budget, Unit, micros};
 use crate::hermes::health::ProbeTarget;
 use crate::hermes::version::{Readings, Version};
 use crate::hermes::webhook::Destination;
+use crate::history::Party;
+use crate::scheme::Verifier;
 use crate::telemetry::log::LogFormat;
 use crate::transport::{self, Limits, Listen};
-use crate::{store, tls, units};
+use crate::{history, store, tls, units};
 
 /// One immutable snapshot. What must outlast a reload lives in the store instead.
 #[derive(Debug)]
@@ -54,10 +62,14 @@ pub struct Config {
     pub limits: Limits,
     pub hermes: HermesSettings,
     pub store: store::Settings,
+    pub history: history::Settings,
+    pub notify: Option<Notify>,
     pub runs: Arc<OverallLimits>,
     pub routes: BTreeMap<String, Arc<Route>>,
     pub clients: BTreeMap<String, Arc<Client>>,
     pub origin: Origin,
+    /// How many reloads have led to it.
+    pub generation: u64,
 }
 
 /// The configuration in force, which a reload replaces.
@@ -72,6 +84,7 @@ pub struct Origin {
     pub files: Vec<WatchedFile>,
     /// Those of them that hold a secret, Hermes's own aside.
     pub secret_files: Vec<PathBuf>,
+    pub secrets: KnownSecrets,
     pub warnings: Vec<Problem>,
     /// Why routes that the file names are left out.
     pub unserved: Vec<Problem>,
@@ -127,10 +140,12 @@ impl Config {
         let listen = server::listen(&root.section("listen"));
         let log = server::log_format(&root.section("log"));
         let limits = server::limits(&root.section("limits"));
+        let generation = previous.map_or(0, |config| config.generation.wrapping_add(1));
         let previous = previous.map(|config| &config.hermes);
         let (mut hermes, home) =
             HermesSettings::read(&root.section("hermes"), client::need_api_key(root), previous);
         let store = server::store(&root.section("store"));
+        let history = server::history(&root.section("history"), &store);
         let runs = Arc::new(OverallLimits::read(&root.section("runs")));
         let context = routes::Context {
             listen: &listen,
@@ -139,9 +154,12 @@ impl Config {
             runs: &runs,
             home: &home,
             follow: hermes.follow,
+            keeps_history: history.is_enabled,
         };
         let routes = routes::read_all(root, &context);
         let clients = client::read_all(root, &hermes, &home);
+        let notify =
+            root.value("notify").and_then(|value| Notify::read(&value.section()?, &routes, hermes.follow));
         hermes.remember(home);
         Some(Self {
             state_dir,
@@ -152,10 +170,13 @@ impl Config {
             limits,
             hermes,
             store,
+            history,
+            notify,
             runs,
             routes,
             clients,
             origin: Origin::default(),
+            generation,
         })
     }
 
@@ -170,6 +191,24 @@ impl Config {
             route.runs.needs_plugin.iter().map(|key| format!("routes.{}.{key}", route.name))
         });
         self.runs.needs_plugin().map(String::from).chain(of_routes).collect()
+    }
+
+    /// Every route and every client.
+    pub(crate) fn parties(&self) -> Vec<Party<'_>> {
+        let routes = self.routes.keys().map(|name| Party::route(name));
+        routes.chain(self.clients.keys().map(|name| Party::client(name))).collect()
+    }
+
+    /// The route of that name, or an error that lists those that there are.
+    pub(crate) fn route(&self, name: &str) -> anyhow::Result<&Arc<Route>> {
+        let known = || Vec::from_iter(self.routes.keys().map(String::as_str)).join(", ");
+        self.routes.get(name).with_context(|| format!("there is no route {name:?}; there are: {}", known()))
+    }
+
+    /// Those of the other routes, by name.
+    pub(crate) fn verifiers_beside(&self, route: &Route) -> impl Iterator<Item = (&str, &Verifier)> {
+        let others = self.routes.values().filter(|other| other.name != route.name);
+        others.map(|other| (other.name.as_str(), &other.verifier))
     }
 
     pub fn tls(&self) -> tls::Settings {
@@ -312,11 +351,12 @@ fn read<T>(file: &Path, build: impl FnOnce(&Section) -> Option<T>) -> (Option<T>
         }
     }
     // A problem in [defaults] is found once for each route, hence the duplicates.
-    let Diagnostics { errors, warnings, unserved, home_errors, files, secret_files } = diagnostics;
+    let Diagnostics { errors, warnings, unserved, home_errors, files, secret_files, secrets } = diagnostics;
     let origin = Origin {
         file: file.to_owned(),
         files: distinct(files),
         secret_files: distinct(secret_files),
+        secrets,
         warnings: distinct(warnings),
         unserved: distinct(unserved),
         home_errors: distinct(home_errors),

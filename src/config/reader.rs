@@ -5,11 +5,13 @@ use std::fmt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use secrecy::SecretString;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue, ValueDeserializer};
 
+use super::known_secrets::KnownSecrets;
 use crate::units;
 
 /// Something wrong with the configuration, and how to put it right.
@@ -38,6 +40,7 @@ pub(super) struct Diagnostics {
     pub files: Vec<WatchedFile>,
     /// Those of them that hold a secret.
     pub secret_files: Vec<PathBuf>,
+    pub secrets: KnownSecrets,
 }
 
 /// A file, and enough about it to tell that it has changed.
@@ -135,6 +138,11 @@ impl Location<'_> {
     /// Notes that the configuration file itself holds a secret.
     pub(super) fn note_secret(&self) {
         self.reader.diagnostics.borrow_mut().secret_files.push(self.reader.file.to_owned());
+    }
+
+    /// Notes a secret, so that it is masked wherever a request carries it.
+    pub(super) fn conceal(&self, secret: &SecretString) {
+        self.reader.diagnostics.borrow_mut().secrets.add(secret);
     }
 
     pub(super) fn read_secret(&self, path: &Path) -> Option<Vec<u8>> {
@@ -326,7 +334,7 @@ impl<'a> Value<'a> {
 }
 
 /// The nearest of `known` to a misspelt `word`, or else all of them.
-pub(super) fn suggest(word: &str, known: &[&str]) -> String {
+pub(crate) fn suggest(word: &str, known: &[&str]) -> String {
     let likeness = |other: &str| strsim::jaro_winkler(&word.to_lowercase(), other);
     match known
         .iter()

@@ -11,7 +11,7 @@ use super::reader::{Section, Value};
 use super::runs::RunSettings;
 use super::{filter, secret};
 use crate::hermes::{self, home::HomeRoute};
-use crate::payload::Filter;
+use crate::payload::{Filter, Path};
 use crate::scheme::{Algorithm, Header, Key, Place, Scheme, Verifier};
 use crate::units::{self, days};
 
@@ -61,6 +61,8 @@ pub struct QueueLimits {
     pub max_size: u64,
     pub max_age: Duration,
     pub keep_delivered: Duration,
+    /// Whether filtered events' bodies are kept for a retry, which goes with the history.
+    pub keeps_filtered: bool,
 }
 
 impl Route {
@@ -121,6 +123,12 @@ impl Route {
         self.coalesce_for = in_hermes.coalesce_for;
     }
 
+    /// Where a sender states the event's type.
+    pub(crate) fn event_place(&self) -> Result<Place, String> {
+        let generic = || Path::parse(hermes::webhook::EVENT_FIELDS[0]).map(Place::Field);
+        self.event.first().cloned().map_or_else(generic, Ok)
+    }
+
     pub fn is_queued(&self) -> bool {
         self.delivery == DeliveryMode::Queued
     }
@@ -141,6 +149,7 @@ impl QueueLimits {
             keep_delivered: section
                 .parse_time("keep_delivered", units::or_off(units::delay))
                 .map_or(Self::KEEP_DELIVERED, Option::unwrap_or_default),
+            keeps_filtered: false,
         }
     }
 }

@@ -26,6 +26,7 @@ pub(super) struct Context<'a> {
     pub runs: &'a Arc<OverallLimits>,
     pub home: &'a LazyHome<'a>,
     pub follow: bool,
+    pub keeps_history: bool,
 }
 
 pub(super) fn read_all(root: &Section, context: &Context) -> BTreeMap<String, Arc<Route>> {
@@ -42,6 +43,8 @@ pub(super) fn read_all(root: &Section, context: &Context) -> BTreeMap<String, Ar
     let mut owners = HashMap::new();
     let mut add = |mut route: Route, at: &Location| {
         route.runs.overall = context.runs.clone();
+        route.queue.keeps_filtered = context.keeps_history;
+        at.conceal(&route.hermes_secret);
         for credential in &route.verifier.credentials {
             let owner =
                 owners.entry(credential.secret.expose_secret().to_owned()).or_insert(route.name.clone());

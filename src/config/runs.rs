@@ -10,7 +10,6 @@ use url::Url;
 use super::reader::Section;
 use super::secret;
 use crate::scheme::{Credential, Scheme};
-use crate::time::Time;
 use crate::units::{self, days};
 
 /// Every run in progress is in one record of the store.
@@ -180,14 +179,9 @@ impl Callback {
             }
             Some(url)
         });
-        let value = section.required("secret", "{ file = \"callback-secret\" }")?;
-        let secret = secret::single(&value, &secret::not_in_hermes)?;
-        secret::warn_if_weak(&secret, &value.at);
-        let scheme = Scheme::preset("standard-webhooks")?;
-        let credential = scheme.credential(secret, Time::NEVER).map_err(|_| {
-            "is not a Standard Webhooks secret, which is one line of Base64 after an optional whsec_; make one with `hermes-guard key`"
-        });
-        Some(Self { credential: value.at.check(credential)?, url: url?, scheme })
+        let (scheme, credential) =
+            secret::for_signing(&section.required("secret", "{ file = \"callback-secret\" }")?)?;
+        Some(Self { url: url?, scheme, credential })
     }
 }
 
@@ -197,7 +191,7 @@ impl fmt::Debug for Callback {
     }
 }
 
-fn callback_url(text: &str) -> Result<Url, String> {
+pub(super) fn callback_url(text: &str) -> Result<Url, String> {
     let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
     url.ok_or_else(|| "write an http:// or https:// URL".into())
 }

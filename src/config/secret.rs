@@ -58,6 +58,17 @@ pub(super) fn single(value: &Value, lookup: HermesLookup) -> Option<SecretString
     source(value, lookup, false).map(|secret| secret.text)
 }
 
+/// The secret with which the guard signs what it sends to a URL, and the scheme by which it does.
+pub(super) fn for_signing(value: &Value) -> Option<(&'static Scheme, Credential)> {
+    let secret = single(value, &not_in_hermes)?;
+    warn_if_weak(&secret, &value.at);
+    let scheme = Scheme::preset("standard-webhooks")?;
+    let credential = scheme.credential(secret, Time::NEVER).map_err(|_| {
+        "is not a Standard Webhooks secret, which is one line of Base64 after an optional whsec_; make one with `hermes-guard key`"
+    });
+    Some((scheme, value.at.check(credential)?))
+}
+
 pub(super) fn is_from_hermes(source: &Value) -> bool {
     source.raw().as_table().is_some_and(|table| table.contains_key("hermes"))
 }
@@ -74,7 +85,9 @@ fn source<'a>(value: &Value<'a>, lookup: HermesLookup, may_expire: bool) -> Opti
     }
     let text = text(&section, lookup)?;
     value.at.check(usable(&text))?;
-    Some(Secret { text: text.into(), until, from_hermes: is_from_hermes(value), at: value.at.clone() })
+    let text = text.into();
+    value.at.conceal(&text);
+    Some(Secret { text, until, from_hermes: is_from_hermes(value), at: value.at.clone() })
 }
 
 fn text(section: &Section, lookup: HermesLookup) -> Option<String> {

@@ -1,4 +1,4 @@
-//! The tables that hold for the whole guard: `[listen]`, `[log]`, `[limits]` and `[store]`.
+//! The tables that hold for the whole guard: `[listen]`, `[log]`, `[limits]`, `[store]` and `[history]`.
 
 use std::time::Duration;
 
@@ -8,7 +8,7 @@ use crate::store::{self, RedisSettings};
 use crate::telemetry::log::LogFormat;
 use crate::tls::{self, Acme, Tls};
 use crate::transport::{Limits, Listen};
-use crate::units;
+use crate::{history, units};
 
 pub(super) fn listen(section: &Section) -> Listen {
     let mut addresses = section.list("address", units::address);
@@ -130,6 +130,20 @@ pub(super) fn store(section: &Section) -> store::Settings {
         }
         "redis" => redis(section).map_or(store::Settings::Sqlite, store::Settings::Redis),
         _ => store::Settings::Sqlite,
+    }
+}
+
+pub(super) fn history(section: &Section, store: &store::Settings) -> history::Settings {
+    let max_size = |text: &str| match units::size(text)? {
+        size if size < 64 << 10 => Err("write 64KiB or more; to keep no history, set enabled = false".into()),
+        size => Ok(size as u64),
+    };
+    // The other engines keep it in memory.
+    let default_size = if *store == store::Settings::Sqlite { 256 << 20 } else { 16 << 20 };
+    history::Settings {
+        is_enabled: section.get("enabled").unwrap_or(true),
+        max_age: section.parse_time("max_age", units::duration).unwrap_or(units::days(14)),
+        max_size: section.parse("max_size", max_size).unwrap_or(default_size),
     }
 }
 

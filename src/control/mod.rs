@@ -8,6 +8,7 @@ use std::fs::File;
 use std::io;
 use std::os::fd::AsRawFd;
 use std::path::Path;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, to_value};
@@ -15,18 +16,27 @@ use serde_json::{Value, to_value};
 pub(crate) use self::client::{is_serving, request, request_if_running, run_store_command};
 pub(crate) use self::status::{Activity, RouteStatus, RunStatus, Status};
 use crate::api::operator::{self as keys, KeyName};
-use crate::config::Problem;
+use crate::config::{Config, Problem};
 use crate::delivery::{Action, Operator, Selection};
+use crate::history::History;
+use crate::inspect::{self, RecheckRequest, TestEvent};
+use crate::store::Store;
+use crate::time::Time;
 
 pub(crate) const SOCKET: &str = "control.sock";
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Command {
     Addresses,
+    Doctor,
+    Recheck(RecheckRequest),
     Reload,
+    Routes,
     Runs,
     Status,
     Store(StoreCommand),
+    Test(TestEvent),
+    TestNotification,
 }
 
 /// What needs only the store, and so also works while the guard is stopped.
@@ -39,6 +49,9 @@ pub(crate) enum StoreCommand {
     Pause { route: Option<String>, paused: bool },
     ShowKey(KeyName),
     ForgetKey(KeyName),
+    History(inspect::Selection),
+    Story { id: String },
+    Traffic { since: Time, buckets: usize },
 }
 
 /// The reply to [`Command::Reload`], unless that is the file's errors.
@@ -53,7 +66,7 @@ impl StoreCommand {
     pub(crate) fn log(&self) -> bool {
         let (command, route, id, since) = match self {
             Self::List { .. } | Self::Show { .. } | Self::ChangeAll { dry_run: true, .. } => return false,
-            Self::ShowKey(_) => return false,
+            Self::ShowKey(_) | Self::History(_) | Self::Story { .. } | Self::Traffic { .. } => return false,
             Self::ForgetKey(KeyName { client, key }) => {
                 tracing::info!(command = %"forget", %client, idempotency_key = key, "operator");
                 return true;
@@ -70,7 +83,13 @@ impl StoreCommand {
         true
     }
 
-    pub(crate) async fn execute(self, operator: &Operator<'_>) -> anyhow::Result<Value> {
+    pub(crate) async fn execute(
+        self,
+        store: &Store,
+        config: &Arc<Config>,
+        history: &History,
+    ) -> anyhow::Result<Value> {
+        let operator = Operator { store, config, history };
         Ok(match self {
             Self::List { selection, limit } => to_value(operator.list(&selection, limit).await?),
             Self::Show { route, id, with_body } => to_value(operator.show(&route, &id, with_body).await?),
@@ -79,8 +98,11 @@ impl StoreCommand {
                 to_value(operator.change_all(action, &selection, dry_run).await?)
             }
             Self::Pause { route, paused } => to_value(operator.pause(route.as_deref(), paused).await?),
-            Self::ShowKey(name) => to_value(keys::show(operator.store, operator.config, name).await?),
-            Self::ForgetKey(name) => to_value(keys::forget(operator.store, operator.config, name).await?),
+            Self::ShowKey(name) => to_value(keys::show(store, config, name).await?),
+            Self::ForgetKey(name) => to_value(keys::forget(store, config, name).await?),
+            Self::History(selection) => to_value(inspect::page(history, config, selection).await?),
+            Self::Story { id } => to_value(inspect::story(&operator, config, &id).await?),
+            Self::Traffic { since, buckets } => to_value(history.traffic(since, buckets).await?),
         }?)
     }
 }

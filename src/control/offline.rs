@@ -1,20 +1,21 @@
 //! A command on the store of a guard that is stopped.
 
 use std::path::Path;
+use std::sync::Arc;
 
 use anyhow::{Context, bail, ensure};
 use serde_json::Value;
 
 use super::StoreCommand;
 use crate::config::Config;
-use crate::delivery::Operator;
+use crate::history::{History, JournalStore};
 use crate::state_dir::{self, Owner};
 use crate::store::{Settings, Store};
 use crate::telemetry::{Metrics, log};
 
 /// `None` if another process has taken `state_dir` first.
 pub(super) fn execute(config_file: &Path, command: StoreCommand) -> anyhow::Result<Option<Value>> {
-    let config = Config::load(config_file)?;
+    let config = Arc::new(Config::load(config_file)?);
     let dir = &config.state_dir;
     let has_database =
         || state_dir::has_database(dir).with_context(|| format!("cannot open {}", dir.display()));
@@ -38,10 +39,17 @@ pub(super) fn execute(config_file: &Path, command: StoreCommand) -> anyhow::Resu
     }
 }
 
-fn run(command: StoreCommand, config: &Config, settings: &Settings) -> anyhow::Result<Value> {
-    let errors = Metrics::new()?.store_errors;
+fn run(command: StoreCommand, config: &Arc<Config>, settings: &Settings) -> anyhow::Result<Value> {
+    let Metrics { store_errors, history_dropped, .. } = Metrics::new()?;
     // Opening it may migrate it, which the operator should hear of.
-    let store = log::to_stderr(|| Store::open(settings, &config.state_dir, errors))?;
+    let store = log::to_stderr(|| Store::open(settings, &config.state_dir, store_errors))?;
+    let history =
+        History::new(JournalStore::new(settings, &config.state_dir, store.clone(), history_dropped));
+    history.configure(config.history, &config.parties());
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    runtime.block_on(command.execute(&Operator { store: &store, config }))
+    runtime.block_on(async {
+        let reply = command.execute(&store, config, &history).await;
+        history.journal.flush().await;
+        reply
+    })
 }

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::delivery::{RunSummary, Summary};
+use crate::notify::Concern;
 use crate::telemetry::Counts;
 use crate::transport::Addresses;
 
@@ -47,6 +48,14 @@ pub(crate) struct Status {
     pub recent_calls: Counts,
     #[serde(default)]
     pub recent_runs: Counts,
+    /// What needs an operator.
+    #[serde(default)]
+    pub concerns: Vec<Concern>,
+    #[serde(default)]
+    pub history_enabled: bool,
+    /// Why it is not being written.
+    #[serde(default)]
+    pub history_error: Option<String>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -4,18 +4,20 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::alias::AliasName;
 use super::record::Delivery;
 use super::run::board::{Board, Stop};
 use super::state::State;
 use super::{deliver_only, queue};
 use crate::config::Route;
+use crate::hermes::webhook::OutboundRequest;
 use crate::store::{Result, Txn};
 use crate::time::Time;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr)]
 #[strum(serialize_all = "lowercase")]
 pub(crate) enum Action {
-    /// Puts a parked, delivered, coalesced or ignored event at the back of the queue.
+    /// Puts a parked, delivered, coalesced, ignored or filtered event at the back of the queue.
     Retry,
     /// Erases it, so that the sender's next copy is a new event.
     Forget,
@@ -31,6 +33,8 @@ pub(super) struct Subject {
     pub route: Option<Arc<Route>>,
     /// `None` if the body is not kept.
     pub body_size: Option<u64>,
+    /// For a filtered event that is to be retried: what the filter now passes on, or why it cannot go.
+    pub refiltered: Option<std::result::Result<OutboundRequest, &'static str>>,
 }
 
 impl Action {
@@ -68,8 +72,12 @@ fn obstacle_to_retry(txn: &mut Txn, subject: &Subject, delivery: &Delivery) -> R
     use State::*;
     Ok(match (delivery.state(), subject.body_size, &subject.route) {
         (state, ..) if state.is_on_its_way() => Some("it is on its way already"),
-        (Filtered | Refused, ..) => {
-            Some("it was never queued, so its body is not kept; have the sender redeliver it")
+        (Filtered, ..) if let Some(Err(why)) = subject.refiltered => Some(why),
+        (Filtered | Refused, ..) if subject.refiltered.is_none() => {
+            Some("it was never queued, and its body is not kept; have the sender redeliver it")
+        }
+        (state, ..) if subject.refiltered.is_some() && *state != Filtered => {
+            Some("it has moved on meanwhile")
         }
         (_, None, _) => Some(
             "its body is not kept (only a queued route keeps one, for keep_delivered and while there is room)",
@@ -90,6 +98,9 @@ fn retry(txn: &mut Txn, subject: &Subject, delivery: &mut Delivery) -> Result<()
     if let Some(run) = &mut delivery.run {
         // So it has all of its retries again.
         run.queued = None;
+    }
+    if let Some(Ok(request)) = &subject.refiltered {
+        return queue::enqueue(txn, delivery, request, delivery.sender_id.map(AliasName::SenderId));
     }
     queue::requeue(txn, delivery, subject.body_size.unwrap_or_default())
 }

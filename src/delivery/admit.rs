@@ -5,15 +5,18 @@ use std::time::Duration;
 use super::alias::{Alias, AliasName};
 use super::attempt::Attempt;
 use super::event::{Event, Identity};
-use super::queue;
+use super::id::DeliveryId;
 use super::record::Delivery;
 use super::run::gate::{self, Caller};
 use super::run::record::End;
 use super::run::result::ResultClaim;
 use super::state::{Move, State};
+use super::{filtered, queue};
 use crate::config::{DeliveryMode, Route};
 use crate::hermes::plugin::Tracking;
+use crate::hermes::webhook::OutboundRequest;
 use crate::outcome::{Outcome, Refusal};
+use crate::payload::Dropped;
 use crate::store::rate::{self, Allowance};
 use crate::store::{Result, Txn};
 
@@ -42,16 +45,19 @@ pub struct Admitted {
     pub admission: Option<Admission>,
     /// The request is new, but its route was past its allowance.
     pub is_unrecorded: bool,
+    /// The delivery that the request belongs to, if there is a record of one.
+    pub delivery: Option<DeliveryId>,
+    /// No earlier request belongs to it.
+    pub is_new: bool,
 }
 
 /// The rate bounds the records of events that go on. The others are recorded only within an
 /// allowance, and past it get the same answer, so that a sender cannot fill the store with them.
 pub fn admit(txn: &mut Txn, route: &Route, event: &Event, tracking: Tracking) -> Result<Admitted> {
-    let admission = identify(txn, route, event, tracking)?;
-    let allowance = match &admission {
-        Some(Admission::Forward { .. } | Admission::Queued(_)) => {
-            return Ok(Admitted { admission, is_unrecorded: false });
-        }
+    let mut admitted = Admitted { admission: None, is_unrecorded: false, delivery: None, is_new: false };
+    admitted.admission = identify(txn, route, event, tracking, &mut admitted)?;
+    let allowance = match &admitted.admission {
+        Some(Admission::Forward { .. } | Admission::Queued(_)) => return Ok(admitted),
         Some(Admission::Refused(Refusal {
             outcome: Outcome::RateLimited | Outcome::RunLimited | Outcome::QueueFull,
             ..
@@ -59,11 +65,12 @@ pub fn admit(txn: &mut Txn, route: &Route, event: &Event, tracking: Tracking) ->
         Some(Admission::Ignored(_)) if event.filtered_by.is_some() => Allowance::Filtered,
         _ => Allowance::Repeated,
     };
-    let is_unrecorded = txn.writes_records() && !allowance.spend(txn)?;
-    if is_unrecorded {
+    admitted.is_unrecorded = txn.writes_records() && !allowance.spend(txn)?;
+    if admitted.is_unrecorded {
         txn.discard_records();
+        admitted.delivery.take_if(|_| admitted.is_new);
     }
-    Ok(Admitted { admission, is_unrecorded })
+    Ok(admitted)
 }
 
 pub(crate) fn id_conflict() -> Refusal {
@@ -71,8 +78,14 @@ pub(crate) fn id_conflict() -> Refusal {
 }
 
 /// Has this event been here before? It is looked up by its content, and only failing that by its ID.
-/// The first rule that matches wins.
-fn identify(txn: &mut Txn, route: &Route, event: &Event, tracking: Tracking) -> Result<Option<Admission>> {
+/// The first rule that matches wins. The delivery is noted in `admitted`.
+fn identify(
+    txn: &mut Txn,
+    route: &Route,
+    event: &Event,
+    tracking: Tracking,
+    admitted: &mut Admitted,
+) -> Result<Option<Admission>> {
     let identity = &*event.identity;
     // The request was fresh when it began, but may have been so slow that its record has expired.
     if identity.stale_at.is_some_and(|stale_at| stale_at <= txn.now) {
@@ -86,8 +99,10 @@ fn identify(txn: &mut Txn, route: &Route, event: &Event, tracking: Tracking) -> 
         let mut delivery = Delivery::new(txn.wall);
         delivery.sender_id = identity.sender_id;
         delivery.shown_id.clone_from(&identity.shown_id);
+        (admitted.delivery, admitted.is_new) = (Some(delivery.id), true);
         return take_in(txn, route, event, tracking, delivery, false).map(Some);
     };
+    admitted.delivery = Some(delivery.id);
     let replay = |why| Some(Admission::Refused(Outcome::Replay.public_message(why)));
     let admission = match delivery.state() {
         _ if is_copy && alias.event_header != identity.event_header => {
@@ -153,8 +168,12 @@ fn take_in(
         add_alias(txn, route, identity, name, &mut delivery)?;
     }
 
+    if *delivery.state() == State::Filtered {
+        // What was kept of it has not been through the filter's `keep`.
+        txn.delete::<OutboundRequest>(&delivery.id);
+    }
     let turned_away = match &event.filtered_by {
-        Some(rule) => Some((Move::Filter, rule.as_str(), Admission::Ignored(rule.clone()))),
+        Some(Dropped { rule, .. }) => Some((Move::Filter, rule.as_str(), Admission::Ignored(rule.clone()))),
         None => refusal(txn, route, event, tracking, &delivery)?
             .map(|refusal| (Move::Refuse, refusal.outcome.word(), Admission::Refused(refusal))),
     };
@@ -162,9 +181,12 @@ fn take_in(
         if is_copy {
             // So that replays use up no allowance.
             txn.discard_records();
-        } else {
-            delivery.apply(txn, step, detail)?;
+            return Ok(admission);
         }
+        if event.filtered_by.is_some() {
+            filtered::keep_body(txn, route, event, &mut delivery)?;
+        }
+        delivery.apply(txn, step, detail)?;
         return Ok(admission);
     }
 

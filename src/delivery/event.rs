@@ -7,6 +7,7 @@ use super::record::Delivery;
 use crate::config::Route;
 use crate::fingerprint::Fingerprint;
 use crate::hermes::webhook::OutboundRequest;
+use crate::payload::Dropped;
 use crate::time::Time;
 
 #[derive(Debug)]
@@ -14,8 +15,8 @@ pub struct Event {
     /// The sender's own ID, whole.
     pub sender_id: Option<String>,
     pub identity: Arc<Identity>,
-    /// The rule of the route's filter that drops it, if one does.
-    pub filtered_by: Option<String>,
+    /// Why the route's filter drops it, if it does.
+    pub filtered_by: Option<Dropped>,
     pub request: OutboundRequest,
 }
 
@@ -47,6 +48,11 @@ impl Identity {
     pub(super) fn content_alias(&self, route: &Route) -> Option<AliasName> {
         let is_remembered = self.stale_at.is_some() || route.replay_window.is_some();
         if is_remembered { self.content.map(AliasName::Content) } else { None }
+    }
+
+    /// Whether its sender's retry would be known for the same event: by its ID, or by the same signed bytes.
+    pub(crate) fn tells_retries(&self, route: &Route) -> bool {
+        self.sender_id.is_some() || (self.stale_at.is_none() && self.content_alias(route).is_some())
     }
 
     pub(super) fn id_alias(&self) -> Option<AliasName> {

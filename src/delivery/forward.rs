@@ -9,6 +9,7 @@ use tokio::task::spawn_blocking;
 use tokio::time::{Instant, timeout};
 
 use super::attempt::Attempt;
+use super::entries;
 use super::pending::PendingVerdict;
 use super::record::Delivery;
 use super::settle::{Settled, settle};
@@ -17,6 +18,7 @@ use crate::config::{Config, Route};
 use crate::hermes::client::HermesClient;
 use crate::hermes::health::Monitor;
 use crate::hermes::webhook::{OutboundRequest, Reply, Verdict};
+use crate::history::{History, Party};
 use crate::store::{Durability, Result, Store, Txn};
 use crate::telemetry::{DoorKind, Metrics};
 
@@ -25,9 +27,10 @@ const PENDING_AFTER: Duration = Duration::from_millis(250);
 
 pub(crate) struct Forwarder {
     store: Store,
-    pub(super) hermes: Arc<HermesClient>,
+    pub hermes: Arc<HermesClient>,
     pub monitor: Arc<Monitor>,
     metrics: Arc<Metrics>,
+    pub history: Arc<History>,
     state_dir: PathBuf,
     pub wakeups: Wakeups,
 }
@@ -46,9 +49,18 @@ impl Forwarder {
         hermes: Arc<HermesClient>,
         monitor: Arc<Monitor>,
         metrics: Arc<Metrics>,
+        history: Arc<History>,
         state_dir: &Path,
     ) -> Self {
-        Self { store, hermes, monitor, metrics, state_dir: state_dir.to_owned(), wakeups: Wakeups::default() }
+        Self {
+            store,
+            hermes,
+            monitor,
+            metrics,
+            history,
+            state_dir: state_dir.to_owned(),
+            wakeups: Wakeups::default(),
+        }
     }
 
     /// Makes an attempt for a sender that is waiting, and returns the reply to give it.
@@ -165,12 +177,17 @@ impl Forwarder {
         pending.remove();
     }
 
+    pub(super) fn observe_parked(&self, route: &str, delivery: &Delivery) {
+        tracing::warn!(%route, delivery_id = delivery.id_for_log(), detail = delivery.detail, "parked");
+        self.history.record(Party::route(route), entries::parked(delivery));
+    }
+
     fn follow_up(&self, Settlement { route, attempt, reply }: &Settlement, settled: &Settled) {
         if attempt.booking.has_place || reply.plugin.is_some() {
             self.wakeups.wake_follower();
         }
         if let Some(delivery) = &settled.parked {
-            log_parked(&route.name, delivery);
+            self.observe_parked(&route.name, delivery);
         }
         if settled.is_late {
             self.wakeups.wake(&route.name);
@@ -193,8 +210,4 @@ impl Settlement {
             Durability::PowerLoss
         }
     }
-}
-
-pub(super) fn log_parked(route: &str, delivery: &Delivery) {
-    tracing::warn!(%route, delivery_id = delivery.id_for_log(), detail = delivery.detail, "parked");
 }

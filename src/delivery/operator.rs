@@ -6,6 +6,8 @@ use std::ops::ControlFlow;
 use anyhow::{Context, anyhow, ensure};
 use base64::Engine as _;
 use base64::prelude::BASE64_STANDARD;
+use bytes::Bytes;
+use tokio::task::spawn_blocking;
 
 use super::action::{Action, Subject};
 use super::alias::AliasName;
@@ -13,9 +15,12 @@ use super::id::DeliveryId;
 use super::queue::{self, Head, Queue, registry};
 use super::record::Delivery;
 use super::report::{Changed, Row, Selection, Shown, Summary};
+use super::state::State;
+use super::{entries, filtered};
 use crate::config::{Config, DeliveryMode};
 use crate::fingerprint::Fingerprint;
 use crate::hermes::webhook::OutboundRequest;
+use crate::history::{Class, Entry, History, Party, Step};
 use crate::store::{self, Durability, ErrorKind, Order, Store, Txn};
 
 /// The most deliveries whose answers `list` gives, or that a command on many lists.
@@ -24,6 +29,7 @@ const MAX_ROWS: usize = 1000;
 pub(crate) struct Operator<'a> {
     pub store: &'a Store,
     pub config: &'a Config,
+    pub history: &'a History,
 }
 
 impl Operator<'_> {
@@ -53,15 +59,25 @@ impl Operator<'_> {
 
     pub(crate) async fn show(&self, route: &str, id: &str, with_body: bool) -> anyhow::Result<Shown> {
         self.routes(Some(route)).await?;
-        let delivery = self.find(route, id).await?;
-        let body = self.body(route, delivery.id).await?.map(|request| request.body);
-        let mut row = Row::new(route, &delivery);
-        self.add_text(delivery.id, &mut row).await?;
-        Ok(Shown {
-            row,
-            body_bytes: body.as_ref().map(|body| body.len()),
-            body_base64: if with_body { body.map(|body| BASE64_STANDARD.encode(body)) } else { None },
-        })
+        let (mut shown, body) = self.with_body(route, &self.find(route, id).await?).await?;
+        if with_body {
+            shown.body_base64 = body.map(|body| BASE64_STANDARD.encode(body));
+        }
+        Ok(shown)
+    }
+
+    /// A delivery with its body, if that is kept. `None` once it has expired or been forgotten.
+    pub(crate) async fn look_up(
+        &self,
+        route: &str,
+        guard_id: &str,
+    ) -> store::Result<Option<(Shown, Option<Bytes>)>> {
+        let Some(id) = DeliveryId::parse(guard_id) else { return Ok(None) };
+        let found = self.store.transact(route, Durability::ProcessCrash, move |txn| txn.get::<Delivery>(&id));
+        match found.await? {
+            Some(delivery) => self.with_body(route, &delivery).await.map(Some),
+            None => Ok(None),
+        }
     }
 
     /// Does `action` to one delivery, and returns it as it then is.
@@ -120,6 +136,8 @@ impl Operator<'_> {
             self.store
                 .transact(route, Durability::PowerLoss, move |txn| queue::set_paused(txn, paused))
                 .await?;
+            let act = Entry::new(Step::Operator, if paused { "pause" } else { "resume" }, Class::Ok);
+            self.history.record(Party::route(route), act);
         }
         Ok(routes)
     }
@@ -148,6 +166,13 @@ impl Operator<'_> {
         Ok(summaries)
     }
 
+    async fn with_body(&self, route: &str, delivery: &Delivery) -> store::Result<(Shown, Option<Bytes>)> {
+        let body = self.body(route, delivery.id).await?.map(|request| request.body);
+        let mut row = Row::new(route, delivery);
+        self.add_text(delivery.id, &mut row).await?;
+        Ok((Shown { row, body_bytes: body.as_ref().map(Bytes::len), body_base64: None }, body))
+    }
+
     /// A damaged one counts as not kept.
     async fn body(&self, route: &str, id: DeliveryId) -> store::Result<Option<OutboundRequest>> {
         self.store.load_unless_damaged(route, &id).await
@@ -162,12 +187,7 @@ impl Operator<'_> {
         selection: Selection,
         dry_run: bool,
     ) -> store::Result<Result<Row, &'static str>> {
-        let body = if action == Action::Retry { self.body(route, id).await? } else { None };
-        let subject = Subject {
-            name: route.to_owned(),
-            route: self.config.routes.get(route).cloned(),
-            body_size: body.map(|request| request.size()),
-        };
+        let subject = self.subject(action, route, id).await?;
         let work = move |txn: &mut Txn| {
             let mut delivery = match txn.get::<Delivery>(&id)? {
                 None => return Ok(Err("it has expired")),
@@ -180,9 +200,38 @@ impl Operator<'_> {
             if !dry_run {
                 action.apply(txn, &subject, &mut delivery)?;
             }
-            Ok(Ok(Row::new(&subject.name, &delivery)))
+            Ok(Ok(delivery))
         };
-        self.store.transact(route, Durability::PowerLoss, work).await
+        let acted = self.store.transact(route, Durability::PowerLoss, work).await?;
+        if !dry_run && let Ok(delivery) = &acted {
+            self.history.record(Party::route(route), entries::operator(delivery, action.into()));
+            if action == Action::Forget {
+                self.history.payloads.forget(route, &id.to_string());
+            }
+        }
+        Ok(acted.map(|delivery| Row::new(route, &delivery)))
+    }
+
+    async fn subject(&self, action: Action, name: &str, id: DeliveryId) -> store::Result<Subject> {
+        let route = self.config.routes.get(name).cloned();
+        let mut subject = Subject { name: name.to_owned(), route, body_size: None, refiltered: None };
+        let body = if action == Action::Retry { self.body(name, id).await? } else { None };
+        let Some(body) = body else { return Ok(subject) };
+        subject.body_size = Some(body.size());
+        let delivery =
+            self.store.transact(name, Durability::ProcessCrash, move |txn| txn.get::<Delivery>(&id));
+        let Some(delivery) = delivery.await?.filter(|delivery| *delivery.state() == State::Filtered) else {
+            return Ok(subject);
+        };
+        let refiltered = match subject.route.clone() {
+            None => Err("its route has left the configuration"),
+            Some(route) => spawn_blocking(move || filtered::filter_again(&route, delivery.event_type, body))
+                .await
+                .map_err(store::Error::new)?,
+        };
+        subject.body_size = refiltered.as_ref().ok().map(OutboundRequest::size);
+        subject.refiltered = Some(refiltered);
+        Ok(subject)
     }
 
     /// Visits the deliveries that `selection` names, or else all of the route's. An ID that finds
@@ -209,14 +258,17 @@ impl Operator<'_> {
         Ok(())
     }
 
-    /// By the sender's ID or the guard's.
+    /// By the guard's ID or the sender's. The guard's comes first, since a sender can choose any.
     async fn find(&self, route: &str, id: &str) -> anyhow::Result<Delivery> {
         let senders_id = AliasName::SenderId(Fingerprint::of(id.trim()));
         let guards_id = DeliveryId::parse(id.trim());
-        let find = move |txn: &mut Txn| match (senders_id.find(txn)?, guards_id) {
-            (Some((_, delivery)), _) => Ok(Some(delivery)),
-            (None, Some(id)) => txn.get(&id),
-            (None, None) => Ok(None),
+        let find = move |txn: &mut Txn| {
+            if let Some(id) = guards_id
+                && let Some(delivery) = txn.get(&id)?
+            {
+                return Ok(Some(delivery));
+            }
+            Ok(senders_id.find(txn)?.map(|(_, delivery)| delivery))
         };
         let found = self.store.transact(route, Durability::ProcessCrash, find).await?;
         found

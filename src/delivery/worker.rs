@@ -8,7 +8,8 @@ use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 
 use super::attempt::Attempt;
-use super::forward::{Forwarder, log_parked};
+use super::entries;
+use super::forward::Forwarder;
 use super::queue::{self, Step, registry};
 use super::record::Delivery;
 use super::run::{Follower, Scheduler};
@@ -16,6 +17,7 @@ use super::settle::park_unsent;
 use crate::config::{Config, LiveConfig, Route};
 use crate::hermes::health::{Monitor, PROBE_TIMEOUT, Probe};
 use crate::hermes::webhook::{OutboundRequest, Reply, Verdict};
+use crate::history::Party;
 use crate::shutdown::Shutdown;
 use crate::store::{Durability, ErrorKind, Result, Store, Txn};
 use crate::telemetry::{Metrics, log};
@@ -137,7 +139,7 @@ impl Workers {
                 POLL
             }
             Step::Parked(delivery) => {
-                log_parked(&route.name, &delivery);
+                self.forwarder.observe_parked(&route.name, &delivery);
                 Duration::ZERO
             }
             Step::Send(delivery, attempt) => {
@@ -183,7 +185,7 @@ impl Workers {
                     if let Some(delivery) =
                         self.store.transact(&route.name, Durability::PowerLoss, park).await?
                     {
-                        log_parked(&route.name, &delivery);
+                        self.forwarder.observe_parked(&route.name, &delivery);
                     }
                     // It frees the place that the attempt had booked.
                     self.forwarder.wakeups.wake_follower();
@@ -237,6 +239,7 @@ impl Workers {
         }
         let outcome = reply.verdict.outcome();
         self.metrics.queue_attempted(&route.name, outcome);
+        self.forwarder.history.record(Party::route(&route.name), entries::attempt(delivery, reply));
         if log::has_room(outcome) {
             let detail = Some(&*reply.detail).filter(|detail| !detail.is_empty());
             tracing::info!(route = %route.name, outcome = %outcome.word(), delivery_id = delivery.id_for_log(), detail, "attempt");

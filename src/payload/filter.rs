@@ -1,6 +1,9 @@
 //! Which events a route wants, and how much of each.
 
+use std::fmt;
+
 use super::{Json, Path, Payload};
+use crate::fingerprint::excerpt;
 
 #[derive(Clone, Debug, Default)]
 pub struct Filter {
@@ -18,28 +21,58 @@ pub struct Condition {
     pub any_of: Vec<String>,
 }
 
+/// Why a filter drops an event.
+#[derive(Clone, Debug)]
+pub struct Dropped {
+    pub rule: String,
+    /// What the rule found. It is part of the payload, so it is never logged.
+    pub found: String,
+}
+
 impl Filter {
     /// The rule that drops this event, if one does.
-    pub fn rule_against(&self, event: Option<&str>, payload: &Payload) -> Option<String> {
+    pub fn rule_against(&self, event: Option<&str>, payload: &Payload) -> Option<Dropped> {
         if !self.events.is_empty() && !self.events.iter().any(|wanted| wanted == event.unwrap_or("unknown")) {
-            return Some("not in `events`".into());
+            let found = event
+                .map_or("it has no event type".into(), |event| format!("its type is {:?}", excerpt(event)));
+            return Some(Dropped { rule: "not in `events`".into(), found });
         }
-        if let Some(unmet) = self.require.iter().find(|condition| !condition.holds(payload)) {
-            return Some(format!("`require` fails on {}", unmet.path));
+        if let Some(unmet) = self.require.iter().find(|condition| condition.find(payload).is_none()) {
+            let found = describe(unmet.path.find_map(payload.root(), Some));
+            return Some(Dropped { rule: format!("`require` fails on {}", unmet.path), found });
         }
-        let met = self.exclude.iter().find(|condition| condition.holds(payload))?;
-        Some(format!("`exclude` matches on {}", met.path))
+        self.exclude.iter().find_map(|condition| {
+            let found = describe(Some(condition.find(payload)?));
+            Some(Dropped { rule: format!("`exclude` matches on {}", condition.path), found })
+        })
+    }
+}
+
+impl fmt::Display for Dropped {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", self.rule, self.found)
     }
 }
 
 impl Condition {
-    /// Values are compared as text, since a form has nothing else. Of an array, any element will do.
-    fn holds(&self, payload: &Payload) -> bool {
-        let is_wanted = |value: Json| value.is_among(&self.any_of);
-        let matches = |value: Json| match value.elements() {
-            Some(mut elements) => elements.any(is_wanted),
-            None => is_wanted(value),
-        };
-        self.path.find_map(payload.root(), |value| matches(value).then_some(())).is_some()
+    /// The value that meets it. Values are compared as text, since a form has nothing else. Of an array,
+    /// any element will do.
+    fn find<'a>(&self, payload: &'a Payload) -> Option<Json<'a>> {
+        let is_wanted = |value: &Json| value.is_among(&self.any_of);
+        self.path.find_map(payload.root(), |value| match value.elements() {
+            Some(mut elements) => elements.find(is_wanted),
+            None => Some(value).filter(is_wanted),
+        })
+    }
+}
+
+fn describe(value: Option<Json>) -> String {
+    match value {
+        None => "it is absent".into(),
+        Some(value) if value.is_object() => "it is an object".into(),
+        Some(value) => match value.string() {
+            Some(text) => format!("it is {:?}", excerpt(&text)),
+            None => format!("it is {}", excerpt(value.raw())),
+        },
     }
 }

@@ -14,7 +14,7 @@ use std::borrow::Cow;
 use bytes::Bytes;
 use http::HeaderMap;
 
-pub(crate) use self::filter::{Condition, Filter};
+pub(crate) use self::filter::{Condition, Dropped, Filter};
 pub(crate) use self::form::{is_form, wrapped};
 pub(crate) use self::json::Json;
 pub(crate) use self::object::{Change, Object};

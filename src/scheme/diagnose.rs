@@ -9,6 +9,22 @@ use serde::de::IgnoredAny;
 use super::{Credential, Encoding, Request, Scheme, Verifier};
 use crate::time::Time;
 
+pub const NO_USUAL_CAUSE: &str =
+    "the sender most likely has another secret, or the body was changed on its way";
+
+/// What copying and pasting leaves around a secret: before it, after it, and in words.
+const STRAY: [(&str, &str, &str); 9] = [
+    ("", "\n", "a trailing newline"),
+    ("", "\r\n", "a trailing newline"),
+    ("", "\r", "a trailing carriage return"),
+    ("", " ", "a trailing space"),
+    ("", "  ", "trailing spaces"),
+    ("", "\t", "a trailing tab"),
+    ("", " \n", "a trailing space and newline"),
+    (" ", "", "a leading space"),
+    (" ", " ", "a leading and a trailing space"),
+];
+
 /// The mistake that explains a bad signature, if one does. `others` are the other routes.
 pub fn likely_cause<'a>(
     verifier: &Verifier,
@@ -37,9 +53,9 @@ pub fn likely_cause<'a>(
             None => "the signature itself is good; only the timestamp is wrong".into(),
         });
     }
-    for ending in ["\n", "\r\n"] {
-        if own.iter().any(|secret| fits(scheme, &[&format!("{secret}{ending}")], body)) {
-            return Some("the sender's copy of the secret has a trailing newline; remove it there".into());
+    for (before, after, stray) in STRAY {
+        if own.iter().any(|secret| fits(scheme, &[&format!("{before}{secret}{after}")], body)) {
+            return Some(format!("the sender's copy of the secret has {stray}; remove it there"));
         }
     }
     if own.iter().any(|secret| fits(scheme, &[secret.trim()], body)) {

@@ -68,6 +68,8 @@ pub struct Scheme {
     #[serde(default)]
     pub payload_form: bool,
     pub handshake: Option<Handshake>,
+    /// What to enter at the sender, for the console to show.
+    pub setup: Option<String>,
     /// HTTP Basic authentication: a secret is `user:password`, and a 401 carries a challenge.
     #[serde(skip)]
     pub is_basic_auth: bool,

@@ -17,6 +17,8 @@ pub(crate) use self::owner::Owner;
 
 const LOCK: &str = "lock";
 pub(crate) const DATABASE: &str = "guard.db";
+/// The folder of the history's own database.
+pub(crate) const HISTORY: &str = "history";
 
 /// Whether a guard, or a command, has ever taken the folder.
 pub(crate) fn is_used(dir: &Path) -> bool {
@@ -30,6 +32,12 @@ pub(crate) fn has_database(dir: &Path) -> io::Result<bool> {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(false),
         Err(error) => Err(error),
     }
+}
+
+/// In bytes, on the disk that holds the folder, or would.
+pub(crate) fn free_space(dir: &Path) -> io::Result<u64> {
+    let disk = rustix::fs::statvfs(nearest_existing(dir))?;
+    Ok(disk.f_bavail.saturating_mul(disk.f_frsize))
 }
 
 /// Opens a file for writing, as it is. If it is missing, it is made so that only its owner can read it.

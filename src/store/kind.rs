@@ -64,8 +64,11 @@ impl Kind {
     pub const CALLBACK_BODY: &Self = &Self::new(15, "callback", Spelling::Text, Body);
     pub const COALESCED: &Self = &Self::new(16, "coalesced", Spelling::Text, Singleton).shared("_runs");
     pub const FAILED_RUN: &Self = &Self::new(17, "failed", Spelling::Base64, Plain);
+    pub const HISTORY_SUMMARY: &Self = &Self::new(18, "summary", Spelling::Base64, Ordered);
+    pub const HISTORY_ENTRIES: &Self = &Self::new(19, "entries", Spelling::Base64, Body);
+    pub const NOTIFIED: &Self = &Self::new(20, "notified", Spelling::Text, Singleton);
 
-    pub(super) const ALL: [&Self; 17] = [
+    pub(super) const ALL: [&Self; 20] = [
         Self::DELIVERY,
         Self::ALIAS,
         Self::BODY,
@@ -83,6 +86,9 @@ impl Kind {
         Self::CALLBACK_BODY,
         Self::COALESCED,
         Self::FAILED_RUN,
+        Self::HISTORY_SUMMARY,
+        Self::HISTORY_ENTRIES,
+        Self::NOTIFIED,
     ];
 
     pub(super) fn tagged(tag: u8) -> Option<&'static Self> {

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use super::key::Key;
 use super::kind::Class;
 use super::record::{Record, decode, key};
-use super::{Result, Store};
+use super::{ErrorKind, Result, Store};
 
 /// Pages start small, since many readers want only the first few records, and then double.
 const FIRST_PAGE: usize = 32;
@@ -45,6 +45,31 @@ impl Store {
         order: Order,
         mut visit: impl FnMut(R) -> ControlFlow<()>,
     ) -> Result<()> {
+        self.range_values::<R>(scope, names, order, |value| Ok(visit(decode(value)?))).await
+    }
+
+    /// The same, where a record that is damaged is passed over.
+    pub async fn range_unless_damaged<R: Record>(
+        &self,
+        scope: &str,
+        names: impl RangeBounds<R::Name>,
+        order: Order,
+        mut visit: impl FnMut(R) -> ControlFlow<()>,
+    ) -> Result<()> {
+        let visit = |value: &[u8]| match decode(value) {
+            Err(error) if error.kind == ErrorKind::Damaged => Ok(ControlFlow::Continue(())),
+            record => Ok(visit(record?)),
+        };
+        self.range_values::<R>(scope, names, order, visit).await
+    }
+
+    async fn range_values<R: Record>(
+        &self,
+        scope: &str,
+        names: impl RangeBounds<R::Name>,
+        order: Order,
+        mut visit: impl FnMut(&[u8]) -> Result<ControlFlow<()>>,
+    ) -> Result<()> {
         const { assert!(matches!(R::KIND.class, Class::Ordered)) }
         let scope = R::KIND.scope(scope);
         let mut query = Query::new::<R>(&names, order);
@@ -52,7 +77,7 @@ impl Store {
         while query.start < query.end {
             let page = self.noting(self.engine.page(scope, &query).await)?;
             for value in page.values {
-                if visit(decode(&value)?).is_break() {
+                if visit(&value)?.is_break() {
                     return Ok(());
                 }
             }

@@ -56,6 +56,26 @@ impl Allowance {
     }
 }
 
+/// Spends `size` of `capacity` bytes, all of which come back over `period`. Returns whether there were so many.
+pub(crate) fn spend_bytes(
+    txn: &mut Txn,
+    name: &str,
+    size: u64,
+    capacity: u64,
+    period: Duration,
+) -> Result<bool> {
+    let kibibytes = |bytes: u64| u32::try_from(bytes.div_ceil(1024)).unwrap_or(u32::MAX);
+    let quota = NonZeroU32::new(kibibytes(capacity))
+        .and_then(|burst| Some(Quota::with_period(period.checked_div(burst.get())?)?.allow_burst(burst)));
+    let Some(quota) = quota else { return Ok(false) };
+    let cost = quota.replenish_interval().saturating_mul(kibibytes(size));
+    let debt = current_debt(txn, name, quota)?.saturating_add(cost);
+    if debt > quota.burst_size_replenished_in() {
+        return Ok(false);
+    }
+    save(txn, name, quota, debt).map(|()| true)
+}
+
 fn spend_from(txn: &mut Txn, name: &str, quota: Quota) -> Result<Option<Duration>> {
     // The limiter's clock stands at zero, so its "theoretical arrival time" is the debt.
     let clock = FakeRelativeClock::default();

@@ -93,7 +93,7 @@ impl Drop for Log {
 
 /// Writes a request's access log line. Text from the sender is quoted by the formatter.
 pub(crate) fn request(served: &Served, source: IpAddr, elapsed: Duration) {
-    let Served { door, name, delivery_id, call, answer } = served;
+    let Served { door, name, delivery_id, call, answer, .. } = served;
     if !has_room(answer.outcome) {
         return;
     }

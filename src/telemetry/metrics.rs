@@ -10,7 +10,7 @@ use strum::IntoEnumIterator;
 
 use super::runs::RunMetrics;
 use super::{API, DoorKind, Gauges, Labels, Served, UNKNOWN, log};
-use crate::outcome::Outcome;
+use crate::outcome::{Outcome, TlsFailure};
 
 const SECONDS: [f64; 14] =
     [0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0, 40.0, 120.0, 600.0];
@@ -28,6 +28,7 @@ pub(crate) struct Metrics {
     key_uses: IntCounterVec,
     after_unknown: IntCounterVec,
     queue_attempts: IntCounterVec,
+    tls_failures: IntCounterVec,
     request_duration: HistogramVec,
     hermes_duration: HistogramVec,
     pub runs: RunMetrics,
@@ -35,6 +36,8 @@ pub(crate) struct Metrics {
     pub store_errors: IntCounter,
     pub unrecorded: IntCounter,
     pub store_evicted: IntCounter,
+    pub history_dropped: IntCounter,
+    pub notifications_failed: IntCounter,
 }
 
 impl Metrics {
@@ -102,6 +105,19 @@ impl Metrics {
                 &["route", "outcome"],
                 "Attempts at queued events, by how they ended.",
             )?,
+            tls_failures: counters(
+                "tls_handshake_failures_total",
+                &["cause"],
+                "TLS handshakes that failed.",
+            )?,
+            history_dropped: counter(
+                "history_entries_dropped_total",
+                "Entries of the history that were lost, because the journal could not be written.",
+            )?,
+            notifications_failed: counter(
+                "notifications_failed_total",
+                "Attempts at a notification that did not get through.",
+            )?,
             runs: RunMetrics::new(&registry)?,
             labels: Mutex::default(),
             registry,
@@ -114,6 +130,9 @@ impl Metrics {
         self.declare_door(DoorKind::Webhook);
         for outcome in Outcome::WITHOUT_ROUTE {
             self.requests.with_label_values(&[UNKNOWN, outcome.word()]);
+        }
+        for failure in TlsFailure::iter() {
+            self.tls_failures.with_label_values::<&str>(&[failure.into()]);
         }
         for (name, route) in &labels.routes {
             for outcome in Outcome::iter().filter(|outcome| outcome.is_for_webhooks()) {
@@ -183,6 +202,10 @@ impl Metrics {
             self.auth_failures.with_label_values(&[route, outcome.word()]).inc();
         }
         self.request_duration.with_label_values::<&str>(&[served.door.into()]).observe(elapsed.as_secs_f64());
+    }
+
+    pub(crate) fn handshake_failed(&self, failure: TlsFailure) {
+        self.tls_failures.with_label_values::<&str>(&[failure.into()]).inc();
     }
 
     /// `index` is the place of a route's secret, or of a client's key, in its list.

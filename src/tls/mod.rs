@@ -1,6 +1,7 @@
 //! The certificate that the guard serves.
 
 pub(crate) mod acme;
+mod failure;
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -20,6 +21,7 @@ use rustls::sign::CertifiedKey;
 
 pub(crate) use self::acme::Acme;
 use self::acme::{Issued, Storage};
+pub(crate) use self::failure::failure_of;
 use crate::state_dir;
 use crate::time::Time;
 use crate::units::days;

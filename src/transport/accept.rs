@@ -93,7 +93,7 @@ impl<H: Handler> Server<H> {
     }
 }
 
-fn listen(address: SocketAddr, only_v6: bool) -> std::io::Result<TcpListener> {
+pub(crate) fn listen(address: SocketAddr, only_v6: bool) -> std::io::Result<TcpListener> {
     let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
     if address.is_ipv6() {
         socket.set_only_v6(only_v6)?;

@@ -6,14 +6,14 @@ use std::time::Duration;
 
 use pingora_core::protocols::Stream;
 use tokio::net::TcpStream;
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 use tokio_util::io::InspectReader;
 
 use super::pool::{Claim, Pool};
 use super::socket::{Socket, Undecrypted};
 use super::{Handler, Server, Settings, http1, http2, source, wire};
-use crate::outcome::Refusal;
-use crate::tls::{Tls, acme};
+use crate::outcome::{Refusal, TlsFailure};
+use crate::tls::{Tls, acme, failure_of};
 
 /// A ClientHello with post-quantum key shares is under 3 KiB.
 const MAX_HANDSHAKE: usize = 16 << 10;
@@ -65,7 +65,9 @@ impl<H: Handler> Connection<H> {
         };
         // Each stage is boxed, so that a connection holds memory only for the one it is in.
         let serving = async move {
-            let opened = self.with_deadline(deadline, Box::pin(self.open(config, socket, tls_buffers))).await;
+            let opened = self
+                .with_deadline(deadline, Box::pin(self.open(config, socket, tls_buffers, deadline)))
+                .await;
             let Some((stream, protocol, client)) = opened.flatten() else { return };
             self.peer = client;
             match protocol {
@@ -88,6 +90,7 @@ impl<H: Handler> Connection<H> {
         config: Arc<H::Config>,
         mut socket: TcpStream,
         tls_buffers: Option<Arc<Claim>>,
+        deadline: Instant,
     ) -> Option<(Stream, Protocol, IpAddr)> {
         let Some(tls) = &self.server.tls else {
             return Some((wire::stream(socket), Protocol::Http1, self.peer));
@@ -105,7 +108,17 @@ impl<H: Handler> Connection<H> {
         let undecrypted = Undecrypted::new(tls_buffers);
         socket.undecrypted = Some(undecrypted.clone());
         socket.read_limit = Some(MAX_HANDSHAKE);
-        let mut stream = tls.accept(socket).await.ok()?;
+        let accepted = timeout_at(deadline, tls.accept(socket)).await;
+        let mut stream = match accepted.map_or(Err(TlsFailure::Timeout), |stream| stream.map_err(failure_of))
+        {
+            Ok(stream) => stream,
+            // A load balancer's health check connects, and sends nothing.
+            Err(_) if undecrypted.is_empty() => return None,
+            Err(failure) => {
+                self.server.handler.handshake_failed(client, failure);
+                return None;
+            }
+        };
         let (socket, session) = stream.get_mut();
         socket.read_limit = None;
         let protocol = match session.alpn_protocol() {

@@ -15,15 +15,17 @@ mod socket;
 mod source;
 pub(crate) mod wire;
 
+use std::net::IpAddr;
 use std::sync::Arc;
 
-pub(crate) use self::accept::{Addresses, Listeners, Server};
+pub(crate) use self::accept::{Addresses, Listeners, Server, listen};
 pub(crate) use self::descriptors::{Descriptor, Descriptors};
 pub(crate) use self::encoding::Encoding;
 pub(crate) use self::exchange::{Exchange, Work};
 pub(crate) use self::resources::Resources;
 pub(crate) use self::settings::{Limits, Listen, Settings, reachable};
-use crate::outcome::Refusal;
+pub(crate) use self::source::require_source;
+use crate::outcome::{Refusal, TlsFailure};
 
 /// What answers the requests on a port.
 pub(crate) trait Handler: Send + Sync + 'static {
@@ -39,4 +41,7 @@ pub(crate) trait Handler: Send + Sync + 'static {
         exchange: &mut Exchange,
         refusal: Option<Refusal>,
     ) -> impl Future<Output = ()> + Send;
+
+    /// Hears of a peer that began a TLS handshake and did not finish it.
+    fn handshake_failed(&self, _source: IpAddr, _failure: TlsFailure) {}
 }

@@ -51,6 +51,10 @@ impl Undecrypted {
         Arc::new(Self { bytes: 0.into(), peak: (4 << 10).into(), claim })
     }
 
+    pub(super) fn is_empty(&self) -> bool {
+        self.bytes.load(Relaxed) == 0
+    }
+
     pub(super) fn clear(&self) {
         self.bytes.store(0, Relaxed);
     }

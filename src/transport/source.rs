@@ -3,10 +3,12 @@
 use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 
 use http::HeaderMap;
+use ipnet::IpNet;
 use proxy_header::{ParseConfig, ProxyHeader};
 use tokio::io::{AsyncRead, AsyncReadExt};
 
 use super::Listen;
+use crate::outcome::{Outcome, Refusal};
 
 /// Version 2 may carry a load balancer's TLVs; a kilobyte or two is the most seen.
 const MAX_PROXY_HEADER: usize = 8 << 10;
@@ -27,6 +29,14 @@ pub(super) fn of(listen: &Listen, peer: IpAddr, headers: &HeaderMap) -> IpAddr {
         }
     }
     source
+}
+
+/// An empty list admits any source.
+pub(crate) fn require_source(source: IpAddr, allowed: &[IpNet]) -> Result<(), Refusal> {
+    if allowed.is_empty() || allowed.iter().any(|network| network.contains(&source)) {
+        return Ok(());
+    }
+    Err(Outcome::Forbidden.log_detail("the source is not in allow_from"))
 }
 
 fn address(hop: &[u8]) -> Option<IpAddr> {

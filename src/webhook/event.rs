@@ -2,13 +2,13 @@
 
 use std::net::IpAddr;
 
+use http::HeaderMap;
 use http::header::{CONTENT_TYPE, USER_AGENT};
-use http::{HeaderMap, HeaderValue};
 
 use crate::config::Route;
 use crate::delivery::{Event, Identity};
 use crate::fingerprint::{Fingerprint, excerpt};
-use crate::hermes::webhook::{EVENT_FIELDS, EVENT_HEADER, MAX_EVENT_TYPE, OutboundRequest};
+use crate::hermes::webhook::{EVENT_FIELDS, MAX_EVENT_TYPE, OutboundRequest};
 use crate::payload::Payload;
 use crate::scheme::{Header, Place, Verified};
 
@@ -53,8 +53,7 @@ pub fn describe(
     if let Some(event_type) = &identity.event_type
         && (is_stated || is_trimmed || is_too_long)
     {
-        let is_sendable = HeaderValue::from_bytes(event_type.as_bytes()).is_ok();
-        request.set(EVENT_HEADER, if is_sendable { event_type.as_bytes() } else { b"unknown" });
+        request.set_event_type(event_type);
     }
     Event { sender_id, identity: identity.into(), filtered_by, request }
 }

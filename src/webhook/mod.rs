@@ -1,9 +1,11 @@
 //! A webhook's way through the guard.
 
 mod answers;
+mod arrival;
 pub(crate) mod event;
 pub(crate) mod handshake;
 mod receive;
+pub(crate) mod recheck;
 mod result;
 #[cfg(test)]
 mod tests;
@@ -14,18 +16,19 @@ use std::time::Duration;
 
 use tokio_util::sync::CancellationToken;
 
+use self::arrival::Arrival;
 use self::receive::{Received, receive};
 use self::result::ResultWait;
 use self::unrecorded::UnrecordedRequests;
 use crate::answer::Answer;
 use crate::config::{Config, Route};
-use crate::delivery::{self, Admission, Admitted, Event, Forwarder};
+use crate::delivery::{self, Admission, Admitted, Event, Forwarder, ResultClaim};
 use crate::hermes::webhook::Verdict;
-use crate::in_flight::{self, Admit};
+use crate::in_flight;
 use crate::outcome::{Outcome, Refusal};
 use crate::scheme::Place;
-use crate::store::{Durability, Store, Txn};
-use crate::telemetry::{Metrics, Served};
+use crate::store::Store;
+use crate::telemetry::{Metrics, Served, Trace};
 use crate::transport::Exchange;
 
 /// How much longer than `hermes.timeout` a copy waits: until a dead replica's lease has lapsed.
@@ -67,19 +70,19 @@ impl Door {
         route: &'a Arc<Route>,
         exchange: &mut Exchange,
     ) -> Served<'a> {
-        let mut id = None;
+        let (mut id, mut trace) = (None, Trace::default());
         // 1 to 3. Header, body and payload.
-        let answer = match receive(config, route, &self.metrics, exchange).await {
-            Ok(Received::Handshake(answer)) => return Served::webhook(&route.name, None, answer),
+        let answer = match receive(config, route, &self.metrics, exchange, &mut trace).await {
+            Ok(Received::Handshake(answer)) => return Served::webhook(&route.name, None, trace, answer),
             Ok(Received::Event(event)) => {
                 id.clone_from(&event.sender_id);
                 // Boxed, so that a forged request pays for no memory that it will not use.
-                Box::pin(self.deliver(config, route, event, exchange)).await
+                Box::pin(self.deliver(config, route, event, exchange, &mut trace)).await
             }
             Err(refusal) => Err(refusal),
         };
         let claimed = || Place::first(&route.id, exchange.headers(), None).map(|(_, id)| id);
-        Served::webhook(&route.name, id.or_else(claimed), answers::for_sender(route, answer))
+        Served::webhook(&route.name, id.or_else(claimed), trace, answers::for_sender(route, answer))
     }
 
     /// A client that hangs up does not cancel the forward.
@@ -89,72 +92,66 @@ impl Door {
         route: &Arc<Route>,
         event: Arc<Event>,
         exchange: &mut Exchange,
+        trace: &mut Trace,
     ) -> Result<Answer, Refusal> {
         // 4 and 5. Identity, filter and limits.
-        self.unrecorded.refuse_altered_copy(route, &event.identity)?;
+        let arrival = Arrival::new(self, route, &event, trace)?;
         let timeout = config.hermes.timeout.saturating_add(LEASE_MARGIN);
-        let admission =
-            in_flight::wait(Arrival { door: self, route, event: &event }, exchange, timeout).await?;
+        let admitted = in_flight::wait(arrival, exchange, timeout).await?;
 
         // 6. Hermes.
-        let id = event.sender_id.as_deref();
-        let (answer, result) =
-            match admission.ok_or(Outcome::HermesTimeout.log_detail("an earlier copy is still in flight"))? {
-                Admission::Forward { attempt, doubtful_body, result } => {
-                    let reply = self.forwarder.forward(config, route, attempt, &event.request).await?;
-                    if doubtful_body && reply.verdict == Verdict::Duplicate {
-                        return Err(delivery::id_conflict());
-                    }
-                    (answers::from_hermes(reply, id)?, result)
-                }
-                Admission::Queued(result) => (answers::own(Outcome::Queued, id), result),
-                Admission::Ignored(why) => (answers::own(Outcome::Ignored, id).log_detail(why), None),
-                Admission::Duplicate(result) => (answers::own(Outcome::Duplicate, id), result),
-                Admission::Refused(refusal) => return Err(refusal),
-            };
+        let (answer, result) = self.pass_on(config, route, &event, admitted, trace).await?;
 
         // 7. The run's result, for a sender that may wait for it.
         let Some(claim) = result.filter(|_| answer.status.is_success()) else { return Ok(answer) };
         let wait = ResultWait { store: &self.store, route: &route.name, claim, closing: &self.closing };
         Ok(Box::pin(wait.answer(exchange, answer)).await)
     }
-}
 
-struct Arrival<'a> {
-    door: &'a Door,
-    route: &'a Arc<Route>,
-    event: &'a Arc<Event>,
-}
-
-impl Admit for Arrival<'_> {
-    type Admission = Admission;
-
-    async fn admit(&self, _: &mut Exchange) -> Result<Option<Admission>, Refusal> {
-        let Self { door, route, event } = *self;
-        let durability = if route.is_queued() { Durability::PowerLoss } else { Durability::ProcessCrash };
-        let admit = {
-            let (route, event) = (route.clone(), event.clone());
-            let tracking = door.forwarder.monitor.tracking();
-            move |txn: &mut Txn| delivery::admit(txn, &route, &event, tracking)
+    /// Steps 4 to 6 for an event that an operator hands in, which has no sender waiting.
+    pub(crate) async fn submit<'a>(
+        &self,
+        config: &Config,
+        route: &'a Arc<Route>,
+        event: Arc<Event>,
+    ) -> Served<'a> {
+        let mut trace = Trace { is_authentic: true, content: event.identity.content, ..Trace::default() };
+        let result = async {
+            let admitted = Arrival::new(self, route, &event, &mut trace)?.admit_once().await?;
+            self.pass_on(config, route, &event, admitted, &mut trace).await
         };
-        let admitted = door.store.transact(&route.name, durability, admit).await;
-        let may_be_queued = match &admitted {
-            Ok(admitted) => matches!(admitted.admission, Some(Admission::Queued(_))),
-            // A commit that was given up on may still land.
-            Err(_) => route.is_queued(),
+        let answer = result.await.map(|(answer, _)| answer);
+        Served::webhook(&route.name, event.sender_id.clone(), trace, answers::for_sender(route, answer))
+    }
+
+    async fn pass_on(
+        &self,
+        config: &Config,
+        route: &Arc<Route>,
+        event: &Event,
+        admitted: Option<Admitted>,
+        trace: &mut Trace,
+    ) -> Result<(Answer, Option<ResultClaim>), Refusal> {
+        let Some(Admitted { admission: Some(admission), delivery, is_new, .. }) = admitted else {
+            return Err(Outcome::HermesTimeout.log_detail("an earlier copy is still in flight"));
         };
-        if may_be_queued {
-            door.forwarder.wakeups.wake(&route.name);
+        trace.guard_id = delivery.map(|id| id.to_string());
+        if is_new && !route.is_queued() {
+            trace.body = Some(event.request.body.clone());
         }
-        if admitted.is_err() {
-            // Likewise, it may have booked a place for a run.
-            door.forwarder.wakeups.wake_follower();
-        }
-        let Admitted { admission, is_unrecorded } = admitted?;
-        if is_unrecorded {
-            door.unrecorded.note(route, &event.identity);
-            door.metrics.unrecorded.inc();
-        }
-        Ok(admission)
+        let id = event.sender_id.as_deref();
+        Ok(match admission {
+            Admission::Forward { attempt, doubtful_body, result } => {
+                let reply = self.forwarder.forward(config, route, attempt, &event.request).await?;
+                if doubtful_body && reply.verdict == Verdict::Duplicate {
+                    return Err(delivery::id_conflict());
+                }
+                (answers::from_hermes(reply, id)?, result)
+            }
+            Admission::Queued(result) => (answers::own(Outcome::Queued, id), result),
+            Admission::Ignored(why) => (answers::own(Outcome::Ignored, id).log_detail(why), None),
+            Admission::Duplicate(result) => (answers::own(Outcome::Duplicate, id), result),
+            Admission::Refused(refusal) => return Err(refusal),
+        })
     }
 }

@@ -3,7 +3,6 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use http::header::HOST;
 use http::{HeaderMap, Method};
 
 use super::{event, handshake};
@@ -13,7 +12,7 @@ use crate::delivery::Event;
 use crate::outcome::{Outcome, Refusal};
 use crate::payload::Payload;
 use crate::scheme::{Handshake, Request, Verified};
-use crate::telemetry::{DoorKind, Metrics};
+use crate::telemetry::{DoorKind, Metrics, Trace};
 use crate::time::Time;
 use crate::transport::{Encoding, Exchange, Work};
 
@@ -28,6 +27,7 @@ pub(super) async fn receive(
     route: &Arc<Route>,
     metrics: &Metrics,
     exchange: &mut Exchange,
+    trace: &mut Trace,
 ) -> Result<Received, Refusal> {
     let (verifier, scheme, now) = (&route.verifier, route.scheme(), Time::now());
 
@@ -40,8 +40,9 @@ pub(super) async fn receive(
     }
     exchange.require_source(&route.allow_from)?;
     if let Some(token) = subscribing {
-        return handshake::subscribe(exchange.head().uri.query().unwrap_or_default(), token)
-            .map(Received::Handshake);
+        let answer = handshake::subscribe(exchange.head().uri.query().unwrap_or_default(), token)?;
+        trace.is_authentic = true;
+        return Ok(Received::Handshake(answer));
     }
     exchange.require_length(route.max_body)?;
     let encoding = Encoding::of(exchange.headers(), route.gzip)?;
@@ -49,13 +50,19 @@ pub(super) async fn receive(
 
     // 2. The body, whole, and its signature.
     let body = encoding.read(exchange, route.max_body).await?;
-    let url = if scheme.signs_url() { public_url(config, exchange) } else { String::new() };
+    let url = if scheme.signs_url() {
+        public_url(config, exchange.host(), exchange.target())
+    } else {
+        String::new()
+    };
     let size = body.len();
+    trace.body = Some(body.clone());
     let verify = {
         let route = route.clone();
         move |headers: &HeaderMap| route.verifier.verify(&offer, &Request { headers, url: &url }, &body, now)
     };
     let verified = exchange.compute(Work::Hash(size), verify).await?;
+    *trace = Trace { is_authentic: true, content: verified.content, ..Trace::default() };
     exchange.mark_authenticated(&route.name).await?;
     metrics.credential_used(DoorKind::Webhook, &route.name, verified.credential);
 
@@ -69,7 +76,7 @@ pub(super) async fn receive(
     Ok(received)
 }
 
-fn read_payload(
+pub(super) fn read_payload(
     route: &Route,
     headers: &HeaderMap,
     source: IpAddr,
@@ -85,15 +92,9 @@ fn read_payload(
 }
 
 /// The URL that the sender called. Its signature covers this, so the `Host` need not be trusted.
-fn public_url(config: &Config, exchange: &Exchange) -> String {
-    let head = exchange.head();
-    let target = head.uri.path_and_query().map_or("", |target| target.as_str());
-    if let Some(base) = &config.listen.public_url {
-        return format!("{base}{target}");
+pub(super) fn public_url(config: &Config, host: &str, target: &str) -> String {
+    match &config.listen.public_url {
+        Some(base) => format!("{base}{target}"),
+        None => format!("https://{host}{target}"),
     }
-    let host = head.headers.get(HOST).and_then(|host| host.to_str().ok());
-    format!(
-        "https://{}{target}",
-        host.or(head.uri.authority().map(|authority| authority.as_str())).unwrap_or_default()
-    )
 }

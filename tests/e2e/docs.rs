@@ -9,7 +9,17 @@ use crate::support::*;
 #[test]
 fn every_configuration_in_the_operators_pages_passes_check() {
     let hermes = Mock::stopped();
-    for page in ["api", "configuration", "deployment", "queue", "replicas", "runs", "senders"] {
+    for page in [
+        "api",
+        "configuration",
+        "deployment",
+        "history",
+        "notifications",
+        "queue",
+        "replicas",
+        "runs",
+        "senders",
+    ] {
         let page = read(&format!("docs/{page}.md"));
         assert_has(&page, "```toml\n");
         for example in between(&page, "```toml\n", "```") {

@@ -1,9 +1,9 @@
 //! The selectors that `list`, `retry`, `forget` and `stop` share.
 
+use crate::cli::time::parse_time;
 use crate::delivery::{Selection, Stage};
 use crate::hermes::plugin::RunState;
 use crate::time::Time;
-use crate::units;
 
 #[derive(clap::Args)]
 pub(in crate::cli) struct Selectors {
@@ -40,21 +40,4 @@ impl From<Selectors> for Selection {
         let states = if parked { vec![Stage::Parked] } else { state };
         Self { route: words.next(), ids: words.collect(), states, runs: run, since, until }
     }
-}
-
-fn parse_time(text: &str) -> Result<Time, String> {
-    let text = text.trim();
-    let absolute = text.parse::<jiff::Timestamp>().ok().map(Time::from);
-    let unix = || text.parse().ok().filter(|&secs| secs > 1_000_000_000).map(Time::from_secs);
-    let ago = || {
-        let age = units::delay(text).ok()?;
-        if let Some(warning) = units::ambiguity(text) {
-            eprintln!("warning: {warning}");
-        }
-        Some(Time::now() - age)
-    };
-    absolute
-        .or_else(unix)
-        .or_else(ago)
-        .ok_or_else(|| "write a time with its offset, like 2027-01-31T09:00:00Z, or an age, like 2h".into())
 }

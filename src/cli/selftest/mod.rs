@@ -76,7 +76,7 @@ struct Observed {
 pub(super) fn run(file: &Path, args: &Args) -> anyhow::Result<ExitCode> {
     let config = Config::load(file)?;
     let routes = match &args.route {
-        Some(name) => vec![super::route(&config, name)?],
+        Some(name) => vec![config.route(name)?],
         None => config.routes.values().collect(),
     };
     let sender = Sender::new(file, &config, args.url.clone())?;

@@ -1,10 +1,7 @@
-//! The callback for an ended run: its outbox in the store, and its signed request.
+//! The callback for an ended run: its outbox in the store.
 
-use std::error::Error as _;
 use std::time::Duration;
 
-use reqwest::Client;
-use reqwest::redirect::Policy;
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 use serde_json::json;
@@ -12,14 +9,9 @@ use serde_json::json;
 use super::record::{CallbackState, Run, RunText};
 use super::report::RunReport;
 use super::timer::{PendingCallback, Task, Timer};
-use crate::config::Callback;
 use crate::delivery::record::Delivery;
-use crate::hermes::connect::system_roots;
-use crate::scheme::Draft;
 use crate::store::{CHECKSUMMED, Kind, Record, Result, Txn};
-use crate::time::Time;
 
-const TIMEOUT: Duration = Duration::from_secs(15);
 /// If its sender dies, an attempt is made again after this.
 const CLAIMED_FOR: Duration = Duration::from_secs(20);
 const FIRST_BACKOFF: Duration = Duration::from_secs(1);
@@ -96,40 +88,6 @@ pub(super) fn settle(
         delivery.save(txn)?;
     }
     Ok(state)
-}
-
-/// It goes only to the configured URL: by no redirect, and through no proxy.
-pub(super) fn client() -> reqwest::Result<Client> {
-    let client = Client::builder()
-        .redirect(Policy::none())
-        .no_proxy()
-        .timeout(TIMEOUT)
-        .user_agent(concat!("hermes-guard/", env!("CARGO_PKG_VERSION")));
-    // With no root certificates an `http` URL must still work.
-    if system_roots().is_ok() { client.build() } else { client.tls_certs_only([]).build() }
-}
-
-/// The error holds neither the URL nor anything that the receiver wrote.
-pub(super) async fn post(
-    client: &Client,
-    callback: &Callback,
-    id: &str,
-    body: CallbackBody,
-) -> std::result::Result<(), String> {
-    let mut draft = Draft::new("", body.0.into_vec());
-    for place in callback.scheme.id.iter().take(1) {
-        draft.put(place, id)?;
-    }
-    let Draft { headers, body, .. } = callback.scheme.sign(&callback.credential, draft, Time::now())?;
-    match client.post(callback.url.clone()).headers(headers).body(body).send().await {
-        Ok(response) if response.status().is_success() => Ok(()),
-        Ok(response) => Err(format!("the receiver said {}", response.status().as_u16())),
-        Err(error) if error.is_timeout() => Err("the receiver did not answer in time".into()),
-        Err(error) => {
-            let cause = std::iter::successors(error.source(), |&cause| cause.source()).last();
-            Err(format!("cannot reach the receiver: {}", cause.map(ToString::to_string).unwrap_or_default()))
-        }
-    }
 }
 
 impl Record for CallbackBody {

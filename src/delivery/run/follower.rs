@@ -12,9 +12,9 @@ use super::end::{Ended, Room};
 use super::follow::{self, News};
 use super::record::CallbackState;
 use crate::config::Config;
-use crate::delivery::Workers;
-use crate::delivery::forward::log_parked;
+use crate::delivery::{Workers, entries};
 use crate::hermes::plugin::{Question, Response, RunState, Token, Tracking};
+use crate::history::Party;
 use crate::store::{Durability, ErrorKind, Result, Txn};
 use crate::telemetry::EndedRun;
 
@@ -57,6 +57,9 @@ impl Follower {
         };
         let board = workers.store.transact(SCOPE, Durability::ProcessCrash, look).await?;
         self.log_provider(board.provider.down_since().is_some());
+        if self.is_provider_down {
+            workers.forwarder.history.streaks.forget_runs();
+        }
         if board.places.is_empty() && self.ended.is_empty() {
             return Ok(match workers.hermes.tracking() {
                 _ if !workers.store.is_shared() => Duration::MAX,
@@ -167,6 +170,7 @@ impl Follower {
         let Ended { delivery, end, is_unpriced } = ended;
         let Workers { metrics, forwarder, .. } = &*self.workers;
         forwarder.wakeups.wake(route);
+        forwarder.history.record(Party::route(route), entries::run(delivery, end));
         let delivery_id = delivery.id_for_log();
         metrics.runs.ended(
             route,
@@ -193,15 +197,19 @@ impl Follower {
             "run"
         );
         if delivery.state().is_parked() {
-            log_parked(route, delivery);
+            forwarder.observe_parked(route, delivery);
         } else if end.has_missed_target() {
             tracing::warn!(%route, delivery_id, target = %end.target, "an answer has not reached its target");
         } else if end.needs_operator() {
             tracing::warn!(%route, delivery_id, "a run has failed, and will not be retried");
         }
         if delivery.run.as_ref().is_some_and(|run| run.callback == Some(CallbackState::Failed)) {
+            let cause = "the store is full";
             metrics.runs.called_back(route, false, true);
-            tracing::error!(%route, delivery_id, cause = "the store is full", "gave up a callback");
+            forwarder
+                .history
+                .record(Party::route(route), entries::callback(delivery, CallbackState::Failed, cause));
+            tracing::error!(%route, delivery_id, cause, "gave up a callback");
         }
         if *is_unpriced {
             tracing::warn!(%route, model = end.model, "a usd budget cannot count a run that Hermes has no price for");

@@ -105,7 +105,7 @@ impl End {
     }
 
     /// Whether it has left its event undone, and no one has asked for that.
-    pub(super) fn needs_operator(&self) -> bool {
+    pub fn needs_operator(&self) -> bool {
         let is_as_asked = matches!(self.state, RunState::Succeeded | RunState::Untracked)
             || self.reason.as_deref() == Some("operator");
         self.has_missed_target() || (self.is_final && !is_as_asked)

@@ -13,7 +13,9 @@ use super::board::SCOPE;
 use super::callback::{self, CallbackBody};
 use super::record::CallbackState;
 use super::timer::{PendingCallback, Task, Timer};
-use crate::delivery::Workers;
+use crate::delivery::{Workers, entries};
+use crate::history::Party;
+use crate::outbound;
 use crate::store::{Durability, Order, Result, Txn};
 
 /// The longest sleep while any timer is set.
@@ -106,13 +108,20 @@ impl Scheduler {
     }
 
     async fn call_back(&self, claimed: Timer, pending: PendingCallback) -> Result<()> {
-        let Workers { store, metrics, .. } = &*self.workers;
+        let Workers { store, metrics, forwarder, .. } = &*self.workers;
         let (route, id, is_first) =
             (claimed.route.clone(), pending.upstream_id.clone(), pending.attempts == 0);
         let result = self.post(&route, &id).await;
         let is_sent = result.is_ok();
-        let settle = move |txn: &mut Txn| callback::settle(txn, &claimed, &pending, is_sent);
-        let state = store.transact(&route, Durability::ProcessCrash, settle).await?;
+        let settle = move |txn: &mut Txn| {
+            let state = callback::settle(txn, &claimed, &pending, is_sent)?;
+            Ok((state, txn.get_unless_damaged(&claimed.delivery)?))
+        };
+        let (state, delivery) = store.transact(&route, Durability::ProcessCrash, settle).await?;
+        if let Some(delivery) = delivery {
+            let cause = result.as_ref().err().map_or("", String::as_str);
+            forwarder.history.record(Party::route(&route), entries::callback(&delivery, state, cause));
+        }
         metrics.runs.called_back(&route, is_sent, state == CallbackState::Failed);
         match (result, state) {
             (Err(cause), CallbackState::Failed) => {
@@ -132,8 +141,9 @@ impl Scheduler {
         let callback = route.runs.callback.as_ref().ok_or("its route no longer has a callback")?;
         let body = self.workers.store.load::<CallbackBody>(&route.name, id).await;
         let body = body.map_err(|error| error.to_string())?.ok_or("its body is no longer kept")?;
-        let client = self.client.get_or_try_init(async || callback::client()).await;
-        callback::post(client.map_err(|error| error.to_string())?, callback, id, body).await
+        let client = self.client.get_or_try_init(async || outbound::client()).await;
+        let signed = outbound::sign(callback.scheme, &callback.credential, id, body.0.into_vec())?;
+        outbound::post(client.map_err(|error| error.to_string())?, &callback.url, signed).await
     }
 
     fn count_sending(&self, route: &str, change: isize) {

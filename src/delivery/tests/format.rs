@@ -12,6 +12,7 @@ use crate::delivery::state::State;
 use crate::fingerprint::Fingerprint;
 use crate::hermes::health::Readiness;
 use crate::hermes::webhook::OutboundRequest;
+use crate::history::History;
 use crate::store::tests::format::{assert_means, bytes, read, written};
 use crate::store::tests::rig::{Rig, SCOPE};
 use crate::store::{ErrorKind, Txn};
@@ -130,7 +131,7 @@ fn a_body_whose_version_is_overwritten_is_damaged_and_not_newer() {
 /// Finds each record of [`FORMAT_1_STORE`] by what the guard does with it.
 async fn assert_carries_on(rig: &Rig) {
     let config = Config::from_text("").unwrap();
-    let operator = Operator { store: &rig.store, config: &config };
+    let operator = Operator { store: &rig.store, config: &config, history: &History::in_memory() };
     let orphan = &operator.summaries().await.unwrap()[0];
     assert_eq!((&*orphan.route, orphan.waiting, orphan.configured), (SCOPE, 1, false));
     assert_eq!(operator.show(SCOPE, "evt_1", false).await.unwrap().body_bytes, Some(2));

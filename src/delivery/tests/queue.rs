@@ -12,6 +12,7 @@ use crate::delivery::{Action, Operator, settle};
 use crate::fingerprint::Fingerprint;
 use crate::hermes::health::Readiness;
 use crate::hermes::webhook::{OutboundRequest, Reply, Verdict};
+use crate::history::History;
 use crate::store::Txn;
 use crate::store::tests::on_every_engine;
 use crate::store::tests::rig::{Rig, SCOPE};
@@ -22,13 +23,20 @@ struct Worker {
     rig: Rig,
     config: Config,
     route: Arc<Route>,
+    history: History,
     now: Time,
 }
 
 impl Worker {
     fn new(rig: Rig, keys: &str) -> Self {
         let config = Config::with_route(&format!("scheme = 'github'\ndelivery = 'queued'\n{keys}"));
-        Self { rig, route: config.routes[SCOPE].clone(), config, now: Time::now() }
+        Self {
+            rig,
+            route: config.routes[SCOPE].clone(),
+            config,
+            history: History::in_memory(),
+            now: Time::now(),
+        }
     }
 
     /// Queues an event under an alias that would expire in a minute, and returns its ID.
@@ -92,7 +100,7 @@ impl Worker {
     }
 
     fn operator(&self) -> Operator<'_> {
-        Operator { store: &self.rig.store, config: &self.config }
+        Operator { store: &self.rig.store, config: &self.config, history: &self.history }
     }
 }
 

@@ -5,7 +5,7 @@ mod reply;
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::{HeaderName, Method};
+use http::{HeaderName, HeaderValue, Method};
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 use tokio::time::{Instant, timeout_at};
@@ -100,6 +100,12 @@ impl OutboundRequest {
             Some((_, known)) => *known = value.to_vec().into(),
             None => self.headers.push((name.to_owned(), value.to_vec().into())),
         }
+    }
+
+    /// Tells Hermes the event's type, so that it does not look in the body.
+    pub fn set_event_type(&mut self, event_type: &str) {
+        let is_sendable = HeaderValue::from_bytes(event_type.as_bytes()).is_ok();
+        self.set(EVENT_HEADER, if is_sendable { event_type.as_bytes() } else { b"unknown" });
     }
 
     pub fn size(&self) -> u64 {

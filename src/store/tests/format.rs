@@ -69,6 +69,9 @@ fn each_kind_of_key_keeps_its_text_and_its_bytes() {
         ("callback:1-2".into(), "0f 312d32".into()),
         ("coalesced:".into(), "10".into()),
         (format!("failed:{base64}"), format!("11 {hex}")),
+        ("summary:AAAAAAAAAQI".into(), "12 0000000000000102".into()),
+        ("entries:AAAAAAAAAQI".into(), "13 0000000000000102".into()),
+        ("notified:".into(), "14".into()),
     ];
     for (text, hex) in &keys {
         let key = Key::parse(text).unwrap();

@@ -10,6 +10,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use http::HeaderMap;
+use http::header::HOST;
 use ipnet::IpNet;
 use pingora_core::protocols::http::ServerSession;
 use pingora_http::RequestHeader;
@@ -22,7 +23,7 @@ use super::connection::Connection;
 use super::pool::Claim;
 use super::share::Shares;
 use super::{Settings, source};
-use crate::outcome::{Outcome, Refusal};
+use crate::outcome::Refusal;
 
 pub(super) const MAX_HEADER: usize = 32 << 10;
 pub(super) const MAX_HEADER_FIELDS: usize = 200;
@@ -103,6 +104,17 @@ impl Exchange {
         &self.head().headers
     }
 
+    /// The host that the request claims to be for, with any port.
+    pub(crate) fn host(&self) -> &str {
+        let host = self.headers().get(HOST).and_then(|host| host.to_str().ok());
+        host.or(self.head().uri.authority().map(|authority| authority.as_str())).unwrap_or_default()
+    }
+
+    /// The path and the query.
+    pub(crate) fn target(&self) -> &str {
+        self.head().uri.path_and_query().map_or("", |target| target.as_str())
+    }
+
     pub(crate) fn source(&self) -> IpAddr {
         self.source
     }
@@ -111,12 +123,8 @@ impl Exchange {
         self.started.elapsed()
     }
 
-    /// An empty list admits any source.
     pub(crate) fn require_source(&self, allowed: &[IpNet]) -> Result<(), Refusal> {
-        if allowed.is_empty() || allowed.iter().any(|network| network.contains(&self.source)) {
-            return Ok(());
-        }
-        Err(Outcome::Forbidden.log_detail("the source is not in allow_from"))
+        source::require_source(self.source, allowed)
     }
 
     /// Awaits `task`, unless the client leaves first. The body must have been read.

@@ -14,6 +14,7 @@ use crate::delivery::tests::{Attempt, Delivery, DeliveryId, PendingVerdict, Queu
 use crate::delivery::{self, Admission, Admitted, Operator};
 use crate::hermes::plugin::Tracking;
 use crate::hermes::webhook::{OutboundRequest, Verdict};
+use crate::history::History;
 use crate::scheme::{Draft, Place};
 use crate::time::Time;
 
@@ -87,6 +88,7 @@ struct Flight {
 pub(super) struct World {
     door: Door,
     config: Arc<Config>,
+    history: History,
     has_ids: bool,
     hermes: Hermes,
     /// Takes out the guard's care for a 502 that the store could not take.
@@ -108,6 +110,7 @@ impl World {
         Self {
             door: Door::new(config.routes["r"].clone()),
             config,
+            history: History::in_memory(),
             has_ids,
             hermes: Hermes { is_deliver_only, ..Hermes::default() },
             drops_502s: false,
@@ -383,7 +386,7 @@ impl World {
     }
 
     fn operator(&self) -> Operator<'_> {
-        Operator { store: &self.door.store, config: &self.config }
+        Operator { store: &self.door.store, config: &self.config, history: &self.history }
     }
 
     fn assert_taken(&self, n: usize) {

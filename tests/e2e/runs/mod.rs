@@ -1,6 +1,7 @@
 //! Following events to the ends of their runs, on the real Hermes. `slow` has the tests that restart it.
 
 mod callbacks;
+mod history;
 mod limits;
 mod operating;
 mod plugin;

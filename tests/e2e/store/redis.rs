@@ -96,7 +96,8 @@ fn a_large_event_on_a_slow_link_gets_through_and_holds_up_no_other_route() {
 #[test]
 fn replays_commit_nothing() {
     let (hermes, redis) = (Mock::start(), Redis::start());
-    let config = "[routes.r]\nscheme = 'github'\nrate = '1/day'\nevents = ['push']";
+    // The history would write their count, once a second.
+    let config = "history.enabled = false\n[routes.r]\nscheme = 'github'\nrate = '1/day'\nevents = ['push']";
     let guard = Guard::start(&hermes, &format!("{config}\n{}", redis.store()));
     let numbered = |n: usize| github("r", event(n), &n.to_string());
     let captured =

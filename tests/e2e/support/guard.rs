@@ -223,6 +223,30 @@ impl Guard {
         serde_json::from_value(output.exits(0).json()).unwrap()
     }
 
+    /// `history --json`, with more arguments.
+    #[track_caller]
+    pub fn history(&self, arguments: &str) -> Vec<Value> {
+        serde_json::from_value(self.cli(&format!("history --json {arguments}")).exits(0).json()).unwrap()
+    }
+
+    /// The outcomes that `history` lists, oldest first, each with its count if it repeats.
+    #[track_caller]
+    pub fn outcomes(&self, arguments: &str) -> Vec<String> {
+        let describe =
+            |entry: &Value| match (entry["outcome"].as_str().unwrap(), entry["count"].as_u64().unwrap()) {
+                (outcome, 1) => outcome.to_owned(),
+                (outcome, count) => format!("{outcome} x{count}"),
+            };
+        self.history(arguments).iter().map(describe).collect()
+    }
+
+    /// Writes `config`, and has the running guard load it.
+    #[track_caller]
+    pub fn reconfigure(&self, config: &str) {
+        self.configure(config);
+        self.cli("reload").exits(0);
+    }
+
     /// Waits until the delivery with the sender's ID `id` is in `state`, and returns its row.
     #[track_caller]
     pub fn await_state(&self, id: &str, state: &str) -> Value {

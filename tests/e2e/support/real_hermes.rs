@@ -97,7 +97,6 @@ impl RealHermes {
     }
 
     /// Has the model fail every call with this status, or with 0 none.
-    #[allow(dead_code, reason = "the `runs` target uses it")]
     pub fn set_outage(&self, status: u16) {
         let request = http::client(None).build().unwrap().post(self.model_url("outage"));
         request.body(status.to_string()).send().unwrap().error_for_status().unwrap();
