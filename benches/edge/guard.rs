@@ -2,9 +2,13 @@
 
 use std::fmt::Write;
 use std::fs;
+use std::os::fd::AsRawFd;
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
+use serde_json::Value;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::UnixStream;
 use tokio::task::spawn_blocking;
 
 use crate::event;
@@ -71,6 +75,19 @@ impl Guard {
         let output = spawn_blocking(move || command.output()).await??;
         ensure!(output.status.success(), "{name} failed: {}", String::from_utf8_lossy(&output.stderr));
         Ok(())
+    }
+
+    /// Sends the control socket one command, as the console does.
+    pub async fn ask(&self, command: &Value) -> Result<Value> {
+        // Through the open folder, since a socket's path may be only about 100 bytes long.
+        let folder = fs::File::open(self.process.folder().join("state"))?;
+        let mut socket =
+            UnixStream::connect(format!("/proc/self/fd/{}/control.sock", folder.as_raw_fd())).await?;
+        socket.write_all(command.to_string().as_bytes()).await?;
+        socket.shutdown().await?;
+        let mut reply = Vec::new();
+        socket.read_to_end(&mut reply).await?;
+        serde_json::from_slice::<Result<Value, String>>(&reply)?.map_err(anyhow::Error::msg)
     }
 
     pub async fn metrics(&self) -> Result<Metrics> {

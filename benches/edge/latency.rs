@@ -61,7 +61,7 @@ pub async fn run(rig: &Rig) -> Result<Value> {
 }
 
 /// By how many milliseconds p50, p90 and p99 through `proxy` exceed those straight to the sink.
-async fn added(rig: &Rig, proxy: &Target) -> Result<[f64; 3]> {
+pub async fn added(rig: &Rig, proxy: &Target) -> Result<[f64; 3]> {
     let (events, before) = (PER_SECOND * rig.sized(30, 3), rig.sink.authentic());
     let mut event = Event::authentic(0, 8 * KIB);
     let mut ways = [

@@ -6,6 +6,7 @@ mod chart;
 mod event;
 mod frames;
 mod guard;
+mod history;
 mod latency;
 mod load;
 mod peers;
@@ -59,6 +60,8 @@ enum Scenario {
     Scale,
     /// Intake, drain and memory, as the queue grows
     Queue,
+    /// Queries on a large history, what they cost intake, and what the ring costs a forgery
+    History,
     /// An authentic sender among floods and thousands of slow connections
     Siege,
 }
@@ -78,6 +81,7 @@ async fn main() -> anyhow::Result<()> {
             Scenario::Latency => latency::run(&rig).await?,
             Scenario::Scale => scale::run(&rig).await?,
             Scenario::Queue => queue::run(&rig).await?,
+            Scenario::History => history::run(&rig).await?,
             Scenario::Siege => siege::run(&rig, &args.siege).await?,
         };
         let raw = serde_json::json!({ "machine": rig.describe()?, "samples": samples });
