@@ -116,6 +116,17 @@ def guard(binary: Path, config: Path, log: Path) -> Iterator[str]:
         yield re.findall(r"(?<!admin )listening address=(\S+)", text)[0]
 
 
+@contextlib.contextmanager
+def console(binary: Path, config: Path) -> Iterator[str]:
+    """Yields the console's URL."""
+    command = [str(binary), "--config", str(config), "console", "--address", "127.0.0.1:0"]
+    with running(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
+        url = process.stdout.readline() if process.stdout else b""
+        if not url:
+            sys.exit("The console did not start")
+        yield url.decode().strip()
+
+
 def post(address: str, tls: ssl.SSLContext, event: Event, route: str = ROUTE) -> tuple[int, str]:
     connection = http.client.HTTPSConnection(address, context=tls, timeout=DEADLINE_S)
     with contextlib.closing(connection):
@@ -212,6 +223,8 @@ def main() -> int:
         if not (show_retry(deliveries, Path(hermes["home"])) and as_promised):
             print(f"\nThat is not as promised. The guard's log:\n{log.read_text()}")
             return 1
+        url = stack.enter_context(console(args.guard, config))
+        print(f"\nThe console, with these events in its history:\n  {url}", flush=True)
         if args.once:
             return 0
 
@@ -220,7 +233,7 @@ def main() -> int:
             "\nServing until Ctrl-C. In another terminal, try:\n"
             f"  export HERMES_GUARD_CONFIG={config}\n"
             f"  {args.guard.resolve()} send {ROUTE} --body {folder / 'event.json'}\n"
-            f"  {args.guard.resolve()} deliveries list\n"
+            f"  {args.guard.resolve()} history --follow\n"
             f"  curl {hermes['model']}/runs\n"
             f"  curl http://127.0.0.1:{ports['admin_port']}/metrics\n"
             f"  tail -f {log}",
