@@ -46,7 +46,7 @@ impl Handler for Router {
                 (path, _) if api::is_for(config, path) => Box::pin(self.api.serve(config, exchange)).await,
                 (path, _) => match webhook::route(config, path) {
                     Some(route) => self.webhooks.serve(config, route, exchange).await,
-                    None => refused(unknown(path)),
+                    None => refused(unknown(config, path)),
                 },
             },
         };
@@ -79,8 +79,8 @@ impl Router {
 }
 
 /// Only a webhook's path is logged, to show a misspelt name. Any other may hold someone's secret.
-fn unknown(path: &str) -> Answer {
+fn unknown(config: &Config, path: &str) -> Answer {
     let near_miss = path.starts_with("/webhooks/") || path.starts_with("/p/");
-    let logged = if near_miss { crate::fingerprint::excerpt(path) } else { "" };
-    Outcome::UnknownRoute.log_detail(logged.to_owned()).into()
+    let logged = if near_miss { inspect::masked_target(config, path) } else { String::new() };
+    Outcome::UnknownRoute.log_detail(crate::fingerprint::excerpt(&logged).to_owned()).into()
 }

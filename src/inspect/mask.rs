@@ -28,7 +28,7 @@ const HARMLESS_HEADERS: [&str; 14] = [
 ];
 
 /// A path and query. Words and routes' names are left, up to the first route's name.
-pub(super) fn target(config: &Config, target: &str) -> String {
+pub(crate) fn target(config: &Config, target: &str) -> String {
     let target = start_of(target);
     let (path, query) = target.split_once('?').map_or((target, None), |(path, query)| (path, Some(query)));
     let path = secrets(config, &percent_decode_str(path).decode_utf8_lossy());

@@ -8,6 +8,7 @@ mod routes;
 mod story;
 mod submit;
 
+pub(crate) use self::mask::target as masked_target;
 pub(crate) use self::page::{Page, Row, Selection, page};
 pub(crate) use self::record::{record_failed_handshake, record_request};
 pub(crate) use self::routes::routes;

@@ -61,7 +61,7 @@ pub fn likely_cause<'a>(
     if own.iter().any(|secret| fits(scheme, &[secret.trim()], body)) {
         return Some("the route's secret has a trailing newline or spaces that the sender's lacks".into());
     }
-    if let Some((cause, _)) = body_variants(body).into_iter().find(|(_, body)| fits(scheme, &own, body)) {
+    if let Some(cause) = change_to_body(body, |body| fits(scheme, &own, body)) {
         return Some(cause.into());
     }
     for other in [Encoding::Hex, Encoding::Base64, Encoding::Text] {
@@ -100,32 +100,39 @@ pub fn likely_cause<'a>(
     })
 }
 
-/// What the body may have been when it was signed.
-fn body_variants(body: &[u8]) -> Vec<(&'static str, Vec<u8>)> {
-    const REWRITTEN: &str = "the JSON was written again after signing; send the very bytes that were signed";
-    let mut bodies = vec![
-        ("the body has a trailing newline that was not signed", body.trim_ascii_end().to_vec()),
-        ("the signed body had a trailing newline that this one lacks", [body, b"\n"].concat()),
-    ];
-    let Ok(text) = str::from_utf8(body) else { return bodies };
-    let unmarked = text.trim_start_matches('\u{feff}');
-    let unix = text.replace("\r\n", "\n");
-    bodies.push(("the body has a byte-order mark that was not signed", unmarked.into()));
-    bodies.push(("the body has CRLF line endings, but was signed with LF", unix.clone().into()));
-    bodies
-        .push(("the body has LF line endings, but was signed with CRLF", unix.replace('\n', "\r\n").into()));
-    if serde_json::from_str::<IgnoredAny>(unmarked).is_ok() {
-        for (comma, colon, indent) in [(",", ":", 0), (", ", ": ", 0), (",", ": ", 2), (",", ": ", 4)] {
-            let laid_out = lay_out(unmarked, comma, colon, indent);
-            bodies.push((REWRITTEN, escape_non_ascii(&laid_out).into()));
-            bodies.push((REWRITTEN, laid_out.into()));
-        }
+/// What was done to the body since it was signed. What it may have been is tried one form at a time.
+fn change_to_body(body: &[u8], fits: impl Fn(&[u8]) -> bool) -> Option<&'static str> {
+    if fits(body.trim_ascii_end()) {
+        return Some("the body has a trailing newline that was not signed");
     }
-    bodies
+    if fits(&[body, b"\n"].concat()) {
+        return Some("the signed body had a trailing newline that this one lacks");
+    }
+    let text = str::from_utf8(body).ok()?;
+    let fits = |text: &str| fits(text.as_bytes());
+    let unmarked = text.trim_start_matches('\u{feff}');
+    if fits(unmarked) {
+        return Some("the body has a byte-order mark that was not signed");
+    }
+    let unix = text.replace("\r\n", "\n");
+    if fits(&unix) {
+        return Some("the body has CRLF line endings, but was signed with LF");
+    }
+    if fits(&unix.replace('\n', "\r\n")) {
+        return Some("the body has LF line endings, but was signed with CRLF");
+    }
+    serde_json::from_str::<IgnoredAny>(unmarked).ok()?;
+    [(",", ":", 0), (", ", ": ", 0), (",", ": ", 2), (",", ": ", 4)]
+        .into_iter()
+        .filter_map(|(comma, colon, indent)| lay_out(unmarked, comma, colon, indent))
+        .any(|json| fits(&json) || (!json.is_ascii() && fits(&escape_non_ascii(&json))))
+        .then_some("the JSON was written again after signing; send the very bytes that were signed")
 }
 
 /// Valid JSON with other white space, as JavaScript and Python write it. Members keep their order.
-fn lay_out(json: &str, comma: &str, colon: &str, indent: usize) -> String {
+/// `None` if it grows more than a real payload would: a stranger can nest one to grow a hundredfold.
+fn lay_out(json: &str, comma: &str, colon: &str, indent: usize) -> Option<String> {
+    let max_size = json.len().saturating_mul(4).saturating_add(64 << 10);
     let mut out = String::new();
     let mut depth = 0_usize;
     let mut in_string = false;
@@ -134,7 +141,7 @@ fn lay_out(json: &str, comma: &str, colon: &str, indent: usize) -> String {
     let mut opened = false;
     let new_line = |depth: usize| match indent {
         0 => String::new(),
-        _ => format!("\n{}", " ".repeat(indent).repeat(depth.min(64))),
+        _ => format!("\n{}", " ".repeat(indent).repeat(depth)),
     };
     for c in json.chars() {
         if in_string {
@@ -161,8 +168,11 @@ fn lay_out(json: &str, comma: &str, colon: &str, indent: usize) -> String {
                 depth = depth.saturating_add(1);
             }
         }
+        if out.len() > max_size {
+            return None;
+        }
     }
-    out
+    Some(out)
 }
 
 fn escape_non_ascii(json: &str) -> String {

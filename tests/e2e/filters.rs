@@ -154,11 +154,7 @@ fn a_body_of_tiny_elements_that_fits_once_is_filtered_in_little_more_memory() {
          exclude = { 'items.b' = 'x' }
          keep = ['items.a', 'a']",
     );
-    let peak_mib = || {
-        let status = std::fs::read_to_string(format!("/proc/{}/status", guard.pid().as_raw_pid())).unwrap();
-        let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
-        line.trim().trim_end_matches(" kB").parse::<u32>().unwrap() >> 10
-    };
+    let peak_mib = || peak_rss_kib(guard.pid()) >> 10;
     guard.send(&v2("r", event(0))).is(202, "accepted");
     let before = peak_mib();
     let names = |form: fn(u32) -> String| String::from_iter((0x10000..0x40000).map(form));

@@ -71,6 +71,8 @@ fn a_trailing_newline_in_the_body_is_named_whichever_side_has_it() {
 fn json_written_again_after_signing_is_named() {
     let pretty = "{\n  \"a\": 1,\n  \"b\": [\n    2,\n    3\n  ]\n}";
     assert_names(&sender().sign("r", BODY).with_body(pretty), "json");
+    assert_names(&sender().sign("r", pretty).with_body(BODY), "json");
+    assert_names(&sender().sign("r", r#"{"a": "\u00e9"}"#).with_body(r#"{"a":"é"}"#), "json");
 }
 
 #[test]

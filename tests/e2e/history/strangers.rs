@@ -88,6 +88,9 @@ fn credentials_are_masked_wherever_they_are_sent() {
     }
     assert_eq!(entries[0]["path"], "/webhooks/r?token=•••&•••");
     assert_eq!(guard.history(&format!("--search {FOREIGN}")), [] as [Value; 0]);
+    guard.send(&v2("misspelt", "{}"));
+    guard.await_log(&["unknown_route", "/webhooks/misspelt"]);
+    assert!(!guard.log().contains(&format!("/{OWN}")) && !guard.log().contains(FOREIGN), "{}", guard.log());
 }
 
 #[test]
@@ -134,4 +137,19 @@ fn every_configured_secret_is_masked_in_a_body_however_it_is_spelt() {
     );
     guard.send(&v2("r", body).id("a")).is(401, "bad_signature");
     assert_eq!(story(&guard, "a")["payload"]["text"], "••• ••• ••• ••• •••.");
+}
+
+#[test]
+fn diagnosing_a_body_takes_memory_in_proportion_to_it_however_it_is_nested() {
+    let hermes = Mock::start();
+    let guard = Guard::start(&hermes, "[routes.r]");
+    let deep = "[".repeat(1 << 17) + &"]".repeat(1 << 17);
+    let wide = "[".repeat(64) + &"0,".repeat(1 << 17) + "0" + &"]".repeat(64);
+    for body in [deep, wide] {
+        guard.send(&Sender::new("hermes-v2").secret("a guess").sign("r", body)).is(401, "bad_signature");
+    }
+    let before = peak_rss_kib(guard.pid());
+    guard.cli("history").says("most likely has another secret");
+    let added = peak_rss_kib(guard.pid()) - before;
+    assert!(added < 32 << 10, "{added} KiB");
 }

@@ -31,7 +31,7 @@ pub use self::http::{Answer, Hook, Message, Wire};
 pub use self::later_hermes::LaterHermes;
 pub use self::link::Link;
 pub use self::mock::{Act, Mock};
-pub use self::process::{Output, Port, Process};
+pub use self::process::{Output, Port, Process, peak_rss_kib};
 pub use self::real_hermes::{API_KEY, RealHermes};
 pub use self::redis::Redis;
 pub use self::sign::{Sender, event, github, v2};

@@ -156,3 +156,9 @@ impl Port {
         TcpStream::connect(self.address).is_ok()
     }
 }
+
+pub fn peak_rss_kib(pid: Pid) -> u64 {
+    let status = std::fs::read_to_string(format!("/proc/{}/status", pid.as_raw_pid())).unwrap();
+    let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
+    line.trim().trim_end_matches(" kB").parse().unwrap()
+}

@@ -1,7 +1,7 @@
 //! A large store migrates whole, in memory that does not grow with it.
 
 use std::collections::HashSet;
-use std::fs::{self, File};
+use std::fs::File;
 use std::ops::Range;
 use std::time::Instant;
 
@@ -45,7 +45,7 @@ fn migrate(engine: Engine, records: u64) -> u64 {
         let_pass(0.05);
     }
     assert_eq!(command(&rig, "deliveries list --limit 1").as_array().unwrap().len(), 1);
-    let (seconds, peak) = (start.elapsed().as_secs_f64(), peak_rss_kib(&process));
+    let (seconds, peak) = (start.elapsed().as_secs_f64(), peak_rss_kib(process.pid()));
     println!("{engine:?}, {records} records: {seconds:.1} s, peak RSS {:.1} MiB", peak as f64 / 1024.0);
 
     if engine == Engine::Redis {
@@ -104,10 +104,4 @@ fn index_size(rig: &Rig) -> u64 {
         redis::cmd("MEMORY").arg(("USAGE", key, "SAMPLES", 0)).query(&mut rig.redis()).unwrap()
     };
     size("names") + size("expiries")
-}
-
-fn peak_rss_kib(process: &Process) -> u64 {
-    let status = fs::read_to_string(format!("/proc/{}/status", process.0.id())).unwrap();
-    let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
-    line.trim().trim_end_matches(" kB").parse().unwrap()
 }
