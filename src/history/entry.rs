@@ -36,6 +36,9 @@ pub(crate) struct Entry {
     pub duration_ms: Option<u64>,
     pub tokens: Option<u64>,
     pub cost_usd: Option<f64>,
+    /// See [`Trace::may_be_copy`](crate::telemetry::Trace::may_be_copy).
+    #[serde(skip)]
+    pub may_be_copy: bool,
 }
 
 /// Milliseconds, and then 20 bits that tell apart the entries of one millisecond. They sort by time.
@@ -91,6 +94,7 @@ impl Entry {
             source: source.map(|source| source.to_string()),
             delivery_id: id.map(|id| excerpt(id).to_owned()),
             guard_id: trace.guard_id.clone(),
+            may_be_copy: trace.may_be_copy,
             event: trace.event.clone(),
             path: call.endpoint.map(String::from),
             duration_ms: elapsed.as_millis().try_into().ok(),

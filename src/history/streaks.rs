@@ -36,9 +36,11 @@ impl Streaks {
     pub(super) fn note(&self, party: Party, entry: &Entry) {
         let mut parties = self.0.lock();
         let Some(streaks) = parties.get_mut(party) else { return };
-        streaks.retain(|streak| {
-            streak.step != entry.step || (!streak.is_of_strangers && entry.class != Class::Ok)
-        });
+        // A test event has no source, and says nothing of the sender's signature or path.
+        let ends = |streak: &Streak| {
+            if streak.is_of_strangers { entry.source.is_some() } else { entry.class == Class::Ok }
+        };
+        streaks.retain(|streak| streak.step != entry.step || !ends(streak));
         // An outage is a concern of its own, and says nothing of the route once it is over.
         let is_outage = [Outcome::HermesUnavailable, Outcome::StoreUnavailable]
             .iter()

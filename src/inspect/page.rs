@@ -207,6 +207,7 @@ impl Row {
             duration_ms,
             tokens,
             cost_usd,
+            may_be_copy: _,
         } = found.entry;
         Self {
             id: id.to_string(),

@@ -1,6 +1,6 @@
 //! Events that an operator hands in: a refused request that has become authentic, and a test event.
 
-use std::net::Ipv4Addr;
+use std::net::{IpAddr, Ipv4Addr};
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -135,7 +135,7 @@ impl Submitter<'_> {
             Ok(event) if dry_run && !event.identity.tells_retries(route) => result.detail = NO_ID.into(),
             Ok(_) if dry_run => {}
             Ok(event) => {
-                let entry = self.submit(route, event.clone(), "recheck").await;
+                let entry = self.submit(route, event.clone(), Some(capture.source), "recheck").await;
                 // Otherwise it stays, to be tried again.
                 *is_delivered = matches!(entry.class, Class::Ok | Class::Skipped)
                     || entry.outcome == Outcome::Replay.word();
@@ -156,7 +156,8 @@ impl Submitter<'_> {
         let route = self.config.route(&test.route)?;
         ensure!(test.body.len() <= route.max_body, "the body is over the route's max_body");
         let event = test.into_event(route).map_err(|cause| anyhow!(cause))?;
-        let Entry { status, outcome, detail, guard_id, .. } = self.submit(route, event.into(), "test").await;
+        let Entry { status, outcome, detail, guard_id, .. } =
+            self.submit(route, event.into(), None, "test").await;
         let mut entry = None;
         if guard_id.is_some() {
             let query = Query { guard_id, outcomes: vec!["test".into()], limit: 1, ..Query::default() };
@@ -171,10 +172,16 @@ impl Submitter<'_> {
     }
 
     /// Records the operator's act, and the request that it makes. Returns the request's entry.
-    async fn submit(&self, route: &Arc<Route>, event: Arc<Event>, act: &'static str) -> Entry {
+    async fn submit(
+        &self,
+        route: &Arc<Route>,
+        event: Arc<Event>,
+        source: Option<IpAddr>,
+        act: &'static str,
+    ) -> Entry {
         let started = Instant::now();
         let served = self.door.submit(self.config, route, event).await;
-        let entry = Entry::of(&served, None, started.elapsed());
+        let entry = Entry::of(&served, source, started.elapsed());
         let Entry { delivery_id, guard_id, event, outcome, duration_ms, .. } = entry.clone();
         tracing::info!(command = %act, route = %route.name, delivery_id, %outcome, "operator");
         let act =

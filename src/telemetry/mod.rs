@@ -47,6 +47,8 @@ pub(crate) struct Trace {
     /// All that its signature covers.
     pub content: Option<Fingerprint>,
     pub guard_id: Option<String>,
+    /// Its event is known already, or is past its route's allowance and so cannot be told from a known one.
+    pub may_be_copy: bool,
     pub event: Option<String>,
     /// The rule that drops it, and the value that the rule met.
     pub filtered_by: Option<String>,

@@ -132,10 +132,11 @@ impl Door {
         admitted: Option<Admitted>,
         trace: &mut Trace,
     ) -> Result<(Answer, Option<ResultClaim>), Refusal> {
-        let Some(Admitted { admission: Some(admission), delivery, is_new, .. }) = admitted else {
+        let Some(Admitted { admission: Some(admission), delivery, is_new, is_unrecorded }) = admitted else {
             return Err(Outcome::HermesTimeout.log_detail("an earlier copy is still in flight"));
         };
         trace.guard_id = delivery.map(|id| id.to_string());
+        trace.may_be_copy = !is_new || is_unrecorded;
         if is_new && !route.is_queued() {
             trace.body = Some(event.request.body.clone());
         }

@@ -111,3 +111,13 @@ fn a_test_event_never_takes_the_id_of_a_real_one() {
     guard.send(&Sender::new("stripe").sign("r", body)).is(202, "accepted");
     assert_eq!(hermes.run_count(), 2);
 }
+
+#[test]
+fn a_test_event_does_not_pass_for_a_mended_signature() {
+    let hermes = Mock::start();
+    let guard = Guard::start(&hermes, "[routes.r]");
+    (0..3).for_each(|n| _ = guard.send(&Hook::unsigned("r", event(n))).is(401, "missing_signature"));
+    let tested = Console::start(&guard).ask(json!({"Test": {"route": "r", "body": event(3)}}));
+    assert_eq!(tested.json()["outcome"], "accepted");
+    guard.cli("status").says("requests to r were all refused");
+}

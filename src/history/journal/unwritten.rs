@@ -144,8 +144,11 @@ fn may_repeat(entry: &Entry) -> bool {
     }
 }
 
+/// One that goes on to Hermes is bounded by the route's rate.
 fn is_copy(entry: &Entry) -> bool {
-    entry.step == Step::Request && matches!(&*entry.outcome, "duplicate" | "replay" | "id_conflict")
+    let is_turned_away_again = entry.may_be_copy && matches!(entry.class, Class::Skipped | Class::Refused);
+    entry.step == Step::Request
+        && (is_turned_away_again || matches!(&*entry.outcome, "duplicate" | "replay" | "id_conflict"))
 }
 
 impl Open {

@@ -222,3 +222,18 @@ fn a_sender_cannot_turn_an_act_on_one_event_to_another_by_taking_its_guards_id()
     guard.cli(&format!("deliveries forget r {id}")).exits(0);
     assert_eq!(Vec::from_iter(guard.deliveries("").iter().map(|row| text(&row["id"]))), [&id]);
 }
+
+#[test]
+fn replays_of_events_that_were_turned_away_are_only_counted_past_a_burst() {
+    for (rule, outcome) in [("events = ['other']", "filtered"), ("rate = '1/h'", "rate_limited")] {
+        let hermes = Mock::start();
+        let guard = Guard::start(&hermes, &format!("store.engine = 'memory'\n[routes.r]\n{rule}"));
+        let captured = Vec::from_iter((0..50).map(|n| v2("r", event(n))));
+        let mut wire = guard.connect();
+        captured.iter().cycle().take(1500).for_each(|hook| _ = guard.send_on(&mut wire, hook));
+        guard
+            .cli(&format!("history --outcome {outcome} --search only"))
+            .exits(0)
+            .says("these are only counted");
+    }
+}

@@ -159,3 +159,14 @@ fn one_that_the_filter_drops_is_kept_and_a_twin_is_settled() {
     guard.cli("history recheck --all").exits(0).says("no refused request is kept");
     assert_eq!(hermes.requests().len(), 1);
 }
+
+#[test]
+fn a_recheck_that_succeeds_ends_the_concern_about_signatures() {
+    let hermes = Mock::start();
+    let guard = Guard::start(&hermes, &format!("[routes.r]\n{WRONG}"));
+    (0..3).for_each(|n| _ = guard.send(&v2("r", event(n)).id(&format!("e{n}"))).is(401, "bad_signature"));
+    guard.reconfigure("[routes.r]");
+    guard.cli("status").says("were all refused");
+    guard.cli("history recheck e0").exits(0);
+    assert!(!guard.cli("status").text().contains("were all refused"));
+}
