@@ -77,6 +77,25 @@ consoleTest("a selection is retried once for each event, across routes", async (
   assert.deepEqual(await Promise.all(events.map((event) => event.runs())), [2, 2, 1, 1]);
 });
 
+consoleTest(
+  "the row of a filtered or parked event does not run it again once it is saved",
+  async ({ guard, page, open }) => {
+    await guard.parked("reviews", "saved-1");
+    for (const id of ["saved-2", "unsaved"]) await guard.send("deploys", id, { type: "push" });
+    await guard.reload({});
+    await guard.command("deliveries", "retry", "reviews", "saved-1");
+    await guard.command("deliveries", "retry", "deploys", "saved-2");
+    for (const id of ["saved-1", "saved-2"]) await guard.reaches(id, "succeeded");
+    await open("/history");
+    await tick(page, "saved-1", "parked");
+    for (const id of ["saved-2", "unsaved"]) await tick(page, id, "filtered");
+
+    await button(page, "Retry").click();
+    await agree(page, "Retry", "Retry 1 event?", "unsaved", "no longer filtered", "no longer parked");
+  },
+  { deploys: 'events = ["release"]' },
+);
+
 consoleTest("a selection is forgotten, though part of it is gone already", async ({ guard, page, open }) => {
   await guard.command("pause");
   for (const id of ["old-1", "old-2", "old-3", "kept"]) await guard.send("reviews", id);

@@ -22,6 +22,12 @@ consoleTest("events show as they come, unless the history is held", async ({ gua
   await hasCount(rows(page, "second", "succeeded"), 1);
 });
 
+consoleTest("a wrong path is shown in its row", async ({ guard, page, open }) => {
+  await guard.send("tunnel/reviews", "astray");
+  await open("/history");
+  await hasCount(rows(page, "unknown route", "/webhooks/tunnel/reviews"), 1);
+});
+
 consoleTest(
   "filters narrow the history, and last over a reload and a visit to a story",
   async ({ guard, page, open }) => {

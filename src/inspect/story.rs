@@ -48,7 +48,7 @@ pub(crate) async fn story(operator: &Operator<'_>, config: &Arc<Config>, id: &st
     let history = operator.history;
     let found = find(history, id.trim()).await?.with_context(|| {
         format!(
-            "the history has no entry {:?}; it may have expired, and refused requests are lost at a restart",
+            "the history has no entry {:?}; `history --search` finds a part of an ID. It may have expired, and refused requests are lost at a restart",
             excerpt(id)
         )
     })?;

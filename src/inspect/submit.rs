@@ -80,7 +80,7 @@ impl Submitter<'_> {
         for id in &request.ids {
             ensure!(
                 captured.iter().any(|(_, sample)| has_id(sample, id)),
-                "no refused request {:?} is kept. Only one with a bad signature is, and only in memory: until it is delivered, others push it out, or the guard restarts. Have the sender redeliver it",
+                "no refused request {:?} is kept. Only one with a bad signature is, and only in memory: until it is delivered, others push it out, or the guard restarts. `history show` says if it has been saved already, and `deliveries retry` takes one that was filtered. Otherwise have the sender redeliver it",
                 excerpt(id)
             );
         }

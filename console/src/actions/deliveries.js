@@ -4,7 +4,7 @@
 import { ApiError, changeAll } from "../lib/api.js";
 import { counted, dotted, number, sum } from "../lib/format.js";
 
-/** @typedef {{route: string | null, guard_id: string | null}} Subject An entry, or a delivery. */
+/** @typedef {{route: string | null, guard_id: string | null, outcome?: string}} Subject An entry, or a delivery. */
 
 const CHANGES = {
   Retry: {
@@ -72,14 +72,17 @@ async function planEach(change, subjects) {
   const selections = [];
   // Several entries of the history may be steps of one event.
   const events = new Map(subjects.map((subject) => [subject.guard_id ?? subject, subject]));
-  for (const { route, guard_id } of events.values()) {
+  for (const { route, guard_id, outcome } of events.values()) {
     if (!route || !guard_id) {
       previews.push(skipped("not an event that the guard has a record of"));
       continue;
     }
-    const selection = { route, ids: [guard_id] };
+    // Such a row stays in the history after its event was saved, and choosing it is no wish for a second run.
+    const isRescue = change === "Retry" && (outcome === "filtered" || outcome === "parked");
+    const selection = { route, ids: [guard_id], states: isRescue ? [outcome] : [] };
     const preview = await changeOrSkip(change, selection, { dry_run: true });
-    previews.push(preview);
+    const hasMovedOn = preview.count === 0 && Object.keys(preview.skipped).length === 0;
+    previews.push(hasMovedOn ? skipped(`it is no longer ${outcome}`) : preview);
     if (preview.count > 0) selections.push(selection);
   }
   // The guard's IDs sort by time, and a queue should get its events in the order that they came.

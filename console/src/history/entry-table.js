@@ -49,6 +49,8 @@ export function EntryTable({ entries, selected, onSelect }) {
 function Row({ entry, isSelected, onToggle }) {
   const href = `#/history/${entry.id}`;
   const name = `${STEPS[entry.step]} ${spaced(entry.outcome)} at ${moment(entry.at)}`;
+  // Whatever event it claimed to be, its path is what went wrong.
+  const { event: type, delivery_id } = entry.outcome === "unknown_route" ? {} : entry;
 
   /** @param {MouseEvent & {target: Element}} event */
   function open(event) {
@@ -72,8 +74,8 @@ function Row({ entry, isSelected, onToggle }) {
       </td>
       <td class="party">${entry.route ?? entry.client}</td>
       <td class="subject">
-        ${entry.event && html`<bdi>${entry.event}</bdi>${" "}`}
-        <bdi class="id">${entry.delivery_id ?? entry.path}</bdi>
+        ${type && html`<bdi>${type}</bdi>${" "}`}
+        <bdi class="id">${delivery_id ?? entry.path}</bdi>
       </td>
       <td class="detail"><bdi>${entry.cause ?? entry.detail ?? measuresOf(entry)}</bdi></td>
     </tr>

@@ -33,7 +33,7 @@ pub(super) struct Args {
     /// Likewise, before this
     #[arg(long, value_name = "TIME", value_parser = parse_time, conflicts_with = "follow")]
     until: Option<Time>,
-    /// With this text in an ID, event type, address, path or detail
+    /// With this text in an ID, event type, address, path or detail. Payloads and diagnoses are not searched
     #[arg(long, value_name = "TEXT")]
     search: Option<String>,
     /// The newest so many

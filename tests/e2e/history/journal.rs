@@ -87,7 +87,7 @@ fn selectors_combine_and_a_misspelt_one_is_an_error() {
     guard.cli("history --search nothing").exits(0).says("no entries");
     guard.cli("history --outcome acepted").exits(1).says("did you mean `accepted`?");
     guard.cli("history --route rr").exits(1).says("there are: other, r");
-    guard.cli("history show nothing").exits(1).says("has no entry");
+    guard.cli("history show nothing").exits(1).says("has no entry").says("--search");
 }
 
 #[test]

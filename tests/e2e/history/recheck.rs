@@ -168,5 +168,6 @@ fn a_recheck_that_succeeds_ends_the_concern_about_signatures() {
     guard.reconfigure("[routes.r]");
     guard.cli("status").says("were all refused");
     guard.cli("history recheck e0").exits(0);
+    guard.cli("history recheck e0").exits(1).says("if it has been saved already");
     assert!(!guard.cli("status").text().contains("were all refused"));
 }
