@@ -8,10 +8,11 @@ use serde_json::json;
 
 use crate::answer::Answer;
 use crate::config::{Config, LiveConfig};
+use crate::fingerprint::excerpt;
 use crate::hermes::health::Monitor;
 use crate::history::History;
 use crate::outcome::{Outcome, Refusal, TlsFailure};
-use crate::telemetry::{Metrics, Served, Trace, UNKNOWN, log};
+use crate::telemetry::{DoorKind, Metrics, Served, Trace, UNKNOWN, log};
 use crate::transport::{Exchange, Handler};
 use crate::{api, inspect, webhook};
 
@@ -35,7 +36,7 @@ impl Handler for Router {
     async fn handle(&self, config: &Config, exchange: &mut Exchange, refusal: Option<Refusal>) {
         let refused = |answer| Served::webhook(UNKNOWN, None, Trace::default(), answer);
         let has_head = refusal.is_none();
-        let served = match refusal {
+        let mut served = match refusal {
             Some(refusal) => refused(refusal.into()),
             None => match (exchange.head().uri.path(), &exchange.head().method) {
                 (_, &Method::CONNECT) => refused(Refusal::from(Outcome::MethodNotAllowed).into()),
@@ -46,13 +47,19 @@ impl Handler for Router {
                 (path, _) if api::is_for(config, path) => Box::pin(self.api.serve(config, exchange)).await,
                 (path, _) => match webhook::route(config, path) {
                     Some(route) => self.webhooks.serve(config, route, exchange).await,
-                    None => refused(unknown(config, path)),
+                    None => refused(Refusal::from(Outcome::UnknownRoute).into()),
                 },
             },
         };
         let elapsed = exchange.elapsed();
         self.metrics.answered(&served, elapsed);
-        log::request(&served, exchange.source(), elapsed);
+        if log::has_room(served.answer.outcome) {
+            // Masking a path is costly, so a flood pays for it only as often as it is logged.
+            if (served.door, served.answer.outcome) == (DoorKind::Webhook, Outcome::UnknownRoute) {
+                served.answer.detail = logged_path(config, exchange.head().uri.path()).into();
+            }
+            log::request(&served, exchange.source(), elapsed);
+        }
         inspect::record_request(&self.history, config, exchange, has_head, &served, elapsed);
         // It may hold a body, whose memory is no longer counted once the answer is on its way.
         drop(served.trace);
@@ -79,8 +86,7 @@ impl Router {
 }
 
 /// Only a webhook's path is logged, to show a misspelt name. Any other may hold someone's secret.
-fn unknown(config: &Config, path: &str) -> Answer {
+fn logged_path(config: &Config, path: &str) -> String {
     let near_miss = path.starts_with("/webhooks/") || path.starts_with("/p/");
-    let logged = if near_miss { inspect::masked_target(config, path) } else { String::new() };
-    Outcome::UnknownRoute.log_detail(crate::fingerprint::excerpt(&logged).to_owned()).into()
+    if near_miss { excerpt(&inspect::masked_target(config, path)).to_owned() } else { String::new() }
 }

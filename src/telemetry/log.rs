@@ -91,12 +91,9 @@ impl Drop for Log {
     }
 }
 
-/// Writes a request's access log line. Text from the sender is quoted by the formatter.
+/// Writes a request's access log line, once [`has_room`] allows it. Text from the sender is quoted by the formatter.
 pub(crate) fn request(served: &Served, source: IpAddr, elapsed: Duration) {
     let Served { door, name, delivery_id, call, answer, .. } = served;
-    if !has_room(answer.outcome) {
-        return;
-    }
     let (route, client, message) = match door {
         DoorKind::Webhook => (Some(display(name)), None, "request"),
         DoorKind::Api => (None, Some(display(name)), "call"),
