@@ -18,6 +18,7 @@ mod selftest;
 mod send;
 mod sender;
 mod status;
+mod sync;
 mod time;
 mod verify;
 
@@ -61,6 +62,8 @@ struct Cli {
 enum Command {
     /// Write a configuration for the Hermes on this machine
     Init(init::Args),
+    /// Bring Hermes's new routes and secrets into the configuration
+    Sync(sync::Args),
     /// Serve, in the foreground. TERM and INT drain; HUP reloads
     Run,
     /// Load all that `run` would, and report every error
@@ -141,6 +144,7 @@ impl Command {
             Self::Notify(_) => notify::run(file)?,
             Self::Idempotency(command) => idempotency::run(file, command)?,
             Self::Init(args) => init::run(file, &args)?,
+            Self::Sync(args) => sync::run(file, &args)?,
             Self::Status(format) => status::run(file, format)?,
             Self::Run => {
                 let config = Config::load(file)?;
