@@ -39,6 +39,7 @@ mod runs;
 mod sdks;
 mod selftest;
 mod senders;
+mod service;
 mod siege;
 mod signatures;
 mod startup;

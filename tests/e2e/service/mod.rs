@@ -1,0 +1,3 @@
+//! The guard as a system service.
+
+mod units;
