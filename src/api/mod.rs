@@ -72,7 +72,7 @@ impl Door {
 
     /// A streamed answer has been sent by the time that this returns.
     pub(crate) async fn serve<'a>(&self, config: &'a Config, exchange: &mut Exchange) -> Served<'a> {
-        let targets = Target::all_at(exchange.head().uri.path());
+        let targets = Target::all_at(config.listen.strip_prefix(exchange.head().uri.path()));
         let origin = Origin::of(config, exchange);
         let mut logged =
             CallFields { endpoint: targets.first().map(|target| target.endpoint.path), ..Default::default() };

@@ -82,7 +82,7 @@ impl ControlServer {
         let (config, history) = (self.reporter.config.snapshot(), &*self.reporter.history);
         let submitter = Submitter { config: &config, history, door: &self.webhooks };
         match command {
-            Command::Routes => Ok(to_value(inspect::routes(&config, &self.reporter.addresses))?),
+            Command::Routes => Ok(to_value(inspect::routes(&config, &self.reporter.addresses.public))?),
             Command::Recheck(request) => Ok(to_value(submitter.recheck(request).await?)?),
             Command::Test(event) => Ok(to_value(submitter.test(event).await?)?),
             Command::TestNotification => {

@@ -31,7 +31,7 @@ use crate::shutdown::Shutdown;
 use crate::store::{LossDetector, Store};
 use crate::telemetry::Metrics;
 use crate::tls::Certificates;
-use crate::transport::{Addresses, Listeners, Resources, Server};
+use crate::transport::{Addresses, Listener, Port, Resources, Server};
 use crate::{api, state_dir, webhook};
 
 const ADMIN_CONNECTIONS: usize = 64;
@@ -45,9 +45,9 @@ pub(crate) fn run(config: Config) -> anyhow::Result<()> {
     reload::log_home_errors(&config);
     // Before the ports open, so that a command which has seen them open waits for this guard.
     let _lock = state_dir::lock(&config.state_dir, || crate::control::is_serving(&config.state_dir))?;
-    let (listeners, addresses) = Listeners::bind(&config.listen.addresses, config.admin)?;
+    let listeners = Listener::open_all(&config.listen, config.admin, Vec::new())?;
     let threads = config.threads;
-    let app = App::assemble(Arc::new(config), addresses)?;
+    let app = App::assemble(Arc::new(config), Addresses::of(&listeners)?)?;
     process::run(threads, app.serve(listeners))
 }
 
@@ -101,16 +101,17 @@ impl App {
         ));
         let hermes_api = Arc::new(ApiMonitor::new(client.clone()));
         let router = Router {
+            port: Port::Public,
             config: config.clone(),
             webhooks: webhooks.clone(),
-            api: api::Door::new(
+            api: Arc::new(api::Door::new(
                 config.clone(),
                 store.clone(),
                 client,
                 hermes_api.clone(),
                 metrics.clone(),
                 shutdown.closing.clone(),
-            ),
+            )),
             hermes: hermes.clone(),
             metrics: metrics.clone(),
             history: history.clone(),
@@ -141,7 +142,7 @@ impl App {
         Ok(Self { router, forwarder, workers, reloader, reporter, shutdown })
     }
 
-    async fn serve(self, listeners: Listeners) -> anyhow::Result<()> {
+    async fn serve(self, listeners: Vec<Listener>) -> anyhow::Result<()> {
         let Self { router, forwarder, workers, reloader, reporter, shutdown } = self;
         let Reporter {
             config,
@@ -178,16 +179,15 @@ impl App {
             webhooks: router.webhooks.clone(),
         };
         let _socket = control.listen(&first.state_dir)?;
-        let public = Arc::new(Server {
-            handler: router,
-            tls: Some(certificates.server_config()?.into()),
-            resources: resources.clone(),
-            shutdown: shutdown.clone(),
+        let tls = certificates.server_config()?;
+        let [public, api] = [Port::Public, Port::Api].map(|port| {
+            Arc::new(Server {
+                handler: Router { port, ..router.clone() },
+                tls: Some(tls.clone().into()),
+                resources: resources.clone(),
+                shutdown: shutdown.clone(),
+            })
         });
-        for listener in listeners.public {
-            tracing::info!(address = %listener.local_addr()?, "listening");
-            public.serve(listener)?;
-        }
         // The admin port has its own resources and closes last, so that a flood and a drain can be watched.
         let admin = Arc::new(Server {
             handler: Admin::new(reporter.clone(), shutdown.draining.clone()),
@@ -195,8 +195,14 @@ impl App {
             resources: resources.set_aside(ADMIN_CONNECTIONS, ADMIN_MEMORY),
             shutdown: shutdown.never_closing(),
         });
-        tracing::info!(address = %listeners.admin.local_addr()?, "admin listening");
-        admin.serve(listeners.admin)?;
+        for Listener { port, socket, .. } in listeners {
+            let address = socket.local_addr()?;
+            match port {
+                Port::Public => public.serve(socket).map(|()| tracing::info!(%address, "listening")),
+                Port::Api => api.serve(socket).map(|()| tracing::info!(%address, "API listening")),
+                Port::Admin => admin.serve(socket).map(|()| tracing::info!(%address, "admin listening")),
+            }?;
+        }
 
         tokio::spawn(purge::run());
         tokio::spawn(watch::hermes(hermes.clone(), config.clone()));

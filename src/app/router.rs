@@ -1,4 +1,4 @@
-//! The public port: which door a request is for.
+//! The public ports: which door a request is for.
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -13,13 +13,15 @@ use crate::hermes::health::Monitor;
 use crate::history::History;
 use crate::outcome::{Outcome, Refusal, TlsFailure};
 use crate::telemetry::{DoorKind, Metrics, Served, Trace, UNKNOWN, log};
-use crate::transport::{Exchange, Handler};
+use crate::transport::{Exchange, Handler, Port};
 use crate::{api, inspect, webhook};
 
+#[derive(Clone)]
 pub(super) struct Router {
+    pub port: Port,
     pub config: LiveConfig,
     pub webhooks: Arc<webhook::Door>,
-    pub api: api::Door,
+    pub api: Arc<api::Door>,
     pub hermes: Arc<Monitor>,
     pub metrics: Arc<Metrics>,
     pub history: Arc<History>,
@@ -38,16 +40,20 @@ impl Handler for Router {
         let has_head = refusal.is_none();
         let mut served = match refusal {
             Some(refusal) => refused(refusal.into()),
-            None => match (exchange.head().uri.path(), &exchange.head().method) {
+            None => match (config.listen.strip_prefix(exchange.head().uri.path()), &exchange.head().method) {
                 (_, &Method::CONNECT) => refused(Refusal::from(Outcome::MethodNotAllowed).into()),
                 ("/health", method) if config.listen.health => {
                     let answer = self.health(method);
                     return exchange.answer(answer).await;
                 }
-                (path, _) if api::is_for(config, path) => Box::pin(self.api.serve(config, exchange)).await,
+                (path, _) if self.serves_api(config) && api::is_for(config, path) => {
+                    Box::pin(self.api.serve(config, exchange)).await
+                }
                 (path, _) => match webhook::route(config, path) {
-                    Some(route) => self.webhooks.serve(config, route, exchange).await,
-                    None => refused(Refusal::from(Outcome::UnknownRoute).into()),
+                    Some(route) if self.port == Port::Public => {
+                        self.webhooks.serve(config, route, exchange).await
+                    }
+                    _ => refused(Refusal::from(Outcome::UnknownRoute).into()),
                 },
             },
         };
@@ -73,6 +79,10 @@ impl Handler for Router {
 }
 
 impl Router {
+    fn serves_api(&self, config: &Config) -> bool {
+        self.port == Port::Api || config.listen.api.is_empty()
+    }
+
     /// As Hermes answers it, but from the guard's last probe: nothing a stranger asks is passed on.
     fn health(&self, method: &Method) -> Answer {
         if let Some(refusal) = Answer::unless_get_or_head(method) {
@@ -87,6 +97,7 @@ impl Router {
 
 /// Only a webhook's path is logged, to show a misspelt name. Any other may hold someone's secret.
 fn logged_path(config: &Config, path: &str) -> String {
+    let path = config.listen.strip_prefix(path);
     let near_miss = path.starts_with("/webhooks/") || path.starts_with("/p/");
     if near_miss { excerpt(&inspect::masked_target(config, path)).to_owned() } else { String::new() }
 }

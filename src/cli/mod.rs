@@ -14,6 +14,7 @@ mod output;
 mod pause;
 mod plugin;
 mod reload;
+mod routes;
 mod selftest;
 mod send;
 mod sender;
@@ -35,6 +36,7 @@ use crate::config::{Config, InvalidConfig};
 use crate::telemetry::log;
 
 const BAD_CONFIGURATION: u8 = 78;
+const SYSTEM_CONFIG: &str = "/etc/hermes-guard/guard.toml";
 
 /// The webhook and API edge for Hermes Agent.
 #[derive(Parser)]
@@ -44,16 +46,9 @@ const BAD_CONFIGURATION: u8 = 78;
     after_help = "Exit status: 0 success, 1 failure, 2 usage, 78 bad configuration."
 )]
 struct Cli {
-    /// The configuration file
-    #[arg(
-        long,
-        short,
-        global = true,
-        value_name = "FILE",
-        env = "HERMES_GUARD_CONFIG",
-        default_value = "guard.toml"
-    )]
-    config: PathBuf,
+    /// The configuration file. Default: guard.toml, or if there is none, /etc/hermes-guard/guard.toml
+    #[arg(long, short, global = true, value_name = "FILE", env = "HERMES_GUARD_CONFIG")]
+    config: Option<PathBuf>,
     #[command(subcommand)]
     command: Command,
 }
@@ -66,6 +61,8 @@ enum Command {
     Sync(sync::Args),
     /// Serve, in the foreground. TERM and INT drain; HUP reloads
     Run,
+    /// Print each route's public URL
+    Routes(Format),
     /// Load all that `run` would, and report every error
     Check(Format),
     /// Look for faults in the guard's and Hermes's set-up, and give a fix for each
@@ -121,6 +118,7 @@ pub fn main() -> ExitCode {
     // Two providers are linked in, so rustls must be told which to use.
     let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
     let Cli { config, command } = Cli::parse();
+    let config = config.unwrap_or_else(|| command.default_config().into());
     command.run(&config).unwrap_or_else(|error| {
         for line in format!("{error:#}").lines() {
             eprintln!("error: {}", output::printable(line));
@@ -130,6 +128,13 @@ pub fn main() -> ExitCode {
 }
 
 impl Command {
+    fn default_config(&self) -> &'static Path {
+        let [local, system] = ["guard.toml", SYSTEM_CONFIG].map(Path::new);
+        // A system file that this user may not look at is still the one that is meant.
+        let is_system = !local.exists() && system.try_exists().unwrap_or(true);
+        if is_system && !matches!(self, Self::Init(_)) { system } else { local }
+    }
+
     fn run(self, file: &Path) -> anyhow::Result<ExitCode> {
         match self {
             Self::Check(format) => return Ok(check::run(file, format)),
@@ -145,6 +150,7 @@ impl Command {
             Self::Idempotency(command) => idempotency::run(file, command)?,
             Self::Init(args) => init::run(file, &args)?,
             Self::Sync(args) => sync::run(file, &args)?,
+            Self::Routes(format) => routes::run(file, format)?,
             Self::Status(format) => status::run(file, format)?,
             Self::Run => {
                 let config = Config::load(file)?;

@@ -1,6 +1,5 @@
 //! Playing a route's sender against a running guard.
 
-use std::net::SocketAddr;
 use std::path::Path;
 use std::time::Duration;
 
@@ -13,13 +12,15 @@ use crate::control::{self, Command};
 use crate::hermes::connect::system_roots;
 use crate::scheme::{Draft, Place};
 use crate::time::Time;
-use crate::transport::{Addresses, reachable};
+use crate::transport::{Addresses, Port, reachable};
 use crate::{tls, units};
 
 pub(super) struct Sender {
     pub client: Client,
     /// The guard's scheme, host and port, and the path if one was given.
     pub url: Url,
+    /// The start of that path, if it is what a proxy puts before every route.
+    prefix: String,
     /// What the guard takes its own URL to begin with, which some schemes sign.
     public_url: String,
 }
@@ -29,25 +30,17 @@ impl Sender {
     pub(super) fn new(file: &Path, config: &Config, url: Option<Url>) -> anyhow::Result<Self> {
         let url = match url {
             Some(url) => url,
-            None => {
-                let is_balancer = |&address: &SocketAddr| config.listen.trusts(reachable(address).ip());
-                ensure!(
-                    !(config.listen.proxy_protocol
-                        && config.listen.addresses.first().is_some_and(is_balancer)),
-                    "the guard expects the PROXY protocol from this machine; pass the load balancer's address as --url"
-                );
-                let running: Option<Addresses> =
-                    control::request_if_running(file, &Command::Addresses).ok().flatten();
-                let addresses =
-                    running.map_or_else(|| config.listen.addresses.clone(), |running| running.public);
-                config.listen.local_url(*addresses.first().context("listen.address is empty")?).parse()?
-            }
+            None => local_url(file, config, Port::Public)?,
         };
         let client = Client::builder()
             .redirect(reqwest::redirect::Policy::none())
             .timeout(config.hermes.timeout.saturating_add(Duration::from_secs(20)));
-        let own =
-            config.listen.addresses.iter().any(|address| url.host_str() == Some(&address.ip().to_string()));
+        let listen = &config.listen;
+        let own = listen
+            .addresses
+            .iter()
+            .chain(&listen.api)
+            .any(|address| url.host_str() == Some(&address.ip().to_string()));
         let client = if own || units::is_loopback(&url) {
             // The request never leaves this machine, whose certificate is for its public name.
             client.no_proxy().tls_certs_only([]).tls_danger_accept_invalid_certs(true)
@@ -60,9 +53,30 @@ impl Sender {
                 Err(_) => client.tls_certs_only(self_signed),
             }
         };
+        let public = listen.public_url.as_deref().map(Url::parse).transpose()?;
+        let prefixes =
+            public.iter().map(|url| url.path().trim_end_matches('/')).chain([&*listen.path_prefix]);
+        let begins_url = |prefix: &&str| format!("{}/", url.path()).starts_with(&format!("{prefix}/"));
+        let prefix =
+            prefixes.filter(begins_url).max_by_key(|prefix| prefix.len()).unwrap_or_default().to_owned();
         let public_url =
-            config.listen.public_url.clone().unwrap_or_else(|| format!("https://{}", url.authority()));
-        Ok(Self { client: client.build()?, url, public_url })
+            listen.public_url.clone().unwrap_or_else(|| format!("https://{}{prefix}", url.authority()));
+        Ok(Self { client: client.build()?, url, prefix, public_url })
+    }
+
+    /// Aims at the API's own listener on this machine.
+    pub(super) fn for_api(file: &Path, config: &Config) -> anyhow::Result<Self> {
+        Self::new(file, config, Some(local_url(file, config, Port::Api)?))
+    }
+
+    /// The route's path, if the URL was given whole.
+    pub(super) fn given_path(&self) -> Option<&str> {
+        self.url.path().strip_prefix(&self.prefix).filter(|path| !matches!(*path, "" | "/"))
+    }
+
+    /// `target` is a path as the guard serves it, with any query.
+    pub(super) fn url_of(&self, target: &str) -> anyhow::Result<Url> {
+        Ok(self.url.join(&format!("{}{target}", self.prefix))?)
     }
 
     /// The request before it is signed, with `id` and `event` where the route will look for them.
@@ -73,7 +87,7 @@ impl Sender {
         id: Option<&str>,
         event: Option<&str>,
     ) -> anyhow::Result<Draft> {
-        let target = if self.url.path() == "/" { &route.path } else { self.url.path() };
+        let target = self.given_path().unwrap_or(&route.path);
         let query = &self.url[Position::AfterPath..Position::AfterQuery];
         let mut draft = Draft::new(format!("{}{target}{query}", self.public_url), body);
 
@@ -99,7 +113,7 @@ impl Sender {
     }
 
     pub(super) fn post(&self, signed: &Draft) -> anyhow::Result<Response> {
-        let url = self.url.join(signed.url.strip_prefix(&self.public_url).unwrap_or_default())?;
+        let url = self.url_of(signed.url.strip_prefix(&self.public_url).unwrap_or_default())?;
         self.send(self.client.post(url).headers(signed.headers.clone()).body(signed.body.clone()))
     }
 
@@ -109,4 +123,19 @@ impl Sender {
             format!("no answer from {}; is the guard running?", &self.url[..Position::BeforePath])
         })
     }
+}
+
+/// The first listener of that kind, as the running guard has bound it.
+fn local_url(file: &Path, config: &Config, port: Port) -> anyhow::Result<Url> {
+    let listen = &config.listen;
+    let running: Option<Addresses> = control::request_if_running(file, &Command::Addresses).ok().flatten();
+    let (public, api) =
+        running.as_ref().map_or((&listen.addresses, &listen.api), |bound| (&bound.public, &bound.api));
+    let addresses = if port == Port::Api { api } else { public };
+    let address = *addresses.first().with_context(|| format!("the running guard has no {port}"))?;
+    ensure!(
+        !(listen.proxy_protocol && listen.trusts(reachable(address).ip())),
+        "the guard expects the PROXY protocol from this machine; pass the load balancer's address as --url"
+    );
+    Ok(listen.local_url(address).parse()?)
 }

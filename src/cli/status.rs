@@ -28,6 +28,7 @@ pub(super) fn run(file: &Path, format: Format) -> anyhow::Result<()> {
 fn overview(status: &Status) -> String {
     let up = |up| if up { "up" } else { "DOWN" }.to_owned();
     let public: Vec<_> = status.addresses.public.iter().map(ToString::to_string).collect();
+    let api = String::from_iter(status.addresses.api.iter().map(|address| format!(", API {address}")));
     let certificate = match (&*status.tls, &status.certificate_expires) {
         ("off", _) => "none: TLS is off".into(),
         (source, Some(expiry)) => format!("{source}, expires {expiry}"),
@@ -41,7 +42,7 @@ fn overview(status: &Status) -> String {
     let lines = [
         (
             "guard",
-            format!("{}, on {}, admin {}", status.version, public.join(" and "), status.addresses.admin),
+            format!("{}, on {}{api}, admin {}", status.version, public.join(" and "), status.addresses.admin),
         ),
         (
             "Hermes",

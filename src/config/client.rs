@@ -13,10 +13,11 @@ use strum::IntoEnumIterator;
 use super::hermes::LazyHome;
 use super::reader::{Location, Section, Value};
 use super::route::{max_body, quota};
-use super::{HermesSettings, secret};
+use super::{HermesSettings, listen, secret};
 use crate::hermes::api::{Endpoint, Group};
 use crate::hermes::home::profile::ApiKeys;
 use crate::scheme::{Scheme, Verifier};
+use crate::transport::Listen;
 use crate::units;
 
 #[derive(Debug)]
@@ -54,6 +55,7 @@ pub(super) fn read_all(
     root: &Section,
     hermes: &HermesSettings,
     home: &LazyHome,
+    listen: &Listen,
 ) -> BTreeMap<String, Arc<Client>> {
     let mut read = Vec::new();
     // Each with whether it is from Hermes's home, where the agent can change it.
@@ -62,6 +64,10 @@ pub(super) fn read_all(
         value.at.check(units::name(name));
         let Some(section) = value.section() else { continue };
         let Some(client) = Client::read(name, &section, home) else { continue };
+        // The API's own listener is for callers that come directly.
+        if listen.api.is_empty() {
+            listen::check_allow_from(&section, &client.allow_from, listen);
+        }
         match &client.keys_in_hermes {
             Some(ApiKeys { of_gateway, own }) => {
                 hermes_keys.extend([of_gateway, own].into_iter().flatten().map(|key| (key.clone(), true)));

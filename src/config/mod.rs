@@ -6,6 +6,7 @@ mod filter;
 mod hermes;
 mod keys;
 mod known_secrets;
+mod listen;
 mod notify;
 mod reader;
 mod route;
@@ -137,7 +138,7 @@ impl Config {
         let cores = || std::thread::available_parallelism().ok();
         let threads =
             root.get::<NonZeroUsize>("threads").or_else(cores).map_or(1, |count| count.get().min(256));
-        let listen = server::listen(&root.section("listen"));
+        let listen = listen::read(&root.section("listen"));
         let log = server::log_format(&root.section("log"));
         let limits = server::limits(&root.section("limits"));
         let generation = previous.map_or(0, |config| config.generation.wrapping_add(1));
@@ -157,7 +158,7 @@ impl Config {
             keeps_history: history.is_enabled,
         };
         let routes = routes::read_all(root, &context);
-        let clients = client::read_all(root, &hermes, &home);
+        let clients = client::read_all(root, &hermes, &home, &listen);
         let notify =
             root.value("notify").and_then(|value| Notify::read(&value.section()?, &routes, hermes.follow));
         hermes.remember(home);
@@ -216,6 +217,7 @@ impl Config {
             source: self.listen.tls.clone(),
             state_dir: self.state_dir.clone(),
             host_names: self.listen.host_names(),
+            required_names: self.listen.names.clone(),
         }
     }
 
@@ -268,6 +270,7 @@ impl Config {
             ("state_dir", self.state_dir == next.state_dir),
             ("threads", self.threads == next.threads),
             ("listen.address", self.listen.addresses == next.listen.addresses),
+            ("listen.api", self.listen.api == next.listen.api),
             ("admin.address", self.admin == next.admin),
             ("log.format", self.log == next.log),
             ("store", self.store == next.store),

@@ -9,7 +9,7 @@ use super::hermes::LazyHome;
 use super::keys::{RouteAuth, Schemes, custom_scheme, scheme};
 use super::reader::{Location, Section};
 use super::runs::OverallLimits;
-use super::{Adoption, DeliveryMode, Route, secret};
+use super::{Adoption, DeliveryMode, Route, listen, secret};
 use crate::scheme::{Algorithm, Handshake, Scheme};
 use crate::transport::{Limits, Listen};
 use crate::units;
@@ -38,6 +38,10 @@ pub(super) fn read_all(root: &Section, context: &Context) -> BTreeMap<String, Ar
     let defaults = root.section("defaults");
     // The result is discarded. Reading reports the errors in [defaults], even if no route inherits them.
     Route::read("", &defaults, RouteAuth::read(&defaults, &schemes, &|_| None));
+
+    if context.follow {
+        listen::check_allow_from(&defaults, &defaults.list("allow_from", units::network), context.listen);
+    }
 
     let mut routes = BTreeMap::new();
     let mut owners = HashMap::new();
@@ -134,6 +138,7 @@ impl Route {
                 ));
             }
         }
+        listen::check_allow_from(section, &self.allow_from, context.listen);
         if self.max_body.saturating_add(REQUEST_OVERHEAD) > context.limits.buffer_memory {
             at("max_body").warn(format!(
                 "the largest body of the route {name} would not fit in limits.buffer_memory; raise that"

@@ -1,95 +1,13 @@
-//! The tables that hold for the whole guard: `[listen]`, `[log]`, `[limits]`, `[store]` and `[history]`.
+//! The tables that hold for the whole guard: `[log]`, `[limits]`, `[store]` and `[history]`.
 
 use std::time::Duration;
 
-use super::reader::{Section, Value};
+use super::reader::Section;
 use super::secret;
 use crate::store::{self, RedisSettings};
 use crate::telemetry::log::LogFormat;
-use crate::tls::{self, Acme, Tls};
-use crate::transport::{Limits, Listen};
+use crate::transport::Limits;
 use crate::{history, units};
-
-pub(super) fn listen(section: &Section) -> Listen {
-    let mut addresses = section.list("address", units::address);
-    if addresses.is_empty() {
-        addresses.push(([0, 0, 0, 0], 8443).into());
-    }
-    let mut listen = Listen {
-        addresses,
-        tls: section.value("tls").and_then(|value| tls(&value)).unwrap_or(Tls::SelfSigned),
-        trusted_proxies: section.list("trusted_proxies", units::network),
-        proxy_protocol: section.get("proxy_protocol").unwrap_or(false),
-        health: section.get("health").unwrap_or(true),
-        public_url: section
-            .parse("public_url", units::web_url)
-            .map(|url| url.as_str().trim_end_matches('/').to_owned()),
-    };
-    if let (None, Tls::Acme(acme)) = (&listen.public_url, &listen.tls) {
-        listen.public_url = acme.domains.first().map(|domain| format!("https://{domain}"));
-    }
-    let public = listen.addresses.iter().any(|address| !address.ip().is_loopback());
-    let exposed = public && listen.trusted_proxies.is_empty();
-    let at = |key| section.value(key).map_or_else(|| section.at.clone(), |value| value.at);
-    match listen.tls {
-        Tls::Off if exposed => at("tls").reject(
-            "\"off\" would expose tokens and payloads; listen on loopback, or name the proxy that ends TLS in trusted_proxies",
-        ),
-        Tls::SelfSigned if exposed => at("tls").warn(
-            "public senders will refuse a self-signed certificate; give `tls` your own files, or set up ACME",
-        ),
-        Tls::Acme(_) if listen.addresses.iter().all(|address| address.port() != 443) => {
-            at("tls").warn("ACME's challenge arrives on port 443; listen there, or forward that port here");
-        }
-        _ => {}
-    }
-    if listen.proxy_protocol && listen.trusted_proxies.is_empty() {
-        at("proxy_protocol").reject("name the load balancers that speak it in trusted_proxies");
-    }
-    listen
-}
-
-fn tls(value: &Value) -> Option<Tls> {
-    if !value.raw().is_table() {
-        return value.parse(|text| match &*text.to_lowercase().replace(['_', ' '], "-") {
-            "off" => Ok(Tls::Off),
-            "self-signed" => Ok(Tls::SelfSigned),
-            _ => Err("use \"self-signed\", \"off\", { cert = \"…\", key = \"…\" } or { acme = { domains = [\"…\"] } }".into()),
-        });
-    }
-    let section = value.section()?;
-    if let Some(table) = section.value("acme") {
-        return acme(&table.section()?).map(Tls::Acme);
-    }
-    let chain = section.required("cert", "\"PATH.pem\"").and_then(|path| path.at.read(&path.path()?));
-    let key = section.required("key", "\"PATH.pem\"").and_then(|path| path.at.read_secret(&path.path()?));
-    value.at.check(tls::certified(&chain?, &key?)).map(Tls::Files)
-}
-
-fn acme(section: &Section) -> Option<Acme> {
-    if let Some(domains) = section.required("domains", "[\"hooks.example.com\"]")
-        && domains.items().is_empty()
-    {
-        domains.at.reject("the list is empty; name the host that senders call");
-    }
-    let email = |text: &str| {
-        if text.contains('@') {
-            Ok(text.to_owned())
-        } else {
-            Err(format!("{text:?} is not an email address"))
-        }
-    };
-    let ca_file =
-        section.value("ca_file").and_then(|value| value.path().filter(|path| value.at.read(path).is_some()));
-    Some(Acme {
-        domains: section.list("domains", units::domain),
-        email: section.parse("email", email),
-        directory: section
-            .parse("directory", units::web_url)
-            .map_or(tls::acme::LETS_ENCRYPT.into(), String::from),
-        ca_file,
-    })
-}
 
 pub(super) fn log_format(section: &Section) -> LogFormat {
     section

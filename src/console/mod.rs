@@ -37,14 +37,7 @@ pub(crate) fn serve(
     let listener = transport::listen(address, false)
         .with_context(|| format!("cannot listen on {address}; free it, or pass another --address"))?;
     let address = listener.local_addr()?;
-    let listen = Listen {
-        addresses: vec![address],
-        tls: Tls::Off,
-        trusted_proxies: Vec::new(),
-        proxy_protocol: false,
-        health: false,
-        public_url: None,
-    };
+    let listen = Listen { addresses: vec![address], tls: Tls::Off, ..Listen::default() };
     let handler = Console {
         config_file: config_file.into(),
         access: Access { token, address: address.ip() },

@@ -81,8 +81,10 @@ fn sample(
     let (head, outcome) = (exchange.head(), served.answer.outcome);
     let shown = |text: &str| excerpt(&mask::secrets(config, mask::start_of(text))).to_owned();
     if outcome == Outcome::UnknownRoute {
-        let fix = "mend the sender's URL, or the tunnel that changes it, and have the sender redeliver";
-        let hint = meant.map(|route| format!("{} is served at exactly {}; {fix}", route.name, route.path));
+        let fix = "mend the sender's URL or listen.path_prefix, and have the sender redeliver";
+        let prefix = &config.listen.path_prefix;
+        let hint =
+            meant.map(|route| format!("{} is served at exactly {prefix}{}; {fix}", route.name, route.path));
         entry = entry.with_detail(&hint.unwrap_or_default());
     }
     entry.path = Some(mask::target(config, exchange.target()));

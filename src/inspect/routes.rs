@@ -1,35 +1,36 @@
 //! Each route, as its sender is to be set up.
 
-use serde::Serialize;
+use std::net::SocketAddr;
+
+use serde::{Deserialize, Serialize};
 
 use crate::config::Config;
-use crate::transport::Addresses;
 
-#[derive(Serialize)]
-pub(crate) struct RouteSetup<'a> {
-    name: &'a str,
-    url: String,
+#[derive(Serialize, Deserialize)]
+pub(crate) struct RouteSetup {
+    pub name: String,
+    pub url: String,
     /// False if `listen.public_url` is unset, so that `url` is only the listener's own.
-    is_public_url: bool,
-    scheme: &'a str,
-    delivery: String,
-    setup: Option<&'a str>,
-    events: &'a [String],
+    pub is_public_url: bool,
+    pub scheme: String,
+    pub delivery: String,
+    setup: Option<String>,
+    events: Vec<String>,
     max_body: usize,
     deliver_only: bool,
 }
 
-pub(crate) fn routes<'a>(config: &'a Config, addresses: &Addresses) -> Vec<RouteSetup<'a>> {
-    let local = || Some(config.listen.local_url(*addresses.public.first()?));
+pub(crate) fn routes(config: &Config, addresses: &[SocketAddr]) -> Vec<RouteSetup> {
+    let local = || Some(config.listen.local_url(*addresses.first()?) + &config.listen.path_prefix);
     let base = config.listen.public_url.clone().or_else(local).unwrap_or_default();
     let setups = config.routes.values().map(|route| RouteSetup {
-        name: &route.name,
+        name: route.name.clone(),
         url: format!("{base}{}", route.path),
         is_public_url: config.listen.public_url.is_some(),
-        scheme: &route.scheme().name,
+        scheme: route.scheme().name.clone(),
         delivery: route.delivery.to_string(),
-        setup: route.scheme().setup.as_deref(),
-        events: &route.filter.events,
+        setup: route.scheme().setup.clone(),
+        events: route.filter.events.clone(),
         max_body: route.max_body,
         deliver_only: route.deliver_only,
     });

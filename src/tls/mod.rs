@@ -2,12 +2,12 @@
 
 pub(crate) mod acme;
 mod failure;
+mod self_signed;
 
 use std::collections::HashMap;
 use std::ops::Range;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::UNIX_EPOCH;
 
 use anyhow::Context;
 use arc_swap::ArcSwapOption;
@@ -22,12 +22,9 @@ use rustls::sign::CertifiedKey;
 pub(crate) use self::acme::Acme;
 use self::acme::{Issued, Storage};
 pub(crate) use self::failure::failure_of;
-use crate::state_dir;
 use crate::time::Time;
-use crate::units::days;
 
 pub(crate) const SELF_SIGNED: &str = "self-signed.crt";
-const SELF_SIGNED_KEY: &str = "self-signed.key";
 
 /// Where the certificate comes from.
 #[derive(Clone, Debug, Default, strum::Display)]
@@ -46,6 +43,8 @@ pub struct Settings {
     pub state_dir: PathBuf,
     /// What a self-signed certificate is made out to.
     pub host_names: Vec<String>,
+    /// Those of them for want of which it is made anew.
+    pub required_names: Vec<String>,
 }
 
 /// What each new handshake is given. Swapping it disturbs no connection.
@@ -75,8 +74,9 @@ impl Certificates {
     }
 
     fn load(&self, settings: &Settings) -> anyhow::Result<()> {
-        let self_signed =
-            || self_signed(settings).context("cannot set up the self-signed certificate").map(Some);
+        let self_signed = || {
+            self_signed::load_or_make(settings).context("cannot set up the self-signed certificate").map(Some)
+        };
         let mut issued = None;
         let (current, fallback) = match &settings.source {
             Tls::Off => (None, None),
@@ -169,8 +169,7 @@ pub(crate) fn validity(certificate: &CertifiedKey) -> Option<Range<Time>> {
 pub(crate) fn configured(settings: &Settings) -> Option<Arc<CertifiedKey>> {
     match &settings.source {
         Tls::Off => None,
-        Tls::SelfSigned if settings.state_dir.join(SELF_SIGNED).exists() => self_signed(settings).ok(),
-        Tls::SelfSigned => None,
+        Tls::SelfSigned => self_signed::load(settings).ok(),
         Tls::Files(certificate) => Some(certificate.clone()),
         Tls::Acme(acme) => stored(acme, settings).map(|issued| issued.certificate.clone()),
     }
@@ -181,33 +180,7 @@ pub(crate) fn stored(acme: &Acme, settings: &Settings) -> Option<Arc<Issued>> {
     acme.best_issued(&Storage::default(), &settings.state_dir, None)
 }
 
-/// Made once and kept, so that a sender can pin it.
-fn self_signed(settings: &Settings) -> anyhow::Result<Arc<CertifiedKey>> {
-    let (chain, key) = (settings.state_dir.join(SELF_SIGNED), settings.state_dir.join(SELF_SIGNED_KEY));
-    if !chain.exists() {
-        generate(settings, &chain, &key)?;
-    }
-    certified(&std::fs::read(&chain)?, &std::fs::read(&key)?)
-        .map_err(|cause| anyhow::anyhow!("{cause}; delete {} to have a new one made", chain.display()))
-}
-
 /// P-256, since any stranger can have the guard sign with it, and P-384 costs several times as much.
 fn new_key() -> Result<rcgen::KeyPair, rcgen::Error> {
     rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)
-}
-
-fn generate(settings: &Settings, chain: &Path, key: &Path) -> anyhow::Result<()> {
-    let mut params = rcgen::CertificateParams::new(settings.host_names.clone())?;
-    params.distinguished_name.push(rcgen::DnType::CommonName, "hermes-guard");
-    let system_time = |time: Time| {
-        UNIX_EPOCH.checked_add(time.since(Time::from_secs(0))).context("the clock is out of range")
-    };
-    // A day early, for a sender whose clock is behind.
-    let not_before = Time::now() - days(1);
-    params.not_before = system_time(not_before)?.into();
-    params.not_after = system_time(not_before + days(3650))?.into();
-    let pair = new_key()?;
-    // The key first: the certificate's presence says that both are whole.
-    state_dir::write(key, pair.serialize_pem().as_bytes())?;
-    Ok(state_dir::write(chain, params.self_signed(&pair)?.pem().as_bytes())?)
 }

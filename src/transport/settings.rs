@@ -13,15 +13,21 @@ pub(crate) trait Settings: Send + Sync + 'static {
     fn limits(&self) -> &Limits;
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Listen {
     pub addresses: Vec<SocketAddr>,
+    /// If there are any, the API is served only here.
+    pub api: Vec<SocketAddr>,
     pub tls: Tls,
     pub trusted_proxies: Vec<IpNet>,
     pub proxy_protocol: bool,
     pub health: bool,
-    /// With no final slash.
+    /// What a sender puts before a route's path. It has no final slash.
     pub public_url: Option<String>,
+    /// Empty, or like `/hooks`.
+    pub path_prefix: String,
+    /// More hosts for the self-signed certificate.
+    pub names: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -40,10 +46,29 @@ impl Listen {
         self.trusted_proxies.iter().any(|network| network.contains(&address))
     }
 
+    /// A request's path or target without `path_prefix`, which a proxy may have taken off already.
+    pub fn strip_prefix<'a>(&self, path: &'a str) -> &'a str {
+        // A prefix such as `/webhooks` is also how a path without it begins.
+        let is_served = |rest: &str| {
+            let area = rest.strip_prefix('/').and_then(|rest| rest.split(['/', '?']).next());
+            matches!(area, Some("webhooks" | "p" | "v1" | "api" | "health"))
+        };
+        match path.strip_prefix(&self.path_prefix) {
+            Some(rest) if !self.path_prefix.is_empty() && is_served(rest) => rest,
+            _ => path,
+        }
+    }
+
+    /// The URL at which senders reach `path`, if the configuration tells.
+    pub fn url_of(&self, path: &str) -> Option<String> {
+        self.public_url.as_ref().map(|base| format!("{base}{path}"))
+    }
+
     /// The hosts by which senders may call the guard, for a self-signed certificate.
     pub fn host_names(&self) -> Vec<String> {
         let mut names = ["localhost", "127.0.0.1", "::1"].map(String::from).to_vec();
-        let bound = self.addresses.iter().map(|address| address.ip());
+        names.extend_from_slice(&self.names);
+        let bound = self.addresses.iter().chain(&self.api).map(|address| address.ip());
         names.extend(bound.filter(|ip| !ip.is_unspecified()).map(|ip| ip.to_string()));
         let public = self.public_url.as_deref().and_then(|url| url::Url::parse(url).ok());
         if let Some(host) = public.as_ref().and_then(url::Url::host_str) {

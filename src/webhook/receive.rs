@@ -93,8 +93,6 @@ pub(super) fn read_payload(
 
 /// The URL that the sender called. Its signature covers this, so the `Host` need not be trusted.
 pub(super) fn public_url(config: &Config, host: &str, target: &str) -> String {
-    match &config.listen.public_url {
-        Some(base) => format!("{base}{target}"),
-        None => format!("https://{host}{target}"),
-    }
+    let listen = &config.listen;
+    listen.url_of(listen.strip_prefix(target)).unwrap_or_else(|| format!("https://{host}{target}"))
 }

@@ -47,5 +47,6 @@ mod state_dir;
 mod store;
 mod telemetry;
 mod tls;
+mod tunnels;
 mod upgrade;
 mod verify;

@@ -18,7 +18,7 @@ pub(super) fn test(
     mut checklist: Checklist,
 ) -> anyhow::Result<()> {
     let send = |request| sender.send(request).map(Observed::from);
-    let models = sender.url.join("/v1/models")?;
+    let models = sender.url_of("/v1/models")?;
     let list = || sender.client.get(models.clone());
     checklist.expect("missing key", &send(list())?, &[(401, "bad_key")]);
     checklist.expect("wrong key", &send(list().bearer_auth("selftest-wrong-key"))?, &[(401, "bad_key")]);
@@ -48,7 +48,7 @@ pub(super) fn test(
         checklist.skip("idempotent retry", "no client may run the agent");
         return Ok(());
     };
-    let url = sender.url.join(path)?;
+    let url = sender.url_of(path)?;
     let idempotency_key = new_id();
     let call = || {
         let request =

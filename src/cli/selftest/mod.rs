@@ -80,10 +80,13 @@ pub(super) fn run(file: &Path, args: &Args) -> anyhow::Result<ExitCode> {
         None => config.routes.values().collect(),
     };
     let sender = Sender::new(file, &config, args.url.clone())?;
-    ensure!(sender.url.path() == "/", "--url is the guard's address alone, with no path");
+    ensure!(
+        sender.given_path().is_none(),
+        "--url is the guard's address alone, with no path but that of listen.public_url"
+    );
 
     let mut checks = Vec::new();
-    let health = Observed::from(sender.send(sender.client.get(sender.url.join("/health")?))?);
+    let health = Observed::from(sender.send(sender.client.get(sender.url_of("/health")?))?);
     let mut checklist = Checklist { subject: "guard", checks: &mut checks };
     match config.listen.health {
         true => checklist.expect("health", &health, &[(200, "ok")]),
@@ -99,7 +102,9 @@ pub(super) fn run(file: &Path, args: &Args) -> anyhow::Result<ExitCode> {
         )?;
     }
     if args.route.is_none() && !config.clients.is_empty() {
-        api::test(&sender, &config, args.run_agent, Checklist { subject: "API", checks: &mut checks })?;
+        let own = (!config.listen.api.is_empty()).then(|| Sender::for_api(file, &config)).transpose()?;
+        let checklist = Checklist { subject: "API", checks: &mut checks };
+        api::test(own.as_ref().unwrap_or(&sender), &config, args.run_agent, checklist)?;
     }
 
     let ok = checks.iter().all(|check| check.result != CheckResult::Fail);
