@@ -17,7 +17,7 @@ use tokio::task::spawn_blocking;
 use super::reload::Reloader;
 use super::report::Reporter;
 use crate::config::InvalidConfig;
-use crate::control::{Activity, Command, Reloaded, SOCKET, at_socket};
+use crate::control::{Activity, Command, Reloaded, SOCKET, StoreCommand, at_socket};
 use crate::delivery::{RunSummary, Workers};
 use crate::hermes::home::Gateway;
 use crate::inspect::{self, Submitter};
@@ -115,8 +115,11 @@ impl ControlServer {
                 Ok(to_value(reloaded)?)
             }
             Command::Store(command) => {
-                let changes = command.log();
+                let (changes, unpins) = (command.log(), matches!(command, StoreCommand::ClearPin { .. }));
                 let reply = command.execute(&self.reporter.store, &config, history).await;
+                if unpins {
+                    self.reloader.load_pins().await?;
+                }
                 if changes {
                     self.workers.wake_all();
                 }

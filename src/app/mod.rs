@@ -159,6 +159,8 @@ impl App {
         } = &*reporter;
         let mut signals = Signals::catch()?;
 
+        // After a failure, `watch_pins` tries again.
+        let _ = reloader.load_pins().await;
         // So that the first `/health` and `/readyz` are already true.
         let first = config.snapshot();
         let target = first.probe_target();
@@ -209,6 +211,7 @@ impl App {
         tokio::spawn(watch::hermes_api(hermes_api.clone(), config.clone()));
         tokio::spawn(watch::store(store.clone(), losses.clone(), metrics.clone(), workers.clone()));
         tokio::spawn(reloader.clone().watch_files());
+        tokio::spawn(reloader.clone().watch_pins());
         tokio::spawn(certificates.clone().renew_forever());
         tokio::spawn(recent.clone().sample_forever());
         tokio::spawn(Journal::write_forever(history.clone()));

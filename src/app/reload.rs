@@ -8,11 +8,11 @@ use std::time::Duration;
 use anyhow::bail;
 use strum::IntoEnumIterator;
 use tokio::sync::Mutex;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 use super::recent::RecentCounts;
-use crate::config::{Config, LiveConfig, Route, WatchedFile};
-use crate::delivery::Workers;
+use crate::config::{Config, LiveConfig, Pins, Route, WatchedFile};
+use crate::delivery::{Workers, pin};
 use crate::hermes::webhook::Verdict;
 use crate::history::History;
 use crate::telemetry::{Labels, Metrics, RouteLabels};
@@ -21,14 +21,22 @@ use crate::transport::Resources;
 use crate::webhook;
 
 const POLL: Duration = Duration::from_millis(500);
+/// How soon a pin that another guard has made or cleared is in force here.
+const POLL_PINS: Duration = Duration::from_secs(2);
 
 pub(super) struct Reloader {
     config: LiveConfig,
     configurable: Configurable,
     workers: Arc<Workers>,
-    /// The files of the last attempt, good or bad. The lock also keeps two reloads from overlapping.
-    watched: Mutex<Vec<WatchedFile>>,
+    /// The lock also keeps two reloads from overlapping.
+    inputs: Mutex<Inputs>,
     last_succeeded: AtomicBool,
+}
+
+struct Inputs {
+    /// The files of the last attempt, good or bad.
+    watched: Vec<WatchedFile>,
+    pins: Pins,
 }
 
 /// The parts that must be told of a new configuration. The others read it as they need it.
@@ -50,8 +58,8 @@ impl Reloader {
     ) -> anyhow::Result<Self> {
         let first = config.snapshot();
         configurable.apply(&first)?;
-        let watched = Mutex::new(first.origin.files.clone());
-        Ok(Self { config, configurable, workers, watched, last_succeeded: true.into() })
+        let inputs = Mutex::new(Inputs { watched: first.origin.files.clone(), pins: Pins::new() });
+        Ok(Self { config, configurable, workers, inputs, last_succeeded: true.into() })
     }
 
     pub(super) fn last_succeeded(&self) -> bool {
@@ -60,7 +68,7 @@ impl Reloader {
 
     /// A failure is logged, and changes nothing else.
     pub(super) async fn reload(&self) -> anyhow::Result<Arc<Config>> {
-        let result = self.try_reload(&mut *self.watched.lock().await).await;
+        let result = self.try_reload(&mut *self.inputs.lock().await).await;
         self.last_succeeded.store(result.is_ok(), Relaxed);
         match &result {
             Ok(config) => tracing::info!(routes = config.routes.len(), "reloaded"),
@@ -71,15 +79,15 @@ impl Reloader {
         result
     }
 
-    async fn try_reload(&self, watched: &mut Vec<WatchedFile>) -> anyhow::Result<Arc<Config>> {
+    async fn try_reload(&self, inputs: &mut Inputs) -> anyhow::Result<Arc<Config>> {
         let current = self.config.snapshot();
         let previous = current.clone();
         let loaded = tokio::task::spawn_blocking(move || previous.reload()).await?;
-        watched.clone_from(match &loaded {
+        inputs.watched.clone_from(match &loaded {
             Ok(config) => &config.origin.files,
             Err(invalid) => &invalid.origin.files,
         });
-        let next = Arc::new(loaded?);
+        let next = Arc::new(loaded?.with_pins(&inputs.pins));
         // The rest was checked against these settings, so it cannot be applied without them.
         let settings = current.needs_restart(&next);
         if !settings.is_empty() {
@@ -92,7 +100,37 @@ impl Reloader {
         self.config.replace(next.clone());
         log_home_errors(&next);
         self.workers.wake_all();
+        self.configurable.webhooks.pins_changed.notify_one();
         Ok(next)
+    }
+
+    /// Puts the store's pins in force. Returns whether that has changed any route.
+    pub(super) async fn load_pins(&self) -> anyhow::Result<bool> {
+        let mut inputs = self.inputs.lock().await;
+        let current = self.config.snapshot();
+        let pins = pin::by_route(pin::list(&self.workers.store, &current, None).await?);
+        if pins == inputs.pins {
+            return Ok(false);
+        }
+        let generation = current.generation.wrapping_add(1);
+        let next = Config { generation, ..Config::clone(&current) }.with_pins(&pins);
+        self.configurable.metrics.declare(labels(&next));
+        self.config.replace(next.into());
+        inputs.pins = pins;
+        Ok(true)
+    }
+
+    /// Until a new pin is in force, the door asks the store about each authentic request.
+    pub(super) async fn watch_pins(self: Arc<Self>) {
+        loop {
+            let loaded = self.load_pins().await;
+            if matches!(loaded, Ok(true)) {
+                self.workers.wake_all();
+            }
+            let pause =
+                if loaded.is_err() || self.workers.store.is_shared() { POLL_PINS } else { Duration::MAX };
+            let _ = timeout(pause, self.configurable.webhooks.pins_changed.notified()).await;
+        }
     }
 
     /// Polling sees through every kind of replacement, Kubernetes's symlink swap included.
@@ -100,7 +138,7 @@ impl Reloader {
         let mut before = Vec::new();
         loop {
             sleep(POLL).await;
-            let loaded = self.watched.lock().await.clone();
+            let loaded = self.inputs.lock().await.watched.clone();
             let now: Vec<_> = loaded.iter().map(|file| WatchedFile::new(&file.path)).collect();
             let changed = now.iter().zip(&loaded).filter(|(now, loaded)| now != loaded);
             let (settled, changing): (Vec<_>, Vec<_>) =

@@ -9,11 +9,12 @@ use super::concerns;
 use super::recent::RecentCounts;
 use super::reload::Reloader;
 use crate::config::LiveConfig;
-use crate::control::{RouteStatus, RunStatus, Status};
+use crate::control::{RouteStatus, RunStatus, SecretStatus, Status};
 use crate::delivery::{BudgetUse, Operator, RunSummary, Summary};
 use crate::hermes::health::{ApiMonitor, Monitor, Probe};
 use crate::hermes::plugin::Tracking;
 use crate::history::History;
+use crate::scheme::{Choice, Credential, Verifier};
 use crate::store::{LossDetector, Store};
 use crate::telemetry::{BudgetGauge, Gauges, Metrics, QueueGauges, RunGauges};
 use crate::time::Time;
@@ -47,6 +48,8 @@ impl Reporter {
             name: route.name.clone(),
             scheme: route.scheme().name.clone(),
             delivery: route.delivery.to_string(),
+            pinned: route.scheme().choice == Choice::Picked,
+            secrets: secrets(&route.verifier),
         });
         let queues =
             Operator { store: &self.store, config: &config, history: &self.history }.summaries().await;
@@ -71,6 +74,11 @@ impl Reporter {
             acme_unsaved_files: unsaved.iter().map(|file| file.display().to_string()).collect(),
             routes: routes.collect(),
             clients: config.clients.keys().cloned().collect(),
+            client_keys: config
+                .clients
+                .iter()
+                .map(|(name, client)| (name.clone(), secrets(&client.verifier)))
+                .collect(),
             queues: queues.unwrap_or_default(),
             runs: self.runs(self.run_summary().await.unwrap_or_default()),
             recent_since: recent.at.to_string(),
@@ -176,4 +184,14 @@ impl Reporter {
         };
         Some(queues.into_iter().map(gauges).collect())
     }
+}
+
+fn secrets(verifier: &Verifier) -> Vec<SecretStatus> {
+    let status = |Credential { source, usage, until, .. }: &Credential| SecretStatus {
+        source: source.to_string(),
+        uses: usage.count(),
+        last_used: usage.last().map(|at| at.to_string()),
+        until: (*until != Time::NEVER).then(|| until.to_string()),
+    };
+    verifier.credentials.iter().map(status).collect()
 }

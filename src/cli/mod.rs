@@ -12,6 +12,7 @@ mod key;
 mod notify;
 mod output;
 mod pause;
+mod pin;
 mod plugin;
 mod reload;
 mod routes;
@@ -63,6 +64,8 @@ enum Command {
     Run,
     /// Print each route's public URL
     Routes(Format),
+    /// Show which sender each route with scheme = "auto" has taken, or clear that
+    Pin(pin::Args),
     /// Load all that `run` would, and report every error
     Check(Format),
     /// Look for faults in the guard's and Hermes's set-up, and give a fix for each
@@ -151,6 +154,7 @@ impl Command {
             Self::Init(args) => init::run(file, &args)?,
             Self::Sync(args) => sync::run(file, &args)?,
             Self::Routes(format) => routes::run(file, format)?,
+            Self::Pin(args) => pin::run(file, args)?,
             Self::Status(format) => status::run(file, format)?,
             Self::Run => {
                 let config = Config::load(file)?;

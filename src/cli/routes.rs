@@ -3,7 +3,6 @@
 use std::path::Path;
 
 use super::output::{Format, table};
-use crate::config::Config;
 use crate::control::{self, Command};
 use crate::inspect::{self, RouteSetup};
 
@@ -14,7 +13,7 @@ pub(super) fn run(file: &Path, format: Format) -> anyhow::Result<()> {
     let routes: Vec<RouteSetup> = match control::request_if_running(file, &Command::Routes) {
         Ok(Some(routes)) => routes,
         _ => {
-            let config = Config::load(file)?;
+            let config = super::pin::load_config(file)?;
             inspect::routes(&config, &config.listen.addresses)
         }
     };

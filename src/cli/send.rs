@@ -8,7 +8,6 @@ use url::Url;
 
 use super::output::Format;
 use super::sender::Sender;
-use crate::config::Config;
 use crate::time::Time;
 
 #[derive(clap::Args)]
@@ -31,7 +30,7 @@ pub(super) struct Args {
 }
 
 pub(super) fn run(file: &Path, args: &Args) -> anyhow::Result<ExitCode> {
-    let config = Config::load(file)?;
+    let config = super::pin::load_config(file)?;
     let route = config.route(&args.route)?;
     let sender = Sender::new(file, &config, args.url.clone())?;
     let draft =

@@ -13,6 +13,7 @@ use crate::hermes::connect::system_roots;
 use crate::scheme::{Draft, Place};
 use crate::time::Time;
 use crate::transport::{Addresses, Port, reachable};
+use crate::webhook::TEST_HEADER;
 use crate::{tls, units};
 
 pub(super) struct Sender {
@@ -114,7 +115,8 @@ impl Sender {
 
     pub(super) fn post(&self, signed: &Draft) -> anyhow::Result<Response> {
         let url = self.url_of(signed.url.strip_prefix(&self.public_url).unwrap_or_default())?;
-        self.send(self.client.post(url).headers(signed.headers.clone()).body(signed.body.clone()))
+        let request = self.client.post(url).headers(signed.headers.clone()).header(TEST_HEADER, "1");
+        self.send(request.body(signed.body.clone()))
     }
 
     pub(super) fn send(&self, request: RequestBuilder) -> anyhow::Result<Response> {

@@ -19,6 +19,7 @@ pub(super) fn run(file: &Path, format: Format) -> anyhow::Result<()> {
             ended_runs(status),
             budgets(status),
             clients(status),
+            rotations(status),
         ];
         parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n\n")
     });
@@ -153,7 +154,10 @@ fn routes(status: &Status) -> String {
     let mut rows = vec![
         ["ROUTE", "SCHEME", "DELIVERY", "QUEUE", &format!("SINCE {}", status.recent_since)].map(String::from),
     ];
-    rows.extend(status.routes.iter().map(|route| row(&route.name, &route.scheme, &route.delivery)));
+    rows.extend(status.routes.iter().map(|route| {
+        let pinned = if route.pinned { " (pinned)" } else { "" };
+        row(&route.name, &format!("{}{pinned}", route.scheme), &route.delivery)
+    }));
     rows.extend(
         status.queues.iter().filter(|queue| !queue.configured).map(|queue| row(&queue.route, "-", "REMOVED")),
     );
@@ -171,6 +175,20 @@ fn clients(status: &Status) -> String {
     let names = status.clients.iter().map(String::as_str).chain(strangers);
     let mut rows = vec![["API CLIENT".into(), format!("SINCE {}", status.recent_since)]];
     rows.extend(names.map(|name| [name.into(), outcomes(&status.recent_calls, name)]));
+    if rows.len() > 1 { table(rows) } else { String::new() }
+}
+
+/// The routes and clients that have several secrets.
+fn rotations(status: &Status) -> String {
+    let owners = status.routes.iter().map(|route| (&route.name, &route.secrets)).chain(&status.client_keys);
+    let mut rows = vec![["ROTATING", "SECRET", "USES", "LAST USED", "UNTIL"].map(String::from)];
+    for (name, secrets) in owners.filter(|(_, secrets)| secrets.len() > 1) {
+        rows.extend(secrets.iter().map(|secret| {
+            let [last_used, until] =
+                [&secret.last_used, &secret.until].map(|at| at.clone().unwrap_or("-".into()));
+            [name.clone(), secret.source.clone(), secret.uses.to_string(), last_used, until]
+        }));
+    }
     if rows.len() > 1 { table(rows) } else { String::new() }
 }
 

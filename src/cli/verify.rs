@@ -8,7 +8,6 @@ use http::{HeaderMap, HeaderName, HeaderValue};
 use serde::Serialize;
 
 use super::output::Format;
-use crate::config::Config;
 use crate::scheme::{Request, diagnose};
 use crate::time::Time;
 
@@ -42,7 +41,7 @@ struct Report {
 }
 
 pub(super) fn run(file: &Path, args: &Args) -> anyhow::Result<ExitCode> {
-    let config = Config::load(file)?;
+    let config = super::pin::load_config(file)?;
     let route = config.route(&args.route)?;
     let body = super::read_body(&args.body)?.into();
     let headers = headers(&args.headers)?;
@@ -57,8 +56,8 @@ pub(super) fn run(file: &Path, args: &Args) -> anyhow::Result<ExitCode> {
 
     let report = match route.verifier.check(&request, &body, now) {
         Ok(verified) => {
-            let detail =
-                format!("a good {} signature, under secret {}", route.scheme().name, verified.credential);
+            let scheme = verified.proofs.first().map_or(route.scheme(), |(preset, _)| preset);
+            let detail = format!("a good {} signature, under secret {}", scheme.name, verified.credential);
             Report { ok: true, reason: None, detail, cause: None }
         }
         Err(refusal) => {

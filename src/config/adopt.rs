@@ -10,7 +10,7 @@ use super::{DeliveryMode, Route};
 use crate::hermes::home::HomeRoute;
 use crate::hermes::webhook::{may_pass, path};
 use crate::payload::Path;
-use crate::scheme::{Header, Place, Scheme};
+use crate::scheme::{Credential, Header, Place, Scheme};
 use crate::time::Time;
 use crate::units;
 
@@ -19,6 +19,8 @@ const GITHUB_EVENTS: &str = "branch_protection_rule check_run check_suite code_s
     merge_group milestone page_build pull_request pull_request_review pull_request_review_comment \
     pull_request_review_thread push release repository repository_dispatch secret_scanning_alert \
     security_advisory sponsorship star watch workflow_dispatch workflow_job workflow_run";
+/// Those of them that anyone's app might send too.
+const COMMON_WORDS: &str = "discussion fork milestone release repository sponsorship star watch";
 const GITLAB_EVENTS: &str = "merge_request tag_push wiki_page";
 const STRIPE_OBJECTS: &str =
     "charge checkout customer invoice payment_intent payment_method payout refund setup_intent";
@@ -33,6 +35,7 @@ pub(crate) struct Adoption {
     event_field: Option<&'static str>,
     /// The headers that Hermes's filters read.
     pass_headers: Vec<Header>,
+    events: Vec<String>,
     is_queued: bool,
     profile: Option<String>,
 }
@@ -56,7 +59,8 @@ impl Adoption {
         let names_object_kinds = scheme.is_none()
             && inferred == "gitlab-token"
             && !in_hermes.events.iter().any(|event| event.ends_with(" Hook"));
-        let inferred = Scheme::preset(inferred).ok_or("its scheme is not a preset")?;
+        let inferred =
+            &Scheme::preset(inferred).cloned().or_else(Scheme::auto).ok_or("its scheme is not a preset")?;
         let headers = in_hermes.filtered_headers.iter().filter_map(|header| Header::parse(header).ok());
         let scheme = scheme.unwrap_or_else(|| inferred.clone());
         Ok(Self {
@@ -65,6 +69,12 @@ impl Adoption {
             secret,
             event_field: names_object_kinds.then_some("object_kind"),
             pass_headers: headers.filter(|header| may_pass(header, inferred, &inferred.event)).collect(),
+            // Hermes looks for the type anywhere in `events: a, b`, which is one text and not a list.
+            events: if in_hermes.events.concat().contains(',') {
+                Vec::new()
+            } else {
+                in_hermes.events.clone()
+            },
             is_queued: !scheme.retries,
             profile: in_hermes.profile.clone(),
             scheme,
@@ -86,6 +96,11 @@ impl Adoption {
             text +=
                 &format!("event = {{ field = \"{field}\" }}  # where the names in Hermes's `events` are\n");
         }
+        if !self.events.is_empty() {
+            let events = Value::from(self.events.clone());
+            text +=
+                &format!("events = {events}  # as in Hermes, so that the others spend none of the rate\n");
+        }
         if self.is_queued {
             text += "delivery = \"queued\"  # this sender does not retry\n";
         }
@@ -98,7 +113,8 @@ impl Adoption {
 
     /// The route, for `follow`. What `defaults` set wins. `None` if they have an error of their own.
     pub(super) fn into_route(self, defaults: &Section, can_queue: bool) -> Result<Option<Route>, String> {
-        let credentials = vec![self.scheme.credential(self.secret.clone(), Time::NEVER)?];
+        let credential = self.scheme.credential(self.secret.clone(), Time::NEVER)?;
+        let credentials = vec![Credential { source: "hermes".into(), ..credential }];
         let keys = RouteAuth { scheme: self.scheme, credentials, hermes_secret: self.secret };
         let Some(mut route) = Route::read(&self.name, defaults, Some(keys)) else { return Ok(None) };
         if route.is_queued() && !can_queue {
@@ -112,6 +128,9 @@ impl Adoption {
         {
             route.event = vec![Place::Field(Path::parse(field)?)];
         }
+        if !defaults.sets("events") {
+            route.filter.events = self.events;
+        }
         if route.profile.is_none() && self.profile.is_some() {
             let bound = path(self.profile.as_deref(), &self.name);
             route.other_path = Some(std::mem::replace(&mut route.path, bound));
@@ -123,31 +142,35 @@ impl Adoption {
     }
 }
 
-/// A preset's name, and the evidence for it.
+/// A scheme's name, and the evidence for it. A wrong guess would refuse a sender that Hermes takes, so
+/// any doubt makes it `auto`.
 fn infer_scheme(events: &[String], secret: &SecretString) -> (&'static str, String) {
-    const STANDARD: &str = "standard-webhooks";
     let issued = secret.expose_secret().starts_with("whsec_");
-    let fits = |scheme: &Scheme| scheme.credential(secret.clone(), Time::NEVER).is_ok();
-    let senders = events.iter().filter_map(|event| Some((sender_of(event, issued)?, event)));
-    // GitHub's event names are generic, such as `push`, so any other sender's name is better evidence.
-    match senders.min_by_key(|&(scheme, _)| scheme == "github") {
-        Some((scheme, event)) => (scheme, format!("inferred from the event {event:?}")),
-        None if issued && Scheme::preset(STANDARD).is_some_and(fits) => {
-            (STANDARD, "inferred from the form of its secret".into())
+    let senders = Vec::from_iter(events.iter().map(|event| (sender_of(event, issued), event)));
+    let clues = senders.iter().filter(|(_, event)| !among(COMMON_WORDS, event));
+    // GitLab has some of GitHub's event names, such as `push`, so any other sender's name is better evidence.
+    let best = clues.min_by_key(|(scheme, _)| *scheme == Some("github"));
+    let agrees = |best, other| other == Some(best) || (best, other) == ("gitlab-token", Some("github"));
+    match best {
+        Some(&(Some(scheme), event)) if senders.iter().all(|&(other, _)| agrees(scheme, other)) => {
+            (scheme, format!("inferred from the event {event:?}"))
         }
-        None => ("hermes-v2", "the default, as its events name no known sender".into()),
+        _ => ("auto", "the first sender to prove the secret is pinned".into()),
     }
 }
 
-/// `issued` says that the secret has the form that Stripe gives its own.
+/// `issued` says that the secret has the form that Stripe gives its own, and GitLab its signing tokens.
 fn sender_of(event: &str, issued: bool) -> Option<&'static str> {
-    let among = |words: &str, word| words.split(' ').any(|known| known == word);
     match (event.split_once(':'), event.split_once('.')) {
-        _ if event.ends_with(" Hook") || among(GITLAB_EVENTS, event) => Some("gitlab-token"),
+        (_, Some((object, _))) if issued && among(STRIPE_OBJECTS, object) => Some("stripe"),
+        _ if event.ends_with(" Hook") || among(GITLAB_EVENTS, event) => (!issued).then_some("gitlab-token"),
         _ if among(GITHUB_EVENTS, event) => Some("github"),
         (Some(("jira", _)), _) => Some("jira"),
         (Some(("repo" | "pullrequest", _)), _) => Some("bitbucket"),
-        (_, Some((object, _))) if issued && among(STRIPE_OBJECTS, object) => Some("stripe"),
         _ => None,
     }
+}
+
+fn among(words: &str, word: &str) -> bool {
+    words.split(' ').any(|known| known == word)
 }

@@ -13,7 +13,7 @@ use strum::IntoEnumIterator;
 use super::hermes::LazyHome;
 use super::reader::{Location, Section, Value};
 use super::route::{max_body, quota};
-use super::{HermesSettings, listen, secret};
+use super::{Config, HermesSettings, listen, secret};
 use crate::hermes::api::{Endpoint, Group};
 use crate::hermes::home::profile::ApiKeys;
 use crate::scheme::{Scheme, Verifier};
@@ -56,6 +56,7 @@ pub(super) fn read_all(
     hermes: &HermesSettings,
     home: &LazyHome,
     listen: &Listen,
+    previous: Option<&Config>,
 ) -> BTreeMap<String, Arc<Client>> {
     let mut read = Vec::new();
     // Each with whether it is from Hermes's home, where the agent can change it.
@@ -63,7 +64,10 @@ pub(super) fn read_all(
     for (name, value) in root.value("clients").map(|value| value.entries()).unwrap_or_default() {
         value.at.check(units::name(name));
         let Some(section) = value.section() else { continue };
-        let Some(client) = Client::read(name, &section, home) else { continue };
+        let Some(mut client) = Client::read(name, &section, home) else { continue };
+        if let Some(before) = previous.and_then(|config| config.clients.get(name)) {
+            secret::carry_usage(&before.verifier, &mut client.verifier);
+        }
         // The API's own listener is for callers that come directly.
         if listen.api.is_empty() {
             listen::check_allow_from(&section, &client.allow_from, listen);

@@ -13,7 +13,7 @@ use crate::hermes::home::profile::ApiKeys;
 use crate::hermes::home::{Home, HomeRoute, LastGood};
 use crate::units;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct HermesSettings {
     pub webhook_url: Url,
     pub api_url: Url,

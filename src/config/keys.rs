@@ -40,12 +40,14 @@ pub(super) fn scheme(section: &Section, custom: &Schemes) -> Option<Scheme> {
         let found = custom
             .get(&Scheme::normal_name(name))
             .cloned()
-            .or_else(|| Scheme::preset(name).cloned().map(Some));
+            .or_else(|| Scheme::preset(name).cloned().map(Some))
+            .or_else(|| (Scheme::normal_name(name) == "auto").then(Scheme::auto));
         found.ok_or_else(|| {
             let known: Vec<_> = Scheme::presets()
                 .map(|preset| &preset.name)
                 .chain(custom.keys())
                 .map(String::as_str)
+                .chain(["auto"])
                 .collect();
             format!("{name:?} is neither a preset nor a [schemes] table; {}", suggest(name, &known))
         })

@@ -6,7 +6,7 @@ use std::sync::OnceLock;
 use aho_corasick::{AhoCorasick, MatchKind};
 use secrecy::{ExposeSecret, SecretString};
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct KnownSecrets {
     secrets: Vec<SecretString>,
     /// One pass over a text, however many routes there are. Made when it is first needed.

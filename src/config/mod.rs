@@ -1,6 +1,7 @@
 //! The configuration file, read into checked runtime types.
 
 mod adopt;
+mod auto;
 mod client;
 mod filter;
 mod hermes;
@@ -31,6 +32,7 @@ use toml::de::DeTable;
 use url::Url;
 
 pub(crate) use self::adopt::Adoption;
+pub(crate) use self::auto::Pins;
 pub(crate) use self::client::Client;
 pub(crate) use self::hermes::HermesSettings;
 use self::known_secrets::KnownSecrets;
@@ -53,7 +55,7 @@ use crate::transport::{self, Limits, Listen};
 use crate::{history, store, tls, units};
 
 /// One immutable snapshot. What must outlast a reload lives in the store instead.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Config {
     pub state_dir: PathBuf,
     pub threads: usize,
@@ -67,6 +69,8 @@ pub struct Config {
     pub notify: Option<Notify>,
     pub runs: Arc<OverallLimits>,
     pub routes: BTreeMap<String, Arc<Route>>,
+    /// Those with `scheme = "auto"`, as they are while no sender is pinned.
+    pub auto_routes: BTreeMap<String, Arc<Route>>,
     pub clients: BTreeMap<String, Arc<Client>>,
     pub origin: Origin,
     /// How many reloads have led to it.
@@ -78,7 +82,7 @@ pub struct Config {
 pub(crate) struct LiveConfig(Arc<ArcSwap<Config>>);
 
 /// Where a configuration came from, and the problems that did not stop it from loading.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Origin {
     pub file: PathBuf,
     /// That file and all that it refers to.
@@ -142,9 +146,11 @@ impl Config {
         let log = server::log_format(&root.section("log"));
         let limits = server::limits(&root.section("limits"));
         let generation = previous.map_or(0, |config| config.generation.wrapping_add(1));
-        let previous = previous.map(|config| &config.hermes);
-        let (mut hermes, home) =
-            HermesSettings::read(&root.section("hermes"), client::need_api_key(root), previous);
+        let (mut hermes, home) = HermesSettings::read(
+            &root.section("hermes"),
+            client::need_api_key(root),
+            previous.map(|config| &config.hermes),
+        );
         let store = server::store(&root.section("store"));
         let history = server::history(&root.section("history"), &store);
         let runs = Arc::new(OverallLimits::read(&root.section("runs")));
@@ -156,9 +162,12 @@ impl Config {
             home: &home,
             follow: hermes.follow,
             keeps_history: history.is_enabled,
+            previous,
         };
         let routes = routes::read_all(root, &context);
-        let clients = client::read_all(root, &hermes, &home, &listen);
+        let clients = client::read_all(root, &hermes, &home, &listen, previous);
+        let auto_routes = routes.iter().filter(|(_, route)| route.scheme().is_auto());
+        let auto_routes = auto_routes.map(|(name, route)| (name.clone(), route.clone())).collect();
         let notify =
             root.value("notify").and_then(|value| Notify::read(&value.section()?, &routes, hermes.follow));
         hermes.remember(home);
@@ -175,6 +184,7 @@ impl Config {
             notify,
             runs,
             routes,
+            auto_routes,
             clients,
             origin: Origin::default(),
             generation,

@@ -14,7 +14,7 @@ use super::{Route, secret};
 use crate::scheme::{Credential, Scheme};
 use crate::units;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Notify {
     pub recipient: Recipient,
     /// How long a concern must have lasted to be told, and have been gone to be over.
@@ -23,6 +23,7 @@ pub struct Notify {
     pub interval: Duration,
 }
 
+#[derive(Clone)]
 pub enum Recipient {
     /// The URL is a secret itself, so it is never shown.
     Url(Url, Box<MessageFormat>),
@@ -30,6 +31,7 @@ pub enum Recipient {
     Route(String),
 }
 
+#[derive(Clone)]
 pub enum MessageFormat {
     Slack,
     Discord,

@@ -6,6 +6,7 @@ use governor::Quota;
 use ipnet::IpNet;
 use secrecy::{ExposeSecret, SecretString};
 
+use super::auto::Unset;
 use super::keys::RouteAuth;
 use super::reader::{Section, Value};
 use super::runs::RunSettings;
@@ -17,7 +18,7 @@ use crate::units::{self, days};
 
 pub(crate) const MAX_BODY: usize = 25 << 20;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Route {
     pub name: String,
     /// Where the route is served, and where Hermes serves it.
@@ -46,6 +47,7 @@ pub struct Route {
     /// How long Hermes may hold an event, if its files say that it coalesces this route's.
     pub coalesce_for: Option<Duration>,
     pub runs: RunSettings,
+    pub(super) unset: Unset,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
@@ -114,6 +116,7 @@ impl Route {
             deliver_only,
             coalesce_for: None,
             runs,
+            unset: Unset::read(section),
         })
     }
 

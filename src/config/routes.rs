@@ -9,7 +9,7 @@ use super::hermes::LazyHome;
 use super::keys::{RouteAuth, Schemes, custom_scheme, scheme};
 use super::reader::{Location, Section};
 use super::runs::OverallLimits;
-use super::{Adoption, DeliveryMode, Route, listen, secret};
+use super::{Adoption, Config, DeliveryMode, Route, listen, secret};
 use crate::scheme::{Algorithm, Handshake, Scheme};
 use crate::transport::{Limits, Listen};
 use crate::units;
@@ -27,6 +27,8 @@ pub(super) struct Context<'a> {
     pub home: &'a LazyHome<'a>,
     pub follow: bool,
     pub keeps_history: bool,
+    /// The configuration in force, if this is a reload.
+    pub previous: Option<&'a Config>,
 }
 
 pub(super) fn read_all(root: &Section, context: &Context) -> BTreeMap<String, Arc<Route>> {
@@ -43,11 +45,16 @@ pub(super) fn read_all(root: &Section, context: &Context) -> BTreeMap<String, Ar
         listen::check_allow_from(&defaults, &defaults.list("allow_from", units::network), context.listen);
     }
 
+    let can_queue = !matches!(context.store, store::Settings::Memory { .. });
     let mut routes = BTreeMap::new();
     let mut owners = HashMap::new();
     let mut add = |mut route: Route, at: &Location| {
         route.runs.overall = context.runs.clone();
         route.queue.keeps_filtered = context.keeps_history;
+        route.unset.delivery &= can_queue;
+        if let Some(before) = context.previous.and_then(|config| config.routes.get(&route.name)) {
+            secret::carry_usage(&before.verifier, &mut route.verifier);
+        }
         at.conceal(&route.hermes_secret);
         for credential in &route.verifier.credentials {
             let owner =
@@ -75,7 +82,6 @@ pub(super) fn read_all(root: &Section, context: &Context) -> BTreeMap<String, Ar
         add(route, &value.at);
     }
     let followed = context.follow.then(|| context.home.get()).into_iter().flat_map(|home| &home.routes);
-    let can_queue = !matches!(context.store, store::Settings::Memory { .. });
     let is_configured = |name: &str| configured.iter().any(|&(known, _)| known == name);
     for (name, in_hermes) in followed.filter(|(name, in_hermes)| in_hermes.subscribed && !is_configured(name))
     {
@@ -113,9 +119,9 @@ impl Route {
                 scheme.name
             ));
         }
-        if self.runs.results && scheme.timestamp.is_none() && !scheme.is_token() {
-            let (cause, fix) =
-                (format!("{} signs no timestamp", scheme.name), "use hermes-v2, or a callback");
+        if self.runs.results && (scheme.is_auto() || (scheme.timestamp.is_none() && !scheme.is_token())) {
+            let signer = if scheme.is_auto() { "auto may take a sender that" } else { &scheme.name };
+            let (cause, fix) = (format!("{signer} signs no timestamp"), "use hermes-v2, or a callback");
             match self.replay_window {
                 None => at("results").reject(format!("{cause}, so with no replay_window any captured request could read an answer; {fix}")),
                 Some(_) => at("results").warn(format!("{cause}, so a repeated request gets no result once its run has ended, and a captured one gets its own after replay_window; {fix}")),

@@ -24,7 +24,7 @@ pub struct OverallLimits {
     pub budgets: Vec<Budget>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct RunSettings {
     pub overall: Arc<OverallLimits>,
     pub max_concurrent: Option<usize>,
@@ -56,6 +56,7 @@ pub enum Unit {
     Usd,
 }
 
+#[derive(Clone)]
 pub struct Callback {
     /// It may hold a secret, so it is never shown.
     pub url: Url,

@@ -3,7 +3,7 @@
 use secrecy::{ExposeSecret, SecretString};
 
 use super::reader::{Location, Section, Value};
-use crate::scheme::{Credential, Scheme};
+use crate::scheme::{Credential, Scheme, Verifier};
 use crate::time::Time;
 
 const SHAPES: &str = "write { env = \"NAME\" }, { file = \"PATH\" }, { value = \"…\" } or { hermes = true }";
@@ -19,6 +19,8 @@ pub(super) struct Secret<'a> {
     pub text: SecretString,
     pub until: Time,
     pub from_hermes: bool,
+    /// Such as `env NAME`.
+    pub source: String,
     pub at: Location<'a>,
 }
 
@@ -28,11 +30,23 @@ pub(super) fn credentials(scheme: &Scheme, secrets: &[Secret]) -> Option<Vec<Cre
         warn_if_weak(&secret.text, &secret.at);
         match scheme.credential(secret.text.clone(), secret.until) {
             Err(misfit) if secret.from_hermes => secret.at.leave_out(misfit),
-            credential => secret.at.check(credential),
+            credential => {
+                Some(Credential { source: secret.source.as_str().into(), ..secret.at.check(credential)? })
+            }
         }
     };
     let credentials: Vec<_> = secrets.iter().map(credential).collect();
     credentials.into_iter().collect()
+}
+
+/// Each secret keeps its count of uses, wherever in the list it has moved.
+pub(super) fn carry_usage(before: &Verifier, now: &mut Verifier) {
+    for credential in &mut now.credentials {
+        let is_same = |old: &&Credential| old.secret.expose_secret() == credential.secret.expose_secret();
+        if let Some(old) = before.credentials.iter().find(is_same) {
+            credential.usage = old.usage.clone();
+        }
+    }
 }
 
 pub(super) fn warn_if_weak(secret: &SecretString, at: &Location) {
@@ -87,7 +101,11 @@ fn source<'a>(value: &Value<'a>, lookup: HermesLookup, may_expire: bool) -> Opti
     value.at.check(usable(&text))?;
     let text = text.into();
     value.at.conceal(&text);
-    Some(Secret { text, until, from_hermes: is_from_hermes(value), at: value.at.clone() })
+    let from_hermes = is_from_hermes(value);
+    let named = |key| Some(format!("{key} {}", section.value(key)?.raw().as_str()?.trim()));
+    let source = named("env").or_else(|| named("file"));
+    let source = source.unwrap_or_else(|| if from_hermes { "hermes" } else { "value" }.into());
+    Some(Secret { text, until, from_hermes, source, at: value.at.clone() })
 }
 
 fn text(section: &Section, lookup: HermesLookup) -> Option<String> {

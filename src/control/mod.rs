@@ -14,10 +14,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, to_value};
 
 pub(crate) use self::client::{is_serving, request, request_if_running, run_store_command};
-pub(crate) use self::status::{Activity, RouteStatus, RunStatus, Status};
+pub(crate) use self::status::{Activity, RouteStatus, RunStatus, SecretStatus, Status};
 use crate::api::operator::{self as keys, KeyName};
 use crate::config::{Config, Problem};
-use crate::delivery::{Action, Operator, Selection};
+use crate::delivery::{Action, Operator, Selection, pin};
 use crate::history::History;
 use crate::inspect::{self, RecheckRequest, TestEvent};
 use crate::store::Store;
@@ -47,6 +47,8 @@ pub(crate) enum StoreCommand {
     Change { action: Action, route: String, id: String },
     ChangeAll { action: Action, selection: Selection, dry_run: bool },
     Pause { route: Option<String>, paused: bool },
+    Pins { route: Option<String> },
+    ClearPin { route: String },
     ShowKey(KeyName),
     ForgetKey(KeyName),
     History(inspect::Selection),
@@ -67,6 +69,8 @@ impl StoreCommand {
         let (command, route, id, since) = match self {
             Self::List { .. } | Self::Show { .. } | Self::ChangeAll { dry_run: true, .. } => return false,
             Self::ShowKey(_) | Self::History(_) | Self::Story { .. } | Self::Traffic { .. } => return false,
+            Self::Pins { .. } => return false,
+            Self::ClearPin { route } => ("clear pin", Some(route), None, None),
             Self::ForgetKey(KeyName { client, key }) => {
                 tracing::info!(command = %"forget", %client, idempotency_key = key, "operator");
                 return true;
@@ -98,6 +102,8 @@ impl StoreCommand {
                 to_value(operator.change_all(action, &selection, dry_run).await?)
             }
             Self::Pause { route, paused } => to_value(operator.pause(route.as_deref(), paused).await?),
+            Self::Pins { route } => to_value(pin::list(store, config, route.as_deref()).await?),
+            Self::ClearPin { route } => to_value(pin::clear(store, config, &route).await?),
             Self::ShowKey(name) => to_value(keys::show(store, config, name).await?),
             Self::ForgetKey(name) => to_value(keys::forget(store, config, name).await?),
             Self::History(selection) => to_value(inspect::page(history, config, selection).await?),

@@ -8,6 +8,7 @@ use serde_json::Value;
 
 use super::StoreCommand;
 use crate::config::Config;
+use crate::delivery::pin;
 use crate::history::{History, JournalStore};
 use crate::state_dir::{self, Owner};
 use crate::store::{Settings, Store};
@@ -48,7 +49,9 @@ fn run(command: StoreCommand, config: &Arc<Config>, settings: &Settings) -> anyh
     history.configure(config.history, &config.parties());
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     runtime.block_on(async {
-        let reply = command.execute(&store, config, &history).await;
+        let pins = pin::by_route(pin::list(&store, config, None).await?);
+        let config = Arc::new(Config::clone(config).with_pins(&pins));
+        let reply = command.execute(&store, &config, &history).await;
         history.journal.flush().await;
         reply
     })

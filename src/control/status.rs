@@ -1,5 +1,7 @@
 //! What `status` shows of a running guard.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 use crate::delivery::{RunSummary, Summary};
@@ -40,6 +42,8 @@ pub(crate) struct Status {
     pub acme_unsaved_files: Vec<String>,
     pub routes: Vec<RouteStatus>,
     pub clients: Vec<String>,
+    #[serde(default)]
+    pub client_keys: BTreeMap<String, Vec<SecretStatus>>,
     pub queues: Vec<Summary>,
     #[serde(default)]
     pub runs: RunStatus,
@@ -63,6 +67,20 @@ pub(crate) struct RouteStatus {
     pub name: String,
     pub scheme: String,
     pub delivery: String,
+    /// The file says `auto`, and `scheme` is what the first sender has made it.
+    #[serde(default)]
+    pub pinned: bool,
+    #[serde(default)]
+    pub secrets: Vec<SecretStatus>,
+}
+
+/// One secret of a route, or key of a client, since the guard started or it was added.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct SecretStatus {
+    pub source: String,
+    pub uses: u64,
+    pub last_used: Option<String>,
+    pub until: Option<String>,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]

@@ -19,6 +19,7 @@ mod forward;
 mod id;
 mod operator;
 mod pending;
+pub(crate) mod pin;
 mod queue;
 mod record;
 mod report;

@@ -103,6 +103,7 @@ impl Submitter<'_> {
     ) -> anyhow::Result<Rechecked> {
         let capture = sample.capture().context("the request is not kept")?;
         let mut is_delivered = capture.is_delivered.lock().await;
+        let route = &self.as_pinned(route, &sample, dry_run).await?;
         let (authentic, event) = {
             let (config, route, sample) = (self.config.clone(), route.clone(), sample.clone());
             spawn_blocking(move || verify(&config, &route, &sample))
@@ -151,6 +152,30 @@ impl Submitter<'_> {
         Ok(result)
     }
 
+    /// A refused request that has become authentic is its sender's, and so pins an `auto` route.
+    async fn as_pinned(
+        &self,
+        route: &Arc<Route>,
+        sample: &Sample,
+        dry_run: bool,
+    ) -> anyhow::Result<Arc<Route>> {
+        if !route.scheme().is_auto() {
+            return Ok(route.clone());
+        }
+        let proof = {
+            let (config, route, sample) = (self.config.clone(), route.clone(), sample.clone());
+            spawn_blocking(move || {
+                let recheck = recheck_of(&config, &route, &sample)?;
+                Some((recheck.verify().ok()?, recheck.sender()))
+            })
+        };
+        let Some((verified, sender)) = proof.await? else { return Ok(route.clone()) };
+        match self.door.pinned_route(route, verified, sender.filter(|_| !dry_run)).await {
+            Ok((pinned, _)) => Ok(pinned),
+            Err(refusal) => Err(anyhow!("{}: {}", route.name, refusal.detail)),
+        }
+    }
+
     /// It needs no signature, since only the guard's own user can reach the control socket.
     pub(crate) async fn test(&self, test: TestEvent) -> anyhow::Result<Tested> {
         let route = self.config.route(&test.route)?;
@@ -194,8 +219,7 @@ impl Submitter<'_> {
 
 /// Whether it is authentic, and its event if that can be delivered.
 fn verify(config: &Config, route: &Route, sample: &Sample) -> Option<(bool, Result<Arc<Event>, Refusal>)> {
-    let recheck =
-        Recheck { config, route, headers: &sample.request.as_ref()?.headers, capture: sample.capture()? };
+    let recheck = recheck_of(config, route, sample)?;
     Some(match recheck.verify() {
         Ok(verified) => (true, recheck.event(verified)),
         Err(refusal) => {
@@ -203,6 +227,10 @@ fn verify(config: &Config, route: &Route, sample: &Sample) -> Option<(bool, Resu
             (false, Err(cause.map_or(refusal.clone(), |cause| refusal.outcome.log_detail(cause))))
         }
     })
+}
+
+fn recheck_of<'a>(config: &'a Config, route: &'a Route, sample: &'a Sample) -> Option<Recheck<'a>> {
+    Some(Recheck { config, route, headers: &sample.request.as_ref()?.headers, capture: sample.capture()? })
 }
 
 impl TestEvent {
@@ -214,7 +242,7 @@ impl TestEvent {
         let Draft { headers, body, .. } = draft;
         let payload = Payload::read(body.clone(), &headers, route.scheme().payload_form)
             .map_err(|refusal| refusal.message)?;
-        let unsigned = Verified { credential: 0, body, content: None, stale_at: None };
+        let unsigned = Verified { body, ..Verified::default() };
         let mut event = event::describe(route, &headers, Ipv4Addr::LOCALHOST.into(), &unsigned, payload);
         // Never the ID in a pasted payload, which would make the real event a duplicate.
         let id = format!("test-{:016x}", fastrand::u64(..));

@@ -85,8 +85,9 @@ pub fn likely_cause<'a>(
         return Some(format!("the signature is of the body alone, but {} signs more than that", scheme.name));
     }
     let others: Vec<_> = others.into_iter().collect();
-    let mut schemes = Scheme::presets().chain(others.iter().map(|(_, other)| &other.scheme));
-    if let Some(other) = schemes.find(|other| fits(other, &own, body)) {
+    let is_its_scheme = |other: &&Scheme| fits(other, &own, body);
+    let of_other_route = || others.iter().map(|(_, other)| &other.scheme).find(is_its_scheme);
+    if let Some(other) = Scheme::presets().find(is_its_scheme).or_else(of_other_route) {
         return Some(format!(
             "it is a good {} signature, but the route's scheme is {}",
             other.name, scheme.name

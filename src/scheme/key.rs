@@ -1,6 +1,9 @@
 //! Secrets, prepared once for checking signatures in constant time.
 
 use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicI64, AtomicU64};
 
 use aws_lc_rs::signature::{ED25519, UnparsedPublicKey};
 use base64::Engine as _;
@@ -28,6 +31,38 @@ pub struct Credential {
     pub secret: SecretString,
     pub until: Time,
     pub key: Key,
+    /// Where the configuration has it from, such as `file orders-new`.
+    pub source: Arc<str>,
+    /// It goes with the secret from one configuration to the next.
+    pub usage: Arc<Usage>,
+}
+
+/// How often a secret has verified a request, and when it last did.
+#[derive(Debug, Default)]
+pub struct Usage {
+    count: AtomicU64,
+    last_millis: AtomicI64,
+}
+
+impl Credential {
+    pub(super) fn new(secret: SecretString, until: Time, key: Key) -> Self {
+        Self { secret, until, key, source: Arc::default(), usage: Arc::default() }
+    }
+}
+
+impl Usage {
+    pub fn note(&self, now: Time) {
+        self.count.fetch_add(1, Relaxed);
+        self.last_millis.store(now.millis(), Relaxed);
+    }
+
+    pub fn count(&self) -> u64 {
+        self.count.load(Relaxed)
+    }
+
+    pub fn last(&self) -> Option<Time> {
+        (self.count() > 0).then(|| Time::from_millis(self.last_millis.load(Relaxed)))
+    }
 }
 
 impl Scheme {
@@ -52,7 +87,7 @@ impl Scheme {
         if self.is_basic_auth && !text.contains(':') {
             return Err("a basic secret has the form user:password".into());
         }
-        Ok(Credential { key: Key::new(self.algorithm, &bytes), secret, until })
+        Ok(Credential::new(secret, until, Key::new(self.algorithm, &bytes)))
     }
 }
 

@@ -2,6 +2,7 @@
 //!
 //! A [`Scheme`] is data. The presets and an operator's `[schemes.NAME]` are the same thing.
 
+mod auto;
 pub mod diagnose;
 mod key;
 mod message;
@@ -78,6 +79,19 @@ pub struct Scheme {
     pub takes_token_header: bool,
     #[serde(skip)]
     quirk: Option<Quirk>,
+    #[serde(skip)]
+    pub choice: Choice,
+}
+
+/// How a route came by its scheme.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Choice {
+    #[default]
+    Configured,
+    /// It has none yet, and takes any preset that fits its secret.
+    Auto,
+    /// The preset that `auto` has come to.
+    Picked,
 }
 
 static PRESETS: LazyLock<BTreeMap<String, Scheme>> = LazyLock::new(|| {
@@ -92,7 +106,7 @@ static PRESETS: LazyLock<BTreeMap<String, Scheme>> = LazyLock::new(|| {
 });
 
 impl Scheme {
-    pub fn presets<'a>() -> impl Iterator<Item = &'a Self> {
+    pub fn presets() -> impl Iterator<Item = &'static Self> {
         PRESETS.values()
     }
 
@@ -114,6 +128,10 @@ impl Scheme {
     /// `Hermes_V2` and `hermes-v2` are one name.
     pub fn normal_name(name: &str) -> String {
         name.trim().to_lowercase().replace(['_', ' '], "-")
+    }
+
+    pub fn is_auto(&self) -> bool {
+        self.choice == Choice::Auto
     }
 
     /// A token proves who is calling, but covers nothing of the request.
@@ -195,7 +213,7 @@ impl Scheme {
         // There is no private key to sign with, and SHA-512's signatures are as long.
         let algorithm = if self.algorithm == Algorithm::Ed25519 { Algorithm::Sha512 } else { self.algorithm };
         let secret = self.key.encode(b"sample").into();
-        let credential = Credential { secret, until: Time::NEVER, key: Key::new(algorithm, b"sample") };
+        let credential = Credential::new(secret, Time::NEVER, Key::new(algorithm, b"sample"));
         let now = Time::now();
         let mut draft = Draft::new("https://example.com/", "{}");
         if let Some(place @ Place::Header(_)) = self.id.first() {

@@ -5,7 +5,10 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::{HeaderMap, HeaderValue};
 
-use super::{Credential, Encoding, Header, Place, Placeholder, Scheme, Timestamp, TimestampSource, Unit};
+use super::auto::{self, Candidate};
+use super::{
+    Choice, Credential, Encoding, Header, Place, Placeholder, Scheme, Timestamp, TimestampSource, Unit,
+};
 use crate::fingerprint::Fingerprint;
 use crate::outcome::Outcome::{BadSignature, MalformedSignature, MissingSignature, StaleTimestamp};
 use crate::outcome::Refusal;
@@ -31,15 +34,17 @@ pub struct Request<'a> {
 }
 
 /// The signatures, timestamp and ID in a request's header: well-formed and fresh, but not yet verified.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Offer {
     signatures: Vec<Vec<u8>>,
     /// Its text, which is what is signed, and the time that it parses to.
     timestamp: Option<(String, Time)>,
     id: String,
+    /// For `auto`, in place of the rest.
+    candidates: Vec<Candidate>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Verified {
     /// Which of the credentials matched.
     pub credential: usize,
@@ -50,6 +55,9 @@ pub struct Verified {
     pub content: Option<Fingerprint>,
     /// When the signed timestamp, if there is one, stops being accepted.
     pub stale_at: Option<Time>,
+    /// For `auto`, every preset under which the request is authentic. The likeliest is first, and the other
+    /// fields are its.
+    pub proofs: Vec<(&'static Scheme, Self)>,
 }
 
 impl Verifier {
@@ -61,6 +69,9 @@ impl Verifier {
     /// The first step, which needs no body: checks the signature's presence and form, and the timestamp.
     pub fn offer(&self, headers: &HeaderMap, now: Time) -> Result<Offer, Refusal> {
         let scheme = &self.scheme;
+        if scheme.is_auto() {
+            return Ok(Offer { candidates: self.candidates(headers, now)?, ..Offer::default() });
+        }
         let items = scheme.items(headers)?;
         let signatures = scheme.signatures(&items)?;
         let timestamp = match &scheme.timestamp {
@@ -83,7 +94,7 @@ impl Verifier {
             single_value(place.header().map(std::slice::from_ref).unwrap_or_default(), headers)?;
             id = text;
         }
-        Ok(Offer { signatures, timestamp, id })
+        Ok(Offer { signatures, timestamp, id, candidates: Vec::new() })
     }
 
     /// The second step: tries each live secret against each signature. `now` is when the request began.
@@ -95,6 +106,9 @@ impl Verifier {
         now: Time,
     ) -> Result<Verified, Refusal> {
         let scheme = &self.scheme;
+        if scheme.is_auto() {
+            return auto::verify_any(&offer.candidates, request, body, now);
+        }
         let body = scheme.signed_body(request, body);
         let written = offer.timestamp.as_ref().map_or("", |(written, _)| written);
         let messages = scheme.messages(request.url, offer.id.as_bytes(), written.as_bytes(), &body);
@@ -110,6 +124,7 @@ impl Verifier {
                 None => "every secret of the route is past its `until`",
             }));
         };
+        scheme.refuse_sibling_message(&body)?;
         let signed_at = match &scheme.timestamp {
             Some(Timestamp { source: TimestampSource::Field(path), unit }) => {
                 let payload = Payload::read(body.clone(), request.headers, scheme.payload_form).ok();
@@ -120,7 +135,14 @@ impl Verifier {
             _ => offer.timestamp.as_ref().map(|&(_, time)| time),
         };
         let stale_at = signed_at.map(|time| Time::from_secs(time.secs().saturating_add(1)) + self.tolerance);
-        Ok(Verified { credential, body, content, stale_at })
+        Ok(Verified { credential, body, content, stale_at, proofs: Vec::new() })
+    }
+
+    /// Counts a use of the secret that verified a request.
+    pub fn note_use(&self, verified: &Verified, now: Time) {
+        if let Some(credential) = self.credentials.get(verified.credential) {
+            credential.usage.note(now);
+        }
     }
 
     /// Compares in whole seconds, so that the tolerance is inclusive.
@@ -201,6 +223,12 @@ impl Scheme {
                 && preset.items(headers).is_ok_and(|items| preset.signatures(&items).is_ok())
         });
         MissingSignature.log_detail(match (carried, self.headers.first()) {
+            (Some(other), _) if self.choice == Choice::Picked => {
+                format!(
+                    "carries a {} signature, but the route is pinned to {}; see `hermes-guard pin`",
+                    other.name, self.name
+                )
+            }
             (Some(other), _) => {
                 format!("carries a {} signature, but the route's scheme is {}", other.name, self.name)
             }

@@ -67,8 +67,9 @@ impl Kind {
     pub const HISTORY_SUMMARY: &Self = &Self::new(18, "summary", Spelling::Base64, Ordered);
     pub const HISTORY_ENTRIES: &Self = &Self::new(19, "entries", Spelling::Base64, Body);
     pub const NOTIFIED: &Self = &Self::new(20, "notified", Spelling::Text, Singleton);
+    pub const PIN: &Self = &Self::new(21, "pin", Spelling::Text, Singleton);
 
-    pub(super) const ALL: [&Self; 20] = [
+    pub(super) const ALL: [&Self; 21] = [
         Self::DELIVERY,
         Self::ALIAS,
         Self::BODY,
@@ -89,6 +90,7 @@ impl Kind {
         Self::HISTORY_SUMMARY,
         Self::HISTORY_ENTRIES,
         Self::NOTIFIED,
+        Self::PIN,
     ];
 
     pub(super) fn tagged(tag: u8) -> Option<&'static Self> {

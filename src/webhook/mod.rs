@@ -4,6 +4,7 @@ mod answers;
 mod arrival;
 pub(crate) mod event;
 pub(crate) mod handshake;
+mod pinning;
 mod receive;
 pub(crate) mod recheck;
 mod result;
@@ -11,12 +12,15 @@ mod result;
 mod tests;
 mod unrecorded;
 
+use std::borrow::Cow;
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
 use self::arrival::Arrival;
+pub(crate) use self::pinning::TEST_HEADER;
 use self::receive::{Received, receive};
 use self::result::ResultWait;
 use self::unrecorded::UnrecordedRequests;
@@ -40,6 +44,8 @@ pub(crate) struct Door {
     metrics: Arc<Metrics>,
     unrecorded: UnrecordedRequests,
     closing: CancellationToken,
+    /// The store may have pins that the configuration in force lacks.
+    pub pins_changed: Notify,
 }
 
 /// The route served at exactly this path. No other spelling finds it.
@@ -57,7 +63,14 @@ impl Door {
         metrics: Arc<Metrics>,
         closing: CancellationToken,
     ) -> Self {
-        Self { store, forwarder, metrics, unrecorded: UnrecordedRequests::default(), closing }
+        Self {
+            store,
+            forwarder,
+            metrics,
+            unrecorded: UnrecordedRequests::default(),
+            closing,
+            pins_changed: Notify::new(),
+        }
     }
 
     pub(crate) fn forget_removed(&self, config: &Config) {
@@ -70,19 +83,20 @@ impl Door {
         route: &'a Arc<Route>,
         exchange: &mut Exchange,
     ) -> Served<'a> {
-        let (mut id, mut trace) = (None, Trace::default());
+        let (name, mut id, mut trace) = (&route.name, None, Trace::default());
+        let mut route = Cow::Borrowed(route);
         // 1 to 3. Header, body and payload.
-        let answer = match receive(config, route, &self.metrics, exchange, &mut trace).await {
-            Ok(Received::Handshake(answer)) => return Served::webhook(&route.name, None, trace, answer),
+        let answer = match receive(self, config, &mut route, exchange, &mut trace).await {
+            Ok(Received::Handshake(answer)) => return Served::webhook(name, None, trace, answer),
             Ok(Received::Event(event)) => {
                 id.clone_from(&event.sender_id);
                 // Boxed, so that a forged request pays for no memory that it will not use.
-                Box::pin(self.deliver(config, route, event, exchange, &mut trace)).await
+                Box::pin(self.deliver(config, &route, event, exchange, &mut trace)).await
             }
             Err(refusal) => Err(refusal),
         };
         let claimed = || Place::first(&route.id, exchange.headers(), None).map(|(_, id)| id);
-        Served::webhook(&route.name, id.or_else(claimed), trace, answers::for_sender(route, answer))
+        Served::webhook(name, id.or_else(claimed), trace, answers::for_sender(&route, answer))
     }
 
     /// A client that hangs up does not cancel the forward.

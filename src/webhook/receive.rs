@@ -1,18 +1,19 @@
 //! From a request to an authentic event.
 
+use std::borrow::Cow;
 use std::net::IpAddr;
 use std::sync::Arc;
 
 use http::{HeaderMap, Method};
 
-use super::{event, handshake};
+use super::{Door, event, handshake, pinning};
 use crate::answer::Answer;
 use crate::config::{Config, Route};
 use crate::delivery::Event;
 use crate::outcome::{Outcome, Refusal};
 use crate::payload::Payload;
 use crate::scheme::{Handshake, Request, Verified};
-use crate::telemetry::{DoorKind, Metrics, Trace};
+use crate::telemetry::{DoorKind, Trace};
 use crate::time::Time;
 use crate::transport::{Encoding, Exchange, Work};
 
@@ -21,11 +22,12 @@ pub(super) enum Received {
     Event(Arc<Event>),
 }
 
-/// Cheapest check first. Nothing here touches the store or Hermes.
+/// Cheapest check first. Nothing here touches Hermes. Only an authentic request on an `auto` route asks
+/// the store, and `route` then becomes what its pin makes it.
 pub(super) async fn receive(
+    door: &Door,
     config: &Config,
-    route: &Arc<Route>,
-    metrics: &Metrics,
+    route: &mut Cow<'_, Arc<Route>>,
     exchange: &mut Exchange,
     trace: &mut Trace,
 ) -> Result<Received, Refusal> {
@@ -50,7 +52,7 @@ pub(super) async fn receive(
 
     // 2. The body, whole, and its signature.
     let body = encoding.read(exchange, route.max_body).await?;
-    let url = if scheme.signs_url() {
+    let url = if scheme.signs_url() || scheme.is_auto() {
         public_url(config, exchange.host(), exchange.target())
     } else {
         String::new()
@@ -58,16 +60,23 @@ pub(super) async fn receive(
     let size = body.len();
     trace.body = Some(body.clone());
     let verify = {
-        let route = route.clone();
+        let route = Arc::clone(route);
         move |headers: &HeaderMap| route.verifier.verify(&offer, &Request { headers, url: &url }, &body, now)
     };
-    let verified = exchange.compute(Work::Hash(size), verify).await?;
+    let mut verified = exchange.compute(Work::Hash(size), verify).await?;
     *trace = Trace { is_authentic: true, content: verified.content, ..Trace::default() };
     exchange.mark_authenticated(&route.name).await?;
-    metrics.credential_used(DoorKind::Webhook, &route.name, verified.credential);
+    if scheme.is_auto() {
+        let sender = pinning::sender(exchange.headers(), exchange.source());
+        let pinned;
+        (pinned, verified) = Box::pin(door.pinned_route(route, verified, sender)).await?;
+        *route = Cow::Owned(pinned);
+    }
+    door.metrics.credential_used(DoorKind::Webhook, &route.name, verified.credential);
+    route.verifier.note_use(&verified, now);
 
     // 3. The payload.
-    let (route, source) = (route.clone(), exchange.source());
+    let (route, source) = (Arc::clone(route), exchange.source());
     let read = move |headers: &HeaderMap| read_payload(&route, headers, source, &verified);
     let received = exchange.compute(Work::Parse(size), read).await?;
     if let Received::Event(event) = &received {

@@ -1,10 +1,12 @@
 //! A request that was refused for its signature, judged again under the present configuration.
 
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use http::HeaderMap;
 
+use super::pinning;
 use super::receive::{Received, public_url, read_payload};
 use crate::config::{Config, Route};
 use crate::delivery::Event;
@@ -70,6 +72,10 @@ impl Recheck<'_> {
                     .log_detail("it is a handshake and no event; have the sender repeat it"))
             }
         }
+    }
+
+    pub(crate) fn sender(&self) -> Option<IpAddr> {
+        pinning::sender(self.headers, self.capture.source)
     }
 
     fn url(&self) -> String {

@@ -125,8 +125,8 @@ fn init_follows_hermess_precedence_and_leaves_out_what_is_unsafe() {
         listen = { address = "0.0.0.0:8443", tls = "self-signed" }
         hermes = { webhook_url = "http://127.0.0.1:18644", api_url = "http://127.0.0.1:18642", api_key = { hermes = true } }
         defaults = { rate = "60/min", burst = 30, max_body = "5000B" }
-        routes."Caps.x" = { scheme = "gitlab-token", secret = { hermes = true }, event = { field = "object_kind" }, delivery = "queued" }
-        routes.team = { scheme = "hermes-v2", secret = { hermes = true }, pass_headers = ["X-Team"] }
+        routes."Caps.x" = { scheme = "gitlab-token", secret = { hermes = true }, event = { field = "object_kind" }, events = ["push", "merge_request"], delivery = "queued" }
+        routes.team = { scheme = "auto", secret = { hermes = true }, pass_headers = ["X-Team"] }
     };
     assert_eq!(file, expected);
     guard.write("body", "{}");

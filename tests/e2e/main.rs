@@ -7,6 +7,7 @@ mod support;
 mod acme;
 mod answers;
 mod api;
+mod auto;
 mod bodies;
 mod cli;
 mod clock;

@@ -144,3 +144,33 @@ fn raising_the_tolerance_does_not_let_an_old_request_in_again() {
     guard.cli("reload").exits(0);
     guard.send(&hook.id("second")).is(409, "replay");
 }
+
+#[test]
+fn a_secrets_count_of_uses_follows_it_through_a_rotation() {
+    let hermes = Mock::start();
+    let guard = Guard::new(&hermes, "routes.r.secret = { file = 'old' }");
+    guard.write("old", SECRET);
+    guard.write("new", "the-secret-that-comes-next");
+    guard.run();
+    let uses = || {
+        let secrets = guard.status()["routes"][0]["secrets"].clone();
+        json!(Vec::from_iter(
+            secrets.as_array().unwrap().iter().map(|secret| [&secret["source"], &secret["uses"]])
+        ))
+    };
+    guard.send(&v2("r", event(1))).is(202, "accepted");
+    guard.send(&v2("r", event(2))).is(202, "accepted");
+
+    guard.reconfigure("routes.r.secret = [{ file = 'new' }, { file = 'old' }]");
+    assert_eq!(uses(), json!([["file new", 0], ["file old", 2]]));
+    guard
+        .send(&Sender::new("hermes-v2").secret("the-secret-that-comes-next").sign("r", event(3)))
+        .is(202, "accepted");
+    let said = guard.cli("status").exits(0).says("file old").text();
+    assert!(!said.contains(SECRET));
+    guard.reconfigure("routes.r.secret = { file = 'new' }");
+    assert_eq!(uses(), json!([["file new", 1]]));
+    guard.write("new", "another-secret-in-the-same-file");
+    guard.cli("reload").exits(0);
+    assert_eq!(uses(), json!([["file new", 0]]));
+}

@@ -14,7 +14,6 @@ use url::Url;
 
 use super::output::{Format, table};
 use super::sender::Sender;
-use crate::config::Config;
 use crate::time::Time;
 
 #[derive(clap::Args)]
@@ -74,7 +73,7 @@ struct Observed {
 }
 
 pub(super) fn run(file: &Path, args: &Args) -> anyhow::Result<ExitCode> {
-    let config = Config::load(file)?;
+    let config = super::pin::load_config(file)?;
     let routes = match &args.route {
         Some(name) => vec![config.route(name)?],
         None => config.routes.values().collect(),

@@ -23,6 +23,8 @@ const ID_HEADER: &str = "X-GitHub-Delivery";
 pub(crate) const EVENT_HEADER: &str = "X-GitHub-Event";
 /// Where Hermes looks for the event type when no header has it.
 pub(crate) const EVENT_FIELDS: [&str; 2] = ["event_type", "type"];
+/// Where it looks before those.
+pub(crate) const EVENT_HEADERS: [&str; 2] = [EVENT_HEADER, "X-GitLab-Event"];
 /// Hermes can spend minutes on a longer event type, and serves nothing meanwhile. Given a short one
 /// in a header, it does not look in the body.
 pub(crate) const MAX_EVENT_TYPE: usize = 8 << 10;

@@ -1,0 +1,54 @@
+//! `pin`
+
+use std::path::Path;
+
+use super::output::{Format, table};
+use crate::config::{Config, InvalidConfig};
+use crate::control::{self, StoreCommand};
+use crate::delivery::pin::{self, Row};
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    /// Default: every route with scheme = "auto"
+    route: Option<String>,
+    /// Let the next sender that proves the route's secret be pinned instead
+    #[arg(long, requires = "route")]
+    clear: bool,
+    #[command(flatten)]
+    format: Format,
+}
+
+pub(super) fn run(file: &Path, Args { route, clear, format }: Args) -> anyhow::Result<()> {
+    let command = match route {
+        Some(route) if clear => StoreCommand::ClearPin { route },
+        route => StoreCommand::Pins { route },
+    };
+    let rows: Vec<Row> = control::run_store_command(file, command)?;
+    format.report(&rows, |rows| match &rows[..] {
+        [] => "No route has scheme = \"auto\".".into(),
+        [Row { route, scheme: Some(scheme), .. }] if clear => {
+            format!("{route} is no longer pinned to {scheme}; the next sender that proves its secret will be")
+        }
+        [Row { route, .. }] if clear => format!("{route} was not pinned"),
+        rows => {
+            let row = |row: &Row| {
+                let [since, source] =
+                    [&row.since, &row.source].map(|text| text.clone().unwrap_or("-".into()));
+                [row.route.clone(), row.scheme.clone().unwrap_or("no sender yet".into()), since, source]
+            };
+            let header = ["ROUTE", "PINNED TO", "SINCE", "BY"].map(String::from);
+            table([header].into_iter().chain(rows.iter().map(row)))
+        }
+    });
+    Ok(())
+}
+
+/// The configuration as the guard serves it. Where its store is out of reach, no route is pinned.
+pub(super) fn load_config(file: &Path) -> Result<Config, InvalidConfig> {
+    let config = Config::load(file)?;
+    if config.auto_routes.is_empty() {
+        return Ok(config);
+    }
+    let rows = control::run_store_command(file, StoreCommand::Pins { route: None });
+    Ok(config.with_pins(&pin::by_route(rows.unwrap_or_default())))
+}

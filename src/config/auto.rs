@@ -1,0 +1,63 @@
+//! A route with `scheme = "auto"`, and what it becomes once its sender is known.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::reader::Section;
+use super::{Config, DeliveryMode, Route};
+use crate::hermes::webhook::{EVENT_HEADERS, may_pass};
+use crate::scheme::{Header, Place, Scheme};
+
+/// The name of each pinned route's preset.
+pub(crate) type Pins = BTreeMap<String, String>;
+
+/// Which of a route's settings the file leaves to its sender's preset.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Unset {
+    pub id: bool,
+    pub event: bool,
+    pub delivery: bool,
+}
+
+impl Unset {
+    pub(super) fn read(section: &Section) -> Self {
+        let [id, event, delivery] = ["id", "event", "delivery"].map(|key| section.value(key).is_none());
+        Self { id, event, delivery }
+    }
+}
+
+impl Route {
+    /// As if the file had named `preset`. `None` if the route's secret is not of that kind.
+    pub(crate) fn under(&self, preset: &Scheme) -> Option<Self> {
+        let mut route = Self { verifier: self.verifier.under(preset)?, ..self.clone() };
+        if self.unset.id {
+            route.id.clone_from(&preset.id);
+        }
+        if self.unset.event {
+            // Hermes reads these from any sender, so one that it has served may depend on that.
+            let in_hermes =
+                EVENT_HEADERS.iter().filter_map(|name| Header::parse(name).ok().map(Place::Header));
+            route.event = if preset.event.is_empty() { in_hermes.collect() } else { preset.event.clone() };
+        }
+        if self.unset.delivery && !preset.retries {
+            route.delivery = DeliveryMode::Queued;
+        }
+        if preset.timestamp.is_some() && preset.signs_body_alone() {
+            // Its signature would be good under a sibling that reads no timestamp.
+            route.dedupe_window = route.dedupe_window.max(route.replay_window.unwrap_or_default());
+        }
+        route.pass_headers.retain(|header| may_pass(header, preset, &route.event));
+        Some(route)
+    }
+}
+
+impl Config {
+    /// With each `auto` route as its pin has it, so that nothing else need know of pins.
+    pub(crate) fn with_pins(mut self, pins: &Pins) -> Self {
+        for (name, route) in &self.auto_routes {
+            let pinned = pins.get(name).and_then(|preset| route.under(Scheme::preset(preset)?));
+            self.routes.insert(name.clone(), pinned.map_or_else(|| route.clone(), Arc::new));
+        }
+        self
+    }
+}

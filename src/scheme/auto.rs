@@ -1,0 +1,130 @@
+//! `scheme = "auto"`: under which presets does a request prove a route's secret?
+
+use std::cmp::Reverse;
+
+use bytes::Bytes;
+use http::HeaderMap;
+
+use super::verify::Offer;
+use super::{Algorithm, Choice, Credential, Place, Request, Scheme, Verified, Verifier};
+use crate::outcome::Outcome::{BadSignature, MalformedSignature, MissingSignature};
+use crate::outcome::Refusal;
+use crate::payload::Payload;
+use crate::time::Time;
+
+/// Each costs a pass over the body. Gitea, which imitates other senders, fits four.
+const MAX_CANDIDATES: usize = 8;
+/// Of presets that fit a request equally well, these are the likelier, in this order.
+const LIKELIER: [&str; 4] = ["gitea", "github", "standard-webhooks", "jira"];
+
+/// A preset whose signature a request carries, not yet verified.
+#[derive(Debug)]
+pub(super) struct Candidate {
+    preset: &'static Scheme,
+    verifier: Verifier,
+    offer: Offer,
+}
+
+impl Scheme {
+    /// The guard's own test events are signed as `hermes-v2` until a sender is pinned.
+    pub fn auto() -> Option<Self> {
+        Some(Self { name: "auto".into(), choice: Choice::Auto, ..Self::preset("hermes-v2")?.clone() })
+    }
+
+    /// Refuses a body that is really what a sibling scheme signed, such as `TIMESTAMP.BODY`. With one secret
+    /// for all of them, that signature would be good here too, and for ever.
+    pub(super) fn refuse_sibling_message(&self, body: &[u8]) -> Result<(), Refusal> {
+        if self.choice != Choice::Picked || self.is_token() || !self.signs_body_alone() {
+            return Ok(());
+        }
+        // Each sibling begins with a number, or has a colon before its JSON or its form's first value.
+        let start = body.split(|byte| matches!(byte, b'{' | b'[' | b'=')).next().unwrap_or_default();
+        if start.first().is_some_and(|&byte| byte.is_ascii_digit() || byte == b'+') || start.contains(&b':') {
+            return Err(BadSignature.log_detail("the body begins like another scheme's signed message"));
+        }
+        Ok(())
+    }
+
+    /// Higher for a signature that gives a captured request less use.
+    fn strength(&self) -> (bool, bool, bool) {
+        (!self.is_token(), self.timestamp.is_some(), self.algorithm != Algorithm::Sha1)
+    }
+
+    /// How much of the request is where this sender puts it. An event header is the surest sign.
+    fn likeness(&self, headers: &HeaderMap, payload: Option<&Payload>) -> (bool, usize) {
+        let [id, event] = [&self.id, &self.event].map(|places| Place::first(places, headers, payload));
+        let has_event_header = event.as_ref().is_some_and(|(place, _)| place.header().is_some());
+        (has_event_header, id.iter().chain(&event).count())
+    }
+}
+
+impl Verifier {
+    /// The same secrets under `preset`, if they are of its kind.
+    pub fn under(&self, preset: &Scheme) -> Option<Self> {
+        // Its secret is a public key, which no sender proves.
+        if preset.algorithm == Algorithm::Ed25519 {
+            return None;
+        }
+        let convert = |own: &Credential| {
+            let key = preset.credential(own.secret.clone(), own.until).ok()?.key;
+            Some(Credential { key, ..own.clone() })
+        };
+        Some(Self {
+            credentials: self.credentials.iter().map(convert).collect::<Option<_>>()?,
+            scheme: Scheme { choice: Choice::Picked, ..preset.clone() },
+            tolerance: self.tolerance,
+        })
+    }
+
+    /// The first step, for each preset whose signature header the request has. If none passes it, the
+    /// strongest says why.
+    pub(super) fn candidates(&self, headers: &HeaderMap, now: Time) -> Result<Vec<Candidate>, Refusal> {
+        let is_carried = |preset: &&Scheme| preset.headers.iter().any(|own| headers.contains_key(&own.name));
+        let mut carried = Vec::from_iter(Scheme::presets().filter(is_carried));
+        carried.sort_by_key(|preset| Reverse(preset.strength()));
+        let (mut candidates, mut refusal) = (Vec::new(), None);
+        for preset in carried {
+            let Some(verifier) = self.under(preset) else { continue };
+            match verifier.offer(headers, now) {
+                Ok(_) if candidates.len() == MAX_CANDIDATES => {
+                    return Err(MalformedSignature.log_detail("carries the signatures of too many schemes"));
+                }
+                Ok(offer) => candidates.push(Candidate { preset, verifier, offer }),
+                Err(own) => refusal = refusal.or(Some(own)),
+            }
+        }
+        if candidates.is_empty() {
+            let none =
+                || MissingSignature.log_detail("carries no signature of a preset that fits the secret");
+            return Err(refusal.unwrap_or_else(none));
+        }
+        Ok(candidates)
+    }
+}
+
+/// The second step, for each of them.
+pub(super) fn verify_any(
+    candidates: &[Candidate],
+    request: &Request,
+    body: &Bytes,
+    now: Time,
+) -> Result<Verified, Refusal> {
+    let (mut proofs, mut refusal) = (Vec::new(), None);
+    for Candidate { preset, verifier, offer } in candidates {
+        match verifier.verify(offer, request, body, now) {
+            Ok(verified) => proofs.push((*preset, verified)),
+            Err(own) => refusal = refusal.or(Some(own)),
+        }
+    }
+    if proofs.len() > 1 {
+        let payload = Payload::read(body.clone(), request.headers, true).ok();
+        proofs.sort_by_cached_key(|(preset, _)| {
+            let rank = LIKELIER.iter().position(|&name| name == preset.name).unwrap_or(usize::MAX);
+            (Reverse((preset.strength(), preset.likeness(request.headers, payload.as_ref()))), rank)
+        });
+    }
+    match proofs.first().map(|(_, best)| best.clone()) {
+        Some(best) => Ok(Verified { proofs, ..best }),
+        None => Err(refusal.unwrap_or_else(|| BadSignature.into())),
+    }
+}
