@@ -48,7 +48,7 @@ pub(crate) struct Door {
     metrics: Arc<Metrics>,
     concurrency: Concurrency,
     /// Ends the waiting for a turn.
-    closing: CancellationToken,
+    ending_waits: CancellationToken,
 }
 
 /// Whether `path` belongs to the API. With no clients configured, no path does.
@@ -65,9 +65,9 @@ impl Door {
         hermes: Arc<HermesClient>,
         monitor: Arc<ApiMonitor>,
         metrics: Arc<Metrics>,
-        closing: CancellationToken,
+        ending_waits: CancellationToken,
     ) -> Self {
-        Self { config, store, hermes, monitor, metrics, concurrency: Concurrency::default(), closing }
+        Self { config, store, hermes, monitor, metrics, concurrency: Concurrency::default(), ending_waits }
     }
 
     /// A streamed answer has been sent by the time that this returns.

@@ -147,7 +147,7 @@ impl Relay<'_> {
             self.door.metrics.hermes_answered(telemetry::DoorKind::Api, started.elapsed());
             let may_wait = response.status == StatusCode::TOO_MANY_REQUESTS
                 && Instant::now() + BUSY_FOR < self.wait_until
-                && !self.door.closing.is_cancelled();
+                && !self.door.ending_waits.is_cancelled();
             if !may_wait {
                 return Ok(Some((response, deadline)));
             }

@@ -89,7 +89,7 @@ impl Admit for Arrival<'_> {
                 sleep_until(not_before).await;
                 place.turn().await;
             });
-            if exchange.while_sheddable(self.door.closing.run_until_cancelled(turn)).await?.is_none() {
+            if exchange.while_sheddable(self.door.ending_waits.run_until_cancelled(turn)).await?.is_none() {
                 return Err(Outcome::Overloaded.public_message("The guard is shutting down"));
             }
         }

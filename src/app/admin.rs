@@ -4,19 +4,19 @@ use std::sync::Arc;
 
 use http::{Method, StatusCode};
 use parking_lot::Mutex;
-use tokio_util::sync::CancellationToken;
 
 use super::report::Reporter;
 use crate::answer::Answer;
 use crate::config::Config;
 use crate::delivery::RunSummary;
 use crate::outcome::{Outcome, Refusal};
+use crate::shutdown::Shutdown;
 use crate::telemetry::QueueGauges;
 use crate::transport::{Exchange, Handler};
 
 pub(super) struct Admin {
     reporter: Arc<Reporter>,
-    draining: CancellationToken,
+    shutdown: Shutdown,
     /// As last seen, to show while the store is down.
     queues: Mutex<Vec<QueueGauges>>,
     runs: Mutex<RunSummary>,
@@ -39,8 +39,8 @@ impl Handler for Admin {
 }
 
 impl Admin {
-    pub(super) fn new(reporter: Arc<Reporter>, draining: CancellationToken) -> Self {
-        Self { reporter, draining, queues: Mutex::default(), runs: Mutex::default() }
+    pub(super) fn new(reporter: Arc<Reporter>, shutdown: Shutdown) -> Self {
+        Self { reporter, shutdown, queues: Mutex::default(), runs: Mutex::default() }
     }
 
     async fn answer(&self, method: &Method, path: &str) -> Answer {
@@ -50,7 +50,7 @@ impl Admin {
         let text = |status, text| Answer::text(Outcome::Ok, text).with_status(status);
         match path {
             "/metrics" => Answer::new(Outcome::Ok, prometheus::TEXT_FORMAT, self.metrics().await.into()),
-            "/readyz" if self.draining.is_cancelled() => text(StatusCode::SERVICE_UNAVAILABLE, "draining\n"),
+            "/readyz" if self.shutdown.is_unready() => text(StatusCode::SERVICE_UNAVAILABLE, "draining\n"),
             "/readyz" if !self.reporter.store.is_up() => {
                 text(StatusCode::SERVICE_UNAVAILABLE, "the store is unavailable\n")
             }

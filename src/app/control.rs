@@ -1,30 +1,29 @@
 //! The running guard's end of the control socket.
 
-use std::fs;
-use std::io;
-use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
+use std::os::fd::OwnedFd;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
 use serde_json::{Value, json, to_value};
-use socket2::{Domain, SockAddr, Type};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::UnixListener;
+use tokio::io::{AsyncReadExt, AsyncWriteExt, Interest};
 use tokio::task::spawn_blocking;
+use tokio_util::task::TaskTracker;
 
 use super::reload::Reloader;
+use super::replace::Holdings;
 use super::report::Reporter;
+use super::socket_file::SocketFile;
 use crate::config::InvalidConfig;
-use crate::control::{Activity, Command, Reloaded, SOCKET, StoreCommand, at_socket};
+use crate::control::handover::{self, Handover};
+use crate::control::{Activity, Command, Reloaded, StoreCommand};
 use crate::delivery::{RunSummary, Workers};
 use crate::hermes::home::Gateway;
 use crate::inspect::{self, Submitter};
 use crate::notify::{self, Message};
 use crate::{doctor, webhook};
 
-const BACKLOG: i32 = 1024;
 const MAX_REQUEST: u64 = 1 << 20;
 
 pub(super) struct ControlServer {
@@ -32,36 +31,26 @@ pub(super) struct ControlServer {
     pub reloader: Arc<Reloader>,
     pub workers: Arc<Workers>,
     pub webhooks: Arc<webhook::Door>,
-}
-
-/// Removes the socket's file when dropped.
-pub(super) struct SocketFile(PathBuf);
-
-impl Drop for SocketFile {
-    fn drop(&mut self) {
-        let _ = fs::remove_file(&self.0);
-    }
+    pub holdings: Arc<Holdings>,
+    /// The commands being answered, which a guard that is replaced finishes.
+    pub tasks: TaskTracker,
 }
 
 impl ControlServer {
     pub(super) fn listen(self, state_dir: &Path) -> anyhow::Result<SocketFile> {
-        let path = state_dir.join(SOCKET);
-        // The guard holds the folder's lock, so a socket that is there already was left by a crash.
-        let _ = fs::remove_file(&path);
-        let listener =
-            at_socket(state_dir, bind_private).with_context(|| format!("cannot make {}", path.display()))?;
+        let (file, listener) = SocketFile::bind(state_dir, self.workers.shutdown.replaced.clone())?;
         let server = Arc::new(self);
         tokio::spawn(async move {
             loop {
                 match listener.accept().await {
                     Ok((socket, _)) => {
-                        tokio::spawn(server.clone().serve_connection(socket));
+                        server.tasks.spawn(server.clone().serve_connection(socket));
                     }
                     Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
                 }
             }
         });
-        Ok(SocketFile(path))
+        Ok(file)
     }
 
     async fn serve_connection(self: Arc<Self>, mut socket: tokio::net::UnixStream) -> anyhow::Result<()> {
@@ -71,14 +60,24 @@ impl ControlServer {
             (&mut socket).take(MAX_REQUEST).read_to_end(&mut request),
         )
         .await??;
+        let mut descriptors = Vec::new();
         let reply = match serde_json::from_slice::<Command>(&request) {
-            Ok(command) => self.execute(command).await.map_err(|error| format!("{error:#}")),
+            Ok(command) => {
+                self.execute(command, &mut descriptors).await.map_err(|error| format!("{error:#}"))
+            }
             Err(_) => Err("the running guard does not know this command; it may be another version".into()),
         };
-        Ok(socket.write_all(&serde_json::to_vec(&reply)?).await?)
+        let mut reply = &*serde_json::to_vec(&reply)?;
+        if !descriptors.is_empty() {
+            let sent =
+                socket.async_io(Interest::WRITABLE, || handover::send(&socket, reply, &descriptors)).await?;
+            reply = reply.get(sent..).unwrap_or_default();
+        }
+        Ok(socket.write_all(reply).await?)
     }
 
-    async fn execute(&self, command: Command) -> anyhow::Result<Value> {
+    /// `descriptors` go with the reply.
+    async fn execute(&self, command: Command, descriptors: &mut Vec<OwnedFd>) -> anyhow::Result<Value> {
         let (config, history) = (self.reporter.config.snapshot(), &*self.reporter.history);
         let submitter = Submitter { config: &config, history, door: &self.webhooks };
         match command {
@@ -95,6 +94,23 @@ impl ControlServer {
                 let status = self.reporter.status().await;
                 let examine = move || doctor::examine(&config, &config.hermes.home, Some(&status));
                 Ok(json!({ "findings": spawn_blocking(examine).await??.findings }))
+            }
+            Command::Process => Ok(to_value(&self.holdings.process)?),
+            Command::NeedsRestart => {
+                let changed =
+                    move || config.reload().map(|next| config.needs_restart(&next)).unwrap_or_default();
+                Ok(to_value(spawn_blocking(changed).await?)?)
+            }
+            Command::Handover => {
+                let listeners;
+                (listeners, *descriptors) = self.holdings.copy()?;
+                let hermes_has_started = self.reporter.hermes.readiness().hold(Duration::MAX).is_none();
+                let (process, store) = (self.holdings.process.clone(), config.store.name());
+                Ok(to_value(Handover { process, store, hermes_has_started, listeners })?)
+            }
+            Command::Retire => {
+                self.workers.shutdown.replaced.cancel();
+                Ok(true.into())
             }
             Command::Addresses => Ok(to_value(&self.reporter.addresses)?),
             Command::Status => Ok(to_value(self.reporter.status().await)?),
@@ -127,14 +143,4 @@ impl ControlServer {
             }
         }
     }
-}
-
-/// The mode is set before the socket listens, so that nobody else can connect meanwhile.
-fn bind_private(path: &Path) -> io::Result<UnixListener> {
-    let socket = socket2::Socket::new(Domain::UNIX, Type::STREAM, None)?;
-    socket.bind(&SockAddr::unix(path)?)?;
-    fs::set_permissions(path, fs::Permissions::from_mode(0o600))?;
-    socket.listen(BACKLOG)?;
-    socket.set_nonblocking(true)?;
-    UnixListener::from_std(socket.into())
 }

@@ -3,25 +3,33 @@
 mod admin;
 mod concerns;
 mod control;
+mod drain;
 mod process;
 mod purge;
 mod recent;
 mod reload;
+mod replace;
 mod report;
 mod router;
+mod signals;
+mod socket_file;
 mod systemd;
 mod watch;
 
 use std::sync::Arc;
 use std::time::Duration;
 
+use anyhow::Context;
+
 use self::admin::Admin;
 use self::control::ControlServer;
-use self::process::Signals;
+use self::drain::Drain;
 use self::recent::RecentCounts;
 use self::reload::{Configurable, Reloader};
+use self::replace::{Holdings, Predecessor};
 use self::report::Reporter;
 use self::router::Router;
+use self::signals::Signals;
 use crate::config::{Config, LiveConfig};
 use crate::delivery::{Forwarder, Workers};
 use crate::hermes::client::HermesClient;
@@ -32,28 +40,25 @@ use crate::store::{LossDetector, Store};
 use crate::telemetry::Metrics;
 use crate::tls::Certificates;
 use crate::transport::{Addresses, Listener, Port, Resources, Server};
-use crate::{api, state_dir, webhook};
+use crate::{api, webhook};
 
 const ADMIN_CONNECTIONS: usize = 64;
 const ADMIN_MEMORY: usize = 16 << 20;
 const FIRST_PROBE_TIMEOUT: Duration = Duration::from_secs(1);
 const LAST_FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// Serves until TERM or INT.
-pub(crate) fn run(config: Config) -> anyhow::Result<()> {
+/// Serves until TERM or INT, or until another guard replaces it.
+pub(crate) fn run(config: Config, replace: bool) -> anyhow::Result<()> {
     process::raise_descriptor_limit();
     reload::log_home_errors(&config);
-    // Before the ports open, so that a command which has seen them open waits for this guard.
-    let _lock = state_dir::lock(&config.state_dir, || crate::control::is_serving(&config.state_dir))?;
-    let listeners = Listener::open_all(&config.listen, config.admin, Vec::new())?;
+    let (holdings, listeners, predecessor) = replace::acquire(&config, replace)?;
     let threads = config.threads;
     let app = App::assemble(Arc::new(config), Addresses::of(&listeners)?)?;
-    process::run(threads, app.serve(listeners))
+    process::run(threads, app.serve(holdings.into(), listeners, predecessor))
 }
 
 struct App {
     router: Router,
-    forwarder: Arc<Forwarder>,
     workers: Arc<Workers>,
     reloader: Arc<Reloader>,
     reporter: Arc<Reporter>,
@@ -97,7 +102,7 @@ impl App {
             store.clone(),
             forwarder.clone(),
             metrics.clone(),
-            shutdown.closing.clone(),
+            shutdown.ending_waits.clone(),
         ));
         let hermes_api = Arc::new(ApiMonitor::new(client.clone()));
         let router = Router {
@@ -110,7 +115,7 @@ impl App {
                 client,
                 hermes_api.clone(),
                 metrics.clone(),
-                shutdown.closing.clone(),
+                shutdown.ending_waits.clone(),
             )),
             hermes: hermes.clone(),
             metrics: metrics.clone(),
@@ -139,63 +144,95 @@ impl App {
             recent,
             reloader: reloader.clone(),
         });
-        Ok(Self { router, forwarder, workers, reloader, reporter, shutdown })
+        Ok(Self { router, workers, reloader, reporter, shutdown })
     }
 
-    async fn serve(self, listeners: Vec<Listener>) -> anyhow::Result<()> {
-        let Self { router, forwarder, workers, reloader, reporter, shutdown } = self;
-        let Reporter {
-            config,
-            store,
-            losses,
-            hermes,
-            hermes_api,
-            certificates,
-            resources,
-            metrics,
-            history,
-            recent,
-            ..
-        } = &*reporter;
+    /// Whatever can fail comes before `predecessor` is retired.
+    async fn serve(
+        self,
+        holdings: Arc<Holdings>,
+        listeners: Vec<Listener>,
+        predecessor: Option<Predecessor>,
+    ) -> anyhow::Result<()> {
+        let Self { reporter, reloader, shutdown, .. } = &self;
         let mut signals = Signals::catch()?;
+        if predecessor.as_ref().is_some_and(|old| old.hermes_has_started) {
+            reporter.hermes.assume_started();
+        }
+        self.prepare().await;
 
+        // The admin port and the control socket close last, so that a drain can be watched.
+        let for_operator = shutdown.closing_last();
+        let control = ControlServer {
+            reporter: reporter.clone(),
+            reloader: reloader.clone(),
+            workers: self.workers.clone(),
+            webhooks: self.router.webhooks.clone(),
+            holdings: holdings.clone(),
+            tasks: for_operator.tasks.clone(),
+        };
+        let mut socket_file = control.listen(&reporter.config.snapshot().state_dir)?;
+        self.listen(listeners, &for_operator)?;
+        if let Some(old) = &predecessor {
+            old.retire().await;
+        }
+        match socket_file.publish() {
+            Err(error) if predecessor.is_some() => tracing::error!(%error, "cannot make the control socket"),
+            published => published.context("cannot make the control socket")?,
+        }
+        drop(predecessor);
+        self.start_background_tasks();
+        let routes = reporter.config.snapshot().routes.len();
+        tracing::info!(version = env!("CARGO_PKG_VERSION"), routes, "ready");
+        systemd::notify("READY=1");
+
+        while shutdown.replaced.run_until_cancelled(signals.asks_for_reload()).await == Some(true) {
+            // A failure is in the log.
+            let _ = reloader.reload().await;
+        }
+        let limits = reporter.config.snapshot().limits;
+        Drain { shutdown, holdings: &holdings, limits, operator_tasks: &for_operator.tasks }
+            .run(&mut signals)
+            .await;
+        let _ = tokio::time::timeout(LAST_FLUSH_TIMEOUT, reporter.history.journal.flush()).await;
+        Ok(())
+    }
+
+    /// So that the first request, `/health` and `/readyz` are already answered truly.
+    async fn prepare(&self) {
+        let Reporter { config, store, hermes, hermes_api, .. } = &*self.reporter;
         // After a failure, `watch_pins` tries again.
-        let _ = reloader.load_pins().await;
-        // So that the first `/health` and `/readyz` are already true.
-        let first = config.snapshot();
-        let target = first.probe_target();
+        let _ = self.reloader.load_pins().await;
+        let config = config.snapshot();
+        let target = config.probe_target();
         let _ = tokio::join!(
             hermes.probe(&target, FIRST_PROBE_TIMEOUT),
-            hermes_api.probe(first.api_in_use(), FIRST_PROBE_TIMEOUT),
+            hermes_api.probe(config.api_in_use(), FIRST_PROBE_TIMEOUT),
             store.maintain()
         );
         if !hermes.is_up() {
             tracing::warn!(url = %target.url, "Hermes is down");
         }
-        forwarder.record_pending(&first).await;
+        self.workers.forwarder.record_pending(&config).await;
+    }
 
-        let control = ControlServer {
-            reporter: reporter.clone(),
-            reloader: reloader.clone(),
-            workers: workers.clone(),
-            webhooks: router.webhooks.clone(),
-        };
-        let _socket = control.listen(&first.state_dir)?;
+    fn listen(&self, listeners: Vec<Listener>, for_operator: &Shutdown) -> anyhow::Result<()> {
+        let Reporter { certificates, resources, .. } = &*self.reporter;
         let tls = certificates.server_config()?;
         let [public, api] = [Port::Public, Port::Api].map(|port| {
             Arc::new(Server {
-                handler: Router { port, ..router.clone() },
+                handler: Router { port, ..self.router.clone() },
                 tls: Some(tls.clone().into()),
                 resources: resources.clone(),
-                shutdown: shutdown.clone(),
+                shutdown: self.shutdown.clone(),
             })
         });
-        // The admin port has its own resources and closes last, so that a flood and a drain can be watched.
+        // With resources of its own, so that a flood can be watched.
         let admin = Arc::new(Server {
-            handler: Admin::new(reporter.clone(), shutdown.draining.clone()),
+            handler: Admin::new(self.reporter.clone(), self.shutdown.clone()),
             tls: None,
             resources: resources.set_aside(ADMIN_CONNECTIONS, ADMIN_MEMORY),
-            shutdown: shutdown.never_closing(),
+            shutdown: for_operator.clone(),
         });
         for Listener { port, socket, .. } in listeners {
             let address = socket.local_addr()?;
@@ -205,29 +242,38 @@ impl App {
                 Port::Admin => admin.serve(socket).map(|()| tracing::info!(%address, "admin listening")),
             }?;
         }
+        Ok(())
+    }
 
+    fn start_background_tasks(&self) {
+        let Self { reporter, reloader, workers, shutdown, .. } = self;
+        let Reporter {
+            config,
+            store,
+            losses,
+            hermes,
+            hermes_api,
+            certificates,
+            metrics,
+            history,
+            recent,
+            ..
+        } = &**reporter;
         tokio::spawn(purge::run());
         tokio::spawn(watch::hermes(hermes.clone(), config.clone()));
         tokio::spawn(watch::hermes_api(hermes_api.clone(), config.clone()));
         tokio::spawn(watch::store(store.clone(), losses.clone(), metrics.clone(), workers.clone()));
         tokio::spawn(reloader.clone().watch_files());
         tokio::spawn(reloader.clone().watch_pins());
-        tokio::spawn(certificates.clone().renew_forever());
         tokio::spawn(recent.clone().sample_forever());
         tokio::spawn(Journal::write_forever(history.clone()));
-        tokio::spawn(watch::concerns(reporter.clone(), forwarder.hermes.clone()));
+        // A successor sees to these.
+        let (renew, notify) = (
+            certificates.clone().renew_forever(),
+            watch::concerns(reporter.clone(), workers.forwarder.hermes.clone()),
+        );
+        tokio::spawn(shutdown.replaced.clone().run_until_cancelled_owned(renew));
+        tokio::spawn(shutdown.replaced.clone().run_until_cancelled_owned(notify));
         workers.start();
-        tracing::info!(version = env!("CARGO_PKG_VERSION"), routes = first.routes.len(), "ready");
-        systemd::notify("READY=1");
-        // Otherwise this snapshot, and its secrets, would outlive every reload.
-        drop(first);
-
-        while signals.asks_for_reload().await {
-            // A failure is in the log.
-            let _ = reloader.reload().await;
-        }
-        signals.drain(&shutdown, config.snapshot().limits).await;
-        let _ = tokio::time::timeout(LAST_FLUSH_TIMEOUT, history.journal.flush()).await;
-        Ok(())
     }
 }

@@ -1,4 +1,4 @@
-//! The life of the process: its threads, its signals, and the drain at its end.
+//! The life of the process: its threads and its limits.
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -9,13 +9,7 @@ use pingora_core::server::configuration::ServerConf;
 use pingora_core::server::{ListenFds, RunArgs, Server, ShutdownSignal, ShutdownSignalWatch, ShutdownWatch};
 use pingora_core::services::Service;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use tokio::signal::unix::{Signal, SignalKind, signal};
-use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
-
-use super::systemd;
-use crate::shutdown::Shutdown;
-use crate::transport::Limits;
 
 /// The usual soft limit of 1,024 descriptors is far below `max_connections`.
 pub(super) fn raise_descriptor_limit() {
@@ -45,56 +39,6 @@ pub(super) fn run(
     server.add_service(Main(Mutex::new(Some(Box::pin(task)))));
     server.run(RunArgs { shutdown_signal: Box::new(Finished(finished)) });
     result.lock().take().unwrap_or_else(|| Err(anyhow::anyhow!("the server stopped unexpectedly")))
-}
-
-pub(super) struct Signals {
-    terminate: Signal,
-    interrupt: Signal,
-    hangup: Signal,
-    /// SIGXFSZ would kill the process. Caught, a limit on file size is a failed write like any other.
-    _file_too_large: Signal,
-}
-
-impl Signals {
-    pub(super) fn catch() -> std::io::Result<Self> {
-        Ok(Self {
-            terminate: signal(SignalKind::terminate())?,
-            interrupt: signal(SignalKind::interrupt())?,
-            hangup: signal(SignalKind::hangup())?,
-            _file_too_large: signal(SignalKind::from_raw(rustix::process::Signal::XFSZ.as_raw()))?,
-        })
-    }
-
-    /// Waits for a signal: true for HUP, and false for TERM or INT.
-    pub(super) async fn asks_for_reload(&mut self) -> bool {
-        tokio::select! {
-            _ = self.hangup.recv() => true,
-            _ = self.terminate.recv() => false,
-            _ = self.interrupt.recv() => false,
-        }
-    }
-
-    /// Another INT cuts the drain short.
-    pub(super) async fn drain(&mut self, shutdown: &Shutdown, limits: Limits) {
-        tokio::select! {
-            () = drain(shutdown, limits) => {}
-            _ = self.interrupt.recv() => tracing::warn!("interrupted while draining"),
-        }
-    }
-}
-
-/// Goes unready, gives load balancers `drain_delay` to notice, then finishes what is in flight.
-async fn drain(shutdown: &Shutdown, limits: Limits) {
-    tracing::info!("draining");
-    systemd::notify("STOPPING=1");
-    shutdown.draining.cancel();
-    sleep(limits.drain_delay).await;
-    shutdown.closing.cancel();
-    shutdown.tasks.close();
-    match timeout(limits.drain_timeout, shutdown.tasks.wait()).await {
-        Ok(()) => tracing::info!("stopped"),
-        Err(_) => tracing::warn!("stopped at drain_timeout, with requests still in flight"),
-    }
 }
 
 /// In a mutex only because a service must be `Sync`.

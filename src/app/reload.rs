@@ -92,7 +92,7 @@ impl Reloader {
         let settings = current.needs_restart(&next);
         if !settings.is_empty() {
             bail!(
-                "changing {} needs a restart; until then, the whole file is left unapplied",
+                "changing {} needs a restart, or `run --replace`; until then, the whole file is left unapplied",
                 settings.join(", ")
             );
         }

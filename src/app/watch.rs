@@ -82,8 +82,15 @@ pub(super) async fn store(
     workers: Arc<Workers>,
 ) {
     let (mut was_failing, mut was_full) = (false, false);
+    // It may have been shared until a moment ago.
+    let mut was_shared = true;
     loop {
         let stats = store.maintain().await;
+        if std::mem::replace(&mut was_shared, store.is_shared()) && !was_shared {
+            // The guard that was replaced has ended, and the workers no longer poll for what it leaves.
+            workers.forwarder.record_pending(&workers.config.snapshot()).await;
+            workers.wake_all();
+        }
         match (was_failing, &stats) {
             (false, Err(error)) => tracing::error!(%error, "the store is failing"),
             (true, Ok(_)) => tracing::info!("the store works again"),

@@ -61,7 +61,11 @@ enum Command {
     /// Bring Hermes's new routes and secrets into the configuration
     Sync(sync::Args),
     /// Serve, in the foreground. TERM and INT drain; HUP reloads
-    Run,
+    Run {
+        /// Take over the running guard's sockets and store, while it finishes what it has in flight
+        #[arg(long)]
+        replace: bool,
+    },
     /// Print each route's public URL
     Routes(Format),
     /// Show which sender each route with scheme = "auto" has taken, or clear that
@@ -98,7 +102,7 @@ enum Command {
     #[command(subcommand)]
     Plugin(plugin::Command),
     /// Have the running guard load its configuration again, and report the result
-    Reload(Format),
+    Reload(reload::Args),
     /// Exit 0 if the running guard's admin port answers: a container's health check
     Health,
     /// Print a new random key, for a secret or an API client
@@ -148,6 +152,7 @@ impl Command {
             Self::Deliveries(command) => return deliveries::run(file, command),
             Self::Plugin(command) => return plugin::run(file, &command),
             Self::History(args) => return history::run(file, args),
+            Self::Reload(args) => return reload::run(file, &args),
             Self::Console(args) => console::run(file, &args)?,
             Self::Notify(_) => notify::run(file)?,
             Self::Idempotency(command) => idempotency::run(file, command)?,
@@ -156,14 +161,13 @@ impl Command {
             Self::Routes(format) => routes::run(file, format)?,
             Self::Pin(args) => pin::run(file, args)?,
             Self::Status(format) => status::run(file, format)?,
-            Self::Run => {
+            Self::Run { replace } => {
                 let config = Config::load(file)?;
                 let _log = log::start(config.log);
-                app::run(config)?;
+                app::run(config, replace)?;
             }
             Self::Pause(args) => pause::pause(file, &args)?,
             Self::Resume(args) => pause::resume(file, &args)?,
-            Self::Reload(format) => reload::run(file, format)?,
             Self::Health => health::run(file)?,
             Self::Key => print(key::generate()?),
             Self::Completions { shell } => {

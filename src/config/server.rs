@@ -24,6 +24,7 @@ pub(super) fn limits(section: &Section) -> Limits {
         idle_timeout: seconds("idle_timeout", 75),
         drain_delay: section.parse_time("drain_delay", units::delay).unwrap_or_default(),
         drain_timeout: seconds("drain_timeout", 60),
+        replaced_timeout: seconds("drain_timeout", 3600),
         max_connections: section
             .parse("max_connections", units::count)
             .map_or(10_000, |count| count.get() as usize),

@@ -22,6 +22,7 @@ const LIMITS: Limits = Limits {
     body_timeout: Duration::from_secs(30),
     idle_timeout: Duration::from_secs(75),
     drain_delay: Duration::ZERO,
+    replaced_timeout: Duration::ZERO,
     drain_timeout: Duration::ZERO,
     max_connections: 128,
     buffer_memory: 64 << 20,

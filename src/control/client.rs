@@ -20,13 +20,8 @@ pub(crate) fn request_if_running<T: DeserializeOwned>(
     config_file: &Path,
     command: &Command,
 ) -> anyhow::Result<Option<T>> {
-    let Some(mut socket) = connect(&ControlPaths::load(config_file)?.state_dir)? else { return Ok(None) };
-    socket.set_read_timeout(Some(Duration::from_mins(10)))?;
-    socket.write_all(&serde_json::to_vec(command)?)?;
-    socket.shutdown(Shutdown::Write)?;
-    let reply: Result<T, String> =
-        serde_json::from_reader(io::BufReader::new(socket)).context("the guard did not reply")?;
-    reply.map(Some).map_err(|error| anyhow!(error))
+    let state_dir = ControlPaths::load(config_file)?.state_dir;
+    send(&state_dir, command, Duration::from_mins(10))?.map(read_reply).transpose()
 }
 
 /// For a command that needs a running guard.
@@ -62,6 +57,25 @@ pub(crate) fn run_store_command<T: DeserializeOwned>(
 /// Whether a guard answers at the socket right now.
 pub(crate) fn is_serving(state_dir: &Path) -> bool {
     at_socket(state_dir, |path| UnixStream::connect(path)).is_ok()
+}
+
+/// Returns the socket, on which the reply has `timeout` to come.
+pub(super) fn send(
+    state_dir: &Path,
+    command: &Command,
+    timeout: Duration,
+) -> anyhow::Result<Option<UnixStream>> {
+    let Some(mut socket) = connect(state_dir)? else { return Ok(None) };
+    socket.set_read_timeout(Some(timeout))?;
+    socket.write_all(&serde_json::to_vec(command)?)?;
+    socket.shutdown(Shutdown::Write)?;
+    Ok(Some(socket))
+}
+
+pub(super) fn read_reply<T: DeserializeOwned>(socket: UnixStream) -> anyhow::Result<T> {
+    let reply: Result<T, String> =
+        serde_json::from_reader(io::BufReader::new(socket)).context("the guard did not reply")?;
+    reply.map_err(|error| anyhow!(error))
 }
 
 /// A lock with no socket is a guard that is starting or stopping, or another command. This waits

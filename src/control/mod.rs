@@ -1,6 +1,7 @@
 //! Commands to a running guard, over a Unix socket in `state_dir`: one JSON request, one JSON reply.
 
 mod client;
+pub(crate) mod handover;
 mod offline;
 mod status;
 
@@ -29,8 +30,13 @@ pub(crate) const SOCKET: &str = "control.sock";
 pub(crate) enum Command {
     Addresses,
     Doctor,
+    Handover,
+    /// Which of the settings that the file now has need a restart.
+    NeedsRestart,
+    Process,
     Recheck(RecheckRequest),
     Reload,
+    Retire,
     Routes,
     Runs,
     Status,

@@ -68,6 +68,7 @@ impl Workers {
         }
         self.forwarder.wakeups.registry.notify_one();
         self.forwarder.wakeups.wake_follower();
+        self.forwarder.wakeups.timers.notify_one();
     }
 
     /// For when the store has lost some of its records.

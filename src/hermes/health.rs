@@ -146,6 +146,11 @@ impl Monitor {
         self.history.lock().last == Some(Probe::Hermes)
     }
 
+    /// The guard before this one has seen Hermes finish starting, so the queues need not wait for that.
+    pub(crate) fn assume_started(&self) {
+        self.history.lock().last_definite = Some(Probe::Hermes);
+    }
+
     pub(crate) async fn probe(&self, target: &ProbeTarget<'_>, timeout: Duration) {
         let Health { probe, plugin, .. } = self.client.probe(target.url, timeout).await;
         let gateway = match target.home.map(Path::to_owned) {

@@ -12,7 +12,7 @@ use std::path::Path;
 
 use rustix::fs::Access;
 
-pub(crate) use self::lock::{LOCK_TIMEOUT, is_locked, lock, try_lock};
+pub(crate) use self::lock::{LOCK_TIMEOUT, Lock, is_locked, lock, lock_replacing, try_lock};
 pub(crate) use self::owner::Owner;
 
 const LOCK: &str = "lock";
@@ -72,7 +72,8 @@ pub(crate) fn check(dir: &Path) -> Vec<String> {
     let entries = dir.read_dir().into_iter().flatten().flatten();
     let faults = entries.filter_map(|entry| {
         let (path, name) = (entry.path(), entry.file_name().into_string().ok()?);
-        let is_written = name == LOCK || matches!(name.strip_prefix(DATABASE), Some("" | "-wal" | "-shm"));
+        let is_written =
+            name == LOCK || matches!(name.strip_prefix(DATABASE), Some("" | "-wal" | "-shm" | "-open"));
         let is_read = name.starts_with("self-signed.") || name.starts_with("acme-");
         match path.metadata().ok()?.is_file() {
             false if is_written => Some(format!("{} is not a regular file; move it away", path.display())),

@@ -32,7 +32,7 @@ impl Lease {
     pub fn is_live(&self, txn: &Txn) -> bool {
         // One that ends too far ahead was written before the clock stepped back.
         let in_term = txn.now < self.until && self.until <= txn.now + TERM + TERM;
-        // A store that is not shared has one process at a time, so any other holder is dead.
+        // Where no other process has the store open, any other holder is dead.
         txn.recovering || (in_term && (txn.shared || self.process == *THIS_PROCESS))
     }
 

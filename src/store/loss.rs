@@ -29,11 +29,7 @@ struct Seen {
 
 impl LossDetector {
     pub(crate) fn open(settings: &Settings, state_dir: &Path) -> Self {
-        let store = match settings {
-            Settings::Memory { .. } => "memory".into(),
-            Settings::Sqlite => "sqlite".into(),
-            Settings::Redis(redis) => format!("redis {}", redis.prefix),
-        };
+        let store = settings.name();
         let path = state_dir.join(FILE);
         let seen = std::fs::read(&path).ok().and_then(|json| serde_json::from_slice::<Seen>(&json).ok());
         let seen = seen.filter(|seen| seen.store == store).unwrap_or(Seen { store, ..Seen::default() });

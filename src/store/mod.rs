@@ -54,6 +54,17 @@ pub enum Settings {
     Redis(RedisSettings),
 }
 
+impl Settings {
+    /// Two configurations with one `state_dir` mean the same store if this is the same.
+    pub fn name(&self) -> String {
+        match self {
+            Self::Memory { .. } => "memory".into(),
+            Self::Sqlite => "sqlite".into(),
+            Self::Redis(redis) => format!("redis {}", redis.prefix),
+        }
+    }
+}
+
 /// What a transaction has survived by the time it returns.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Durability {
@@ -77,20 +88,19 @@ pub struct Stats {
 #[derive(Clone)]
 pub struct Store {
     engine: Arc<dyn Engine>,
-    shared: bool,
     health: Arc<Health>,
 }
 
 impl Store {
-    /// The caller holds the lock on `state_dir`. Redis is not contacted until it is needed.
+    /// The caller holds the lock on `state_dir`, or has been handed it. Redis is not contacted until it is needed.
     pub fn open(settings: &Settings, state_dir: &Path, errors: IntCounter) -> Result<Self> {
         let engine: Arc<dyn Engine> = match settings {
             Settings::Memory { max_size } => Arc::new(memory::Memory::new(*max_size)),
             Settings::Sqlite => Arc::new(sqlite::Sqlite::open(&state_dir.join(sqlite::FILE))?),
             Settings::Redis(settings) => Arc::new(redis::Redis::new(settings)?),
         };
-        let shared = matches!(settings, Settings::Redis(_));
-        Ok(Self { engine, shared, health: Arc::new(Health::new(!shared, errors)) })
+        let is_local = !matches!(settings, Settings::Redis(_));
+        Ok(Self { engine, health: Arc::new(Health::new(is_local, errors)) })
     }
 
     /// Says whether `open` would succeed, without creating or changing anything.
@@ -102,9 +112,9 @@ impl Store {
         }
     }
 
-    /// Whether other processes write to this store too.
+    /// Whether other processes write to this store too: replicas, or on SQLite a guard that is being replaced.
     pub fn is_shared(&self) -> bool {
-        self.shared
+        self.engine.is_shared()
     }
 
     /// Whether the last maintenance succeeded.
@@ -201,6 +211,10 @@ trait Engine: Send + Sync {
     async fn page(&self, scope: &str, query: &Query) -> Result<Page>;
 
     async fn maintain(&self) -> Result<Stats>;
+
+    fn is_shared(&self) -> bool {
+        false
+    }
 }
 
 type Value = Box<dyn Any + Send>;

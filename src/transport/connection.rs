@@ -21,6 +21,8 @@ const MAX_HANDSHAKE: usize = 16 << 10;
 const TLS_COST: usize = 12 << 10;
 /// At shutdown, how long a request that may be on its way has to arrive.
 const SHUTDOWN_GRACE: Duration = Duration::from_millis(200);
+/// The same after a replacement, for which nobody waits. A distant sender may be in mid-handshake.
+const REPLACED_GRACE: Duration = Duration::from_secs(3);
 
 pub(super) struct Connection<H> {
     pub server: Arc<Server<H>>,
@@ -145,8 +147,9 @@ impl<H: Handler> Connection<H> {
         future: impl Future<Output = T>,
     ) -> Option<T> {
         let shutdown_grace = async {
-            self.server.shutdown.closing.cancelled().await;
-            sleep(SHUTDOWN_GRACE).await;
+            let shutdown = &self.server.shutdown;
+            shutdown.closing.cancelled().await;
+            sleep(if shutdown.replaced.is_cancelled() { REPLACED_GRACE } else { SHUTDOWN_GRACE }).await;
         };
         tokio::select! {
             biased;

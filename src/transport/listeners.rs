@@ -39,6 +39,10 @@ pub(crate) struct Addresses {
 }
 
 impl Listener {
+    pub(crate) fn try_clone(&self) -> io::Result<Self> {
+        Ok(Self { socket: self.socket.try_clone()?, ..*self })
+    }
+
     /// Called before anything else starts, so that a busy port is a plain error at once. Of `inherited`,
     /// those that the configuration still names are used, and the others are dropped.
     pub(crate) fn open_all(

@@ -37,6 +37,8 @@ pub struct Limits {
     pub idle_timeout: Duration,
     pub drain_delay: Duration,
     pub drain_timeout: Duration,
+    /// In its place, once another guard has taken over.
+    pub replaced_timeout: Duration,
     pub max_connections: usize,
     pub buffer_memory: usize,
 }

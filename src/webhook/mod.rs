@@ -43,7 +43,7 @@ pub(crate) struct Door {
     forwarder: Arc<Forwarder>,
     metrics: Arc<Metrics>,
     unrecorded: UnrecordedRequests,
-    closing: CancellationToken,
+    ending_waits: CancellationToken,
     /// The store may have pins that the configuration in force lacks.
     pub pins_changed: Notify,
 }
@@ -61,14 +61,14 @@ impl Door {
         store: Store,
         forwarder: Arc<Forwarder>,
         metrics: Arc<Metrics>,
-        closing: CancellationToken,
+        ending_waits: CancellationToken,
     ) -> Self {
         Self {
             store,
             forwarder,
             metrics,
             unrecorded: UnrecordedRequests::default(),
-            closing,
+            ending_waits,
             pins_changed: Notify::new(),
         }
     }
@@ -118,7 +118,8 @@ impl Door {
 
         // 7. The run's result, for a sender that may wait for it.
         let Some(claim) = result.filter(|_| answer.status.is_success()) else { return Ok(answer) };
-        let wait = ResultWait { store: &self.store, route: &route.name, claim, closing: &self.closing };
+        let wait =
+            ResultWait { store: &self.store, route: &route.name, claim, ending_waits: &self.ending_waits };
         Ok(Box::pin(wait.answer(exchange, answer)).await)
     }
 

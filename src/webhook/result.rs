@@ -21,7 +21,7 @@ pub(super) struct ResultWait<'a> {
     pub route: &'a str,
     pub claim: ResultClaim,
     /// Ends the wait, so that it does not hold up a shutdown.
-    pub closing: &'a CancellationToken,
+    pub ending_waits: &'a CancellationToken,
 }
 
 impl ResultWait<'_> {
@@ -42,7 +42,7 @@ impl Admit for ResultWait<'_> {
     async fn admit(&self, _: &mut Exchange) -> Result<Option<Self::Admission>, Refusal> {
         Ok(match self.claim.look(self.store, self.route).await? {
             Awaited::Ended(run) => Some(Some(run)),
-            Awaited::Pending if !self.closing.is_cancelled() => None,
+            Awaited::Pending if !self.ending_waits.is_cancelled() => None,
             Awaited::Pending | Awaited::Never => Some(None),
         })
     }

@@ -34,6 +34,7 @@ mod queue;
 mod real_hermes;
 mod refusals;
 mod reload;
+mod replace;
 mod replicas;
 mod roots;
 mod runs;

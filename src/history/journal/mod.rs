@@ -129,8 +129,7 @@ impl Journal {
         if settings.is_enabled && writer.pruned.is_none_or(is_due) {
             writer.prune(store, settings).await?;
         }
-        // Redis expires records by itself.
-        if !store.is_shared() {
+        if !self.store.expires_by_itself() {
             store.maintain().await?;
         }
         Ok(())

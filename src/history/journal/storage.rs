@@ -38,6 +38,10 @@ impl JournalStore {
         Self { settings, dir: state_dir.join(state_dir::HISTORY), events, store: OnceCell::new(), dropped }
     }
 
+    pub(super) fn expires_by_itself(&self) -> bool {
+        matches!(self.settings, Settings::Redis(_))
+    }
+
     /// `None` if nothing has ever been written.
     pub(super) async fn for_reading(&self) -> Result<Option<&Store>> {
         let exists = match self.settings {

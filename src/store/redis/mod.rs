@@ -180,6 +180,10 @@ impl Engine for Redis {
     }
 
     /// Redis prunes by itself.
+    fn is_shared(&self) -> bool {
+        true
+    }
+
     async fn maintain(&self) -> Result<Stats> {
         self.turns.forget_idle();
         let stats = self.connection.call(|redis| self.inspect(redis)).await?;

@@ -73,9 +73,10 @@ impl Database {
 
     fn run(&self, group: &[Transaction], need: &mut Need) -> Result<Vec<Result<Value>>> {
         let (mut results, mut pending) = (Vec::with_capacity(group.len()), Pending::default());
+        let is_shared = self.check_sharing()?;
         for job in group {
             let (time, mut found) = (self.clock.read(), Vec::new());
-            let result = Txn::run(&job.work, time, false, |key| {
+            let result = Txn::run(&job.work, time, is_shared, |key| {
                 let scope = key.kind.scope(&job.scope);
                 let value = match pending.changes.get(&(scope, key.clone())) {
                     Some(Change::Put(value, expires)) => (time.now < *expires).then(|| value.clone()),

@@ -2,12 +2,16 @@
 
 use std::fs::File;
 use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use rusqlite::Connection;
 
 use super::file::{self, Watched};
-use super::migrate::migrate;
+use super::migrate::{migrate, require_current};
+use super::sharing::Sharing;
 use super::space;
 use crate::state_dir;
 use crate::store::clock::Clock;
@@ -21,6 +25,9 @@ pub(super) struct Database {
     pub connection: Connection,
     /// After `connection`, since closing any descriptor of a file drops the process's locks on it.
     pub files: Files,
+    sharing: Sharing,
+    /// Whether another guard had the file open, when that was last looked at.
+    pub is_shared: Arc<AtomicBool>,
     /// What the connection's commits now survive.
     pub durability: Durability,
     /// How many bytes of the file were in use at the last commit.
@@ -45,6 +52,11 @@ pub(super) struct Files {
 
 impl Database {
     pub(super) fn open(path: &Path) -> Result<Self> {
+        let sharing = Sharing::join(path)?;
+        let is_shared = sharing.is_shared()?;
+        if is_shared {
+            require_current(path)?;
+        }
         let (connection, files) = match Files::open(path) {
             Err(error) if error.kind == ErrorKind::Full && space::release_reserve(path) => Files::open(path),
             opened => opened,
@@ -53,6 +65,8 @@ impl Database {
             size: size_of(&connection)?,
             connection,
             files,
+            sharing,
+            is_shared: Arc::new(is_shared.into()),
             durability: Durability::PowerLoss,
             clock: Clock::default(),
             opened: (Instant::now(), Time::now()),
@@ -63,7 +77,16 @@ impl Database {
         })
     }
 
+    /// Looks whether another guard has the file open.
+    pub(super) fn check_sharing(&self) -> Result<bool> {
+        let is_shared = self.sharing.is_shared()?;
+        self.is_shared.store(is_shared, Relaxed);
+        Ok(is_shared)
+    }
+
     pub(super) fn maintain(&mut self) -> Result<Stats> {
+        self.sharing.restore()?;
+        self.check_sharing()?;
         if file::id_of(&self.connection)?.is_none() {
             let id = fastrand::i32(1..);
             self.write(|db, _| Ok(db.connection.pragma_update(None, "application_id", id)?))?;
@@ -81,6 +104,8 @@ impl Database {
     /// Copies the log into the main file, and with `truncate` gives the log's room back.
     pub(super) fn checkpoint(&mut self, truncate: bool) -> Result<()> {
         self.check_files()?;
+        // To another guard, a shorter log would look like damage.
+        let truncate = truncate && !self.check_sharing()?;
         let mode = if truncate { "PRAGMA wal_checkpoint(TRUNCATE)" } else { "PRAGMA wal_checkpoint" };
         let result = self.connection.execute_batch(mode);
         self.files.note_lengths(self.size)?;

@@ -35,6 +35,18 @@ pub(super) fn migrate(path: &Path) -> Result<()> {
     Ok(())
 }
 
+/// For a file that another guard is using, which a migration would take from under it.
+pub(super) fn require_current(path: &Path) -> Result<()> {
+    let db = Connection::open(path)?;
+    db.busy_timeout(file::BUSY_TIMEOUT)?;
+    match file::format_of(&db)? {
+        0 | FORMAT => Ok(()),
+        _ => Err(Error::new(
+            "this version must migrate the store, so stop the running guard and start this one",
+        )),
+    }
+}
+
 /// What could not be copied may yet be recovered by hand, so the old file must be kept.
 fn report_losses(copy: &Replacement, path: &Path) -> Result<()> {
     let old_file = copy.keep_original().ok_or_else(|| {

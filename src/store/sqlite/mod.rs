@@ -8,6 +8,7 @@ mod migrate;
 mod prune;
 mod rebuild;
 mod rows;
+mod sharing;
 mod space;
 
 use std::path::Path;
@@ -40,6 +41,7 @@ pub(super) struct Sqlite {
     gathered: Arc<Mutex<Vec<Job>>>,
     /// Set from when a job times out until the thread runs one again. New jobs fail at once meanwhile.
     stalled: Arc<AtomicBool>,
+    is_shared: Arc<AtomicBool>,
 }
 
 enum Job {
@@ -50,9 +52,10 @@ enum Job {
 impl Sqlite {
     pub(super) fn open(path: &Path) -> Result<Self> {
         let db = Database::open(path).map_err(|error| file::explain(path, &error))?;
+        let is_shared = db.is_shared.clone();
         let (groups, inbox) = mpsc::channel();
         std::thread::Builder::new().name("sqlite".into()).spawn(move || serve(db, &inbox))?;
-        Ok(Self { groups, gathered: Arc::default(), stalled: Arc::default() })
+        Ok(Self { groups, gathered: Arc::default(), stalled: Arc::default(), is_shared })
     }
 
     async fn submit<T>(&self, job: impl FnOnce(oneshot::Sender<Result<T>>) -> Job) -> Result<T> {
@@ -108,6 +111,10 @@ impl Engine for Sqlite {
     async fn page(&self, scope: &str, query: &Query) -> Result<Page> {
         let (scope, query) = (scope.to_owned(), query.clone());
         self.call(move |db| rows::page(&db.connection, &scope, &query, db.clock.read().now)).await
+    }
+
+    fn is_shared(&self) -> bool {
+        self.is_shared.load(Relaxed)
     }
 
     /// Prunes a slice at a time, so that transactions go on meanwhile.

@@ -23,7 +23,7 @@ const EVICTION_ROWS: u32 = 100_000;
 const EVICTION_BACKOFF: Duration = Duration::from_secs(1);
 
 const EXPIRED: &str = "
-    SELECT id, length(entries.value) + ifnull(length(bodies.value), 0) FROM entries LEFT JOIN bodies USING (id)
+    SELECT id, expires, length(entries.value) + ifnull(length(bodies.value), 0) FROM entries LEFT JOIN bodies USING (id)
     WHERE expires BETWEEN ? AND ? LIMIT ?";
 /// Scope by scope, so that only the keys of bodies are looked at.
 const DELIVERED_BODIES: &str = "
@@ -31,11 +31,17 @@ const DELIVERED_BODIES: &str = "
         SELECT min(scope) FROM entries
         UNION ALL SELECT (SELECT min(scope) FROM entries WHERE scope > name) FROM scopes WHERE name NOTNULL
     )
-    SELECT id, length(bodies.value) FROM scopes CROSS JOIN entries ON scope = name CROSS JOIN bodies USING (id)
+    SELECT id, expires, length(bodies.value) FROM scopes CROSS JOIN entries ON scope = name CROSS JOIN bodies USING (id)
     WHERE key > ? AND key < ? AND +expires < ? ORDER BY +expires LIMIT ?";
 
-/// Row IDs, each with its value's size.
-type Rows = Vec<(i64, u64)>;
+const IS_UNCHANGED: &str = "SELECT 1 FROM entries WHERE id = ? AND expires = ?";
+
+struct Row {
+    id: i64,
+    expires: i64,
+    /// Of its value.
+    size: u64,
+}
 
 impl Database {
     /// Deletes one slice, and returns whether there may be more.
@@ -73,11 +79,11 @@ impl Database {
     }
 
     /// The rows that `query` gives, until they come to `bytes`.
-    fn select(&self, query: &str, values: impl Params, bytes: u64) -> Result<Rows> {
-        let (mut rows, mut total) = (Rows::new(), 0_u64);
+    fn select(&self, query: &str, values: impl Params, bytes: u64) -> Result<Vec<Row>> {
+        let (mut rows, mut total) = (Vec::new(), 0_u64);
         for row in self.connection.prepare_cached(query)?.query_map(values, |row| row.try_into())? {
-            let (id, size): (i64, i64) = row?;
-            rows.push((id, size.unsigned_abs()));
+            let (id, expires, size): (i64, i64, i64) = row?;
+            rows.push(Row { id, expires, size: size.unsigned_abs() });
             total = total.saturating_add(size.unsigned_abs());
             if total >= bytes {
                 break;
@@ -86,22 +92,28 @@ impl Database {
         Ok(rows)
     }
 
-    fn delete(&mut self, rows: &Rows) -> Result<()> {
+    fn delete(&mut self, rows: &[Row]) -> Result<()> {
         let mut bytes = 0_u64;
-        let slices = rows.split_inclusive(|(_, size)| {
+        let slices = rows.split_inclusive(|Row { size, .. }| {
             bytes = if bytes >= SLICE_BYTES { *size } else { bytes.saturating_add(*size) };
             bytes >= SLICE_BYTES
         });
         for slice in slices {
             self.write(|db, need| {
                 need.deletes = true;
-                slice.iter().try_for_each(|&(id, _)| rows::delete(&db.connection, id))
+                for row in slice {
+                    // A guard that shares the file may have written it since it was selected.
+                    if db.connection.prepare_cached(IS_UNCHANGED)?.exists([row.id, row.expires])? {
+                        rows::delete(&db.connection, row.id)?;
+                    }
+                }
+                Ok(())
             })?;
         }
         Ok(())
     }
 }
 
-fn size(rows: &Rows) -> u64 {
-    rows.iter().map(|(_, size)| size).sum()
+fn size(rows: &[Row]) -> u64 {
+    rows.iter().map(|row| row.size).sum()
 }

@@ -2,6 +2,7 @@
 //! into a new one.
 
 use std::fs::{self, File};
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use rusqlite::Connection;
@@ -54,6 +55,10 @@ impl Database {
 
     /// Another program's checkpoint shortens the log too, but tells SQLite so.
     fn check_short_log(&mut self) -> Result<()> {
+        // A guard that was alone a moment ago may have done it.
+        if self.is_shared.load(Relaxed) {
+            return Ok(self.files.note_lengths(self.size)?);
+        }
         let counts = |row: &rusqlite::Row| <(i64, i64, i64)>::try_from(row);
         let counted = self.connection.query_one("PRAGMA wal_checkpoint(NOOP)", [], counts);
         let (_, frames, copied) = counted.unwrap_or((0, 1, 0));
@@ -72,6 +77,11 @@ impl Database {
 
     fn recover(&mut self, what: &str, repair: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
         let cause = format!("{} {what}", self.files.main.path.display());
+        // Each would put its own copy in place of the other's.
+        if self.check_sharing()? {
+            let why = format!("{cause}, and is rebuilt once the guard that was replaced has ended");
+            return Err(Error::of(ErrorKind::Unavailable, why));
+        }
         if self.failed_rebuild.is_none_or(|at| at.elapsed() > BACKOFF) {
             tracing::error!(cause, "rebuilding the store");
             let result =

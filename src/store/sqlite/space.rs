@@ -9,6 +9,7 @@
 
 use std::path::{Path, PathBuf};
 
+use rusqlite::{Transaction, TransactionBehavior};
 use rustix::fs::{FallocateFlags, fallocate, fstatvfs};
 use rustix::io::Errno;
 
@@ -83,7 +84,8 @@ impl Database {
         change: impl Fn(&Self, &mut Need) -> Result<T>,
     ) -> Result<T> {
         let changes = self.connection.total_changes();
-        let transaction = self.connection.unchecked_transaction()?;
+        // A guard that shares the file must not write between this one's reads and its writes.
+        let transaction = Transaction::new_unchecked(&self.connection, TransactionBehavior::Immediate)?;
         let value = change(self, need)?;
         if self.connection.total_changes() == changes {
             return Ok(transaction.commit().map(|()| value)?);

@@ -155,16 +155,26 @@ impl Guard {
     /// Starts the process and waits until it is ready.
     #[track_caller]
     pub fn run(&self) {
+        assert!(self.start_process(&["run"]).is_none(), "the guard was running already");
+    }
+
+    /// `run --replace`. Returns the process that has been replaced.
+    #[track_caller]
+    pub fn replace(&self) -> Process {
+        self.start_process(&["run", "--replace"]).unwrap()
+    }
+
+    #[track_caller]
+    fn start_process(&self, arguments: &[&str]) -> Option<Process> {
         let from = self.log.lock().len();
-        let mut process = Process::spawn_logged(self.command().arg("run"), &self.log);
+        let mut process = Process::spawn_logged(self.command().args(arguments), &self.log);
         eventually("the guard to be ready", || {
             assert_eq!(process.exited(), None, "the guard did not start");
             let log = self.log.lock();
             let mut words = log[from..].split(|c: char| !c.is_alphanumeric());
             words.any(|word| word == "ready")
         });
-        let earlier = self.process.lock().replace(process);
-        assert!(earlier.is_none(), "the guard was running already");
+        self.process.lock().replace(process)
     }
 
     pub fn pid(&self) -> Pid {
