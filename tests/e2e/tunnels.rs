@@ -109,3 +109,20 @@ fn the_self_signed_certificate_takes_more_names_and_is_otherwise_kept() {
     guard.reconfigure(&config("['2001:db8::1', '192.0.2.7']"));
     assert_eq!(guard.read("state/self-signed.crt"), made);
 }
+
+#[test]
+fn a_retry_is_known_by_its_own_key_though_a_proxy_stamps_each_request_with_an_id() {
+    let hermes = Mock::start();
+    for (n, scheme) in ["hermes-v2", "hermes-v1", "bearer", "basic", "token"].into_iter().enumerate() {
+        let secret = Sender::new(scheme).route_secret();
+        let guard = Guard::start(
+            &hermes,
+            &format!("routes.r = {{ scheme = '{scheme}', secret.value = '{secret}' }}"),
+        );
+        let hook =
+            |age: i64| Sender::new(scheme).at(now() - age).sign("r", event(n)).with("Idempotency-Key", "one");
+        guard.send(&hook(9).with("X-Request-ID", "first")).is(202, "accepted");
+        guard.send(&hook(0).with("X-Request-ID", "second")).is(200, "duplicate");
+    }
+    assert_eq!(hermes.run_count(), 5);
+}
