@@ -16,7 +16,7 @@ use super::replace::Holdings;
 use super::report::Reporter;
 use super::socket_file::SocketFile;
 use crate::config::InvalidConfig;
-use crate::control::handover::{self, Handover};
+use crate::control::handover;
 use crate::control::{Activity, Command, Reloaded, StoreCommand};
 use crate::delivery::{RunSummary, Workers};
 use crate::hermes::home::Gateway;
@@ -102,11 +102,10 @@ impl ControlServer {
                 Ok(to_value(spawn_blocking(changed).await?)?)
             }
             Command::Handover => {
-                let listeners;
-                (listeners, *descriptors) = self.holdings.copy()?;
                 let hermes_has_started = self.reporter.hermes.readiness().hold(Duration::MAX).is_none();
-                let (process, store) = (self.holdings.process.clone(), config.store.name());
-                Ok(to_value(Handover { process, store, hermes_has_started, listeners })?)
+                let (reply, held) = self.holdings.hand_over(&config.store, hermes_has_started)?;
+                *descriptors = held;
+                Ok(to_value(reply)?)
             }
             Command::Retire => {
                 self.workers.shutdown.replaced.cancel();

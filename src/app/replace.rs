@@ -3,7 +3,6 @@
 //! The two share the listening sockets, the lock on `state_dir` and the store. The old one serves until the
 //! new one does, and then only finishes what it has in flight.
 
-use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 
@@ -15,7 +14,7 @@ use crate::config::Config;
 use crate::control::handover::{self, Handover, Process};
 use crate::state_dir::{self, Lock, Owner};
 use crate::store::Settings;
-use crate::transport::{Listener, Port};
+use crate::transport::Listener;
 
 /// What a guard holds while it serves, and gives to its successor.
 pub(super) struct Holdings {
@@ -91,16 +90,25 @@ fn require_fit(old: &Handover, config: &Config) -> anyhow::Result<()> {
 }
 
 impl Holdings {
-    /// The listeners, and the descriptors to send with them.
-    pub(super) fn copy(&self) -> anyhow::Result<(Vec<(Port, SocketAddr)>, Vec<OwnedFd>)> {
+    /// The reply to a successor, and the descriptors to send with it.
+    pub(super) fn hand_over(
+        &self,
+        store: &Settings,
+        hermes_has_started: bool,
+    ) -> anyhow::Result<(Handover, Vec<OwnedFd>)> {
         let (lock, listeners) = (self.lock.lock(), self.listeners.lock());
         let Some(Lock(lock)) = lock.as_ref().filter(|_| !listeners.is_empty()) else {
             bail!("it is stopping; start this one once it has");
         };
         let sockets = listeners.iter().map(|listener| listener.socket.try_clone().map(OwnedFd::from));
         let descriptors = [lock.try_clone().map(OwnedFd::from)].into_iter().chain(sockets);
-        let named = listeners.iter().map(|listener| (listener.port, listener.configured));
-        Ok((named.collect(), descriptors.collect::<Result<_, _>>()?))
+        let handover = Handover {
+            process: self.process.clone(),
+            store: store.name(),
+            hermes_has_started,
+            listeners: listeners.iter().map(|listener| (listener.port, listener.configured)).collect(),
+        };
+        Ok((handover, descriptors.collect::<Result<_, _>>()?))
     }
 
     /// A socket that nobody accepts on must refuse connections, and not leave them waiting.

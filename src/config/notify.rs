@@ -36,7 +36,7 @@ pub enum MessageFormat {
     Slack,
     Discord,
     Ntfy,
-    Json(&'static Scheme, Credential),
+    Json(&'static Scheme, Box<Credential>),
 }
 
 impl Notify {
@@ -83,7 +83,7 @@ fn to_url(
     let format = match (format, secret) {
         ("json", Some(secret)) => {
             let (scheme, credential) = secret::for_signing(&secret)?;
-            MessageFormat::Json(scheme, credential)
+            MessageFormat::Json(scheme, credential.into())
         }
         ("json", None) => {
             return section.at.error(

@@ -28,7 +28,10 @@ pub(super) struct Candidate {
 impl Scheme {
     /// The guard's own test events are signed as `hermes-v2` until a sender is pinned.
     pub fn auto() -> Option<Self> {
-        Some(Self { name: "auto".into(), choice: Choice::Auto, ..Self::preset("hermes-v2")?.clone() })
+        let setup = Some(
+            "Give the sender this URL and the route's secret. The first to prove that is pinned.".into(),
+        );
+        Some(Self { name: "auto".into(), choice: Choice::Auto, setup, ..Self::preset("hermes-v2")?.clone() })
     }
 
     /// Refuses a body that is really what a sibling scheme signed, such as `TIMESTAMP.BODY`. With one secret

@@ -6,6 +6,7 @@ use crate::config::Config;
 use crate::delivery::Operator;
 use crate::delivery::alias::{Alias, AliasName};
 use crate::delivery::id::DeliveryId;
+use crate::delivery::pin::Pin;
 use crate::delivery::queue::{self, Queue, Step};
 use crate::delivery::record::Delivery;
 use crate::delivery::state::State;
@@ -186,4 +187,11 @@ async fn redis_is_indexed_once_0_1_0_has_gone_quiet_and_again_if_it_returns() {
     let mut found = 0;
     rig.store.for_each(SCOPE, |_: Delivery| found += 1).await.unwrap();
     assert_eq!(found, 2);
+}
+
+#[test]
+fn a_pin_is_written_as_it_always_was() {
+    let pin = Pin { scheme: "gh".into(), since: Time::from_millis(1), source: "::1".into() };
+    let written = written(move |txn| txn.put(&(), &pin, Time::NEVER));
+    assert_eq!(written, [("pin:".into(), bytes("01 026768 02 033a3a31"))]);
 }

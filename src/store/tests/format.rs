@@ -72,6 +72,7 @@ fn each_kind_of_key_keeps_its_text_and_its_bytes() {
         ("summary:AAAAAAAAAQI".into(), "12 0000000000000102".into()),
         ("entries:AAAAAAAAAQI".into(), "13 0000000000000102".into()),
         ("notified:".into(), "14".into()),
+        ("pin:".into(), "15".into()),
     ];
     for (text, hex) in &keys {
         let key = Key::parse(text).unwrap();

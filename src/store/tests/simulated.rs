@@ -56,7 +56,7 @@ impl Store {
     pub(crate) fn simulated(machine: Arc<Mutex<Machine>>) -> Self {
         machine.lock().wait(Duration::ZERO);
         let engine = Arc::new(Simulated(Memory::new(usize::MAX), machine));
-        Self { engine, shared: false, health: Health::new(true, errors()).into() }
+        Self { engine, health: Health::new(true, errors()).into() }
     }
 
     /// The same records, as a new process has them.
