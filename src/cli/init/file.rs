@@ -2,28 +2,17 @@
 
 use toml::Value;
 
+use super::edge::Edge;
 use crate::config::{Adoption, MAX_BODY};
 use crate::hermes::home::{self, Home};
 
 pub(super) const STARTER_ROUTE: &str = "example";
 pub(super) const STARTER_SECRET: &str = "secrets/example";
 
-pub(super) fn head(domain: Option<&str>, port: u16) -> String {
-    let listen = match domain {
-        Some(domain) => format!(
-            "address = \"0.0.0.0:443\"  # ACME's challenge must arrive on this port\n\
-             tls = {{ acme = {{ domains = [\"{domain}\"] }} }}"
-        ),
-        None => format!(
-            "address = \"0.0.0.0:{port}\"\n\
-             # Public senders refuse a self-signed certificate. For them, use one of:\n\
-             # tls = {{ cert = \"fullchain.pem\", key = \"privkey.pem\" }}\n\
-             # tls = {{ acme = {{ domains = [\"hooks.example.com\"] }} }}  # on port 443\n\
-             tls = \"self-signed\""
-        ),
-    };
+pub(super) fn head(edge: &Edge, port: u16) -> String {
     format!(
-        "# hermes-guard. Changes apply when you save; `hermes-guard check` finds mistakes.\n\n[listen]\n{listen}\n"
+        "# hermes-guard. Changes apply when you save; `hermes-guard check` finds mistakes.\n\n[listen]\n{}",
+        edge.to_toml(port)
     )
 }
 

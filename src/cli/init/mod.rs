@@ -1,6 +1,8 @@
 //! `init`
 
+mod edge;
 mod file;
+mod tunnel;
 
 use std::fs::{self, OpenOptions};
 use std::io::Write;
@@ -10,11 +12,11 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, anyhow, ensure};
 use serde::Serialize;
 
+use self::edge::Edge;
 use super::output::{Format, table};
 use crate::config::{Adoption, Config};
 use crate::doctor;
 use crate::hermes::home::Home;
-use crate::units;
 
 const NO_ROUTES: &str = "Hermes has no webhook routes, under platforms.webhook.extra.routes or from `hermes webhook subscribe`; \
     add them there and here, or set follow = true";
@@ -24,9 +26,8 @@ pub(super) struct Args {
     /// Hermes's home. Default: $HERMES_HOME, then ~/.hermes
     #[arg(long, value_name = "DIR")]
     hermes_home: Option<PathBuf>,
-    /// The host's public name. Gets a certificate from Let's Encrypt, whose terms you then accept
-    #[arg(long, value_name = "NAME", value_parser = units::domain)]
-    domain: Option<String>,
+    #[command(flatten)]
+    edge: Edge,
     #[command(flatten)]
     format: Format,
 }
@@ -39,6 +40,9 @@ struct Report {
     left_out: Vec<LeftOut>,
     /// What is still for the operator to do.
     notes: Vec<String>,
+    /// How to set up what `--behind` names.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    tunnel: Option<String>,
 }
 
 #[derive(Serialize)]
@@ -57,6 +61,7 @@ struct LeftOut {
 }
 
 pub(super) fn run(file: &Path, args: &Args) -> anyhow::Result<()> {
+    args.edge.check()?;
     ensure!(
         file.symlink_metadata().is_err(),
         "{} exists already; move it, or pass another --config",
@@ -111,7 +116,7 @@ pub(super) fn run(file: &Path, args: &Args) -> anyhow::Result<()> {
     // Telegram's webhook mode has the same default.
     let is_taken = |port| home.iter().flat_map(|home| &home.other_doors).any(|door| door.port == port);
     let port = if is_taken(8443) { 9443 } else { 8443 };
-    create(file, &(file::head(args.domain.as_deref(), port) + &body))?;
+    create(file, &(file::head(&args.edge, port) + &body))?;
 
     let config = Config::load(file)?;
     let base = config.listen.public_url.clone().unwrap_or(format!("https://THIS-HOST:{port}"));
@@ -125,9 +130,11 @@ pub(super) fn run(file: &Path, args: &Args) -> anyhow::Result<()> {
     });
     report.routes = served.collect();
     report.notes.extend(doctor::new_warnings(&config, &findings).map(ToString::to_string));
-    if args.domain.is_some() {
+    if args.edge.domain.is_some() {
         report.notes.push("Port 443 of that name must reach this guard, which needs root or CAP_NET_BIND_SERVICE to listen there.".into());
     }
+    report.notes.extend(args.edge.note().map(String::from));
+    report.tunnel = args.edge.instructions(edge::loopback(port));
     args.format.report(&report, describe);
     Ok(())
 }
@@ -157,6 +164,7 @@ fn describe(report: &Report) -> String {
         .map(|left| format!("left out: {}: {}", super::output::printable(&left.name), left.reason));
     let notes: Vec<_> = left_out.chain(report.notes.iter().map(|note| format!("note: {note}"))).collect();
     parts.extend((!notes.is_empty()).then(|| notes.join("\n")));
+    parts.extend(report.tunnel.clone());
     parts.push("Next: hermes-guard run".into());
     parts.join("\n\n")
 }
