@@ -15,6 +15,8 @@ pub(crate) struct Owner {
     gid: Gid,
     /// False for an unused folder that others may write to, any of whom may be the guard's user.
     is_certain: bool,
+    /// What is this user's, for a message.
+    owns: &'static str,
 }
 
 impl Owner {
@@ -28,7 +30,12 @@ impl Owner {
         let others = if folder.uid() == 0 { 0o022 } else { 0o002 };
         let is_certain = file.is_some() || folder.mode() & others == 0;
         let owned = file.unwrap_or(folder);
-        Ok(Self { uid: Uid::from_raw(owned.uid()), gid: Gid::from_raw(owned.gid()), is_certain })
+        Ok(Self { is_certain, owns: "the state_dir", ..Self::user(owned.uid(), owned.gid()) })
+    }
+
+    /// The owner of some other folder.
+    pub(crate) fn user(uid: u32, gid: u32) -> Self {
+        Self { uid: Uid::from_raw(uid), gid: Gid::from_raw(gid), is_certain: true, owns: "the folder" }
     }
 
     /// Whether [`Owner::run`] can work.
@@ -45,7 +52,7 @@ impl Owner {
         if geteuid() == self.uid {
             return work();
         }
-        let advice = || format!("the state_dir belongs to user {}; run this as the guard's user", self.uid);
+        let advice = || format!("{} belongs to user {}; run this as that user", self.owns, self.uid);
         if !self.is_within_reach() {
             bail!(advice());
         }

@@ -3,9 +3,11 @@
 use std::net::SocketAddr;
 
 use anyhow::{bail, ensure};
+use toml::Table;
 use url::{Host, Url};
 
 use super::tunnel::Tunnel;
+use crate::hermes::home::Home;
 use crate::units;
 
 #[derive(clap::Args)]
@@ -14,7 +16,13 @@ pub(super) struct Edge {
     #[arg(long, value_name = "NAME", value_parser = units::domain)]
     pub domain: Option<String>,
     /// What ends TLS before the guard, on this machine. Its side of the set-up is printed
-    #[arg(long, value_name = "TUNNEL", ignore_case = true, requires = "public_url", conflicts_with = "domain")]
+    #[arg(
+        long,
+        value_name = "TUNNEL",
+        ignore_case = true,
+        requires = "public_url",
+        conflicts_with = "domain"
+    )]
     pub behind: Option<Tunnel>,
     /// What senders call, up to /webhooks, like https://example.com/hooks
     #[arg(long, value_name = "URL", value_parser = public_url)]
@@ -27,7 +35,9 @@ impl Edge {
         match (self.behind, &self.domain) {
             (Some(tunnel), _) => tunnel.check(url)?,
             (None, Some(domain)) if url.host_str() != Some(domain) => {
-                bail!("--public-url has another host than --domain, so its senders would refuse the certificate")
+                bail!(
+                    "--public-url has another host than --domain, so its senders would refuse the certificate"
+                )
             }
             (None, _) => ensure!(
                 url.scheme() == "https",
@@ -68,18 +78,31 @@ impl Edge {
         text
     }
 
-    /// The tunnel's side of the set-up, for a guard at `address`.
-    pub(super) fn instructions(&self, address: SocketAddr) -> Option<String> {
-        Some(self.behind?.instructions(self.public_url.as_ref()?, address))
+    /// Whether a configuration's text has all that these flags ask for.
+    pub(super) fn is_in(&self, text: &str, port: u16) -> bool {
+        let [asked, file] = [&self.to_toml(port), text].map(|text| text.parse::<Table>().unwrap_or_default());
+        let has = |(key, value)| file.get("listen").and_then(|listen| listen.get(key)) == Some(value);
+        (self.domain.is_none() && self.public_url.is_none()) || asked.iter().all(has)
+    }
+
+    /// The tunnel's side of the set-up.
+    pub(super) fn instructions(&self, port: u16) -> Option<String> {
+        Some(self.behind?.instructions(self.public_url.as_ref()?, loopback(port)))
     }
 
     pub(super) fn note(&self) -> Option<&'static str> {
-        let is_plain = self.public_url.as_ref().is_some_and(|url| url.scheme() == "http" && !units::is_loopback(url));
+        let is_plain =
+            self.public_url.as_ref().is_some_and(|url| url.scheme() == "http" && !units::is_loopback(url));
         is_plain.then_some("The public URL is http://, so tokens and payloads reach the proxy in the clear.")
     }
 }
 
-pub(super) fn loopback(port: u16) -> SocketAddr {
+/// 8443, unless Hermes has it: Telegram's webhook mode has the same default.
+pub(super) fn port(home: Option<&Home>) -> u16 {
+    if home.iter().flat_map(|home| &home.other_doors).any(|door| door.port == 8443) { 9443 } else { 8443 }
+}
+
+fn loopback(port: u16) -> SocketAddr {
     ([127, 0, 0, 1], port).into()
 }
 

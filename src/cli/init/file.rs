@@ -3,17 +3,21 @@
 use toml::Value;
 
 use super::edge::Edge;
+use super::system::STATE_DIR;
+use crate::cli::sync::copies;
 use crate::config::{Adoption, MAX_BODY};
 use crate::hermes::home::{self, Home};
 
 pub(super) const STARTER_ROUTE: &str = "example";
 pub(super) const STARTER_SECRET: &str = "secrets/example";
 
+const TITLE: &str = "# hermes-guard. Changes apply when you save; `hermes-guard check` finds mistakes.\n";
+const CLIENT: &str = "\n# Hermes's API stays closed until it has a client. `hermes-guard key` makes a key.\n\
+    # [clients.n8n]\n# key = { file = \"secrets/n8n\" }\n\
+    # max_wait = \"4min\"  # n8n sends a node's items all at once\n";
+
 pub(super) fn head(edge: &Edge, port: u16) -> String {
-    format!(
-        "# hermes-guard. Changes apply when you save; `hermes-guard check` finds mistakes.\n\n[listen]\n{}",
-        edge.to_toml(port)
-    )
+    format!("{TITLE}\n[listen]\n{}", edge.to_toml(port))
 }
 
 pub(super) fn starter() -> String {
@@ -27,24 +31,40 @@ pub(super) fn starter() -> String {
 }
 
 pub(super) fn for_home(home: &Home, routes: &[Adoption]) -> String {
-    let has_api = home.api.enabled && home.api_key.is_ok();
-    let mut text = format!(
-        "\n[hermes]\nhome = {}  # where {{ hermes = true }} reads from\nwebhook_url = \"{}\"\n",
-        Value::from(&*home.dir.to_string_lossy()),
-        home.webhook.url()
-    );
-    if has_api {
-        text += &format!("api_url = \"{}\"\napi_key = {{ hermes = true }}\n", home.api.url());
-    }
+    let mut text = hermes(home, "{ hermes = true }", "api_key = { hermes = true }");
     text += "# follow = true  # also serve each later `hermes webhook subscribe`, the agent's own included\n";
     text += &defaults(home.rate_limit, home.max_body);
     text.extend(routes.iter().map(Adoption::to_toml));
-    if has_api {
-        text += "\n# Hermes's API stays closed until it has a client. `hermes-guard key` makes a key.\n\
-                 # [clients.n8n]\n# key = { file = \"secrets/n8n\" }\n\
-                 # max_wait = \"4min\"  # n8n sends a node's items all at once\n";
+    text + if has_api(home) { CLIENT } else { "" }
+}
+
+/// The whole file but for its routes, which `sync` adds. The API key is not copied until it is needed.
+pub(super) fn for_system(edge: &Edge, port: u16, home: &Home) -> String {
+    let key = copies::path(copies::API_KEY);
+    let api_key = format!("# api_key = {{ file = \"{key}\" }}  # for a client; sync then copies it there");
+    format!(
+        "{TITLE}\nstate_dir = \"{STATE_DIR}\"\n\n[listen]\n{}{}{}{}",
+        edge.to_toml(port),
+        hermes(home, "sync", &api_key),
+        defaults(home.rate_limit, home.max_body),
+        if has_api(home) { CLIENT } else { "" }
+    )
+}
+
+fn hermes(home: &Home, reader: &str, api_key: &str) -> String {
+    let mut text = format!(
+        "\n[hermes]\nhome = {}  # where {reader} reads from\nwebhook_url = \"{}\"\n",
+        Value::from(&*home.dir.to_string_lossy()),
+        home.webhook.url()
+    );
+    if has_api(home) {
+        text += &format!("api_url = \"{}\"\n{api_key}\n", home.api.url());
     }
     text
+}
+
+fn has_api(home: &Home) -> bool {
+    home.api.enabled && home.api_key.is_ok()
 }
 
 fn defaults(rate_limit: u64, max_body: u64) -> String {

@@ -2,7 +2,11 @@
 
 mod edge;
 mod file;
+mod report;
+mod step;
+mod system;
 mod tunnel;
+mod units;
 
 use std::fs::{self, OpenOptions};
 use std::io::Write;
@@ -10,16 +14,17 @@ use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow, ensure};
-use serde::Serialize;
 
 use self::edge::Edge;
-use super::output::{Format, table};
-use crate::config::{Adoption, Config};
+use self::report::Report;
+use super::output::Format;
+use super::sync::record::Record;
+use crate::config::Config;
 use crate::doctor;
 use crate::hermes::home::Home;
 
 const NO_ROUTES: &str = "Hermes has no webhook routes, under platforms.webhook.extra.routes or from `hermes webhook subscribe`; \
-    add them there and here, or set follow = true";
+    add them there and run `hermes-guard sync`, or set follow = true";
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -28,76 +33,40 @@ pub(super) struct Args {
     hermes_home: Option<PathBuf>,
     #[command(flatten)]
     edge: Edge,
+    /// Set the guard up as a systemd service with a user of its own, and start it. Needs root
+    #[arg(long)]
+    system: bool,
+    /// Show each step of --system, and change nothing. Needs no root
+    #[arg(long, requires = "system")]
+    dry_run: bool,
     #[command(flatten)]
     format: Format,
 }
 
-#[derive(Default, Serialize)]
-struct Report {
-    file: PathBuf,
-    hermes_home: Option<PathBuf>,
-    routes: Vec<ServedRoute>,
-    left_out: Vec<LeftOut>,
-    /// What is still for the operator to do.
-    notes: Vec<String>,
-    /// How to set up what `--behind` names.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    tunnel: Option<String>,
-}
-
-#[derive(Serialize)]
-struct ServedRoute {
-    name: String,
-    url: String,
-    scheme: String,
-    delivery: String,
-    evidence: String,
-}
-
-#[derive(Serialize)]
-struct LeftOut {
-    name: String,
-    reason: String,
-}
-
 pub(super) fn run(file: &Path, args: &Args) -> anyhow::Result<()> {
     args.edge.check()?;
+    if let Some(dir) = &args.hermes_home {
+        ensure!(dir.is_dir(), "--hermes-home: {} is not a folder", dir.display());
+    }
+    let report = if args.system { system::set_up(file, args)? } else { write(file, args)? };
+    args.format.report(&report, Report::describe);
+    Ok(())
+}
+
+/// A configuration for whoever runs this.
+fn write(file: &Path, args: &Args) -> anyhow::Result<Report> {
     ensure!(
         file.symlink_metadata().is_err(),
-        "{} exists already; move it, or pass another --config",
+        "{} exists already; move it, or pass another --config. `hermes-guard sync` adds Hermes's new routes to it",
         file.display()
     );
     let dir = std::path::absolute(args.hermes_home.clone().unwrap_or_else(Home::default_dir))?;
-    ensure!(args.hermes_home.is_none() || dir.is_dir(), "--hermes-home: {} is not a folder", dir.display());
     let home = read_home(&dir)?;
-
-    let mut report = Report {
-        file: file.to_owned(),
-        hermes_home: home.as_ref().map(|home| home.dir.clone()),
-        ..Report::default()
-    };
-    let findings = home.as_ref().map(doctor::examine_home).unwrap_or_default();
-    let mut adopted = Vec::new();
+    let mut report = Report::new(file, home.as_ref());
     let body = match &home {
         Some(home) => {
-            for (name, route) in &home.routes {
-                match Adoption::of(name, route, None) {
-                    Ok(adoption) => adopted.push(adoption),
-                    Err(reason) => report.left_out.push(LeftOut { name: name.clone(), reason }),
-                }
-            }
-            if home.api.enabled
-                && let Err(fault) = &home.api_key
-            {
-                report
-                    .left_out
-                    .push(LeftOut { name: "the API server".into(), reason: format!("its key {fault}") });
-            }
-            report.notes.extend(findings.iter().map(ToString::to_string));
-            if home.routes.is_empty() {
-                report.notes.push(NO_ROUTES.into());
-            }
-            file::for_home(home, &adopted)
+            report.notes.extend(home.routes.is_empty().then(|| NO_ROUTES.into()));
+            file::for_home(home, &report.adopted)
         }
         None => {
             let secret = file.with_file_name(file::STARTER_SECRET);
@@ -113,30 +82,16 @@ pub(super) fn run(file: &Path, args: &Args) -> anyhow::Result<()> {
             file::starter()
         }
     };
-    // Telegram's webhook mode has the same default.
-    let is_taken = |port| home.iter().flat_map(|home| &home.other_doors).any(|door| door.port == port);
-    let port = if is_taken(8443) { 9443 } else { 8443 };
+    let port = edge::port(home.as_ref());
     create(file, &(file::head(&args.edge, port) + &body))?;
+    Record::of(&report.adopted).write(file)?;
 
-    let config = Config::load(file)?;
-    let base = config.listen.public_url.clone().unwrap_or(format!("https://THIS-HOST:{port}"));
-    let served = config.routes.values().map(|route| ServedRoute {
-        name: route.name.clone(),
-        url: format!("{base}{}", route.path),
-        scheme: route.scheme().name.clone(),
-        delivery: route.delivery.to_string(),
-        evidence: (adopted.iter().find(|adoption| adoption.name == route.name))
-            .map_or("the default".into(), |adoption| adoption.evidence.clone()),
-    });
-    report.routes = served.collect();
-    report.notes.extend(doctor::new_warnings(&config, &findings).map(ToString::to_string));
+    report.add_routes(&Config::load(file)?);
+    report.add_edge(&args.edge, port);
     if args.edge.domain.is_some() {
         report.notes.push("Port 443 of that name must reach this guard, which needs root or CAP_NET_BIND_SERVICE to listen there.".into());
     }
-    report.notes.extend(args.edge.note().map(String::from));
-    report.tunnel = args.edge.instructions(edge::loopback(port));
-    args.format.report(&report, describe);
-    Ok(())
+    Ok(report)
 }
 
 /// If it matters which version reads it, a Hermes that is running is asked.
@@ -146,27 +101,6 @@ fn read_home(dir: &Path) -> anyhow::Result<Option<Home>> {
         Some(home) if !home.caveats.is_empty() => read(doctor::version::ask(doctor::version::api_of(&home))?),
         home => Ok(home),
     }
-}
-
-fn describe(report: &Report) -> String {
-    let source = report.hermes_home.as_ref().map(|home| format!(", from {}", home.display()));
-    let mut parts = vec![format!("Wrote {}{}.", report.file.display(), source.unwrap_or_default())];
-    if !report.routes.is_empty() {
-        let row = |route: &ServedRoute| {
-            [route.url.clone(), route.delivery.clone(), format!("{} ({})", route.scheme, route.evidence)]
-        };
-        let header = ["URL TO GIVE THE SENDER", "DELIVERY", "SCHEME"].map(String::from);
-        parts.push(table([header].into_iter().chain(report.routes.iter().map(row))));
-    }
-    let left_out = report
-        .left_out
-        .iter()
-        .map(|left| format!("left out: {}: {}", super::output::printable(&left.name), left.reason));
-    let notes: Vec<_> = left_out.chain(report.notes.iter().map(|note| format!("note: {note}"))).collect();
-    parts.extend((!notes.is_empty()).then(|| notes.join("\n")));
-    parts.extend(report.tunnel.clone());
-    parts.push("Next: hermes-guard run".into());
-    parts.join("\n\n")
 }
 
 /// For its owner alone, and never over a file that exists.

@@ -59,6 +59,8 @@ pub(crate) struct LoadReport {
     pub errors: Vec<String>,
     /// The files that begin with a byte-order mark, on which Hermes stumbles.
     pub with_bom: Vec<PathBuf>,
+    /// The files that hold routes and are empty, as a failed write leaves them.
+    pub emptied: Vec<PathBuf>,
     pub last_good: LastGood,
 }
 
@@ -133,6 +135,9 @@ impl LoadReport {
         // A failed write leaves an empty file. Hermes, too, then serves the routes that it had.
         if is_blank(&text) && !last_good.is_none_or(is_blank) {
             return Err("has been emptied".into());
+        }
+        if is_blank(&text) && (path.ends_with(CONFIG) || path.ends_with(SUBSCRIPTIONS)) {
+            self.emptied.push(path.to_owned());
         }
         Ok(text.into())
     }

@@ -11,7 +11,7 @@ fn listen(guard: &Guard) -> toml::Table {
 fn behind_a_tunnel_the_senders_own_address_is_judged_and_the_api_is_not_published() {
     let (hermes, api) = (Mock::start(), Port::reserve());
     let guard = bare(&hermes);
-    subscribe(&guard, json!({"ci": {"secret": SECRET}}));
+    subscribe(&guard, json!({"ci": {"secret": HERMES_SECRET}}));
     let said = guard.cli("init --behind proxy --public-url https://Example.com/hooks/").exits(0);
     said.says("https://example.com/hooks/webhooks/ci ");
     let text = (guard.read("guard.toml").replace("127.0.0.1:8443", &guard.address().to_string()))
@@ -21,29 +21,34 @@ fn behind_a_tunnel_the_senders_own_address_is_judged_and_the_api_is_not_publishe
             format!("webhook_url = '{webhook}'\napi_url = '{api}'\napi_key.value = '{API_KEY}'\nstartup_wait = '0s'")
         })
         .replace("[routes.ci]", "[routes.ci]\nallow_from = ['192.0.2.0/24']");
-    let more = format!("[admin]\naddress = '{}'\n[clients.c]\nkey.value = '{HERMES_SECRET}'", guard.admin.address);
+    let more = format!("[admin]\naddress = '{}'\n[clients.c]\nkey.value = '{SECRET}'", guard.admin.address);
     guard.write("guard.toml", format!("{text}\n{more}"));
     guard.cli("check").exits(0).says("0 warnings");
     guard.run();
 
-    let status = |prefix: &str, forwarded_for: &str, n| {
-        let bytes = v2("ci", event(n)).with("X-Forwarded-For", forwarded_for).bytes();
+    let outcome = |prefix: &str, forwarded_for: &str, n| {
+        let hook = Sender::new("hermes-v2").secret(HERMES_SECRET).sign("ci", event(n));
+        let bytes = hook.with("X-Forwarded-For", forwarded_for).bytes();
         let request = [format!("POST {prefix}").as_bytes(), &bytes["POST ".len()..]].concat();
-        guard.connect().write(request).answer().status / 100
+        guard.connect().write(request).answer().word()
     };
-    assert_eq!(status("/hooks", "198.51.100.1, 192.0.2.7", 1), 2);
-    assert_eq!(status("", "192.0.2.7", 2), 2);
-    assert_eq!(status("/hooks", "192.0.2.7, 198.51.100.1", 3), 4);
+    assert_eq!(outcome("/hooks", "198.51.100.1, 192.0.2.7", 1), "accepted");
+    assert_eq!(outcome("", "192.0.2.7", 2), "accepted");
+    assert_eq!(outcome("/hooks", "192.0.2.7, 198.51.100.1", 3), "forbidden");
 
-    let models = format!("GET /v1/models HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer {HERMES_SECRET}\r\n\r\n");
-    assert_eq!(guard.connect().write(&models).answer().status, 404);
-    assert_eq!(Wire::plain(api.address).write(&models).answer().status, 200);
+    let models = "GET /v1/models HTTP/1.1\r\nHost: x\r\n\r\n";
+    assert_eq!(guard.connect().write(models).answer().status, 404);
+    assert_eq!(Wire::plain(api.address).write(models).answer().status, 401);
 }
 
 #[test]
 fn each_tunnels_side_is_printed_for_the_url() {
     for (tunnel, url, printed) in [
-        ("cloudflare", "hooks.example.com", "hostname: hooks.example.com\n      service: http://127.0.0.1:8443"),
+        (
+            "cloudflare",
+            "hooks.example.com",
+            "hostname: hooks.example.com\n      service: http://127.0.0.1:8443",
+        ),
         ("Cloudflare", "example.com/v1.0", "path: ^/v1\\.0/\n"),
         ("cloudflare", "a-b.trycloudflare.com", "cloudflared tunnel --url http://127.0.0.1:8443"),
         ("tailscale", "box.tail1.ts.net", "tailscale funnel --bg http://127.0.0.1:8443"),

@@ -12,15 +12,22 @@ use crate::support::*;
 const UNIT: &str = "conf/systemd/hermes-guard.service";
 
 #[test]
-fn systemd_finds_no_fault_in_the_unit_and_rates_it_well_confined() {
+fn systemd_finds_no_fault_in_the_units_and_rates_them_well_confined() {
     let dir = tempfile::tempdir().unwrap();
-    let unit = dir.path().join("hermes-guard.service");
-    let installed = read(UNIT).replace("/usr/local/bin/hermes-guard", env!("CARGO_BIN_EXE_hermes-guard"));
-    fs::write(&unit, installed).unwrap();
+    let install = |unit: fs::DirEntry| {
+        let text = fs::read_to_string(unit.path()).unwrap();
+        let path = dir.path().join(unit.file_name());
+        fs::write(&path, text.replace("/usr/local/bin/hermes-guard", env!("CARGO_BIN_EXE_hermes-guard")))
+            .unwrap();
+        path
+    };
+    let units = Vec::from_iter(fs::read_dir(project("conf/systemd")).unwrap().flatten().map(install));
 
-    let analyze = |arguments: &[&str]| Output::of(Command::new("systemd-analyze").args(arguments).arg(&unit));
-    assert_eq!(analyze(&["verify"]).exits(0).text(), "");
-    analyze(&["security", "--offline=true", "--threshold=20"]).exits(0);
+    assert_eq!(Output::of(Command::new("systemd-analyze").arg("verify").args(units)).exits(0).text(), "");
+    for (unit, threshold) in [("hermes-guard.service", "20"), ("hermes-guard-sync.service", "30")] {
+        let arguments = ["security", "--offline=true", "--threshold", threshold];
+        Output::of(Command::new("systemd-analyze").args(arguments).arg(dir.path().join(unit))).exits(0);
+    }
 }
 
 #[test]
