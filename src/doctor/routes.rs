@@ -60,6 +60,10 @@ fn compare(ours: &Route, theirs: &home::HomeRoute) -> Vec<Finding> {
             "run `hermes-guard pause --wait` before each restart, or remove `coalesce`",
         ));
     }
+    let keep = &ours.filter.keep;
+    findings.extend(theirs.fields.dropped_by(keep, name).map(|found| problem("keep", found.what, found.fix)));
+    findings
+        .extend(theirs.fields.doubt_about(keep, name).map(|found| warning("keep", found.what, found.fix)));
     for spelling in theirs.filtered_headers.iter().filter(|spelling| !is_passed(ours, spelling)) {
         let fix = match Header::parse(spelling) {
             Ok(header) if may_pass(&header, ours.scheme(), &ours.event) => {

@@ -17,6 +17,35 @@ pub(super) fn project(root: Json, paths: &[Path]) -> Vec<u8> {
     out
 }
 
+/// What this path of a `keep` leaves of a field, in which a number stands for an element of an array.
+impl Path {
+    pub(crate) fn keeps_all_of(&self, field: &[String]) -> bool {
+        steps_within(self.steps(), field).is_some_and(<[String]>::is_empty)
+    }
+
+    pub(crate) fn keeps_any_of(&self, field: &[String]) -> bool {
+        steps_within(self.steps(), field).is_some()
+    }
+}
+
+/// The steps that `kept` goes on by inside `field`, or `None` if the two part ways.
+fn steps_within<'a>(mut kept: &'a [String], field: &[String]) -> Option<&'a [String]> {
+    let is_index = |step: &str| step.parse::<usize>().is_ok();
+    // A name reaches into the objects of one array, and no deeper. The root is never an array.
+    let mut may_be_array = false;
+    for step in field {
+        let Some((next, rest)) = kept.split_first() else { break };
+        if next == step {
+            (kept, may_be_array) = (rest, true);
+        } else if may_be_array && is_index(step) && !is_index(next) {
+            may_be_array = false;
+        } else {
+            return None;
+        }
+    }
+    Some(kept)
+}
+
 /// Appends what `paths` reach in `value`, and returns whether that was anything.
 fn write(value: Json, paths: &[&[String]], out: &mut Vec<u8>) -> bool {
     if paths.iter().any(|path| path.is_empty()) {
@@ -95,5 +124,51 @@ fn insert_nulls(count: usize, at: usize, out: &mut Vec<u8>) {
     }
     if let Some(tail) = out.get_mut(at..) {
         tail.rotate_right(count.saturating_mul(NULL.len()));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::{Json, Path, project};
+
+    /// The path of every value below `value`.
+    fn fields(value: &Value) -> Vec<String> {
+        let children: Vec<_> = match value {
+            Value::Object(members) => members.iter().map(|(name, value)| (name.clone(), value)).collect(),
+            Value::Array(elements) => elements.iter().enumerate().map(|(n, v)| (n.to_string(), v)).collect(),
+            _ => Vec::new(),
+        };
+        let below = |(step, child): (String, &Value)| {
+            Vec::from_iter(fields(child).iter().map(|rest| format!("{step}.{rest}")).chain([step.clone()]))
+        };
+        children.into_iter().flat_map(below).collect()
+    }
+
+    #[test]
+    fn what_a_path_is_said_to_keep_is_what_it_keeps() {
+        let pair = json!({"n": 1, "m": 2});
+        let element = json!({"n": 1, "o": pair, "l": [pair, pair]});
+        let payload = json!({"n": 1, "0": pair, "o": element, "l": [element, element], "g": [[pair, pair], [pair, pair]]});
+        let (text, fields) = (payload.to_string(), fields(&payload));
+        let by_name = ["l.n", "l.o", "l.o.m", "l.l.n", "l.0.l.n", "l.l.1.n", "g.0.n", "absent"];
+        for kept in fields.iter().map(String::as_str).chain(by_name) {
+            let path = Path::parse(kept).unwrap();
+            let left: Value =
+                serde_json::from_slice(&project(Json::new(&text), std::slice::from_ref(&path))).unwrap();
+            for field in &fields {
+                let pointer = format!("/{}", field.replace('.', "/"));
+                let found = left.pointer(&pointer).filter(|value| !value.is_null());
+                let steps = Vec::from_iter(field.split('.').map(String::from));
+                assert_eq!(
+                    path.keeps_all_of(&steps),
+                    found == payload.pointer(&pointer),
+                    "{kept} of {field}"
+                );
+                assert_eq!(path.keeps_any_of(&steps), found.is_some(), "{kept} of {field}");
+            }
+        }
+        assert!(!Path::parse("g.n").unwrap().keeps_any_of(Path::parse("g.0.0.n").unwrap().steps()));
     }
 }

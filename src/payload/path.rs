@@ -8,7 +8,7 @@ use serde::Deserialize;
 
 use super::Json;
 
-#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 #[serde(try_from = "String")]
 pub struct Path(Vec<String>);
 

@@ -1,5 +1,7 @@
 //! `doctor`
 
+mod keep;
+
 use std::fs::{Permissions, set_permissions};
 use std::os::unix::fs::PermissionsExt;
 

@@ -1,6 +1,7 @@
 //! Hermes's home folder, read as the installed Hermes reads it. Nothing here writes to it, and no
 //! error quotes it.
 
+mod fields;
 mod files;
 mod gateway;
 mod installed;

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 
+use super::fields::{Fields, is_placeholder};
 use super::profile;
 use super::value::{Fault, HomeSecret, is_true, read_secret};
 use crate::hermes::version::{Reading, Readings};
@@ -27,6 +28,8 @@ pub(crate) struct HomeRoute {
     pub profile: Option<String>,
     /// The request headers that its filters look at, as they spell them.
     pub filtered_headers: BTreeSet<String>,
+    /// What it reads of a payload.
+    pub fields: Fields,
 }
 
 impl HomeRoute {
@@ -34,6 +37,7 @@ impl HomeRoute {
         let events = route["events"].as_array().map_or(std::slice::from_ref(&route["events"]), Vec::as_slice);
         let mut filtered_headers = BTreeSet::new();
         find_headers(&route["filters"], &mut filtered_headers);
+        let coalesces = readings.maybe(Reading::V0_20) && route["coalesce"].is_object();
         Self {
             secret: route.get("secret").map_or_else(|| inherited.clone(), read_secret),
             enabled: route["enabled"] != false,
@@ -43,14 +47,14 @@ impl HomeRoute {
             deliver_only: is_true(&route["deliver_only"]),
             fires_cron_job: readings.surely(Reading::V0_22)
                 && route["cron_job"].as_str().is_some_and(|job| !job.is_empty()),
-            coalesce_for: (readings.maybe(Reading::V0_20) && route["coalesce"].is_object())
-                .then(|| coalesce_for(&route["coalesce"])),
+            coalesce_for: coalesces.then(|| coalesce_for(&route["coalesce"])),
             profile: route["profile"]
                 .as_str()
                 .map(str::trim)
                 .filter(|&name| !matches!(name, "" | profile::DEFAULT))
                 .map(str::to_owned),
             filtered_headers,
+            fields: Fields::of(route, coalesces),
         }
     }
 
@@ -63,8 +67,7 @@ impl HomeRoute {
         let first_word = self.prompt.split_whitespace().next()?;
         let (before, rest) = first_word.split_once('{')?;
         let (name, _) = rest.split_once('}')?;
-        let is_field = !matches!(name, "" | "__raw__")
-            && name.chars().all(|c| c.is_ascii_alphanumeric() || matches!(c, '_' | '.'));
+        let is_field = is_placeholder(name) && name != "__raw__";
         (is_field && (before.is_empty() || before.starts_with('/'))).then_some(Fault {
             what: "begins with a payload field, so a payload can run gateway commands",
             fix: "put some words before that field",
