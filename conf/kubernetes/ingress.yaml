@@ -24,6 +24,9 @@ data:
     scheme = "github"
     secret = { file = "github-secret" }
     delivery = "queued"
+    # Together, within Hermes's own limit of 30 a minute for each route.
+    rate = "20/min"
+    burst = 10
 ---
 apiVersion: v1
 kind: Service
