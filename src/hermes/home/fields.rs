@@ -44,7 +44,8 @@ impl Fields {
         fields.add_template(route["prompt"].as_str().unwrap_or_default(), Reader::Prompt);
         let target = route["deliver_extra"].as_object().into_iter().flat_map(|extra| extra.values());
         target.filter_map(Value::as_str).for_each(|text| fields.add_template(text, Reader::DeliverExtra));
-        match route["coalesce"]["key"].as_str().filter(|_| coalesces).map(str::trim) {
+        match route.pointer("/coalesce/key").and_then(Value::as_str).map(str::trim) {
+            Some(_) if !coalesces => {}
             Some(key) if key.contains('{') => fields.add_template(key, Reader::Coalesce),
             Some(key) => fields.add_template(&format!("{{{key}}}"), Reader::Coalesce),
             None => {}
