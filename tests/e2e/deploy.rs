@@ -148,7 +148,9 @@ fn the_n8n_workflow_signs_an_event_that_runs_once() {
     let guard = Guard::start(&hermes, "[routes.support-triage]");
     let run_workflow = || {
         let mut node = Command::new("node");
-        node.args(["--eval", N8N]).arg(project("conf/n8n/signed-webhook.json")).env("HMAC_SECRET", SECRET);
+        node.arg(project("tests/sdk/n8n_event.mjs"))
+            .arg(project("conf/n8n/signed-webhook.json"))
+            .env("HMAC_SECRET", SECRET);
         let request = Output::of(&mut node).exits(0).json();
         let path = request["path"].as_str().unwrap().into();
         let headers = serde_json::from_value(request["headers"].clone()).unwrap();
@@ -161,31 +163,15 @@ fn the_n8n_workflow_signs_an_event_that_runs_once() {
     assert_eq!(hermes.runs()[0].json()["subject"], "The café printer says \"no\"");
 }
 
-/// Follows a workflow's nodes as n8n would, and prints the request that the last one describes.
-const N8N: &str = r#"
-    const { nodes, connections } = require(process.argv[1]);
-    let item = {};
-    const run = code => new Function('$json', code)(item);
-    const fill = text => text.replace(/^=(.*)/, (_, template) =>
-        template.replace(/{{(.*?)}}/g, (_, code) => run(`return ${code}`)));
-    const kinds = {
-        manualTrigger: () => item,
-        code: ({ jsCode }) => [run(jsCode)].flat()[0].json,
-        crypto: ({ type, value, encoding, dataPropertyName }) => ({
-            ...item,
-            [dataPropertyName]: crypto.createHmac(type, process.env.HMAC_SECRET).update(fill(value)).digest(encoding),
-        }),
-        httpRequest: ({ url, headerParameters, rawContentType, body }) => ({
-            path: new URL(url).pathname,
-            headers: [['Content-Type', rawContentType], ...headerParameters.parameters.map(h => [h.name, fill(h.value)])],
-            body: fill(body),
-        }),
+#[test]
+fn each_n8n_workflow_has_an_id_of_its_own_for_the_import() {
+    let files = Vec::from_iter(fs::read_dir(project("conf/n8n")).unwrap().map(|file| file.unwrap().path()));
+    let id = |file| {
+        let workflow: Value = serde_json::from_slice(&fs::read(file).unwrap()).unwrap();
+        workflow["id"].as_str().unwrap().to_owned()
     };
-    for (let node = nodes[0]; node; node = nodes.find(n => n.name === connections[node.name]?.main[0][0].node)) {
-        item = kinds[node.type.replace('n8n-nodes-base.', '')](node.parameters);
-    }
-    console.log(JSON.stringify(item));
-"#;
+    assert_eq!(BTreeSet::from_iter(files.iter().map(id)).len(), 3);
+}
 
 /// The real Prometheus, on the example's configuration with its clocks sped up.
 struct Prometheus {
@@ -252,32 +238,43 @@ fn selectors(query: &str) -> impl Iterator<Item = &str> {
     })
 }
 
-/// The report of `check` on an example, given a stand-in for each secret, certificate and folder
-/// it names.
+/// The report of `check` on an example.
 pub fn check(hermes: &Mock, example: &str) -> Value {
+    let (_guard, mut command) = prepare(hermes, example);
+    Output::of(command.args(["check", "--json"])).json()
+}
+
+/// A guard on an example, and its command, with a stand-in for each secret, certificate and folder
+/// that it names.
+pub fn prepare(hermes: &Mock, example: &str) -> (Guard, Command) {
     let guard = Guard::new(hermes, "");
     guard.write("guard.toml", example.replace("/var/lib/hermes-guard", "state"));
     let table = serde_json::to_value(example.parse::<Table>().unwrap()).unwrap();
-    let stand_in = |name: &str| match name.to_lowercase().contains("redis") {
-        true => "rediss://:password@redis.example.com:6379".into(),
-        false if name.contains("callback") => SECRET.into(),
-        false => format!("a-stand-in-for-the-secret-{name}"),
-    };
     guard.write("hermes/.env", format!("API_SERVER_KEY={API_KEY}"));
     let authority = Authority::generate();
     let certificates =
         [("tls.crt", &authority.cert), ("tls.key", &authority.key), ("redis-ca.pem", &authority.root)];
     certificates.iter().for_each(|(name, pem)| guard.write(name, pem));
     texts(&table, "file").iter().for_each(|name| guard.write(name, stand_in(name)));
-    let variables = texts(&table, "env").into_iter().map(|name| (name, stand_in(name)));
-    Output::of(guard.command().args(["check", "--json"]).envs(variables)).json()
+    let mut command = guard.command();
+    command.envs(texts(&table, "env").into_iter().map(|name| (name, stand_in(name))));
+    (guard, command)
+}
+
+/// The secret in the file or variable of this name.
+pub fn stand_in(name: &str) -> String {
+    match name.to_lowercase().contains("redis") {
+        true => "rediss://:password@redis.example.com:6379".into(),
+        false if name.contains("callback") => SECRET.into(),
+        false => format!("a-stand-in-for-the-secret-{name}"),
+    }
 }
 
 pub fn read(path: &str) -> String {
     fs::read_to_string(project(path)).unwrap()
 }
 
-fn yaml(path: &str) -> Vec<Value> {
+pub fn yaml(path: &str) -> Vec<Value> {
     let documents = read(path);
     documents.split("\n---\n").map(|document| serde_saphyr::from_str(document).unwrap()).collect()
 }
@@ -292,7 +289,7 @@ fn members<'a>(value: &'a Value, key: &str) -> Vec<&'a Value> {
     value.get(key).into_iter().chain(children.into_iter().flat_map(|child| members(child, key))).collect()
 }
 
-fn texts<'a>(value: &'a Value, key: &str) -> Vec<&'a str> {
+pub fn texts<'a>(value: &'a Value, key: &str) -> Vec<&'a str> {
     members(value, key).into_iter().filter_map(Value::as_str).collect()
 }
 
