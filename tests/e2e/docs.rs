@@ -14,6 +14,7 @@ fn every_configuration_in_the_operators_pages_passes_check() {
         "configuration",
         "deployment",
         "history",
+        "n8n",
         "notifications",
         "queue",
         "replicas",
