@@ -1,5 +1,6 @@
 //! `doctor`
 
+mod examples;
 mod keep;
 
 use std::fs::{Permissions, set_permissions};
