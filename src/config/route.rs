@@ -8,7 +8,7 @@ use secrecy::{ExposeSecret, SecretString};
 
 use super::auto::Unset;
 use super::keys::RouteAuth;
-use super::reader::{Section, Value};
+use super::reader::{Location, Section, Value};
 use super::runs::RunSettings;
 use super::{filter, secret};
 use crate::hermes::{self, home::HomeRoute};
@@ -121,9 +121,12 @@ impl Route {
     }
 
     /// Takes up what Hermes's files say that it will do with the route's events.
-    pub(super) fn learn_from(&mut self, in_hermes: &HomeRoute) {
+    pub(super) fn learn_from(&mut self, in_hermes: &HomeRoute, at: &Location) {
         self.deliver_only |= in_hermes.deliver_only;
         self.coalesce_for = in_hermes.coalesce_for;
+        if let Some(dropped) = in_hermes.fields.dropped_by(&self.filter.keep, &self.name) {
+            at.warn(dropped);
+        }
     }
 
     /// Where a sender states the event's type.

@@ -76,7 +76,7 @@ pub(super) fn read_all(root: &Section, context: &Context) -> BTreeMap<String, Ar
         let keys = RouteAuth::read(&section, &schemes, &|at: &Location| context.home.route_secret(name, at));
         let Some(mut route) = Route::read(name, &section, keys) else { continue };
         if let Some(in_hermes) = context.home.route_if_loaded(name) {
-            route.learn_from(in_hermes);
+            route.learn_from(in_hermes, &value.at);
         }
         route.check_conflicts(&section, context);
         add(route, &value.at);
@@ -89,7 +89,7 @@ pub(super) fn read_all(root: &Section, context: &Context) -> BTreeMap<String, Ar
         let adoption = Adoption::of(name, in_hermes, scheme(&defaults, &schemes));
         match adoption.and_then(|adoption| adoption.into_route(&defaults, can_queue)) {
             Ok(Some(mut route)) => {
-                route.learn_from(in_hermes);
+                route.learn_from(in_hermes, &at);
                 secret::warn_if_weak(&route.hermes_secret, &at);
                 add(route, &at);
             }

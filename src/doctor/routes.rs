@@ -6,6 +6,7 @@ use secrecy::ExposeSecret;
 
 use super::{Finding, problem, warning};
 use crate::config::{Adoption, Config, Route};
+use crate::fingerprint::excerpt;
 use crate::hermes::home::{self, Home};
 use crate::hermes::webhook::{EVENT_HEADER, may_pass};
 use crate::scheme::{Header, Place};
@@ -58,6 +59,17 @@ fn compare(ours: &Route, theirs: &home::HomeRoute) -> Vec<Finding> {
                 held.as_secs()
             ),
             "run `hermes-guard pause --wait` before each restart, or remove `coalesce`",
+        ));
+    }
+    let wanted = &ours.filter.events;
+    if let Some(event) = theirs.events.iter().find(|event| !wanted.is_empty() && !wanted.contains(event)) {
+        findings.push(warning(
+            "events",
+            format!(
+                "Hermes's route {name} takes the event {:?}, which the guard's `events` drop",
+                excerpt(event)
+            ),
+            format!("run `hermes-guard sync`, or add it to events of [routes.{name}]"),
         ));
     }
     let keep = &ours.filter.keep;

@@ -234,3 +234,23 @@ fn init_and_follow_guess_only_from_a_sure_clue_and_copy_the_events() {
     guard.send(&hook(1)).is(200, "ignored");
     guard.send(&hook(2).with("X-GitHub-Event", "release")).is(202, "accepted");
 }
+
+#[test]
+fn doctor_and_sync_notice_that_the_copied_events_are_out_of_date() {
+    let guard = Guard::new(&Mock::stopped(), "");
+    let subscribe = |events: &[&str]| {
+        guard.write(
+            "hermes/webhook_subscriptions.json",
+            json!({"r": {"secret": SECRET, "events": events}}).to_string(),
+        );
+    };
+    let warns = || guard.cli("--config new.toml doctor").text().contains("takes the event \"issues\"");
+    subscribe(&["push"]);
+    guard.cli("--config new.toml init").exits(0);
+    let port = guard.admin.number();
+    guard.write("new.toml", guard.read("new.toml").replace(":8644", &format!(":{port}")));
+    subscribe(&["push", "issues"]);
+    assert!(warns());
+    guard.cli("--config new.toml sync").exits(0);
+    assert!(!warns());
+}
