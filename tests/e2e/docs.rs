@@ -12,7 +12,6 @@ fn every_configuration_in_the_operators_pages_passes_check() {
     for page in [
         "api",
         "configuration",
-        "deployment",
         "history",
         "n8n",
         "notifications",
@@ -20,6 +19,8 @@ fn every_configuration_in_the_operators_pages_passes_check() {
         "replicas",
         "runs",
         "senders",
+        "service",
+        "tunnels",
     ] {
         let page = read(&format!("docs/{page}.md"));
         assert_has(&page, "```toml\n");
