@@ -101,6 +101,8 @@ impl ControlServer {
                     move || config.reload().map(|next| config.needs_restart(&next)).unwrap_or_default();
                 Ok(to_value(spawn_blocking(changed).await?)?)
             }
+            // Its successor has died before it could take this socket's place, so no guard is serving.
+            Command::Handover if self.workers.shutdown.replaced.is_cancelled() => Ok(Value::Null),
             Command::Handover => {
                 let hermes_has_started = self.reporter.hermes.readiness().hold(Duration::MAX).is_none();
                 let (reply, held) = self.holdings.hand_over(&config.store, hermes_has_started)?;

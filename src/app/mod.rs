@@ -19,7 +19,7 @@ mod watch;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Context;
+use anyhow::{Context, bail};
 
 use self::admin::Admin;
 use self::control::ControlServer;
@@ -160,6 +160,10 @@ impl App {
             reporter.hermes.assume_started();
         }
         self.prepare().await;
+        // Otherwise this guard would retire the other, and then stop too.
+        if predecessor.is_some() && signals.has_asked_to_stop().await {
+            bail!("stopped before it took over from the running guard, which serves on");
+        }
 
         // The admin port and the control socket close last, so that a drain can be watched.
         let for_operator = shutdown.closing_last();

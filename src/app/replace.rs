@@ -75,7 +75,7 @@ fn take_over(config: &Config) -> anyhow::Result<Option<(Lock, Vec<Listener>, Pre
 
 fn require_fit(old: &Handover, config: &Config) -> anyhow::Result<()> {
     let this = Process::this();
-    ensure!(old.store == config.store.name(), "it has another [store]; restart it instead");
+    ensure!(old.store == config.store.location(), "it has another [store]; restart it instead");
     ensure!(
         !matches!(config.store, Settings::Memory { .. }),
         "what the memory store knows cannot be handed on, so events could run twice; restart it, or use sqlite"
@@ -97,14 +97,14 @@ impl Holdings {
         hermes_has_started: bool,
     ) -> anyhow::Result<(Handover, Vec<OwnedFd>)> {
         let (lock, listeners) = (self.lock.lock(), self.listeners.lock());
-        let Some(Lock(lock)) = lock.as_ref().filter(|_| !listeners.is_empty()) else {
+        let (Some(Lock(lock)), [_, ..]) = (&*lock, &listeners[..]) else {
             bail!("it is stopping; start this one once it has");
         };
         let sockets = listeners.iter().map(|listener| listener.socket.try_clone().map(OwnedFd::from));
         let descriptors = [lock.try_clone().map(OwnedFd::from)].into_iter().chain(sockets);
         let handover = Handover {
             process: self.process.clone(),
-            store: store.name(),
+            store: store.location(),
             hermes_has_started,
             listeners: listeners.iter().map(|listener| (listener.port, listener.configured)).collect(),
         };

@@ -1,6 +1,9 @@
 //! The signals that the guard acts on.
 
+use std::time::Duration;
+
 use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::time::timeout;
 
 pub(super) struct Signals {
     terminate: Signal,
@@ -32,6 +35,11 @@ impl Signals {
     /// Waits for TERM or INT.
     pub(super) async fn asks_to_stop(&mut self) {
         while self.asks_for_reload().await {}
+    }
+
+    pub(super) async fn has_asked_to_stop(&mut self) -> bool {
+        // A signal takes a moment to get from its handler to here.
+        timeout(Duration::from_millis(1), self.asks_to_stop()).await.is_ok()
     }
 
     pub(super) async fn interrupted(&mut self) {

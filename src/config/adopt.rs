@@ -20,7 +20,7 @@ const GITHUB_EVENTS: &str = "branch_protection_rule check_run check_suite code_s
     pull_request_review_thread push release repository repository_dispatch secret_scanning_alert \
     security_advisory sponsorship star watch workflow_dispatch workflow_job workflow_run";
 /// Those of them that anyone's app might send too.
-const COMMON_WORDS: &str = "discussion fork milestone release repository sponsorship star watch";
+const COMMON_WORDS: &str = "discussion fork issues milestone push release repository sponsorship star watch";
 const GITLAB_EVENTS: &str = "merge_request tag_push wiki_page";
 const STRIPE_OBJECTS: &str =
     "charge checkout customer invoice payment_intent payment_method payout refund setup_intent";
@@ -55,7 +55,8 @@ impl Adoption {
         if in_hermes.profile.as_deref().is_some_and(|profile| units::name(profile).is_err()) {
             return Err("its profile is not a name that is safe in a path".into());
         }
-        let (inferred, evidence) = infer_scheme(&in_hermes.events, &secret);
+        let clues = if scheme.as_ref().is_some_and(Scheme::is_auto) { &[] } else { &*in_hermes.events };
+        let (inferred, evidence) = infer_scheme(clues, &secret);
         let names_object_kinds = scheme.is_none()
             && inferred == "gitlab-token"
             && !in_hermes.events.iter().any(|event| event.ends_with(" Hook"));
@@ -161,13 +162,10 @@ fn infer_scheme(events: &[String], secret: &SecretString) -> (&'static str, Stri
 
 /// `issued` says that the secret has the form that Stripe gives its own, and GitLab its signing tokens.
 fn sender_of(event: &str, issued: bool) -> Option<&'static str> {
-    match (event.split_once(':'), event.split_once('.')) {
-        (_, Some((object, _))) if issued && among(STRIPE_OBJECTS, object) => Some("stripe"),
+    match event.split_once('.') {
+        Some((object, _)) if issued && among(STRIPE_OBJECTS, object) => Some("stripe"),
         _ if event.ends_with(" Hook") || among(GITLAB_EVENTS, event) => (!issued).then_some("gitlab-token"),
-        _ if among(GITHUB_EVENTS, event) => Some("github"),
-        (Some(("jira", _)), _) => Some("jira"),
-        (Some(("repo" | "pullrequest", _)), _) => Some("bitbucket"),
-        _ => None,
+        _ => among(GITHUB_EVENTS, event).then_some("github"),
     }
 }
 

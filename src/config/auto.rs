@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use super::reader::Section;
 use super::{Config, DeliveryMode, Route};
-use crate::hermes::webhook::{EVENT_HEADERS, may_pass};
-use crate::scheme::{Header, Place, Scheme};
+use crate::hermes::webhook::{self, may_pass};
+use crate::scheme::Scheme;
 
 /// The name of each pinned route's preset.
 pub(crate) type Pins = BTreeMap<String, String>;
@@ -30,14 +30,19 @@ impl Route {
     /// As if the file had named `preset`. `None` if the route's secret is not of that kind.
     pub(crate) fn under(&self, preset: &Scheme) -> Option<Self> {
         let mut route = Self { verifier: self.verifier.under(preset)?, ..self.clone() };
+        // A sender that Hermes has served depends on where Hermes reads an event's ID and type.
+        let (id, event) = match webhook::verifies(preset) {
+            true => (
+                [preset.id.clone(), webhook::id_places()].concat(),
+                [webhook::event_places(), preset.event.clone()].concat(),
+            ),
+            false => (preset.id.clone(), preset.event.clone()),
+        };
         if self.unset.id {
-            route.id.clone_from(&preset.id);
+            route.id = id;
         }
         if self.unset.event {
-            // Hermes reads these from any sender, so one that it has served may depend on that.
-            let in_hermes =
-                EVENT_HEADERS.iter().filter_map(|name| Header::parse(name).ok().map(Place::Header));
-            route.event = if preset.event.is_empty() { in_hermes.collect() } else { preset.event.clone() };
+            route.event = event;
         }
         if self.unset.delivery && !preset.retries {
             route.delivery = DeliveryMode::Queued;

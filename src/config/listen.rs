@@ -67,13 +67,15 @@ pub(super) fn read(section: &Section) -> Listen {
 /// and not against the sender behind it.
 pub(super) fn check_allow_from(section: &Section, allowed: &[IpNet], listen: &Listen) {
     const FIX: &str = "name the proxy in listen.trusted_proxies, and have it send X-Forwarded-For";
-    let Some(value) = section.value("allow_from").filter(|_| !allowed.is_empty()) else { return };
+    let (Some(value), [_, ..]) = (section.value("allow_from"), allowed) else { return };
     let loopback = [IpAddr::from(Ipv4Addr::LOCALHOST), Ipv6Addr::LOCALHOST.into()];
     let overlaps = |a: &IpNet, b: &IpNet| a.contains(b) || b.contains(a);
     let proxy = listen.trusted_proxies.iter().find(|proxy| allowed.iter().any(|own| overlaps(own, proxy)));
     let admits_loopback = allowed.iter().any(|own| loopback.iter().any(|ip| own.contains(ip)));
     let trusts_loopback = loopback.iter().any(|&ip| listen.trusts(ip));
-    if let Some(proxy) = proxy.filter(|_| !listen.proxy_protocol) {
+    if let Some(proxy) = proxy
+        && !listen.proxy_protocol
+    {
         value.at.warn(format!(
             "admits the proxy at {proxy}, and so anyone for whom it sends no X-Forwarded-For; list only the senders' own addresses"
         ));

@@ -71,9 +71,9 @@ pub(crate) fn request(state_dir: &Path) -> anyhow::Result<Option<(Handover, Vec<
         }
     }
     socket.read_to_end(&mut reply)?;
-    let reply: Result<Handover, String> =
+    let reply: Result<Option<Handover>, String> =
         serde_json::from_slice(&reply).context("the running guard did not reply")?;
-    Ok(Some((reply.map_err(|error| anyhow!(error))?, descriptors)))
+    Ok(reply.map_err(|error| anyhow!(error))?.map(|handover| (handover, descriptors)))
 }
 
 /// Sends the start of a reply with the descriptors, and returns how many of its bytes that was.

@@ -167,6 +167,10 @@ fn take_in(
     for name in identity.content_alias(route).into_iter().chain(id_alias) {
         add_alias(txn, route, identity, name, &mut delivery)?;
     }
+    if let Some(weaker) = identity.weaker_content {
+        let untimed = Identity { stale_at: None, ..identity.clone() };
+        add_alias(txn, route, &untimed, AliasName::Content(weaker), &mut delivery)?;
+    }
 
     if *delivery.state() == State::Filtered {
         // What was kept of it has not been through the filter's `keep`.

@@ -27,6 +27,8 @@ pub struct Identity {
     pub shown_id: Option<String>,
     /// All that the signature covers.
     pub content: Option<Fingerprint>,
+    /// The body, if a second signature covers that alone. It is remembered, but the request is not looked up by it.
+    pub weaker_content: Option<Fingerprint>,
     pub stale_at: Option<Time>,
     /// No signature covers it.
     pub event_header: Option<Fingerprint>,

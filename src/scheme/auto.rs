@@ -6,13 +6,13 @@ use bytes::Bytes;
 use http::HeaderMap;
 
 use super::verify::Offer;
-use super::{Algorithm, Choice, Credential, Place, Request, Scheme, Verified, Verifier};
+use super::{Algorithm, Choice, Credential, Encoding, Handshake, Place, Request, Scheme, Verified, Verifier};
 use crate::outcome::Outcome::{BadSignature, MalformedSignature, MissingSignature};
 use crate::outcome::Refusal;
 use crate::payload::Payload;
 use crate::time::Time;
 
-/// Each costs a pass over the body. Gitea, which imitates other senders, fits four.
+/// Each costs a pass over the body. No real sender fits more than four.
 const MAX_CANDIDATES: usize = 8;
 /// Of presets that fit a request equally well, these are the likelier, in this order.
 const LIKELIER: [&str; 4] = ["gitea", "github", "standard-webhooks", "jira"];
@@ -34,18 +34,36 @@ impl Scheme {
         Some(Self { name: "auto".into(), choice: Choice::Auto, setup, ..Self::preset("hermes-v2")?.clone() })
     }
 
-    /// Refuses a body that is really what a sibling scheme signed, such as `TIMESTAMP.BODY`. With one secret
-    /// for all of them, that signature would be good here too, and for ever.
-    pub(super) fn refuse_sibling_message(&self, body: &[u8]) -> Result<(), Refusal> {
-        if self.choice != Choice::Picked || self.is_token() || !self.signs_body_alone() {
+    /// Refuses what a sibling scheme signed, cut up differently: `TIMESTAMP.BODY` as a body, say. With one secret
+    /// for all of them, that signature would be good here too.
+    pub(super) fn refuse_sibling_message(&self, id: &str, body: &[u8]) -> Result<(), Refusal> {
+        if self.choice != Choice::Picked || self.is_token() {
             return Ok(());
         }
-        // Each sibling begins with a number, or has a colon before its JSON or its form's first value.
-        let start = body.split(|byte| matches!(byte, b'{' | b'[' | b'=')).next().unwrap_or_default();
-        if start.first().is_some_and(|&byte| byte.is_ascii_digit() || byte == b'+') || start.contains(&b':') {
-            return Err(BadSignature.log_detail("the body begins like another scheme's signed message"));
+        // What comes before a payload's JSON, or its form's first value.
+        let ends_start = |byte: &u8| matches!(byte, b'{' | b'[' | b'=');
+        let is_siblings = if self.signs_body_alone() {
+            let start = body.split(ends_start).next().unwrap_or_default();
+            let has_unix_time = start.split(|byte| !byte.is_ascii_digit()).any(|digits| digits.len() >= 10);
+            has_unix_time || start.contains(&b':')
+        } else {
+            self.key == Encoding::Text && id.as_bytes().iter().any(ends_start)
+        };
+        if is_siblings {
+            return Err(BadSignature.log_detail("it is another scheme's signed message, divided differently"));
         }
         Ok(())
+    }
+
+    /// Whether the request also has a signature of its body alone, which a sibling would take without this one.
+    pub fn has_weaker_beside(&self, headers: &HeaderMap) -> bool {
+        let is_weaker =
+            |other: &Self| other.signs_body_alone() && !other.is_token() && other.is_carried(headers);
+        self.choice == Choice::Picked && !self.signs_body_alone() && Self::presets().any(is_weaker)
+    }
+
+    pub(super) fn is_carried(&self, headers: &HeaderMap) -> bool {
+        self.headers.iter().any(|header| headers.contains_key(&header.name))
     }
 
     /// Higher for a signature that gives a captured request less use.
@@ -64,8 +82,8 @@ impl Scheme {
 impl Verifier {
     /// The same secrets under `preset`, if they are of its kind.
     pub fn under(&self, preset: &Scheme) -> Option<Self> {
-        // Its secret is a public key, which no sender proves.
-        if preset.algorithm == Algorithm::Ed25519 {
+        // No sender proves a public key. Meta signs as GitHub does, and cannot subscribe without more.
+        if preset.algorithm == Algorithm::Ed25519 || preset.handshake == Some(Handshake::Meta) {
             return None;
         }
         let convert = |own: &Credential| {
@@ -82,8 +100,7 @@ impl Verifier {
     /// The first step, for each preset whose signature header the request has. If none passes it, the
     /// strongest says why.
     pub(super) fn candidates(&self, headers: &HeaderMap, now: Time) -> Result<Vec<Candidate>, Refusal> {
-        let is_carried = |preset: &&Scheme| preset.headers.iter().any(|own| headers.contains_key(&own.name));
-        let mut carried = Vec::from_iter(Scheme::presets().filter(is_carried));
+        let mut carried = Vec::from_iter(Scheme::presets().filter(|preset| preset.is_carried(headers)));
         carried.sort_by_key(|preset| Reverse(preset.strength()));
         let (mut candidates, mut refusal) = (Vec::new(), None);
         for preset in carried {

@@ -124,7 +124,7 @@ impl Verifier {
                 None => "every secret of the route is past its `until`",
             }));
         };
-        scheme.refuse_sibling_message(&body)?;
+        scheme.refuse_sibling_message(&offer.id, &body)?;
         let signed_at = match &scheme.timestamp {
             Some(Timestamp { source: TimestampSource::Field(path), unit }) => {
                 let payload = Payload::read(body.clone(), request.headers, scheme.payload_form).ok();
@@ -219,7 +219,7 @@ impl Scheme {
     /// Names the sender whose signature the request does carry, if it carries one.
     fn missing_signature(&self, headers: &HeaderMap) -> Refusal {
         let carried = Self::presets().find(|preset| {
-            preset.headers.iter().any(|header| headers.contains_key(&header.name))
+            preset.is_carried(headers)
                 && preset.items(headers).is_ok_and(|items| preset.signatures(&items).is_ok())
         });
         MissingSignature.log_detail(match (carried, self.headers.first()) {

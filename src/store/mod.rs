@@ -55,13 +55,23 @@ pub enum Settings {
 }
 
 impl Settings {
-    /// Two configurations with one `state_dir` mean the same store if this is the same.
+    /// Which store is meant, wherever its server may have moved.
     pub fn name(&self) -> String {
         match self {
             Self::Memory { .. } => "memory".into(),
             Self::Sqlite => "sqlite".into(),
             Self::Redis(redis) => format!("redis {}", redis.prefix),
         }
+    }
+
+    /// The same, with Redis's address and database. It holds no password.
+    pub fn location(&self) -> String {
+        let Self::Redis(redis) = self else { return self.name() };
+        let server = redis.client().map(|client| {
+            let info = client.get_connection_info();
+            format!("{}/{}", info.addr(), info.redis_settings().db())
+        });
+        format!("{} at {}", self.name(), server.unwrap_or_default())
     }
 }
 

@@ -34,6 +34,7 @@ pub fn describe(
         sender_id: sender_id.as_ref().map(Fingerprint::of).or_else(|| scheme.unique_bodies.then(body)),
         shown_id: sender_id.as_deref().map(|id| excerpt(id).to_owned()),
         content: verified.content,
+        weaker_content: scheme.has_weaker_beside(headers).then(body),
         stale_at: verified.stale_at,
         event_header,
         body: id_may_clash.then(|| match verified.content {

@@ -20,7 +20,7 @@ fn signed(scheme: &str, n: usize) -> Hook {
 #[test]
 fn every_sender_that_shares_a_secret_is_taken_and_pinned_as_itself() {
     let presets: Table = read("src/scheme/presets.toml").parse().unwrap();
-    let presets = Vec::from_iter(presets.keys().filter(|&name| name != "discord"));
+    let presets = Vec::from_iter(presets.keys().filter(|&name| name != "discord" && name != "meta"));
     let route = |name: &&String| {
         format!(
             "routes.{name} = {{ scheme = 'auto', secret.value = '{}' }}\n",
@@ -33,7 +33,6 @@ fn every_sender_that_shares_a_secret_is_taken_and_pinned_as_itself() {
     for (n, name) in presets.iter().enumerate() {
         let body = match name.as_str() {
             "twilio" => format!("n={n}"),
-            "meta" => json!({"n": n, "object": "page"}).to_string(),
             _ => json!({"n": n, "webhookTimestamp": now() * 1000}).to_string(),
         };
         let hook = Sender::new(name).sign(name, &body);
@@ -45,9 +44,11 @@ fn every_sender_that_shares_a_secret_is_taken_and_pinned_as_itself() {
         assert_eq!(guard.send(&Sender::new(name).secret("d3Jvbmc=").sign(name, &body)).status, 401, "{name}");
         assert!(guard.send(&hook).is_success(), "{name}");
     }
-    for row in guard.cli("pin --json").exits(0).json().as_array().unwrap() {
-        assert_eq!(row["scheme"], row["route"]);
-    }
+    let pins = guard.cli("pin --json").exits(0).json();
+    assert_eq!(
+        json!(Vec::from_iter(pins.as_array().unwrap().iter().map(|row| &row["scheme"]))),
+        json!(presets)
+    );
     assert_eq!(hermes.await_requests(presets.len()).len(), presets.len());
 }
 
@@ -117,15 +118,23 @@ fn a_captured_request_neither_runs_nor_pins_under_a_sibling_scheme() {
     let guard = Guard::start(&hermes, AUTO);
     // What a timestamped scheme signed long ago, offered as a form that is signed alone.
     let body = r#"{"text": "&text=injected&"}"#;
-    for prefix in
-        ["1700000000.", "v0:1700000000:", "1700000000:", "2023-11-14T22:13:20Z", "POSThttps://h/?a=b"]
-    {
+    for prefix in [
+        "1700000000.",
+        "msg_1.1700000000.",
+        "v0:1700000000:",
+        "1700000000:",
+        "2023-11-14T22:13:20Z",
+        "POSThttps://h/?a=b",
+    ] {
         for sibling in ["hermes-v1", "github", "shopify"] {
             guard
                 .send(&Sender::new(sibling).sign("r", format!("{prefix}{body}")).form())
                 .is(401, "bad_signature");
         }
     }
+    // And the reverse: a body that was signed alone, offered as an ID, a time and a form.
+    let divided = Sender::new("svix-text").message_id(r#"{"title": "x"#).sign("r", r#"text=injected"}"#);
+    guard.send(&divided.form()).is(401, "bad_signature");
     assert_eq!(pinned(&guard, "r"), Value::Null);
     hermes.assert_untouched();
 
@@ -207,6 +216,8 @@ fn init_and_follow_guess_only_from_a_sure_clue_and_copy_the_events() {
         (json!(["payment_intent.succeeded"]), "plain", "auto"),
         (json!(["release"]), "plain", "auto"),
         (json!(["pull_request", "deploy_finished"]), "plain", "auto"),
+        (json!(["push", "issues"]), "plain", "auto"),
+        (json!(["jira:issue_created"]), "plain", "auto"),
         (json!([]), "whsec_c2VjcmV0", "auto"),
         (json!(["Push Hook"]), "whsec_c2VjcmV0", "auto"),
         (json!(["release", "pull_request"]), "plain", "github"),
@@ -253,4 +264,63 @@ fn doctor_and_sync_notice_that_the_copied_events_are_out_of_date() {
     assert!(warns());
     guard.cli("--config new.toml sync").exits(0);
     assert!(!warns());
+    subscribe(&["pull_request"]);
+    guard.cli("--config new.toml sync").exits(0);
+    assert_has(&guard.read("new.toml"), "scheme = \"auto\"");
+}
+
+#[test]
+fn the_weaker_of_two_signatures_does_not_run_its_event_again() {
+    let hermes = Mock::start();
+    let guard = Guard::start(&hermes, AUTO);
+    let both = |n, age: i64| {
+        let hook = Sender::new("hermes-v2").at(now() - age).sign("r", event(n));
+        hook.with("X-Webhook-Signature", hex::encode(sha256(SECRET, event(n))))
+    };
+    // The last is another event with the same body.
+    for (n, age) in [(1, 0), (2, 9), (2, 0)] {
+        guard.send(&both(n, age)).is(202, "accepted");
+    }
+    guard.cli("pin r --clear").exits(0);
+    for n in [1, 2] {
+        guard.send(&signed("hermes-v1", n)).is(409, "replay");
+    }
+    assert_eq!((pinned(&guard, "r"), hermes.run_count()), (Value::Null, 3));
+}
+
+#[test]
+fn a_sender_gets_from_the_guard_what_it_got_from_the_real_hermes() {
+    let whsec = format!("whsec_{}", sign::base64(HERMES_SECRET));
+    let cases: [(&str, Value, &[(&str, &str)]); 8] = [
+        ("hermes-v2", json!({"event_type": "push", "type": "other"}), &[]),
+        ("hermes-v2", json!({"type": "other"}), &[("X-GitHub-Event", "push")]),
+        ("hermes-v1", json!({"type": "push"}), &[]),
+        ("github", json!({}), &[("X-GitHub-Event", "push")]),
+        ("github", json!({"event_type": "push", "object": "invoice"}), &[]),
+        ("gitlab-token", json!({"event_type": "push"}), &[]),
+        ("gitlab-token", json!({"event_type": "other"}), &[("X-Gitlab-Event", "push")]),
+        ("svix", json!({"type": "event", "event_type": "push"}), &[]),
+    ];
+    let names = Vec::from_iter((0..cases.len()).map(|n| format!("r{n}")));
+    let mut hermes =
+        RealHermes::new(Value::from_iter(names.iter().map(|name| (name, json!({"events": ["push"]})))));
+    hermes.run();
+    let routes = String::from_iter(names.iter().map(|name| format!("routes.{name} = {{}}\n")));
+    let defaults =
+        format!("scheme = 'auto', events = 'push', delivery = 'direct', secret.value = '{HERMES_SECRET}'");
+    let guard = Guard::start(&hermes, &format!("defaults = {{ {defaults} }}\n{routes}"));
+    let client = guard.client_builder().build().unwrap();
+    for (route, (scheme, body, headers)) in names.iter().zip(cases) {
+        for (way, base) in [("direct", &*hermes.webhook_url()), ("guarded", guard.url())] {
+            let (id, mut body) = (format!("{route}-{way}"), body.clone());
+            body["text"] = id.clone().into();
+            // Under this secret, the key is the text of Hermes's.
+            let secret = if scheme == "svix" { &whsec } else { HERMES_SECRET };
+            let hook =
+                Sender::new(scheme).secret(secret).message_id(&id).sign(route, body.to_string()).id(&id);
+            let hook = headers.iter().fold(hook, |hook, (name, value)| hook.with(name, value));
+            let answers = [(); 2].map(|()| Answer::to(hook.request(&client, base)).unwrap().word());
+            assert_eq!(answers, ["accepted", "duplicate"], "{id}");
+        }
+    }
 }

@@ -34,7 +34,7 @@ fn init_then_run_guards_a_real_hermes_however_its_files_were_saved() {
             "subscribe",
             name,
             "--events",
-            "push",
+            "push,pull_request",
             "--secret",
             SECRET,
             "--prompt",
@@ -52,7 +52,7 @@ fn init_then_run_guards_a_real_hermes_however_its_files_were_saved() {
         }
         let said = guard.cli("init").exits(0);
         assert_eq!(said.text().contains("byte-order mark"), !mark.is_empty());
-        said.says("/webhooks/ci").says("inferred from the event \"push\"").says("self-signed");
+        said.says("/webhooks/ci").says("inferred from the event \"pull_request\"").says("self-signed");
         assert!(
             [SECRET, HERMES_SECRET, API_KEY].iter().all(|secret| !guard.read("guard.toml").contains(secret))
         );

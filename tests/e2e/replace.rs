@@ -1,6 +1,7 @@
 //! `run --replace`: a restart with no gap.
 
-use std::io::{BufRead, BufReader};
+use std::io::{BufRead, BufReader, Write};
+use std::os::unix::net::UnixStream;
 use std::process::Stdio;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -103,6 +104,15 @@ fn a_guard_on_redis_is_replaced_too() {
     let (hermes, redis) = (Mock::start(), Redis::start());
     let guard = Guard::start(&hermes, &format!("{ROUTES}\n{}", redis.store()));
     under_load(&guard, &hermes, || assert_eq!(guard.replace().wait().code(), Some(0)));
+
+    let (other, good) = (Redis::start(), guard.read("guard.toml"));
+    let url = |redis: &Redis| {
+        redis.store().parse::<toml::Table>().unwrap()["store"]["url"].as_str().unwrap().to_owned()
+    };
+    for elsewhere in [url(&other), format!("{}/3", url(&redis).trim_end_matches('/'))] {
+        guard.write("next.toml", good.replace(&url(&redis), &elsewhere));
+        guard.cli("--config next.toml run --replace").exits(1).says("another [store]");
+    }
 }
 
 #[test]
@@ -249,4 +259,38 @@ fn reload_or_replace_replaces_only_when_a_reload_will_not_do() {
     assert_eq!(guard.wait().code(), Some(0));
     guard.send(&v2("d", event(1))).is(202, "accepted");
     guard.cli("reload --or-replace").exits(0).says("reloaded");
+}
+
+#[test]
+fn a_successor_that_is_stopped_or_killed_while_it_starts_changes_nothing() {
+    let (hermes, silent) = (Mock::start(), Port::reserve());
+    let guard = Guard::start(&hermes, ROUTES);
+    // Its first probe of Hermes goes here, and so tells the moment.
+    let listener = silent.listen();
+    guard.write("next.toml", guard.read("guard.toml").replace(&hermes.webhook_url(), &silent.url()));
+    for (n, signal) in [Signal::INT, Signal::TERM, Signal::KILL].into_iter().enumerate() {
+        let arguments = ["--config", "next.toml", "run", "--replace"];
+        let mut successor = Process::spawn(guard.command().args(arguments).stderr(Stdio::null()));
+        let _probe = listener.accept().unwrap();
+        successor.signal(signal);
+        assert!(!successor.wait().success());
+        guard.send(&v2("d", event(n))).is(202, "accepted");
+    }
+    assert!(!guard.log().contains("replaced"));
+    assert_eq!(guard.replace().wait().code(), Some(0));
+}
+
+#[test]
+fn a_guard_starts_though_the_last_successor_died_just_as_it_took_over() {
+    let hermes = Mock::start();
+    let guard = Guard::start(&hermes, ROUTES);
+    hermes.script([Act::Stall]);
+    guard.send(&v2("q", event(1))).is(200, "queued");
+    hermes.await_requests(1);
+    let mut control = UnixStream::connect(guard.path("state/control.sock")).unwrap();
+    control.write_all(b"\"Retire\"").unwrap();
+    drop(control);
+    eventually("the ports to close", || !guard.public.is_open() && !guard.admin.is_open());
+    let _old = guard.replace();
+    guard.send(&v2("d", event(2))).is(202, "accepted");
 }

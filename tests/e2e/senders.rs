@@ -29,6 +29,7 @@ const PRESETS: &[Preset] = &[
     preset("github", PLAIN, &[("X-GitHub-Delivery", "ID"), ("X-GitHub-Event", "TYPE")]),
     preset("gitlab-token", PLAIN, &[("Idempotency-Key", "ID"), ("X-Gitlab-Event", "TYPE")]),
     preset("gitlab", PLAIN, &[("webhook-id", "ID"), ("X-Gitlab-Event", "TYPE")]),
+    preset("svix-text", r#"{"event_type":"TYPE"}"#, &[("webhook-id", "ID")]),
     preset("standard-webhooks", r#"{"type":"TYPE"}"#, &[("webhook-id", "ID")]),
     preset("svix", r#"{"type":"TYPE"}"#, &[("svix-id", "ID")]),
     preset("stripe", r#"{"id":"ID","type":"TYPE"}"#, &[]),

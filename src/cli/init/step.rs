@@ -59,7 +59,8 @@ impl Step {
             Self::CopyProgram { from, to } => (format!("copy {} to {to}", from.display()), None),
             Self::Write { path, text } => (format!("write {}", path.display()), Some(text)),
         };
-        let lines = text.filter(|_| in_full).into_iter().flat_map(|text| text.lines());
+        let shown = if in_full { text } else { None };
+        let lines = shown.into_iter().flat_map(|text| text.lines());
         lines.fold(printable(&line), |all, line| all + format!("\n    | {line}").trim_end())
     }
 

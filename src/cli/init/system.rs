@@ -83,11 +83,9 @@ pub(super) fn set_up(given: &Path, args: &Args) -> anyhow::Result<Report> {
 /// Under sudo, `~` is root's.
 fn hermes_home(args: &Args) -> anyhow::Result<PathBuf> {
     let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
-    let of_sudo_user = || {
-        let user =
-            variable("SUDO_USER").filter(|_| geteuid().is_root() && variable("HERMES_HOME").is_none())?;
-        Some(Account::find(&user)?.home.join(".hermes"))
-    };
+    let is_under_sudo = geteuid().is_root() && variable("HERMES_HOME").is_none();
+    let sudo_user = if is_under_sudo { variable("SUDO_USER") } else { None };
+    let of_sudo_user = || Some(Account::find(&sudo_user?)?.home.join(".hermes"));
     let dir = args.hermes_home.clone().or_else(|| Config::hermes_home(Path::new(SYSTEM_CONFIG)));
     Ok(std::path::absolute(dir.or_else(of_sudo_user).unwrap_or_else(Home::default_dir))?)
 }

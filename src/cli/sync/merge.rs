@@ -74,8 +74,12 @@ impl Merge<'_> {
     /// The error says why Hermes's route is not to be served.
     fn adopt(&self, name: &str) -> Result<Adoption, String> {
         let in_hermes = self.home.routes.get(name).ok_or("Hermes has no such route")?;
-        let scheme = self.setting("defaults", "scheme").and_then(Value::as_str).map(str::trim);
-        Adoption::of(name, in_hermes, scheme.and_then(Scheme::preset).cloned())
+        let default = self.setting("defaults", "scheme").and_then(Value::as_str);
+        let own = route(self.settings, name).and_then(|route| route.get("scheme")?.as_str());
+        // `auto` stays, since no guess from new events is as good as its pin.
+        let is_auto = own.or(default).is_some_and(|scheme| Scheme::normal_name(scheme) == "auto");
+        let scheme = if is_auto { Scheme::auto() } else { default.and_then(Scheme::preset).cloned() };
+        Adoption::of(name, in_hermes, scheme)
     }
 
     /// For a route that Hermes serves.

@@ -111,7 +111,12 @@ pub(super) fn sync(
 pub(super) fn read_home(dir: &Path) -> anyhow::Result<Home> {
     let missing = || format!("{} is not a Hermes home; pass the right one with --hermes-home", dir.display());
     ensure!(!matches!(dir.try_exists(), Ok(false)), missing());
-    rights::as_owner_of(dir, || Home::read(dir, None).map_err(|cause| anyhow!(cause))?.with_context(missing))
+    let read = || Home::read(dir, None).map_err(|cause| anyhow!(cause))?.with_context(missing);
+    // A home that is root's may have parts that are not.
+    let parts = [dir.to_owned(), dir.join("profiles")].into_iter().chain(Home::files_that_may_count(dir));
+    let mut parts = parts.flat_map(|part| [disk::folder_of(&part).to_owned(), part]).skip(1);
+    let others = parts.find(|part| part.exists() && !matches!(rights::owner(part), Ok(0)));
+    rights::as_owner_of(others.as_deref().unwrap_or(dir), read)
 }
 
 /// In an order that leaves a configuration that loads after each step.

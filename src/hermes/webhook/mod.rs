@@ -14,6 +14,7 @@ use url::Url;
 pub use self::reply::{Reply, Verdict};
 use super::client::{Failure, Head, HermesClient, Response, late};
 use super::plugin::{Mark, TOKEN_HEADER, Token};
+use crate::payload::Path;
 use crate::scheme::{Header, Key, Place, Scheme};
 use crate::time::Time;
 
@@ -23,8 +24,6 @@ const ID_HEADER: &str = "X-GitHub-Delivery";
 pub(crate) const EVENT_HEADER: &str = "X-GitHub-Event";
 /// Where Hermes looks for the event type when no header has it.
 pub(crate) const EVENT_FIELDS: [&str; 2] = ["event_type", "type"];
-/// Where it looks before those.
-pub(crate) const EVENT_HEADERS: [&str; 2] = [EVENT_HEADER, "X-GitLab-Event"];
 /// Hermes can spend minutes on a longer event type, and serves nothing meanwhile. Given a short one
 /// in a header, it does not look in the body.
 pub(crate) const MAX_EVENT_TYPE: usize = 8 << 10;
@@ -38,6 +37,27 @@ const MAX_ANSWER: usize = 32 << 10;
 
 pub(crate) fn path(profile: Option<&str>, route: &str) -> String {
     format!("{}/webhooks/{route}", profile.map(|profile| format!("/p/{profile}")).unwrap_or_default())
+}
+
+/// Where Hermes looks for an event's type, in order.
+pub(crate) fn event_places() -> Vec<Place> {
+    let fields = EVENT_FIELDS.iter().filter_map(|field| Path::parse(field).ok().map(Place::Field));
+    header_places(&[EVENT_HEADER, "X-GitLab-Event"]).into_iter().chain(fields).collect()
+}
+
+/// And for its ID.
+pub(crate) fn id_places() -> Vec<Place> {
+    header_places(&["X-GitHub-Delivery", "svix-id", "X-Request-ID"])
+}
+
+fn header_places(names: &[&str]) -> Vec<Place> {
+    names.iter().filter_map(|name| Header::parse(name).ok().map(Place::Header)).collect()
+}
+
+/// Whether some version of Hermes checks this scheme's signature itself, so that its sender may have been
+/// calling Hermes directly.
+pub(crate) fn verifies(scheme: &Scheme) -> bool {
+    scheme.headers.iter().any(|header| is_reserved(&header.name))
 }
 
 /// Whether a sender's header may go on. `event` is where its route reads the event type.

@@ -86,6 +86,11 @@ impl Sender {
                 hook.with("X-Hub-Signature", format!("sha1={digest}"))
             }
             "standard-webhooks" | "gitlab" => self.standard_webhooks(&hook, "webhook"),
+            "svix-text" => {
+                let as_base64 =
+                    Sender::new("svix").secret(&base64(secret)).at(t).message_id(&self.message_id);
+                as_base64.standard_webhooks(&hook, "webhook")
+            }
             "svix" => self.standard_webhooks(&hook, "svix"),
             "stripe" => {
                 let digest = hex(&format!("{t}."));
