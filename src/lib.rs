@@ -43,6 +43,7 @@ mod shutdown;
 mod state_dir;
 mod store;
 mod telemetry;
+mod test_request;
 mod time;
 mod tls;
 mod transport;

@@ -103,7 +103,7 @@ impl Door {
             match client.verifier.check(&request, &bytes::Bytes::new(), now) {
                 Ok(verified) => {
                     self.metrics.credential_used(telemetry::DoorKind::Api, &client.name, verified.credential);
-                    client.verifier.note_use(&verified, now);
+                    client.verifier.note_use(&verified, request.headers, now);
                     return Ok(client);
                 }
                 Err(refusal) if refusal.outcome == Outcome::BadSignature => cause = "matches no live key",

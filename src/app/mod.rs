@@ -162,7 +162,7 @@ impl App {
         self.prepare().await;
         // Otherwise this guard would retire the other, and then stop too.
         if predecessor.is_some() && signals.has_asked_to_stop().await {
-            bail!("stopped before it took over from the running guard, which serves on");
+            bail!("stopped before it took over from the running guard");
         }
 
         // The admin port and the control socket close last, so that a drain can be watched.

@@ -39,11 +39,7 @@ pub(super) fn acquire(
     replace: bool,
 ) -> anyhow::Result<(Holdings, Vec<Listener>, Option<Predecessor>)> {
     let dir = &config.state_dir;
-    let taken = if replace {
-        take_over(config).context("cannot replace the running guard, which serves on")?
-    } else {
-        None
-    };
+    let taken = if replace { take_over(config).context("cannot replace the running guard")? } else { None };
     let (lock, inherited, predecessor) = match taken {
         Some((lock, inherited, predecessor)) => (lock, inherited, Some(predecessor)),
         // Before the ports open, so that a command which has seen them open waits for this guard.

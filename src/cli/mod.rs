@@ -16,6 +16,7 @@ mod pin;
 mod plugin;
 mod reload;
 mod routes;
+mod run;
 mod selftest;
 mod send;
 mod sender;
@@ -32,9 +33,7 @@ use anyhow::Context;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use self::output::{Format, print};
-use crate::app;
-use crate::config::{Config, InvalidConfig};
-use crate::telemetry::log;
+use crate::config::InvalidConfig;
 
 const BAD_CONFIGURATION: u8 = 78;
 const SYSTEM_CONFIG: &str = "/etc/hermes-guard/guard.toml";
@@ -161,11 +160,7 @@ impl Command {
             Self::Routes(format) => routes::run(file, format)?,
             Self::Pin(args) => pin::run(file, args)?,
             Self::Status(format) => status::run(file, format)?,
-            Self::Run { replace } => {
-                let config = Config::load(file)?;
-                let _log = log::start(config.log);
-                app::run(config, replace)?;
-            }
+            Self::Run { replace } => run::run(file, replace)?,
             Self::Pause(args) => pause::pause(file, &args)?,
             Self::Resume(args) => pause::resume(file, &args)?,
             Self::Health => health::run(file)?,

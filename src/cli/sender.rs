@@ -13,8 +13,7 @@ use crate::hermes::connect::system_roots;
 use crate::scheme::{Draft, Place};
 use crate::time::Time;
 use crate::transport::{Addresses, Port, reachable};
-use crate::webhook::TEST_HEADER;
-use crate::{tls, units};
+use crate::{test_request, tls, units};
 
 pub(super) struct Sender {
     pub client: Client,
@@ -115,12 +114,12 @@ impl Sender {
 
     pub(super) fn post(&self, signed: &Draft) -> anyhow::Result<Response> {
         let url = self.url_of(signed.url.strip_prefix(&self.public_url).unwrap_or_default())?;
-        let request = self.client.post(url).headers(signed.headers.clone()).header(TEST_HEADER, "1");
+        let request = self.client.post(url).headers(signed.headers.clone());
         self.send(request.body(signed.body.clone()))
     }
 
     pub(super) fn send(&self, request: RequestBuilder) -> anyhow::Result<Response> {
-        let sent = request.send().map_err(reqwest::Error::without_url);
+        let sent = request.header(test_request::HEADER, "1").send().map_err(reqwest::Error::without_url);
         sent.with_context(|| {
             format!("no answer from {}; is the guard running?", &self.url[..Position::BeforePath])
         })

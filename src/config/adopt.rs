@@ -156,7 +156,7 @@ fn infer_scheme(events: &[String], secret: &SecretString) -> (&'static str, Stri
         Some(&(Some(scheme), event)) if senders.iter().all(|&(other, _)| agrees(scheme, other)) => {
             (scheme, format!("inferred from the event {event:?}"))
         }
-        _ => ("auto", "the first sender to prove the secret is pinned".into()),
+        _ => ("auto", "the first sender is pinned, and queued if it never retries".into()),
     }
 }
 

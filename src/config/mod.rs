@@ -343,7 +343,13 @@ fn read<T>(file: &Path, build: impl FnOnce(&Section) -> Option<T>) -> (Option<T>
             // Any other problem may be a result of the first syntax error, so only that is reported. Its
             // `Display` is avoided, since that quotes the line, which may hold a secret.
             if let Some(error) = syntax_errors.first() {
-                let message = format!("this is not TOML: {}", error.message());
+                let key = error.span().and_then(|span| text.get(span));
+                let message = match (error.message(), key) {
+                    ("duplicate key", Some(key)) => {
+                        format!("this is not TOML: duplicate key {key:?}; keep one of the two")
+                    }
+                    (message, _) => format!("this is not TOML: {message}"),
+                };
                 diagnostics.errors = vec![reader.problem(error.span().map_or(0, |span| span.start), message)];
                 diagnostics.warnings.clear();
                 diagnostics.unserved.clear();

@@ -120,13 +120,14 @@ impl Route {
         })
     }
 
-    /// Takes up what Hermes's files say that it will do with the route's events.
+    /// Takes up what Hermes's files say that it will do with the route's events, and warns of what it
+    /// would never get.
     pub(super) fn learn_from(&mut self, in_hermes: &HomeRoute, at: &Location) {
         self.deliver_only |= in_hermes.deliver_only;
         self.coalesce_for = in_hermes.coalesce_for;
-        if let Some(dropped) = in_hermes.fields.dropped_by(&self.filter.keep, &self.name) {
-            at.warn(dropped);
-        }
+        let field = in_hermes.fields.dropped_by(&self.filter.keep, &self.name);
+        let event = in_hermes.event_dropped_by(&self.filter.events, &self.name);
+        field.into_iter().chain(event).for_each(|dropped| at.warn(dropped));
     }
 
     /// Where a sender states the event's type.

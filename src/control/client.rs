@@ -29,7 +29,7 @@ pub(crate) fn request<T: DeserializeOwned>(config_file: &Path, command: &Command
     let socket = ControlPaths::load(config_file)?.state_dir.join(SOCKET);
     request_if_running(config_file, command)?.with_context(|| {
         format!(
-            "the guard is not running: nothing answers at {} (a change of state_dir needs a restart)",
+            "the guard is not running: nothing answers at {} (start it with `hermes-guard run`; a change of state_dir needs a restart)",
             socket.display()
         )
     })

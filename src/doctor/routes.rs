@@ -6,7 +6,6 @@ use secrecy::ExposeSecret;
 
 use super::{Finding, problem, warning};
 use crate::config::{Adoption, Config, Route};
-use crate::fingerprint::excerpt;
 use crate::hermes::home::{self, Home};
 use crate::hermes::webhook::{EVENT_HEADER, may_pass};
 use crate::scheme::{Header, Place};
@@ -22,7 +21,7 @@ pub(super) fn examine(config: &Config, home: &Home) -> Vec<Finding> {
         }));
         if !config.routes.contains_key(name) && Adoption::of(name, theirs, None).is_ok() {
             let what = format!("Hermes has a route {name}, which the guard does not serve");
-            findings.push(warning("route", what, format!("add [routes.{name}], or remove it from Hermes")));
+            findings.push(warning("route", what, "run `hermes-guard sync`, or remove it from Hermes"));
         }
     }
     for (name, ours) in &config.routes {
@@ -61,17 +60,8 @@ fn compare(ours: &Route, theirs: &home::HomeRoute) -> Vec<Finding> {
             "run `hermes-guard pause --wait` before each restart, or remove `coalesce`",
         ));
     }
-    let wanted = &ours.filter.events;
-    if let Some(event) = theirs.events.iter().find(|event| !wanted.is_empty() && !wanted.contains(event)) {
-        findings.push(warning(
-            "events",
-            format!(
-                "Hermes's route {name} takes the event {:?}, which the guard's `events` drop",
-                excerpt(event)
-            ),
-            format!("run `hermes-guard sync`, or add it to events of [routes.{name}]"),
-        ));
-    }
+    let stale = theirs.event_dropped_by(&ours.filter.events, name);
+    findings.extend(stale.map(|found| warning("events", found.what, found.fix)));
     let keep = &ours.filter.keep;
     findings.extend(theirs.fields.dropped_by(keep, name).map(|found| problem("keep", found.what, found.fix)));
     findings

@@ -11,6 +11,7 @@ use crate::history::{Capture, Class, Entry, History, Party, Sample, Step, Strang
 use crate::outcome::{Outcome, TlsFailure};
 use crate::scheme::Place;
 use crate::telemetry::Served;
+use crate::test_request;
 use crate::time::Time;
 use crate::transport::Exchange;
 
@@ -38,7 +39,8 @@ pub(crate) fn record_request(
     let meant =
         if outcome == Outcome::UnknownRoute { route_in(config, exchange.head().uri.path()) } else { None };
     let party = meant.map_or(Party::at(served.door, served.name), |route| Party::route(&route.name));
-    if (outcome.is_auth_failure() && !party.is_client) || meant.is_some() {
+    let is_suspect = (outcome.is_auth_failure() && !party.is_client) || meant.is_some();
+    if is_suspect && !test_request::is_marked(exchange.headers()) {
         history.streaks.note_refusal(party);
     }
     history.ring.note(party, (served.door.into(), outcome.word(), outcome.into()), |room| {

@@ -13,6 +13,7 @@ use crate::fingerprint::Fingerprint;
 use crate::outcome::Outcome::{BadSignature, MalformedSignature, MissingSignature, StaleTimestamp};
 use crate::outcome::Refusal;
 use crate::payload::Payload;
+use crate::test_request;
 use crate::time::Time;
 
 /// Senders offer two or three while a secret is rotated.
@@ -138,9 +139,11 @@ impl Verifier {
         Ok(Verified { credential, body, content, stale_at, proofs: Vec::new() })
     }
 
-    /// Counts a use of the secret that verified a request.
-    pub fn note_use(&self, verified: &Verified, now: Time) {
-        if let Some(credential) = self.credentials.get(verified.credential) {
+    /// Counts a use of the secret that verified a sender's request.
+    pub fn note_use(&self, verified: &Verified, headers: &HeaderMap, now: Time) {
+        if let Some(credential) = self.credentials.get(verified.credential)
+            && !test_request::is_marked(headers)
+        {
             credential.usage.note(now);
         }
     }

@@ -21,8 +21,9 @@ const MAX_HANDSHAKE: usize = 16 << 10;
 const TLS_COST: usize = 12 << 10;
 /// At shutdown, how long a request that may be on its way has to arrive.
 const SHUTDOWN_GRACE: Duration = Duration::from_millis(200);
-/// The same after a replacement, for which nobody waits. A distant sender may be in mid-handshake.
-const REPLACED_GRACE: Duration = Duration::from_secs(3);
+/// The same after a replacement, for which nobody waits. A distant sender may be in mid-handshake, and most
+/// clients give up an idle connection sooner, so that they do not reuse it just as it is closed.
+const REPLACED_GRACE: Duration = Duration::from_secs(10);
 
 pub(super) struct Connection<H> {
     pub server: Arc<Server<H>>,

@@ -60,8 +60,12 @@ impl Listener {
                 |old: &Self| old.configured == configured && (old.port == port || configured.port() != 0);
             let socket = match inherited.iter().position(is_same) {
                 Some(index) => inherited.remove(index).socket,
-                None => listen(configured, only_v6(configured.port()))
-                    .with_context(|| format!("cannot listen on {configured}; free it, or change {port}"))?,
+                None => listen(configured, only_v6(configured.port())).with_context(|| {
+                    match inherited.iter().find(|old| old.configured.port() == configured.port()) {
+                        Some(old) => format!("cannot listen on {configured} while the running guard has {}; restart it instead", old.configured),
+                        None => format!("cannot listen on {configured}; free it, or change {port}"),
+                    }
+                })?,
             };
             Ok(Self { port, configured, socket })
         };

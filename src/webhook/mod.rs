@@ -20,7 +20,6 @@ use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
 use self::arrival::Arrival;
-pub(crate) use self::pinning::TEST_HEADER;
 use self::receive::{Received, receive};
 use self::result::ResultWait;
 use self::unrecorded::UnrecordedRequests;

@@ -11,14 +11,12 @@ use crate::delivery::pin::{self, Pin};
 use crate::outcome::{Outcome, Refusal};
 use crate::scheme::Verified;
 use crate::store::{Durability, Txn};
+use crate::test_request;
 use crate::time::Time;
-
-/// The guard's own test events have it. It keeps a request from pinning, and lets nothing through.
-pub(crate) const TEST_HEADER: &str = "x-hermes-guard-test";
 
 /// The request's source, unless it is a test event.
 pub(super) fn sender(headers: &HeaderMap, source: IpAddr) -> Option<IpAddr> {
-    (!headers.contains_key(TEST_HEADER)).then_some(source)
+    (!test_request::is_marked(headers)).then_some(source)
 }
 
 impl Door {

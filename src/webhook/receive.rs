@@ -73,7 +73,7 @@ pub(super) async fn receive(
         *route = Cow::Owned(pinned);
     }
     door.metrics.credential_used(DoorKind::Webhook, &route.name, verified.credential);
-    route.verifier.note_use(&verified, now);
+    route.verifier.note_use(&verified, exchange.headers(), now);
 
     // 3. The payload.
     let (route, source) = (Arc::clone(route), exchange.source());

@@ -163,6 +163,11 @@ fn the_guards_own_test_events_pin_nothing_and_follow_a_pin() {
     test(3);
     guard.send(&v2("r", event(4)).with("X-Hermes-Guard-Test", 1)).is(401, "missing_signature");
     assert_eq!((pinned(&guard, "r"), hermes.run_count()), (json!("jira"), 5));
+
+    // Nor do they count as a sender's, or look like a wrong secret.
+    (0..5).for_each(|_| _ = guard.cli("selftest").exits(0));
+    let status = guard.status();
+    assert_eq!((&status["routes"][0]["secrets"][0]["uses"], &status["concerns"]), (&json!(1), &json!([])));
 }
 
 #[test]
@@ -260,8 +265,9 @@ fn doctor_and_sync_notice_that_the_copied_events_are_out_of_date() {
     guard.cli("--config new.toml init").exits(0);
     let port = guard.admin.number();
     guard.write("new.toml", guard.read("new.toml").replace(":8644", &format!(":{port}")));
-    subscribe(&["push", "issues"]);
+    subscribe(&["push ", "issues"]);
     assert!(warns());
+    guard.cli("--config new.toml check").exits(0).says("which the guard's `events` drop");
     guard.cli("--config new.toml sync").exits(0);
     assert!(!warns());
     subscribe(&["pull_request"]);

@@ -152,3 +152,10 @@ fn a_capital_m_is_warned_of_in_the_file_and_in_an_argument() {
     }
     assert_eq!(guard.cli("deliveries list --since 2m").exits(0).stderr, "");
 }
+
+#[test]
+fn a_table_that_is_pasted_twice_is_named() {
+    let guard = Guard::new(&Mock::stopped(), "");
+    guard.configure_verbatim("[routes.orders]\n[routes.orders]");
+    guard.cli("check").exits(78).says("guard.toml:2").says("duplicate key \"orders\"");
+}

@@ -121,17 +121,28 @@ fn a_failed_replacement_changes_nothing() {
     let guard = Guard::start(&hermes, ROUTES);
     let _other_program = taken.listen();
     let good = guard.read("guard.toml");
+    let with_tls = good.replace("tls = \"off\"", "tls = 'self-signed'");
+    let respelt = format!("[::ffff:127.0.0.1]:{}", guard.public.number());
     let faults = [
         (format!("{good}\n[limits]\nmax_connections = 'many'"), 78, "max_connections"),
         (good.replace(&guard.admin.address.to_string(), &taken.address.to_string()), 1, "cannot listen on"),
         (format!("{}\n[store]\nengine = 'memory'", good.replace("queued", "direct")), 1, "another [store]"),
+        (
+            good.replace(
+                &guard.address().to_string(),
+                &format!("[::ffff:127.0.0.1]:{}", guard.public.number()),
+            )
+            .replace("\"off\"", "'self-signed'"),
+            1,
+            "restart it instead",
+        ),
         (good.replace("tls = \"off\"", "tls = 'self-signed'"), 1, "self-signed certificate"),
     ];
     under_load(&guard, &hermes, || {
         std::fs::create_dir(guard.path("state/self-signed.key")).unwrap();
         for (config, code, cause) in faults {
             guard.write("next.toml", config);
-            guard.cli("--config next.toml run --replace").exits(code).says(cause);
+            guard.cli("--config next.toml run --replace").exits(code).says(cause).says("serves on");
             guard.cli("reload").exits(0);
         }
     });

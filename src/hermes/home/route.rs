@@ -5,9 +5,11 @@ use std::time::Duration;
 
 use serde_json::Value;
 
+use super::Caveat;
 use super::fields::{Fields, is_placeholder};
 use super::profile;
 use super::value::{Fault, HomeSecret, is_true, read_secret};
+use crate::fingerprint::excerpt;
 use crate::hermes::version::{Reading, Readings};
 use crate::hermes::webhook::COALESCE_FOR;
 use crate::units::days;
@@ -56,6 +58,20 @@ impl HomeRoute {
             filtered_headers,
             fields: Fields::of(route, coalesces),
         }
+    }
+
+    /// The first of its events that the guard's `events` do not let through.
+    pub(crate) fn event_dropped_by(&self, events: &[String], route: &str) -> Option<Caveat> {
+        let mut taken = self.events.iter().flat_map(|text| text.split(',')).map(str::trim);
+        let event =
+            taken.find(|taken| !events.is_empty() && events.iter().all(|event| event.trim() != *taken))?;
+        Some(Caveat {
+            what: format!(
+                "Hermes's route {route} takes the event {:?}, which the guard's `events` drop",
+                excerpt(event)
+            ),
+            fix: "run `hermes-guard sync`, or add it there".into(),
+        })
     }
 
     /// Hermes runs a prompt that begins with `/` as a gateway command, so no payload may have a say

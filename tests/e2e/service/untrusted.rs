@@ -87,6 +87,16 @@ fn a_link_leads_nowhere_that_hermess_user_cannot_read() {
     guard.write("closed/webhook_subscriptions.json", json!({"stolen": {"secret": SECRET}}).to_string());
     chmod(&guard, "", 0o755);
     chmod(&guard, "closed", 0);
+    // In a home that is not the agent's, its profiles may be.
+    guard.write("hermes/active_profile", "work");
+    fs::create_dir(guard.path("hermes/profiles")).unwrap();
+    symlink(guard.path("closed"), guard.path("hermes/profiles/work")).unwrap();
+    chown(guard.path("hermes/profiles"), user, None).unwrap();
+    guard.cli("sync");
+    assert_eq!(route(&guard, "stolen"), None);
+    fs::remove_file(guard.path("hermes/active_profile")).unwrap();
+    guard.cli("sync").exits(0);
+
     chown(guard.path("hermes"), user, None).unwrap();
     assert_eq!(changes(&guard, ""), [""; 0]);
 
