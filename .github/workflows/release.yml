@@ -33,8 +33,12 @@ jobs:
         if: github.ref_type == 'tag'
         run: grep -Fx "version = \"${GITHUB_REF_NAME#v}\"" Cargo.toml
       - run: scripts/package
-      - if: runner.os == 'Linux'
-        run: scripts/test-packages
+      - name: Have each package guard the real Hermes
+        if: runner.os == 'Linux'
+        run: |
+          sudo apt-get update
+          sudo apt-get install -y haproxy
+          scripts/test-packages
       - name: Install the wheel, and load a configuration
         if: runner.os == 'macOS'
         working-directory: ${{ runner.temp }}
