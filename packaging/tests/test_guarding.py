@@ -86,15 +86,15 @@ class Guarding(unittest.TestCase):
             forged = sender("a guess", event_id, body)
             genuine = sender(self.route_secrets[name], event_id, body)
 
-            first, second, resent = (
+            answers = [
                 post(urls[name], certificate, host, headers, body)
                 for headers in (forged, genuine, genuine)
-            )
-            self.assertEqual(first[0], 401, f"{name}, forged: {first}")
-            self.assertEqual(second[0], 202, f"{name}: {second}")
+            ]
+            # GitHub and GitLab do not retry, so their events are queued.
+            taken = "202 accepted" if name == "n8n" else "200 queued"
             # Under the proxy's new ID, n8n's request is a replay and not a duplicate.
-            expected = 409 if (name, host) == ("n8n", PUBLIC_HOST) else 200
-            self.assertEqual(resent[0], expected, f"{name}, sent again: {resent}")
+            resent = "409 replay" if (name, host) == ("n8n", PUBLIC_HOST) else "200 duplicate"
+            self.assertEqual(answers, ["401 bad_signature", taken, resent], name)
             runs += 1
             self.assertEqual(agent_runs(self.hermes["model"], at_least=runs), runs, name)
         self.assertEqual(agent_runs(self.hermes["model"], at_least=runs), runs)
@@ -142,9 +142,7 @@ def is_listening(port: int) -> bool:
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
-def post(
-    url: str, certificate: Path, host: str, headers: dict[str, str], body: bytes
-) -> tuple[int, bytes]:
+def post(url: str, certificate: Path, host: str, headers: dict[str, str], body: bytes) -> str:
     """Sends to the URL's port on loopback, where `host` must be what the certificate names."""
     tls = ssl.create_default_context(cafile=certificate)
     # Python 3.13 asks for extensions that a self-signed certificate has no use for.
@@ -155,4 +153,5 @@ def post(
         connection.sock = tls.wrap_socket(plain, server_hostname=host)
         connection.request("POST", parts.path, body, headers | {"Content-Type": "application/json"})
         response = connection.getresponse()
-        return response.status, response.read()
+        answer = json.load(response)
+        return f"{response.status} {answer.get('status') or answer['reason']}"
