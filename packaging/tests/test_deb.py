@@ -53,8 +53,8 @@ class Deb(unittest.TestCase):
 
     def test_removal_stops_and_disables_every_unit(self) -> None:
         self.dpkg("--remove", "hermes-guard")
-        self.assertEqual(self.verbs(), ["stop", "disable", "daemon-reload"])
-        for call in self.calls()[:2]:
+        self.assertEqual(self.verbs(), ["stop", "reset-failed", "disable", "daemon-reload"])
+        for call in self.calls()[:-1]:
             self.assertLessEqual(UNITS, set(call))
         self.assertFalse(Path("/usr/bin/hermes-guard").exists())
 
