@@ -28,6 +28,7 @@ def gitlab(secret: str, event_id: str, _body: bytes) -> dict[str, str]:
 def n8n(secret: str, event_id: str, body: bytes) -> dict[str, str]:
     now = str(int(time.time()))
     return {
+        "Idempotency-Key": event_id,
         "X-Request-ID": event_id,
         "X-Webhook-Timestamp": now,
         "X-Webhook-Signature-V2": signature(secret, f"{now}.".encode() + body),

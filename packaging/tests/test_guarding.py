@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import http.client
 import json
 import re
@@ -83,18 +84,17 @@ class Guarding(unittest.TestCase):
         for name, sender in SENDERS.items():
             event_id = str(uuid.uuid4())
             body = json.dumps({"title": f"issue {event_id}"}).encode()
-            forged = sender("a guess", event_id, body)
-            genuine = sender(self.route_secrets[name], event_id, body)
+            secret = self.route_secrets[name]
+            send = functools.partial(post, urls[name], certificate, host, body)
 
-            answers = [
-                post(urls[name], certificate, host, headers, body)
-                for headers in (forged, genuine, genuine)
-            ]
+            self.assertEqual(send(sender("a guess", event_id, body)), "401 bad_signature", name)
+            genuine = sender(secret, event_id, body)
             # GitHub and GitLab do not retry, so their events are queued.
-            taken = "202 accepted" if name == "n8n" else "200 queued"
-            # Under the proxy's new ID, n8n's request is a replay and not a duplicate.
-            resent = "409 replay" if (name, host) == ("n8n", PUBLIC_HOST) else "200 duplicate"
-            self.assertEqual(answers, ["401 bad_signature", taken, resent], name)
+            self.assertEqual(send(genuine), "202 accepted" if name == "n8n" else "200 queued", name)
+            self.assertEqual(send(genuine), "200 duplicate", name)
+            # By then, n8n signs another timestamp.
+            time.sleep(1)
+            self.assertEqual(send(sender(secret, event_id, body)), "200 duplicate", name)
             runs += 1
             self.assertEqual(agent_runs(self.hermes["model"], at_least=runs), runs, name)
         self.assertEqual(agent_runs(self.hermes["model"], at_least=runs), runs)
@@ -142,7 +142,7 @@ def is_listening(port: int) -> bool:
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
-def post(url: str, certificate: Path, host: str, headers: dict[str, str], body: bytes) -> str:
+def post(url: str, certificate: Path, host: str, body: bytes, headers: dict[str, str]) -> str:
     """Sends to the URL's port on loopback, where `host` must be what the certificate names."""
     tls = ssl.create_default_context(cafile=certificate)
     # Python 3.13 asks for extensions that a self-signed certificate has no use for.
