@@ -297,8 +297,8 @@ fn the_weaker_of_two_signatures_does_not_run_its_event_again() {
 #[test]
 fn a_sender_gets_from_the_guard_what_it_got_from_the_real_hermes() {
     let whsec = format!("whsec_{}", sign::base64(HERMES_SECRET));
-    let cases: [(&str, Value, &[(&str, &str)]); 8] = [
-        ("hermes-v2", json!({"event_type": "push", "type": "other"}), &[]),
+    let cases = [
+        ("hermes-v2", json!({"event_type": "push", "type": "other"}), &[][..]),
         ("hermes-v2", json!({"type": "other"}), &[("X-GitHub-Event", "push")]),
         ("hermes-v1", json!({"type": "push"}), &[]),
         ("github", json!({}), &[("X-GitHub-Event", "push")]),

@@ -2,6 +2,7 @@
 
 use std::io::{BufRead, BufReader, Write};
 use std::os::unix::net::UnixStream;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::process::Stdio;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -49,8 +50,9 @@ fn under_load(guard: &Guard, hermes: &Mock, meanwhile: impl FnOnce()) {
     let sent = thread::scope(|scope| {
         let senders = scope.spawn(|| at_once(SENDERS, send_all));
         hermes.await_requests(SENDERS);
-        meanwhile();
+        let outcome = catch_unwind(AssertUnwindSafe(meanwhile));
         is_over.store(true, Relaxed);
+        outcome.unwrap_or_else(|panic| resume_unwind(panic));
         senders.join().unwrap()
     });
     let runs = hermes.await_runs(sent.concat().len());
@@ -127,16 +129,8 @@ fn a_failed_replacement_changes_nothing() {
         (format!("{good}\n[limits]\nmax_connections = 'many'"), 78, "max_connections"),
         (good.replace(&guard.admin.address.to_string(), &taken.address.to_string()), 1, "cannot listen on"),
         (format!("{}\n[store]\nengine = 'memory'", good.replace("queued", "direct")), 1, "another [store]"),
-        (
-            good.replace(
-                &guard.address().to_string(),
-                &format!("[::ffff:127.0.0.1]:{}", guard.public.number()),
-            )
-            .replace("\"off\"", "'self-signed'"),
-            1,
-            "restart it instead",
-        ),
-        (good.replace("tls = \"off\"", "tls = 'self-signed'"), 1, "self-signed certificate"),
+        (with_tls.replace(&guard.address().to_string(), &respelt), 1, "restart it instead"),
+        (with_tls, 1, "self-signed certificate"),
     ];
     under_load(&guard, &hermes, || {
         std::fs::create_dir(guard.path("state/self-signed.key")).unwrap();
