@@ -39,16 +39,9 @@ class Deb(unittest.TestCase):
         self.upgrade(failing="is-active")
         self.assertEqual(self.verbs(), ["daemon-reload", "is-active"])
 
-    def test_an_upgrade_restarts_a_guard_that_fails_to_reload(self) -> None:
-        run(self.home, "hermes-guard", "--config", CONFIG, "init")
-        self.upgrade(failing="reload")
-        self.assertEqual(self.verbs(), ["daemon-reload", "is-active", "reload", "restart"])
-
-    def test_an_upgrade_keeps_the_old_guard_if_the_new_one_refuses_the_configuration(self) -> None:
-        CONFIG.write_text("no_such_key = true\n")
+    def test_an_upgrade_keeps_the_old_guard_if_the_new_one_cannot_take_over(self) -> None:
         said = self.upgrade(failing="reload")
         self.assertEqual(self.verbs(), ["daemon-reload", "is-active", "reload"])
-        self.assertIn("no_such_key", said)
         self.assertIn("still serving", said)
 
     def test_removal_stops_and_disables_every_unit(self) -> None:

@@ -12,6 +12,10 @@ use super::{DATABASE, LOCK, nearest_existing};
 /// The guard's user, as far as the folder tells.
 pub(crate) struct Owner {
     uid: Uid,
+    #[cfg_attr(
+        not(target_os = "linux"),
+        expect(dead_code, reason = "only Linux lets a thread change its user")
+    )]
     gid: Gid,
     /// False for an unused folder that others may write to, any of whom may be the guard's user.
     is_certain: bool,
