@@ -35,6 +35,8 @@ pub struct Route {
     pub dedupe_window: Duration,
     pub replay_window: Option<Duration>,
     pub allow_from: Vec<IpNet>,
+    /// The sender's own addresses, from which known bytes under a new ID are a new event.
+    pub trust_from: Vec<IpNet>,
     pub pass_headers: Vec<Header>,
     pub id: Vec<Place>,
     pub event: Vec<Place>,
@@ -80,6 +82,7 @@ impl Route {
         let replay_window =
             section.parse_time("replay_window", units::or_off(units::duration)).unwrap_or(Some(days(30)));
         let allow_from = section.list("allow_from", units::network);
+        let trust_from = section.list("trust_from", units::network);
         let pass_headers = section.list("pass_headers", Header::parse);
         let (id, event) = (places(section, "id"), places(section, "event"));
         let gzip = section.get("gzip").unwrap_or(false);
@@ -108,6 +111,7 @@ impl Route {
             dedupe_window,
             replay_window,
             allow_from,
+            trust_from,
             pass_headers,
             gzip,
             filter,

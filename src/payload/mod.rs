@@ -1,5 +1,6 @@
 //! Verified bodies: looking up their fields, and rewriting those that Hermes would misread.
 
+mod batch;
 mod filter;
 mod form;
 mod json;
@@ -14,6 +15,7 @@ use std::borrow::Cow;
 use bytes::Bytes;
 use http::HeaderMap;
 
+pub(crate) use self::batch::Batch;
 pub(crate) use self::filter::{Condition, Dropped, Filter};
 pub(crate) use self::form::{is_form, wrapped};
 pub(crate) use self::json::Json;

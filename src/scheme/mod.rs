@@ -26,6 +26,7 @@ pub use self::parts::{Place, TimestampSource};
 pub use self::sign::Draft;
 pub use self::verify::Verifier;
 pub(crate) use self::verify::{Request, Verified};
+use crate::payload::Batch;
 use crate::time::Time;
 
 #[derive(Clone, Debug, Deserialize)]
@@ -55,6 +56,10 @@ pub struct Scheme {
     pub id: Vec<Place>,
     #[serde(default, deserialize_with = "one_or_many")]
     pub event: Vec<Place>,
+    /// The sender reports different events with one body, and only the event's type tells them apart.
+    #[serde(default)]
+    pub event_in_identity: bool,
+    pub batch: Option<Batch>,
     /// The only 2xx status that the sender takes for success, if it is particular.
     pub success: Option<u16>,
     /// Whether the sender tries again by itself after an error.
