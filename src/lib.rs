@@ -58,7 +58,7 @@ pub use self::hermes::plugin::Tracking;
 pub use self::hermes::webhook::{Reply, Verdict};
 pub use self::outcome::Outcome;
 pub use self::payload::{Path, Payload};
-pub use self::scheme::{Algorithm, Draft, Place, Scheme, TimestampSource, Verifier, diagnose};
+pub use self::scheme::{Algorithm, Draft, Place, Scheme, TimestampSource, Topic, Verifier, diagnose};
 pub use self::store::{Durability, Settings, Store, Txn};
 pub use self::time::Time;
 pub use self::webhook::event::describe;

@@ -49,6 +49,8 @@ pub enum Outcome {
     HermesRefused,
     HermesUnavailable,
     StoreUnavailable,
+    /// The sender's public keys cannot be had, so its request can be neither taken nor called forged.
+    KeysUnavailable,
     QueueFull,
     Overloaded,
     HermesTimeout,
@@ -107,6 +109,7 @@ impl Outcome {
                 | Replay
                 | IdConflict
                 | QueueFull
+                | KeysUnavailable
                 | RunLimited
         );
         !for_events && !self.is_auth_failure() && self != HeadersTooLarge
@@ -150,6 +153,7 @@ impl Outcome {
             Self::HermesRefused => (S::BAD_GATEWAY, "Hermes refused the guard's request"),
             Self::HermesUnavailable => (S::SERVICE_UNAVAILABLE, "Hermes is unavailable"),
             Self::StoreUnavailable => (S::SERVICE_UNAVAILABLE, "The store is unavailable"),
+            Self::KeysUnavailable => (S::SERVICE_UNAVAILABLE, "The sender's keys are unavailable"),
             Self::QueueFull => (S::SERVICE_UNAVAILABLE, "The queue is full"),
             Self::Overloaded => (S::SERVICE_UNAVAILABLE, "Overloaded"),
             Self::HermesTimeout => (S::GATEWAY_TIMEOUT, "Hermes did not answer; the outcome is unknown"),

@@ -41,9 +41,9 @@ fuzz_target!(|text: &str| {
         assert!(route.rate.is_none_or(|rate| !rate.burst_size_replenished_in().is_zero()));
 
         // A token's fate is its secret's, which `check` only warns of.
-        let (scheme, credential) = (route.scheme(), &route.verifier.credentials[0]);
-        let now = Time::from_secs(1_800_000_000);
-        if matches!(scheme.algorithm, Algorithm::Token | Algorithm::Ed25519) || credential.until <= now {
+        let (scheme, now) = (route.scheme(), Time::from_secs(1_800_000_000));
+        let Some(credential) = route.verifier.credentials.first().filter(|first| now < first.until) else { continue };
+        if scheme.algorithm == Algorithm::Token || scheme.algorithm.is_public() {
             continue;
         }
         let mut draft = Draft::new("https://hooks.example.com/", "{}");

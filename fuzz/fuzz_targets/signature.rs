@@ -19,7 +19,8 @@ static VERIFIERS: LazyLock<Vec<Verifier>> = LazyLock::new(|| {
         let credentials = vec![scheme.credential(secret.into(), Time::NEVER).unwrap()];
         Verifier { scheme: scheme.clone(), credentials, tolerance: Duration::from_mins(5) }
     };
-    Scheme::presets().map(verifier).collect()
+    // The target `public_keys` has the others.
+    Scheme::presets().filter(|scheme| !scheme.algorithm.takes_key_set()).map(verifier).collect()
 });
 
 /// Where to cut, how much to cut out, and what to put there.
@@ -37,7 +38,11 @@ fuzz_target!(|input: (u8, u8, u8, Splice, &str, &[u8])| {
     }
     // What cannot be signed, for want of a private key or of room in the body, goes on unsigned.
     let signed = scheme.sign(&verifier.credentials[0], draft.clone(), NOW).ok();
-    let genuine = signed.as_ref().map(|draft| check(draft).expect("what is signed verifies"));
+    let genuine = signed.as_ref().and_then(|draft| match check(draft) {
+        // An empty batch has no place for its token.
+        Err(_) if scheme.is_token() && scheme.is_signed_in_body() => None,
+        checked => Some(checked.expect("what is signed verifies")),
+    });
     let mut draft = signed.unwrap_or_else(|| {
         draft.headers.extend(read_by(scheme).map(|name| (name, NOW.secs().into())));
         draft
@@ -63,8 +68,8 @@ fuzz_target!(|input: (u8, u8, u8, Splice, &str, &[u8])| {
             let genuine = genuine.expect("what was never signed does not verify");
             assert_eq!(verified.content, genuine.content, "a replay would pass for a new event");
             assert_eq!(verified.stale_at, genuine.stale_at, "a replay would outlive its record");
-            // A token covers no body, and Twilio signs a form's fields however they are written.
-            if !scheme.is_token() && scheme.name != "twilio" {
+            // Twilio signs a form's fields however they are written.
+            if scheme.signs_body() && scheme.name != "twilio" {
                 assert_eq!(verified.body, genuine.body, "unsigned bytes would be forwarded");
             }
         }

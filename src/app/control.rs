@@ -132,10 +132,12 @@ impl ControlServer {
                 Ok(to_value(reloaded)?)
             }
             Command::Store(command) => {
-                let (changes, unpins) = (command.log(), matches!(command, StoreCommand::ClearPin { .. }));
+                let changes = command.log();
+                let changes_routes =
+                    matches!(command, StoreCommand::ClearPin { .. } | StoreCommand::Enrol { .. });
                 let reply = command.execute(&self.reporter.store, &config, history).await;
-                if unpins {
-                    self.reloader.load_pins().await?;
+                if changes_routes {
+                    self.reloader.load_learned().await?;
                 }
                 if changes {
                     self.workers.wake_all();

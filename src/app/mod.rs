@@ -99,6 +99,7 @@ impl App {
             shutdown: shutdown.clone(),
         });
         let webhooks = Arc::new(webhook::Door::new(
+            config.clone(),
             store.clone(),
             forwarder.clone(),
             metrics.clone(),
@@ -205,14 +206,15 @@ impl App {
     /// So that the first request, `/health` and `/readyz` are already answered truly.
     async fn prepare(&self) {
         let Reporter { config, store, hermes, hermes_api, .. } = &*self.reporter;
-        // After a failure, `watch_pins` tries again.
-        let _ = self.reloader.load_pins().await;
+        // After a failure, `watch_learned` tries again.
+        let _ = self.reloader.load_learned().await;
         let config = config.snapshot();
         let target = config.probe_target();
         let _ = tokio::join!(
             hermes.probe(&target, FIRST_PROBE_TIMEOUT),
             hermes_api.probe(config.api_in_use(), FIRST_PROBE_TIMEOUT),
-            store.maintain()
+            store.maintain(),
+            self.router.webhooks.keys.follow(&config),
         );
         if !hermes.is_up() {
             tracing::warn!(url = %target.url, "Hermes is down");
@@ -268,7 +270,7 @@ impl App {
         tokio::spawn(watch::hermes_api(hermes_api.clone(), config.clone()));
         tokio::spawn(watch::store(store.clone(), losses.clone(), metrics.clone(), workers.clone()));
         tokio::spawn(reloader.clone().watch_files());
-        tokio::spawn(reloader.clone().watch_pins());
+        tokio::spawn(reloader.clone().watch_learned());
         tokio::spawn(recent.clone().sample_forever());
         tokio::spawn(Journal::write_forever(history.clone()));
         // A successor sees to these.

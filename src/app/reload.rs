@@ -11,8 +11,8 @@ use tokio::sync::Mutex;
 use tokio::time::{sleep, timeout};
 
 use super::recent::RecentCounts;
-use crate::config::{Config, LiveConfig, Pins, Route, WatchedFile};
-use crate::delivery::{Workers, pin};
+use crate::config::{Config, Learned, LiveConfig, Route, WatchedFile};
+use crate::delivery::Workers;
 use crate::hermes::webhook::Verdict;
 use crate::history::History;
 use crate::telemetry::{Labels, Metrics, RouteLabels};
@@ -21,8 +21,8 @@ use crate::transport::Resources;
 use crate::webhook;
 
 const POLL: Duration = Duration::from_millis(500);
-/// How soon a pin that another guard has made or cleared is in force here.
-const POLL_PINS: Duration = Duration::from_secs(2);
+/// How soon a pin or an enrolment that another guard has changed is in force here.
+const POLL_LEARNED: Duration = Duration::from_secs(2);
 
 pub(super) struct Reloader {
     config: LiveConfig,
@@ -36,7 +36,7 @@ pub(super) struct Reloader {
 struct Inputs {
     /// The files of the last attempt, good or bad.
     watched: Vec<WatchedFile>,
-    pins: Pins,
+    learned: Learned,
 }
 
 /// The parts that must be told of a new configuration. The others read it as they need it.
@@ -58,7 +58,7 @@ impl Reloader {
     ) -> anyhow::Result<Self> {
         let first = config.snapshot();
         configurable.apply(&first)?;
-        let inputs = Mutex::new(Inputs { watched: first.origin.files.clone(), pins: Pins::new() });
+        let inputs = Mutex::new(Inputs { watched: first.origin.files.clone(), learned: Learned::default() });
         Ok(Self { config, configurable, workers, inputs, last_succeeded: true.into() })
     }
 
@@ -87,7 +87,7 @@ impl Reloader {
             Ok(config) => &config.origin.files,
             Err(invalid) => &invalid.origin.files,
         });
-        let next = Arc::new(loaded?.with_pins(&inputs.pins));
+        let next = Arc::new(loaded?.with_learned(&inputs.learned, Some(&current)));
         // The rest was checked against these settings, so it cannot be applied without them.
         let settings = current.needs_restart(&next);
         if !settings.is_empty() {
@@ -97,39 +97,40 @@ impl Reloader {
             );
         }
         self.configurable.apply(&next)?;
+        self.configurable.webhooks.keys.follow(&next).await;
         self.config.replace(next.clone());
         log_home_errors(&next);
         self.workers.wake_all();
-        self.configurable.webhooks.pins_changed.notify_one();
+        self.configurable.webhooks.has_learned.notify_one();
         Ok(next)
     }
 
-    /// Puts the store's pins in force. Returns whether that has changed any route.
-    pub(super) async fn load_pins(&self) -> anyhow::Result<bool> {
+    /// Puts the store's pins and enrolments in force. Returns whether that has changed any route.
+    pub(super) async fn load_learned(&self) -> anyhow::Result<bool> {
         let mut inputs = self.inputs.lock().await;
         let current = self.config.snapshot();
-        let pins = pin::by_route(pin::list(&self.workers.store, &current, None).await?);
-        if pins == inputs.pins {
+        let learned = webhook::learned::load(&self.workers.store, &current).await?;
+        if learned == inputs.learned {
             return Ok(false);
         }
         let generation = current.generation.wrapping_add(1);
-        let next = Config { generation, ..Config::clone(&current) }.with_pins(&pins);
+        let next = Config { generation, ..Config::clone(&current) }.with_learned(&learned, Some(&current));
         self.configurable.metrics.declare(labels(&next));
         self.config.replace(next.into());
-        inputs.pins = pins;
+        inputs.learned = learned;
         Ok(true)
     }
 
     /// Until a new pin is in force, the door asks the store about each authentic request.
-    pub(super) async fn watch_pins(self: Arc<Self>) {
+    pub(super) async fn watch_learned(self: Arc<Self>) {
         loop {
-            let loaded = self.load_pins().await;
+            let loaded = self.load_learned().await;
             if matches!(loaded, Ok(true)) {
                 self.workers.wake_all();
             }
             let pause =
-                if loaded.is_err() || self.workers.store.is_shared() { POLL_PINS } else { Duration::MAX };
-            let _ = timeout(pause, self.configurable.webhooks.pins_changed.notified()).await;
+                if loaded.is_err() || self.workers.store.is_shared() { POLL_LEARNED } else { Duration::MAX };
+            let _ = timeout(pause, self.configurable.webhooks.has_learned.notified()).await;
         }
     }
 

@@ -15,6 +15,8 @@ struct Report {
     ok: bool,
     errors: Vec<Problem>,
     warnings: Vec<Problem>,
+    /// Nothing is wrong, but a setting would do better.
+    notes: Vec<String>,
     routes: Vec<RouteLine>,
     clients: Vec<String>,
 }
@@ -39,6 +41,7 @@ pub(super) fn run(file: &Path, format: Format) -> ExitCode {
     if !format.json {
         report.errors.iter().for_each(|problem| eprintln!("error: {}", printable(&problem.to_string())));
         report.warnings.iter().for_each(|problem| eprintln!("warning: {}", printable(&problem.to_string())));
+        report.notes.iter().for_each(|note| eprintln!("note: {note}"));
     }
     format.report(&report, |report| {
         let (file, warnings) = (file.display(), counted(report.warnings.len(), "warning"));
@@ -73,6 +76,7 @@ fn inspect(config: Config) -> Report {
     Report {
         ok: errors.is_empty(),
         errors,
+        notes: config.advice_on_same_bytes().iter().map(ToString::to_string).collect(),
         routes: routes.collect(),
         clients: config.clients.keys().cloned().collect(),
         warnings: config.origin.warnings.iter().cloned().chain(leftovers).collect(),

@@ -7,13 +7,12 @@ use serde_json::json;
 
 use super::HomeArgs;
 use super::output::{counted, printable};
-use crate::config::Config;
 use crate::control::{self, Command};
 use crate::doctor::{self, Examination, Finding, Severity};
 use crate::hermes::version::{Found, Version};
 
 pub(super) fn run(file: &Path, args: &HomeArgs) -> anyhow::Result<ExitCode> {
-    let config = Config::load(file)?;
+    let config = super::load_config(file)?;
     let running = control::request_if_running(file, &Command::Status).ok().flatten();
     let Examination { version, findings } =
         doctor::examine(&config, args.hermes_home.as_ref().unwrap_or(&config.hermes.home), running.as_ref())?;

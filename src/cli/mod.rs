@@ -4,6 +4,7 @@ mod check;
 mod console;
 mod deliveries;
 mod doctor;
+mod enrol;
 mod health;
 mod history;
 mod idempotency;
@@ -33,7 +34,9 @@ use anyhow::Context;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use self::output::{Format, print};
-use crate::config::InvalidConfig;
+use crate::config::{Config, InvalidConfig};
+use crate::control::{self, StoreCommand};
+use crate::webhook::keys;
 
 const BAD_CONFIGURATION: u8 = 78;
 const SYSTEM_CONFIG: &str = "/etc/hermes-guard/guard.toml";
@@ -69,6 +72,9 @@ enum Command {
     Routes(Format),
     /// Show which sender each route with scheme = "auto" has taken, or clear that
     Pin(pin::Args),
+    /// Let Asana or Notion deliver a route's secret, for a few minutes
+    #[command(alias = "enroll")]
+    Enrol(enrol::Args),
     /// Load all that `run` would, and report every error
     Check(Format),
     /// Look for faults in the guard's and Hermes's set-up, and give a fix for each
@@ -159,6 +165,7 @@ impl Command {
             Self::Sync(args) => sync::run(file, &args)?,
             Self::Routes(format) => routes::run(file, format)?,
             Self::Pin(args) => pin::run(file, args)?,
+            Self::Enrol(args) => enrol::run(file, &args)?,
             Self::Status(format) => status::run(file, format)?,
             Self::Run { replace } => run::run(file, replace)?,
             Self::Pause(args) => pause::pause(file, &args)?,
@@ -173,6 +180,17 @@ impl Command {
         }
         Ok(ExitCode::SUCCESS)
     }
+}
+
+/// The configuration as the guard serves it. Where its store is out of reach, it has learned nothing.
+fn load_config(file: &Path) -> Result<Config, InvalidConfig> {
+    let config = Config::load(file)?;
+    keys::load_saved(&config);
+    if !config.learns() {
+        return Ok(config);
+    }
+    let learned = control::run_store_command(file, StoreCommand::Learned);
+    Ok(config.with_learned(&learned.unwrap_or_default(), None))
 }
 
 /// `-` is standard input.

@@ -3,9 +3,8 @@
 use std::path::Path;
 
 use super::output::{Format, table};
-use crate::config::{Config, InvalidConfig};
 use crate::control::{self, StoreCommand};
-use crate::delivery::pin::{self, Row};
+use crate::delivery::pin::Row;
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -41,14 +40,4 @@ pub(super) fn run(file: &Path, Args { route, clear, format }: Args) -> anyhow::R
         }
     });
     Ok(())
-}
-
-/// The configuration as the guard serves it. Where its store is out of reach, no route is pinned.
-pub(super) fn load_config(file: &Path) -> Result<Config, InvalidConfig> {
-    let config = Config::load(file)?;
-    if config.auto_routes.is_empty() {
-        return Ok(config);
-    }
-    let rows = control::run_store_command(file, StoreCommand::Pins { route: None });
-    Ok(config.with_pins(&pin::by_route(rows.unwrap_or_default())))
 }

@@ -13,7 +13,7 @@ pub(super) fn run(file: &Path, format: Format) -> anyhow::Result<()> {
     let routes: Vec<RouteSetup> = match control::request_if_running(file, &Command::Routes) {
         Ok(Some(routes)) => routes,
         _ => {
-            let config = super::pin::load_config(file)?;
+            let config = super::load_config(file)?;
             inspect::routes(&config, &config.listen.addresses)
         }
     };

@@ -30,7 +30,7 @@ pub(super) struct Args {
 }
 
 pub(super) fn run(file: &Path, args: &Args) -> anyhow::Result<ExitCode> {
-    let config = super::pin::load_config(file)?;
+    let config = super::load_config(file)?;
     let route = config.route(&args.route)?;
     let sender = Sender::new(file, &config, args.url.clone())?;
     let draft =

@@ -41,7 +41,7 @@ struct Report {
 }
 
 pub(super) fn run(file: &Path, args: &Args) -> anyhow::Result<ExitCode> {
-    let config = super::pin::load_config(file)?;
+    let config = super::load_config(file)?;
     let route = config.route(&args.route)?;
     let body = super::read_body(&args.body)?.into();
     let headers = headers(&args.headers)?;

@@ -118,6 +118,7 @@ impl Adoption {
         let credentials = vec![Credential { source: "hermes".into(), ..credential }];
         let keys = RouteAuth { scheme: self.scheme, credentials, hermes_secret: self.secret };
         let Some(mut route) = Route::read(&self.name, defaults, Some(keys)) else { return Ok(None) };
+        route.sets_max_body = false;
         if route.is_queued() && !can_queue {
             return Err("the memory store cannot hold its queue".into());
         }

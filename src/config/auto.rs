@@ -1,15 +1,9 @@
 //! A route with `scheme = "auto"`, and what it becomes once its sender is known.
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
-
 use super::reader::Section;
-use super::{Config, DeliveryMode, Route};
+use super::{DeliveryMode, Route};
 use crate::hermes::webhook::{self, may_pass};
 use crate::scheme::Scheme;
-
-/// The name of each pinned route's preset.
-pub(crate) type Pins = BTreeMap<String, String>;
 
 /// Which of a route's settings the file leaves to its sender's preset.
 #[derive(Clone, Copy, Debug)]
@@ -53,16 +47,5 @@ impl Route {
         }
         route.pass_headers.retain(|header| may_pass(header, preset, &route.event));
         Some(route)
-    }
-}
-
-impl Config {
-    /// With each `auto` route as its pin has it, so that nothing else need know of pins.
-    pub(crate) fn with_pins(mut self, pins: &Pins) -> Self {
-        for (name, route) in &self.auto_routes {
-            let pinned = pins.get(name).and_then(|preset| route.under(Scheme::preset(preset)?));
-            self.routes.insert(name.clone(), pinned.map_or_else(|| route.clone(), Arc::new));
-        }
-        self
     }
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use secrecy::SecretString;
 
+use super::public_keys;
 use super::reader::{Section, Value, suggest};
 use super::secret::{self, HermesLookup};
 use crate::scheme::{Credential, Header, Scheme};
@@ -21,16 +22,45 @@ pub(super) type Schemes = BTreeMap<String, Option<Scheme>>;
 
 impl RouteAuth {
     pub(super) fn read(section: &Section, schemes: &Schemes, lookup: HermesLookup) -> Option<Self> {
-        let scheme = scheme(section, schemes);
-        let secrets = section.value("secret").and_then(|value| secret::rotating(&value, lookup));
+        let mut scheme = scheme(section, schemes);
+        public_keys::pin(section, scheme.as_mut());
+        let has_public_keys =
+            scheme.as_ref().is_some_and(|scheme| public_keys::replace_secret(section, scheme));
+        let secrets = match section.value("secret") {
+            Some(value) if !has_public_keys => secret::rotating(&value, lookup),
+            _ => Some(Vec::new()),
+        };
         let hermes_secret = section.value("hermes_secret").map(|value| secret::single(&value, lookup));
         let (scheme, secrets) = (scheme?, secrets?);
-        let credentials = secret::credentials(&scheme, &secrets)?;
+        let credentials = if has_public_keys {
+            public_keys::credentials(section, &scheme)?
+        } else {
+            secret::credentials(&scheme, &secrets)?
+        };
         let hermes_secret = match hermes_secret {
             Some(configured) => configured?,
             None => secrets.first()?.text.clone(),
         };
         Some(Self { scheme, credentials, hermes_secret })
+    }
+
+    /// Reports what a route lacks, which `[defaults]` may.
+    pub(super) fn require(section: &Section, schemes: &Schemes) {
+        section.required("scheme", "\"hermes-v2\"");
+        let scheme = scheme(section, schemes);
+        let needs_no_secret = |scheme: &Scheme| {
+            public_keys::replace_secret(section, scheme)
+                || (scheme.enrols() && section.value("secret").is_none())
+        };
+        if scheme.as_ref().is_some_and(needs_no_secret) {
+            section.required("hermes_secret", "{ hermes = true }");
+        } else {
+            section.required("secret", "{ env = \"WEBHOOK_SECRET\" }");
+        }
+        if let Some(mut scheme) = scheme {
+            public_keys::pin(section, Some(&mut scheme));
+            public_keys::check(section, &scheme);
+        }
     }
 }
 

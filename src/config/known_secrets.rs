@@ -16,6 +16,7 @@ pub struct KnownSecrets {
 impl KnownSecrets {
     pub(super) fn add(&mut self, secret: &SecretString) {
         self.secrets.push(secret.clone());
+        self.finder.take();
     }
 
     /// `text` with `mask` in place of each secret, as it is or as a URL, a form or JSON would spell it.

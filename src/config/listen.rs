@@ -93,6 +93,26 @@ pub(super) fn check_allow_from(section: &Section, allowed: &[IpNet], listen: &Li
     }
 }
 
+/// Warns if a proxy's address would be taken for the sender's own.
+pub(super) fn check_trust_from(section: &Section, trusted: &[IpNet], listen: &Listen) {
+    let Some(value) = section.value("trust_from") else { return };
+    let loopback = [IpAddr::from(Ipv4Addr::LOCALHOST), Ipv6Addr::LOCALHOST.into()];
+    let is_proxy =
+        |own: &IpNet| listen.trusted_proxies.iter().any(|proxy| own.contains(proxy) || proxy.contains(own));
+    let whom = if trusted.iter().any(|own| own.prefix_len() == 0) {
+        "every address"
+    } else if trusted.iter().any(is_proxy) && !listen.proxy_protocol {
+        "a proxy, and so anyone for whom it sends no X-Forwarded-For"
+    } else if trusted.iter().any(|own| !is_proxy(own) && loopback.iter().any(|ip| own.contains(ip))) {
+        "loopback, and so the whole internet through any tunnel or proxy on this machine"
+    } else {
+        return;
+    };
+    value
+        .at
+        .warn(format!("lets a captured request run again from {whom}; list only the sender's own addresses"));
+}
+
 fn is_local(addresses: &[SocketAddr]) -> bool {
     addresses.iter().all(|address| address.ip().is_loopback())
 }

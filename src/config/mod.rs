@@ -1,14 +1,17 @@
 //! The configuration file, read into checked runtime types.
 
 mod adopt;
+mod advice;
 mod auto;
 mod client;
 mod filter;
 mod hermes;
 mod keys;
 mod known_secrets;
+mod learned;
 mod listen;
 mod notify;
+mod public_keys;
 mod reader;
 mod route;
 mod routes;
@@ -32,10 +35,10 @@ use toml::de::DeTable;
 use url::Url;
 
 pub(crate) use self::adopt::Adoption;
-pub(crate) use self::auto::Pins;
 pub(crate) use self::client::Client;
 pub(crate) use self::hermes::HermesSettings;
 use self::known_secrets::KnownSecrets;
+pub(crate) use self::learned::{EnrolledSecret, Enrolment, Learned};
 pub(crate) use self::notify::{MessageFormat, Notify, Recipient};
 pub use self::reader::Problem;
 pub(crate) use self::reader::WatchedFile;
@@ -49,7 +52,7 @@ use crate::hermes::health::ProbeTarget;
 use crate::hermes::version::{Readings, Version};
 use crate::hermes::webhook::Destination;
 use crate::history::Party;
-use crate::scheme::Verifier;
+use crate::scheme::{Scheme, Verifier};
 use crate::telemetry::log::LogFormat;
 use crate::transport::{self, Limits, Listen};
 use crate::{history, store, tls, units};
@@ -71,6 +74,8 @@ pub struct Config {
     pub routes: BTreeMap<String, Arc<Route>>,
     /// Those with `scheme = "auto"`, as they are while no sender is pinned.
     pub auto_routes: BTreeMap<String, Arc<Route>>,
+    /// Those whose sender delivers their secret, as they are before it has.
+    pub enrolling_routes: BTreeMap<String, Arc<Route>>,
     pub clients: BTreeMap<String, Arc<Client>>,
     pub origin: Origin,
     /// How many reloads have led to it.
@@ -166,8 +171,11 @@ impl Config {
         };
         let routes = routes::read_all(root, &context);
         let clients = client::read_all(root, &hermes, &home, &listen, previous);
-        let auto_routes = routes.iter().filter(|(_, route)| route.scheme().is_auto());
-        let auto_routes = auto_routes.map(|(name, route)| (name.clone(), route.clone())).collect();
+        let those = |is_one: fn(&Scheme) -> bool| {
+            let found = routes.iter().filter(|(_, route)| is_one(route.scheme()));
+            found.map(|(name, route)| (name.clone(), route.clone())).collect()
+        };
+        let (auto_routes, enrolling_routes) = (those(Scheme::is_auto), those(Scheme::enrols));
         let notify =
             root.value("notify").and_then(|value| Notify::read(&value.section()?, &routes, hermes.follow));
         hermes.remember(home);
@@ -185,6 +193,7 @@ impl Config {
             runs,
             routes,
             auto_routes,
+            enrolling_routes,
             clients,
             origin: Origin::default(),
             generation,

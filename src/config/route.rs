@@ -14,6 +14,7 @@ use super::{filter, secret};
 use crate::hermes::{self, home::HomeRoute};
 use crate::payload::{Filter, Path};
 use crate::scheme::{Algorithm, Header, Key, Place, Scheme, Verifier};
+use crate::time::Time;
 use crate::units::{self, days};
 
 pub(crate) const MAX_BODY: usize = 25 << 20;
@@ -30,8 +31,12 @@ pub struct Route {
     pub hermes_secret: SecretString,
     pub hermes_key: Key,
     pub verify_token: Option<Key>,
+    /// The end of the window in which its sender may deliver a secret.
+    pub enrol_until: Time,
     pub rate: Option<Quota>,
     pub max_body: usize,
+    /// Whether the route has its own, chosen for its sender.
+    pub(super) sets_max_body: bool,
     pub dedupe_window: Duration,
     pub replay_window: Option<Duration>,
     pub allow_from: Vec<IpNet>,
@@ -77,7 +82,7 @@ impl Route {
         let profile = section.parse("profile", units::name);
         let rate = quota(section, 30);
         let max_body = section.parse("max_body", max_body).unwrap_or(1 << 20);
-        let tolerance = section.parse_time("tolerance", units::duration).unwrap_or(Duration::from_mins(5));
+        let tolerance = section.parse_time("tolerance", units::duration);
         let dedupe_window = section.parse_time("dedupe_window", units::duration).unwrap_or(days(4));
         let replay_window =
             section.parse_time("replay_window", units::or_off(units::duration)).unwrap_or(Some(days(30)));
@@ -93,7 +98,9 @@ impl Route {
         let deliver_only = section.get("deliver_only").unwrap_or(false);
         let runs = RunSettings::read(section);
 
-        let RouteAuth { scheme, credentials, hermes_secret } = keys?;
+        let RouteAuth { mut scheme, credentials, hermes_secret } = keys?;
+        scheme.tolerance = tolerance.or(scheme.tolerance);
+        let tolerance = scheme.tolerance.unwrap_or(Duration::from_mins(5));
         Some(Self {
             name: name.to_owned(),
             path: hermes::webhook::path(profile.as_deref(), name),
@@ -103,11 +110,13 @@ impl Route {
             hermes_secret,
             verify_token: verify_token
                 .map(|token| Key::new(Algorithm::Token, token.expose_secret().as_bytes())),
+            enrol_until: Time::default(),
             id: id.unwrap_or_else(|| scheme.id.clone()),
             event: event.unwrap_or_else(|| scheme.event.clone()),
             verifier: Verifier { scheme, credentials, tolerance },
             rate,
             max_body,
+            sets_max_body: section.sets("max_body"),
             dedupe_window,
             replay_window,
             allow_from,

@@ -56,7 +56,9 @@ pub(super) fn read_all(root: &Section, context: &Context) -> BTreeMap<String, Ar
             secret::carry_usage(&before.verifier, &mut route.verifier);
         }
         at.conceal(&route.hermes_secret);
-        for credential in &route.verifier.credentials {
+        // Routes share an issuer's keys, and are told apart by their claims.
+        let is_shared = matches!(route.scheme().algorithm, Algorithm::Jwt | Algorithm::AwsSns);
+        for credential in route.verifier.credentials.iter().filter(|_| !is_shared) {
             let owner =
                 owners.entry(credential.secret.expose_secret().to_owned()).or_insert(route.name.clone());
             if *owner != route.name {
@@ -71,8 +73,7 @@ pub(super) fn read_all(root: &Section, context: &Context) -> BTreeMap<String, Ar
     for (name, value) in &configured {
         value.at.check(units::name(name));
         let Some(section) = value.section().map(|section| section.with_defaults(&defaults)) else { continue };
-        section.required("scheme", "\"hermes-v2\"");
-        section.required("secret", "{ env = \"WEBHOOK_SECRET\" }");
+        RouteAuth::require(&section, &schemes);
         let keys = RouteAuth::read(&section, &schemes, &|at: &Location| context.home.route_secret(name, at));
         let Some(mut route) = Route::read(name, &section, keys) else { continue };
         if let Some(in_hermes) = context.home.route_if_loaded(name) {
@@ -106,7 +107,7 @@ impl Route {
         let at = |key| section.value(key).map_or_else(|| section.at.clone(), |value| value.at);
         let (scheme, name) = (self.scheme(), &self.name);
         let rotating = section.value("secret").is_some_and(|secret| secret.raw().is_array());
-        if section.value("hermes_secret").is_none() && (rotating || scheme.algorithm == Algorithm::Ed25519) {
+        if section.value("hermes_secret").is_none() && (rotating || scheme.algorithm.is_public()) {
             at("secret").reject("is a list or a public key, so add `hermes_secret`: the secret that Hermes holds for this route");
         }
         if scheme.handshake == Some(Handshake::Meta) && section.value("verify_token").is_none() {
@@ -145,6 +146,13 @@ impl Route {
             }
         }
         listen::check_allow_from(section, &self.allow_from, context.listen);
+        listen::check_trust_from(section, &self.trust_from, context.listen);
+        if scheme.enrols()
+            && section.value("secret").is_none()
+            && matches!(context.store, store::Settings::Memory { .. })
+        {
+            at("scheme").warn("in the memory store, a secret that is enrolled is lost at exit; use the sqlite or redis engine");
+        }
         if self.max_body.saturating_add(REQUEST_OVERHEAD) > context.limits.buffer_memory {
             at("max_body").warn(format!(
                 "the largest body of the route {name} would not fit in limits.buffer_memory; raise that"

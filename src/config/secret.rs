@@ -27,7 +27,9 @@ pub(super) struct Secret<'a> {
 /// Reports on every secret before giving up on any.
 pub(super) fn credentials(scheme: &Scheme, secrets: &[Secret]) -> Option<Vec<Credential>> {
     let credential = |secret: &Secret| {
-        warn_if_weak(&secret.text, &secret.at);
+        if !scheme.algorithm.takes_key_set() {
+            warn_if_weak(&secret.text, &secret.at);
+        }
         match scheme.credential(secret.text.clone(), secret.until) {
             Err(misfit) if secret.from_hermes => secret.at.leave_out(misfit),
             credential => {

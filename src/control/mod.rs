@@ -23,6 +23,7 @@ use crate::history::History;
 use crate::inspect::{self, RecheckRequest, TestEvent};
 use crate::store::Store;
 use crate::time::Time;
+use crate::webhook::{enrolment, learned};
 
 pub(crate) const SOCKET: &str = "control.sock";
 
@@ -55,6 +56,8 @@ pub(crate) enum StoreCommand {
     Pause { route: Option<String>, paused: bool },
     Pins { route: Option<String> },
     ClearPin { route: String },
+    Enrol { route: String, change: enrolment::Change },
+    Learned,
     ShowKey(KeyName),
     ForgetKey(KeyName),
     History(inspect::Selection),
@@ -75,7 +78,10 @@ impl StoreCommand {
         let (command, route, id, since) = match self {
             Self::List { .. } | Self::Show { .. } | Self::ChangeAll { dry_run: true, .. } => return false,
             Self::ShowKey(_) | Self::History(_) | Self::Story { .. } | Self::Traffic { .. } => return false,
-            Self::Pins { .. } => return false,
+            Self::Pins { .. } | Self::Learned => return false,
+            Self::Enrol { change: enrolment::Change::Nothing, .. } => return false,
+            Self::Enrol { route, change: enrolment::Change::Open(_) } => ("enrol", Some(route), None, None),
+            Self::Enrol { route, .. } => ("drop enrolment", Some(route), None, None),
             Self::ClearPin { route } => ("clear pin", Some(route), None, None),
             Self::ForgetKey(KeyName { client, key }) => {
                 tracing::info!(command = %"forget", %client, idempotency_key = key, "operator");
@@ -110,6 +116,10 @@ impl StoreCommand {
             Self::Pause { route, paused } => to_value(operator.pause(route.as_deref(), paused).await?),
             Self::Pins { route } => to_value(pin::list(store, config, route.as_deref()).await?),
             Self::ClearPin { route } => to_value(pin::clear(store, config, &route).await?),
+            Self::Enrol { route, change } => {
+                to_value(enrolment::change(store, config, &route, change).await?)
+            }
+            Self::Learned => to_value(learned::load(store, config).await?),
             Self::ShowKey(name) => to_value(keys::show(store, config, name).await?),
             Self::ForgetKey(name) => to_value(keys::forget(store, config, name).await?),
             Self::History(selection) => to_value(inspect::page(history, config, selection).await?),

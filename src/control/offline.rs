@@ -8,11 +8,11 @@ use serde_json::Value;
 
 use super::StoreCommand;
 use crate::config::Config;
-use crate::delivery::pin;
 use crate::history::{History, JournalStore};
 use crate::state_dir::{self, Owner};
 use crate::store::{Settings, Store};
 use crate::telemetry::{Metrics, log};
+use crate::webhook::learned;
 
 /// `None` if another process has taken `state_dir` first.
 pub(super) fn execute(config_file: &Path, command: StoreCommand) -> anyhow::Result<Option<Value>> {
@@ -49,8 +49,8 @@ fn run(command: StoreCommand, config: &Arc<Config>, settings: &Settings) -> anyh
     history.configure(config.history, &config.parties());
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     runtime.block_on(async {
-        let pins = pin::by_route(pin::list(&store, config, None).await?);
-        let config = Arc::new(Config::clone(config).with_pins(&pins));
+        let learned = learned::load(&store, config).await?;
+        let config = Arc::new(Config::clone(config).with_learned(&learned, None));
         let reply = command.execute(&store, &config, &history).await;
         history.journal.flush().await;
         reply

@@ -4,7 +4,7 @@ use anyhow::ensure;
 use serde::{Deserialize, Serialize};
 
 use super::alias::AliasName;
-use crate::config::{Config, Pins};
+use crate::config::Config;
 use crate::fingerprint::Fingerprint;
 use crate::store::{Durability, Kind, Record, Result, Store, Txn};
 use crate::time::Time;
@@ -81,10 +81,6 @@ pub(crate) async fn clear(store: &Store, config: &Config, route: &str) -> anyhow
     };
     store.transact(route, Durability::PowerLoss, delete).await?;
     Ok(before)
-}
-
-pub(crate) fn by_route(rows: Vec<Row>) -> Pins {
-    rows.into_iter().filter_map(|row| Some((row.route, row.scheme?))).collect()
 }
 
 fn require_auto(config: &Config, name: &str) -> anyhow::Result<()> {

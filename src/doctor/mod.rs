@@ -76,6 +76,7 @@ pub(crate) fn examine(
             "set hermes.home, or pass --hermes-home",
         )),
     }
+    findings.extend(config.advice_on_size().map(|advice| warning("size", advice.what, advice.fix)));
     findings.extend(ports::sockets(config, home.as_ref().ok()));
     findings.extend(files::permissions(config, home.as_ref().ok()));
     findings.extend(files::certificate(config));

@@ -15,7 +15,7 @@ use crate::time::Time;
 /// Each costs a pass over the body. No real sender fits more than four.
 const MAX_CANDIDATES: usize = 8;
 /// Of presets that fit a request equally well, these are the likelier, in this order.
-const LIKELIER: [&str; 4] = ["gitea", "github", "standard-webhooks", "jira"];
+const LIKELIER: [&str; 5] = ["forgejo", "gitea", "github", "standard-webhooks", "jira"];
 
 /// A preset whose signature a request carries, not yet verified.
 #[derive(Debug)]
@@ -57,18 +57,19 @@ impl Scheme {
 
     /// Whether the request also has a signature of its body alone, which a sibling would take without this one.
     pub fn has_weaker_beside(&self, headers: &HeaderMap) -> bool {
-        let is_weaker =
-            |other: &Self| other.signs_body_alone() && !other.is_token() && other.is_carried(headers);
-        self.choice == Choice::Picked && !self.signs_body_alone() && Self::presets().any(is_weaker)
-    }
-
-    pub(super) fn is_carried(&self, headers: &HeaderMap) -> bool {
-        self.headers.iter().any(|header| headers.contains_key(&header.name))
+        let is_weaker = |other: &Self| other.signs_body_alone() && !other.is_token();
+        self.choice == Choice::Picked
+            && !self.signs_body_alone()
+            && Self::carried(headers).into_iter().any(is_weaker)
     }
 
     /// Higher for a signature that gives a captured request less use.
     fn strength(&self) -> (bool, bool, bool) {
-        (!self.is_token(), self.timestamp.is_some(), self.algorithm != Algorithm::Sha1)
+        (
+            !self.is_token(),
+            self.timestamp.is_some(),
+            !matches!(self.algorithm, Algorithm::Sha1 | Algorithm::Sha1OrSha256),
+        )
     }
 
     /// How much of the request is where this sender puts it. An event header is the surest sign.
@@ -83,7 +84,7 @@ impl Verifier {
     /// The same secrets under `preset`, if they are of its kind.
     pub fn under(&self, preset: &Scheme) -> Option<Self> {
         // No sender proves a public key. Meta signs as GitHub does, and cannot subscribe without more.
-        if preset.algorithm == Algorithm::Ed25519 || preset.handshake == Some(Handshake::Meta) {
+        if preset.algorithm.is_public() || preset.handshake == Some(Handshake::Meta) {
             return None;
         }
         let convert = |own: &Credential| {
@@ -93,14 +94,14 @@ impl Verifier {
         Some(Self {
             credentials: self.credentials.iter().map(convert).collect::<Option<_>>()?,
             scheme: Scheme { choice: Choice::Picked, ..preset.clone() },
-            tolerance: self.tolerance,
+            tolerance: self.scheme.tolerance.or(preset.tolerance).unwrap_or(self.tolerance),
         })
     }
 
     /// The first step, for each preset whose signature header the request has. If none passes it, the
     /// strongest says why.
     pub(super) fn candidates(&self, headers: &HeaderMap, now: Time) -> Result<Vec<Candidate>, Refusal> {
-        let mut carried = Vec::from_iter(Scheme::presets().filter(|preset| preset.is_carried(headers)));
+        let mut carried = Scheme::carried(headers);
         carried.sort_by_key(|preset| Reverse(preset.strength()));
         let (mut candidates, mut refusal) = (Vec::new(), None);
         for preset in carried {

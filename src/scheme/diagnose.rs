@@ -34,6 +34,12 @@ pub fn likely_cause<'a>(
     now: Time,
 ) -> Option<String> {
     let scheme = &verifier.scheme;
+    if scheme.algorithm.takes_key_set() {
+        // No secret can have been miscopied.
+        let fits = |body: &[u8]| verifier.check(request, &Bytes::copy_from_slice(body), now).is_ok();
+        let detail = verifier.check(request, body, now).err()?.detail;
+        return Some(change_to_body(body, fits).map_or(detail.into(), String::from));
+    }
     let own: Vec<&str> =
         verifier.credentials.iter().map(|credential| credential.secret.expose_secret()).collect();
     // Expiry and tolerance are ignored here: the refusal has already said if the timestamp is stale.

@@ -6,24 +6,14 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicI64, AtomicU64};
 
 use aws_lc_rs::signature::{ED25519, UnparsedPublicKey};
-use base64::Engine as _;
-use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
 use hmac::{Hmac, KeyInit, Mac};
 use secrecy::{ExposeSecret, SecretString};
-use serde::{Deserialize, Deserializer};
 use sha1::Sha1;
 use sha2::{Digest, Sha256, Sha512};
-use strum::EnumString;
 use subtle::ConstantTimeEq;
 
-use super::Scheme;
-use super::parts::keyword;
+use super::{Algorithm, Encoding, KeySet, Scheme};
 use crate::time::Time;
-
-const BASE64: GeneralPurpose = GeneralPurpose::new(
-    &base64::alphabet::STANDARD,
-    GeneralPurposeConfig::new().with_decode_padding_mode(DecodePaddingMode::Indifferent),
-);
 
 /// One of a route's secrets.
 #[derive(Clone, Debug)]
@@ -48,6 +38,15 @@ impl Credential {
     pub(super) fn new(secret: SecretString, until: Time, key: Key) -> Self {
         Self { secret, until, key, source: Arc::default(), usage: Arc::default() }
     }
+
+    /// Public keys, which have no secret but are known by their `source`.
+    pub fn of_keys(keys: KeySet, source: &str) -> Self {
+        Self { source: source.into(), ..Self::new(source.into(), Time::NEVER, Key::Public(keys.into())) }
+    }
+
+    pub fn key_set(&self) -> Option<&Arc<KeySet>> {
+        if let Key::Public(keys) = &self.key { Some(keys) } else { None }
+    }
 }
 
 impl Usage {
@@ -68,6 +67,10 @@ impl Usage {
 impl Scheme {
     pub fn credential(&self, secret: SecretString, until: Time) -> Result<Credential, String> {
         let text = secret.expose_secret();
+        if self.algorithm.takes_key_set() {
+            let key = Key::Public(KeySet::fixed(self.algorithm, text)?.into());
+            return Ok(Credential::new(secret, until, key));
+        }
         let encoded =
             if self.key == Encoding::Base64 { text.strip_prefix("whsec_").unwrap_or(text) } else { text };
         let bytes =
@@ -96,6 +99,8 @@ pub enum Key {
     Sha1(Hmac<Sha1>),
     Sha256(Hmac<Sha256>),
     Sha512(Box<Hmac<Sha512>>),
+    Sha1OrSha256(Box<[Self; 2]>),
+    Public(Arc<KeySet>),
     Ed25519(UnparsedPublicKey<Vec<u8>>),
     /// A hash of the token, so that comparing reveals nothing of its length.
     Token([u8; 32]),
@@ -111,6 +116,13 @@ impl Key {
             Algorithm::Sha1 => Self::Sha1(keyed(bytes)),
             Algorithm::Sha256 => Self::Sha256(keyed(bytes)),
             Algorithm::Sha512 => Self::Sha512(Box::new(keyed(bytes))),
+            Algorithm::Sha1OrSha256 => {
+                Self::Sha1OrSha256([Self::Sha1(keyed(bytes)), Self::Sha256(keyed(bytes))].into())
+            }
+            // Their keys are not plain bytes, so this one accepts nothing.
+            Algorithm::Ecdsa | Algorithm::RsaSha256 | Algorithm::Jwt | Algorithm::AwsSns => {
+                Self::Public(KeySet::empty(algorithm, None).into())
+            }
             Algorithm::Ed25519 => Self::Ed25519(UnparsedPublicKey::new(&ED25519, bytes.to_vec())),
             Algorithm::Token => Self::Token(Sha256::digest(bytes).into()),
         }
@@ -125,7 +137,8 @@ impl Key {
             Self::Sha1(key) => Some(run(key, message)),
             Self::Sha256(key) => Some(run(key, message)),
             Self::Sha512(key) => Some(run(&**key, message)),
-            Self::Ed25519(_) | Self::Token(_) => None,
+            Self::Sha1OrSha256(keys) => keys[0].mac(message),
+            Self::Public(_) | Self::Ed25519(_) | Self::Token(_) => None,
         }
     }
 
@@ -137,6 +150,12 @@ impl Key {
                 let message = message.iter().map(AsRef::as_ref).collect::<Vec<_>>().concat();
                 offered.iter().any(|signature| key.verify(&message, signature).is_ok())
             }
+            Self::Public(keys) => keys.accepts(message, offered),
+            Self::Sha1OrSha256(keys) => {
+                let [sha1, sha256] = &**keys;
+                let is_sha1 = offered.first().is_some_and(|first| Algorithm::Sha1.allows_length(first.len()));
+                if is_sha1 { sha1 } else { sha256 }.accepts(message, offered)
+            }
             _ => self
                 .mac(message)
                 .is_some_and(|mac| offered.iter().any(|signature| mac.ct_eq(signature).into())),
@@ -147,82 +166,5 @@ impl Key {
 impl fmt::Debug for Key {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("Key(..)")
-    }
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, EnumString)]
-#[strum(ascii_case_insensitive)]
-pub enum Algorithm {
-    #[strum(serialize = "sha1", serialize = "sha-1", serialize = "hmac-sha1")]
-    Sha1,
-    #[default]
-    #[strum(serialize = "sha256", serialize = "sha-256", serialize = "hmac-sha256")]
-    Sha256,
-    #[strum(serialize = "sha512", serialize = "sha-512", serialize = "hmac-sha512")]
-    Sha512,
-    Ed25519,
-    /// No signature: the header holds the secret itself.
-    Token,
-}
-
-impl Algorithm {
-    /// The length of a signature in bytes, where it is fixed.
-    pub(super) fn signature_len(self) -> Option<usize> {
-        match self {
-            Self::Sha1 => Some(20),
-            Self::Sha256 => Some(32),
-            Self::Sha512 | Self::Ed25519 => Some(64),
-            Self::Token => None,
-        }
-    }
-}
-
-impl<'de> Deserialize<'de> for Algorithm {
-    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        keyword(from, "\"sha256\", \"sha1\", \"sha512\", \"ed25519\" or \"token\"")
-    }
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, EnumString, strum::Display)]
-#[strum(ascii_case_insensitive, serialize_all = "lowercase")]
-pub(crate) enum Encoding {
-    #[default]
-    Text,
-    Hex,
-    Base64,
-}
-
-impl Encoding {
-    pub(super) fn hex() -> Self {
-        Self::Hex
-    }
-
-    pub(super) fn may_write(self, c: char) -> bool {
-        c.is_alphanumeric() || (self == Self::Base64 && "+/=".contains(c))
-    }
-
-    pub(super) fn decode(self, text: &[u8]) -> Option<Vec<u8>> {
-        match self {
-            Self::Text => Some(text.to_vec()),
-            Self::Hex => {
-                let mut bytes = vec![0; text.len() / 2];
-                hex::decode_to_slice(text, &mut bytes).ok().map(|()| bytes)
-            }
-            Self::Base64 => BASE64.decode(text).ok(),
-        }
-    }
-
-    pub(super) fn encode(self, bytes: &[u8]) -> String {
-        match self {
-            Self::Text => String::from_utf8_lossy(bytes).into_owned(),
-            Self::Hex => hex::encode(bytes),
-            Self::Base64 => BASE64.encode(bytes),
-        }
-    }
-}
-
-impl<'de> Deserialize<'de> for Encoding {
-    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        keyword(from, "\"hex\", \"base64\" or \"text\"")
     }
 }

@@ -8,10 +8,21 @@ use serde::Deserialize;
 use sha2::{Digest, Sha256};
 
 use super::{Request, Scheme};
-use crate::payload;
+use crate::payload::{self, Path, Payload};
 
 /// Parts to be joined end to end. They stay apart so that the body is not copied.
 pub(super) type Message<'a> = Vec<Cow<'a, [u8]>>;
+
+/// What the placeholders stand for, in one request.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Parts<'a> {
+    pub url: &'a str,
+    pub id: &'a [u8],
+    pub timestamp: &'a [u8],
+    pub body: &'a [u8],
+    /// Only where the signature is in the body.
+    pub payload: Option<&'a Payload>,
+}
 
 /// A scheme's `signed`, such as `v0:{timestamp}:{body}`.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
@@ -22,6 +33,7 @@ pub(super) struct Template(Vec<Segment>);
 enum Segment {
     Literal(String),
     Placeholder(Placeholder),
+    Field(Path),
 }
 
 /// A name in braces, which stands for a part of the request.
@@ -48,7 +60,7 @@ pub(super) enum Quirk {
 impl Quirk {
     pub(super) fn of(preset: &str) -> Option<Self> {
         match preset {
-            "gitea" => Some(Self::Gitea),
+            "gitea" | "forgejo" => Some(Self::Gitea),
             "hubspot" => Some(Self::HubSpot),
             "twilio" => Some(Self::Twilio),
             _ => None,
@@ -69,18 +81,16 @@ impl Scheme {
     }
 
     /// What the sender may have signed. Only Twilio has more than one way.
-    pub(super) fn messages<'a>(
-        &'a self,
-        url: &'a str,
-        id: &'a [u8],
-        timestamp: &'a [u8],
-        body: &'a [u8],
-    ) -> Vec<Message<'a>> {
+    pub(super) fn messages<'a>(&'a self, parts: Parts<'a>) -> Vec<Message<'a>> {
+        let Parts { url, id, timestamp, body, payload } = parts;
         if self.quirk == Some(Quirk::Twilio) {
             return twilio(url, body);
         }
         let part = |segment: &'a Segment| match segment {
             Segment::Literal(text) => text.as_bytes().into(),
+            Segment::Field(path) => {
+                payload.and_then(|payload| payload.text(path)).unwrap_or_default().into_bytes().into()
+            }
             Segment::Placeholder(placeholder) => match placeholder {
                 Placeholder::Body => body.into(),
                 Placeholder::Timestamp => timestamp.into(),
@@ -96,6 +106,10 @@ impl Scheme {
 impl Template {
     pub(super) fn has(&self, placeholder: Placeholder) -> bool {
         self.0.contains(&Segment::Placeholder(placeholder))
+    }
+
+    pub(super) fn fields(&self) -> impl Iterator<Item = &Path> {
+        self.0.iter().filter_map(|segment| if let Segment::Field(path) = segment { Some(path) } else { None })
     }
 
     pub(super) fn is_body_alone(&self) -> bool {
@@ -117,24 +131,30 @@ impl TryFrom<String> for Template {
         let mut rest = template.as_str();
         while let Some((text, tail)) = rest.split_once('{') {
             let (name, tail) = tail.split_once('}').ok_or("a { is not closed")?;
-            let placeholder = match &*name.trim().to_lowercase() {
-                "body" => Placeholder::Body,
-                "timestamp" => Placeholder::Timestamp,
-                "id" => Placeholder::Id,
-                "url" => Placeholder::Url,
-                _ => {
-                    return Err(format!(
-                        "{{{name}}} is not known; use {{body}}, {{timestamp}}, {{id}} or {{url}}"
-                    ));
-                }
-            };
-            segments.push(Segment::Literal(text.to_owned()));
-            segments.push(Segment::Placeholder(placeholder));
+            segments.extend([Segment::Literal(text.to_owned()), Segment::named(name)?]);
             rest = tail;
         }
         segments.push(Segment::Literal(rest.to_owned()));
         segments.retain(|segment| *segment != Segment::Literal(String::new()));
         Ok(Self(segments))
+    }
+}
+
+impl Segment {
+    fn named(name: &str) -> Result<Self, String> {
+        let (word, path) = name.split_once(':').map_or((name, None), |(word, path)| (word, Some(path)));
+        Ok(Self::Placeholder(match (&*word.trim().to_lowercase(), path) {
+            ("field", Some(path)) => return Path::parse(path).map(Self::Field),
+            ("body", None) => Placeholder::Body,
+            ("timestamp", None) => Placeholder::Timestamp,
+            ("id", None) => Placeholder::Id,
+            ("url", None) => Placeholder::Url,
+            _ => {
+                return Err(format!(
+                    "{{{name}}} is not known; use {{body}}, {{timestamp}}, {{id}}, {{url}} or {{field:a.b}}"
+                ));
+            }
+        }))
     }
 }
 

@@ -2,32 +2,43 @@
 //!
 //! A [`Scheme`] is data. The presets and an operator's `[schemes.NAME]` are the same thing.
 
+mod algorithm;
 mod auto;
 pub mod diagnose;
+mod field;
+mod jwt;
 mod key;
+mod key_set;
 mod message;
 mod parts;
+mod public_key;
 mod sign;
+mod sns;
 #[cfg(test)]
 mod tests;
+mod validate;
 mod verify;
 
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 use std::time::Duration;
 
+use http::HeaderMap;
 use serde::Deserialize;
 
-pub use self::key::Algorithm;
-pub(crate) use self::key::{Credential, Encoding, Key};
+pub use self::algorithm::Algorithm;
+pub(crate) use self::algorithm::Encoding;
+pub(crate) use self::jwt::Claims;
+pub(crate) use self::key::{Credential, Key};
+pub(crate) use self::key_set::{KeySet, Remote};
 use self::message::{Placeholder, Quirk, Template};
 pub(crate) use self::parts::{Handshake, Header, Timestamp, Unit, one_or_many};
 pub use self::parts::{Place, TimestampSource};
 pub use self::sign::Draft;
+pub use self::sns::Topic;
 pub use self::verify::Verifier;
 pub(crate) use self::verify::{Request, Verified};
-use crate::payload::Batch;
-use crate::time::Time;
+use crate::payload::{Batch, Path};
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -35,8 +46,10 @@ pub struct Scheme {
     #[serde(skip)]
     pub name: String,
     /// Where the signature is: the first of these that the request has.
-    #[serde(rename = "header", deserialize_with = "one_or_many")]
+    #[serde(rename = "header", default, deserialize_with = "one_or_many")]
     pub headers: Vec<Header>,
+    /// Or the field of the body that has it.
+    pub field: Option<Path>,
     /// What comes before each signature.
     #[serde(default)]
     prefix: String,
@@ -52,6 +65,19 @@ pub struct Scheme {
     #[serde(default)]
     signed: Template,
     pub timestamp: Option<Timestamp>,
+    /// For a sender whose retries may keep their first timestamp.
+    #[serde(default, deserialize_with = "parts::duration")]
+    pub tolerance: Option<Duration>,
+    /// What a JWT must hold. A route adds its own.
+    #[serde(default)]
+    pub claims: Claims,
+    /// The claim that a route's `subject` pins, if not `sub`.
+    pub subject_claim: Option<String>,
+    /// Where the sender publishes its keys.
+    pub keys_url: Option<String>,
+    /// A route's, for SNS.
+    #[serde(skip)]
+    pub topics: Vec<Topic>,
     #[serde(default, deserialize_with = "one_or_many")]
     pub id: Vec<Place>,
     #[serde(default, deserialize_with = "one_or_many")]
@@ -62,7 +88,13 @@ pub struct Scheme {
     pub batch: Option<Batch>,
     /// The only 2xx status that the sender takes for success, if it is particular.
     pub success: Option<u16>,
-    /// Whether the sender tries again by itself after an error.
+    /// The sender shows the answer to a form to its user, so a success is an empty 200.
+    #[serde(default)]
+    pub silent_forms: bool,
+    /// The most that it sends, where that is more than a route takes by default.
+    #[serde(default, deserialize_with = "parts::size")]
+    pub largest_body: Option<usize>,
+    /// Whether the sender tries again by itself after any error, a 429 included.
     #[serde(default = "yes")]
     pub retries: bool,
     /// Two events never have the same body, so the body names an event that has no ID.
@@ -110,6 +142,14 @@ static PRESETS: LazyLock<BTreeMap<String, Scheme>> = LazyLock::new(|| {
     presets
 });
 
+/// The presets under the header of each one's signature.
+static BY_HEADER: LazyLock<HeaderMap<&Scheme>> = LazyLock::new(|| {
+    let entries =
+        |preset: &'static Scheme| preset.headers.iter().map(move |header| (header.name.clone(), preset));
+    // A JWT is found as the bearer token that it also is.
+    Scheme::presets().filter(|preset| preset.algorithm != Algorithm::Jwt).flat_map(entries).collect()
+});
+
 impl Scheme {
     pub fn presets() -> impl Iterator<Item = &'static Self> {
         PRESETS.values()
@@ -122,12 +162,23 @@ impl Scheme {
         })
     }
 
+    /// The presets whose signature header the request has, by name.
+    fn carried(headers: &HeaderMap) -> Vec<&'static Self> {
+        let mut carried = Vec::from_iter(headers.keys().flat_map(|name| BY_HEADER.get_all(name)).copied());
+        carried.sort_by_key(|preset| &preset.name);
+        carried.dedup_by_key(|preset| &preset.name);
+        carried
+    }
+
     /// Also sets the properties that go with a name. They have no key of their own, so a
     /// `[schemes.NAME]` that replaces a preset inherits them.
     pub fn set_name(&mut self, name: String) {
         self.is_basic_auth = name == "basic";
         self.takes_token_header = name == "token";
         self.name = name;
+        if self.algorithm == Algorithm::Jwt {
+            self.encoding = Encoding::Text;
+        }
     }
 
     /// `Hermes_V2` and `hermes-v2` are one name.
@@ -141,7 +192,21 @@ impl Scheme {
 
     /// A token proves who is calling, but covers nothing of the request.
     pub fn is_token(&self) -> bool {
-        self.algorithm == Algorithm::Token
+        matches!(self.algorithm, Algorithm::Token | Algorithm::Jwt)
+    }
+
+    pub fn is_signed_in_body(&self) -> bool {
+        self.field.is_some() || self.algorithm == Algorithm::AwsSns
+    }
+
+    /// Whether all of the body that goes on is signed.
+    pub fn signs_body(&self) -> bool {
+        !self.is_token() && self.field.is_none()
+    }
+
+    /// Whether the sender makes the secret, and delivers it in its first request.
+    pub fn enrols(&self) -> bool {
+        matches!(self.handshake, Some(Handshake::Asana | Handshake::Notion))
     }
 
     pub fn signs_url(&self) -> bool {
@@ -149,86 +214,15 @@ impl Scheme {
     }
 
     pub fn signs_body_alone(&self) -> bool {
-        self.signed.is_body_alone()
+        self.signed.is_body_alone() && !self.is_signed_in_body()
     }
 
     /// Whether the signature covers the value at `place`, so that a stranger cannot change it.
     pub fn covers(&self, place: &Place) -> bool {
         match place {
-            Place::Field(_) => !self.is_token(),
+            Place::Field(_) => self.signs_body(),
             Place::Header(_) => self.signed.has(Placeholder::Id) && self.id.contains(place),
         }
-    }
-
-    /// Refuses a description that could not work, or that would seem safer than it is.
-    pub fn validate(&self) -> Result<(), &'static str> {
-        let source = self.timestamp.as_ref().map(|timestamp| &timestamp.source);
-        let timestamp_in_header =
-            matches!(source, Some(TimestampSource::Header(_) | TimestampSource::Item(_)));
-        let id_in_header =
-            !self.id.is_empty() && self.id.iter().all(|place| matches!(place, Place::Header(_)));
-        let rules = [
-            (self.headers.is_empty(), "`header` must name the header that holds the signature"),
-            (!self.signed.has(Placeholder::Body), "`signed` must contain {body}"),
-            (
-                self.is_token() && (source.is_some() || !self.signs_body_alone()),
-                "a token signs nothing; remove `signed` and `timestamp`",
-            ),
-            (
-                !self.is_token() && self.encoding == Encoding::Text,
-                "a signature's `encoding` is \"hex\" or \"base64\"",
-            ),
-            (
-                self.signed.has(Placeholder::Timestamp) && !timestamp_in_header,
-                "`signed` contains {timestamp}; say where it is, as in timestamp = { header = \"X-Time\" }",
-            ),
-            (
-                timestamp_in_header && !self.signed.has(Placeholder::Timestamp),
-                "anyone can change a timestamp that is not signed; add {timestamp} to `signed`, or remove `timestamp`",
-            ),
-            (
-                matches!(source, Some(TimestampSource::Item(_))) && self.separator.is_none(),
-                "a timestamp `item` needs the `separator` between the header's items",
-            ),
-            (
-                self.signed.has(Placeholder::Id) && !id_in_header,
-                "`signed` contains {id}; say which header holds it, as in id = { header = \"X-Id\" }",
-            ),
-            (
-                self.success.is_some_and(|status| !(200..300).contains(&status)),
-                "`success` must be a 2xx status",
-            ),
-            (
-                self.separator.is_some_and(|c| !c.is_ascii() || self.encoding.may_write(c)),
-                "`separator` must be an ASCII mark that no signature contains, such as \",\"",
-            ),
-            (
-                !self.verifies_itself(),
-                "a request in this form could never be verified; give the signature a header of its own, and keep `separator` and leading spaces out of `prefix` and `item`",
-            ),
-        ];
-        match rules.into_iter().find(|(broken, _)| *broken) {
-            Some((_, message)) => Err(message),
-            None => Ok(()),
-        }
-    }
-
-    /// Signs a sample and checks it, which catches settings that conflict with each other.
-    fn verifies_itself(&self) -> bool {
-        // There is no private key to sign with, and SHA-512's signatures are as long.
-        let algorithm = if self.algorithm == Algorithm::Ed25519 { Algorithm::Sha512 } else { self.algorithm };
-        let secret = self.key.encode(b"sample").into();
-        let credential = Credential::new(secret, Time::NEVER, Key::new(algorithm, b"sample"));
-        let now = Time::now();
-        let mut draft = Draft::new("https://example.com/", "{}");
-        if let Some(place @ Place::Header(_)) = self.id.first() {
-            let _ = draft.put(place, "sample");
-        }
-        self.sign(&credential, draft, now).is_ok_and(|draft| {
-            let verifier =
-                Verifier { scheme: self.clone(), credentials: vec![credential], tolerance: Duration::ZERO };
-            verifier.check(&draft.request(), &draft.body, now).is_ok()
-        })
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::str::FromStr;
+use std::time::Duration;
 
 use http::{HeaderMap, HeaderName, HeaderValue};
 use serde::de::{DeserializeOwned, Error as _};
@@ -10,6 +11,7 @@ use strum::EnumString;
 
 use crate::payload::{Path, Payload};
 use crate::time::Time;
+use crate::units;
 
 /// A header's name, with the letter case that the configuration gave it.
 #[derive(Clone, Debug, Deserialize)]
@@ -176,6 +178,14 @@ pub(super) fn keyword<'de, T: FromStr, D: Deserializer<'de>>(from: D, choices: &
     text.trim().parse().map_err(|_| D::Error::custom(format!("{text:?} is not known here; use {choices}")))
 }
 
+pub(super) fn duration<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Duration>, D::Error> {
+    units::duration(String::deserialize(from)?.trim()).map(Some).map_err(D::Error::custom)
+}
+
+pub(super) fn size<'de, D: Deserializer<'de>>(from: D) -> Result<Option<usize>, D::Error> {
+    units::size(String::deserialize(from)?.trim()).map(Some).map_err(D::Error::custom)
+}
+
 /// Reads a list, or a single value as a list of one.
 pub(crate) fn one_or_many<'de, T: DeserializeOwned, D: Deserializer<'de>>(
     from: D,
@@ -199,10 +209,24 @@ pub enum Handshake {
     Discord,
     /// A GET, which carries the route's `verify_token`.
     Meta,
+    /// A HEAD, unsigned.
+    Head,
+    /// A POST with a `validationToken`, unsigned.
+    Msgraph,
+    /// The secret, in a header. Later, empty batches as heartbeats.
+    Asana,
+    /// The secret, in the body.
+    Notion,
+    /// A message that asks the guard to confirm a subscription.
+    #[strum(serialize = "aws-sns")]
+    AwsSns,
 }
 
 impl<'de> Deserialize<'de> for Handshake {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        keyword(from, "\"slack\", \"zoom\", \"discord\" or \"meta\"")
+        keyword(
+            from,
+            r#""slack", "zoom", "discord", "meta", "head", "msgraph", "asana", "notion" or "aws-sns""#,
+        )
     }
 }

@@ -55,10 +55,21 @@ fn each_with_one_byte_changed(bytes: &[u8]) -> impl Iterator<Item = Vec<u8>> {
     (0..bytes.len()).map(|at| [&bytes[..at], &[bytes[at] ^ 1], &bytes[at + 1..]].concat())
 }
 
+/// The end-to-end tests have the others.
+fn signed_in_a_header() -> impl Iterator<Item = &'static Scheme> {
+    Scheme::presets().filter(|scheme| !scheme.algorithm.takes_key_set() && !scheme.is_signed_in_body())
+}
+
 #[test]
-fn every_preset_is_valid_and_verifies_what_it_signs() {
+fn every_preset_is_valid() {
     for scheme in Scheme::presets() {
         assert_eq!(scheme.validate(), Ok(()), "{}", scheme.name);
+    }
+}
+
+#[test]
+fn every_preset_verifies_what_it_signs() {
+    for scheme in signed_in_a_header() {
         let pair = Pair::new(scheme);
         let draft = pair.sign(URL, r#"{"a":"é"}"#);
         let verified = pair.check(&draft, NOW).expect(&scheme.name);
@@ -70,7 +81,7 @@ fn every_preset_is_valid_and_verifies_what_it_signs() {
 
 #[test]
 fn no_byte_of_a_signature_or_of_what_it_covers_can_be_changed() {
-    for scheme in Scheme::presets() {
+    for scheme in signed_in_a_header() {
         let pair = Pair::new(scheme);
         let good = pair.sign(URL, r#"{"a":1}"#);
         let mut altered = Vec::new();
@@ -102,7 +113,7 @@ fn no_byte_of_a_signature_or_of_what_it_covers_can_be_changed() {
 /// Were it accepted any later, a replay would find its record gone.
 #[test]
 fn a_request_is_accepted_until_the_very_moment_that_it_is_said_to_go_stale() {
-    for pair in Scheme::presets().filter(|scheme| scheme.timestamp.is_some()).map(Pair::new) {
+    for pair in signed_in_a_header().filter(|scheme| scheme.timestamp.is_some()).map(Pair::new) {
         let draft = pair.sign(URL, "{}");
         let stale_at = pair.check(&draft, NOW).unwrap().stale_at.unwrap();
         assert!(pair.check(&draft, stale_at - Duration::from_millis(1)).is_ok());
@@ -210,5 +221,24 @@ fn a_description_that_cannot_work_or_only_seems_safe_is_refused() {
     for (keys, rule) in cases {
         let scheme: Scheme = toml::from_str(&format!("header = 'X-S'\n{keys}")).unwrap();
         assert!(scheme.validate().is_err_and(|broken| broken.contains(rule)), "{keys}");
+    }
+}
+
+#[test]
+fn a_signature_in_the_body_must_be_good_for_one_request_only() {
+    const STAMP: &str = "timestamp = { field = 't' }";
+    let validate =
+        |keys: &str| toml::from_str::<Scheme>(&format!("field = 'sig'\n{keys}")).unwrap().validate();
+    assert_eq!(validate(&format!("signed = '{{timestamp}}.{{field:a.b}}'\n{STAMP}")), Ok(()));
+    for keys in [
+        String::new(),
+        "signed = '{field:nonce}'".into(),
+        format!("signed = '{{timestamp}}'\n{STAMP}"),
+        format!("signed = '{{timestamp}}{{field:nonce}}{{body}}'\n{STAMP}"),
+    ] {
+        assert!(
+            validate(&keys).is_err_and(|broken| broken.contains("covers a timestamp and fields")),
+            "{keys}"
+        );
     }
 }

@@ -6,18 +6,22 @@ use bytes::Bytes;
 use http::{HeaderMap, HeaderValue};
 
 use super::auto::{self, Candidate};
+use super::message::Parts;
 use super::{
-    Choice, Credential, Encoding, Header, Place, Placeholder, Scheme, Timestamp, TimestampSource, Unit,
+    Algorithm, Choice, Credential, Encoding, Header, Place, Placeholder, Scheme, Timestamp, TimestampSource,
+    Unit, jwt,
 };
 use crate::fingerprint::Fingerprint;
-use crate::outcome::Outcome::{BadSignature, MalformedSignature, MissingSignature, StaleTimestamp};
+use crate::outcome::Outcome::{
+    BadSignature, KeysUnavailable, MalformedSignature, MissingSignature, StaleTimestamp,
+};
 use crate::outcome::Refusal;
 use crate::payload::Payload;
 use crate::test_request;
 use crate::time::Time;
 
 /// Senders offer two or three while a secret is rotated.
-const MAX_SIGNATURES: usize = 16;
+pub(super) const MAX_SIGNATURES: usize = 16;
 
 /// All that one route asks of a request.
 #[derive(Clone, Debug)]
@@ -73,8 +77,14 @@ impl Verifier {
         if scheme.is_auto() {
             return Ok(Offer { candidates: self.candidates(headers, now)?, ..Offer::default() });
         }
+        if scheme.is_signed_in_body() {
+            return Ok(Offer::default());
+        }
         let items = scheme.items(headers)?;
         let signatures = scheme.signatures(&items)?;
+        if let (Algorithm::Jwt, [token, ..]) = (scheme.algorithm, &*signatures) {
+            jwt::header(token)?;
+        }
         let timestamp = match &scheme.timestamp {
             None | Some(Timestamp { source: TimestampSource::Field(_), .. }) => None,
             Some(Timestamp { source: TimestampSource::Header(names), unit }) => {
@@ -106,25 +116,35 @@ impl Verifier {
         body: &Bytes,
         now: Time,
     ) -> Result<Verified, Refusal> {
-        let scheme = &self.scheme;
-        if scheme.is_auto() {
-            return auto::verify_any(&offer.candidates, request, body, now);
+        match (self.scheme.algorithm, &self.scheme.field) {
+            _ if self.scheme.is_auto() => auto::verify_any(&offer.candidates, request, body, now),
+            (Algorithm::AwsSns, _) => self.verify_sns(body, now),
+            (Algorithm::Jwt, _) => {
+                let credential = self.verify_jwt(offer.signatures.first().map_or(&[], Vec::as_slice), now)?;
+                Ok(Verified { credential, body: body.clone(), ..Verified::default() })
+            }
+            (_, Some(path)) => self.verify_field(path, request, body, now),
+            (_, None) => self.verify_header(offer, request, body, now),
         }
+    }
+
+    fn verify_header(
+        &self,
+        offer: &Offer,
+        request: &Request,
+        body: &Bytes,
+        now: Time,
+    ) -> Result<Verified, Refusal> {
+        let scheme = &self.scheme;
         let body = scheme.signed_body(request, body);
-        let written = offer.timestamp.as_ref().map_or("", |(written, _)| written);
-        let messages = scheme.messages(request.url, offer.id.as_bytes(), written.as_bytes(), &body);
-        let live = || self.credentials.iter().enumerate().filter(|(_, credential)| now < credential.until);
-        let matched = messages.iter().find_map(|message| {
-            let (index, _) =
-                live().find(|(_, credential)| credential.key.accepts(message, &offer.signatures))?;
-            Some((index, (!scheme.is_token()).then(|| Fingerprint::of_parts(message))))
+        let timestamp = offer.timestamp.as_ref().map_or("", |(written, _)| written).as_bytes();
+        let parts =
+            Parts { url: request.url, id: offer.id.as_bytes(), timestamp, body: &body, payload: None };
+        let matched = scheme.messages(parts).iter().find_map(|message| {
+            let credential = self.signer_of(message, &offer.signatures, now)?;
+            Some((credential, (!scheme.is_token()).then(|| Fingerprint::of_parts(message))))
         });
-        let Some((credential, content)) = matched else {
-            return Err(BadSignature.log_detail(match live().next() {
-                Some(_) => "matches no live secret",
-                None => "every secret of the route is past its `until`",
-            }));
-        };
+        let (credential, content) = matched.ok_or_else(|| self.no_match(now))?;
         scheme.refuse_sibling_message(&offer.id, &body)?;
         let signed_at = match &scheme.timestamp {
             Some(Timestamp { source: TimestampSource::Field(path), unit }) => {
@@ -135,7 +155,7 @@ impl Verifier {
             }
             _ => offer.timestamp.as_ref().map(|&(_, time)| time),
         };
-        let stale_at = signed_at.map(|time| Time::from_secs(time.secs().saturating_add(1)) + self.tolerance);
+        let stale_at = signed_at.map(|time| self.stale_at(time));
         Ok(Verified { credential, body, content, stale_at, proofs: Vec::new() })
     }
 
@@ -148,8 +168,45 @@ impl Verifier {
         }
     }
 
+    /// The credentials that can verify now, each with its place in the list.
+    pub(super) fn live(&self, now: Time) -> impl Iterator<Item = (usize, &Credential)> {
+        self.credentials.iter().enumerate().filter(move |(_, credential)| {
+            now < credential.until && credential.key_set().is_none_or(|keys| keys.is_usable(now))
+        })
+    }
+
+    pub(super) fn signer_of(
+        &self,
+        message: &[impl AsRef<[u8]>],
+        offered: &[Vec<u8>],
+        now: Time,
+    ) -> Option<usize> {
+        self.live(now)
+            .find(|(_, credential)| credential.key.accepts(message, offered))
+            .map(|(index, _)| index)
+    }
+
+    /// Without its keys the guard cannot call a request forged, and has its sender try again.
+    pub(super) fn no_match(&self, now: Time) -> Refusal {
+        let mut key_sets = self.credentials.iter().filter_map(Credential::key_set);
+        if key_sets.any(|keys| keys.remote.is_some() && !keys.is_usable(now)) {
+            return KeysUnavailable
+                .log_detail("the sender's keys have not been fetched; see `hermes-guard status`");
+        }
+        BadSignature.log_detail(match self.live(now).next() {
+            _ if self.scheme.algorithm.takes_key_set() => "matches none of the sender's keys",
+            Some(_) => "matches no live secret",
+            None if self.credentials.is_empty() => "the route has no secret yet; see `hermes-guard enrol`",
+            None => "every secret of the route is past its `until`",
+        })
+    }
+
+    pub(super) fn stale_at(&self, signed_at: Time) -> Time {
+        Time::from_secs(signed_at.secs().saturating_add(1)) + self.tolerance
+    }
+
     /// Compares in whole seconds, so that the tolerance is inclusive.
-    fn check_timestamp(
+    pub(super) fn check_timestamp(
         &self,
         written: Option<&[u8]>,
         unit: Unit,
@@ -190,7 +247,7 @@ impl Scheme {
         Ok(items)
     }
 
-    fn signatures(&self, items: &[&[u8]]) -> Result<Vec<Vec<u8>>, Refusal> {
+    pub(super) fn signatures(&self, items: &[&[u8]]) -> Result<Vec<Vec<u8>>, Refusal> {
         let written: Vec<_> =
             items.iter().filter_map(|item| strip_prefix_ignore_case(&self.prefix, item)).collect();
         if written.len() > MAX_SIGNATURES {
@@ -198,10 +255,9 @@ impl Scheme {
                 MalformedSignature.log_detail(format!("offers more than {MAX_SIGNATURES} signatures"))
             );
         }
-        let length = self.algorithm.signature_len();
         let read = |encoding: Encoding| {
             let decoded = written.iter().filter_map(move |text| encoding.decode(text));
-            decoded.filter(move |bytes| length.is_none_or(|length| bytes.len() == length))
+            decoded.filter(move |bytes| self.algorithm.allows_length(bytes.len()))
         };
         let signatures: Vec<_> = read(self.encoding).collect();
         if !signatures.is_empty() {
@@ -221,10 +277,9 @@ impl Scheme {
 
     /// Names the sender whose signature the request does carry, if it carries one.
     fn missing_signature(&self, headers: &HeaderMap) -> Refusal {
-        let carried = Self::presets().find(|preset| {
-            preset.is_carried(headers)
-                && preset.items(headers).is_ok_and(|items| preset.signatures(&items).is_ok())
-        });
+        let is_well_formed =
+            |preset: &&Self| preset.items(headers).is_ok_and(|items| preset.signatures(&items).is_ok());
+        let carried = Self::carried(headers).into_iter().find(is_well_formed);
         MissingSignature.log_detail(match (carried, self.headers.first()) {
             (Some(other), _) if self.choice == Choice::Picked => {
                 format!(
@@ -234,6 +289,9 @@ impl Scheme {
             }
             (Some(other), _) => {
                 format!("carries a {} signature, but the route's scheme is {}", other.name, self.name)
+            }
+            (None, Some(header)) if self.enrols() => {
+                format!("no {header} header; if the sender is registering, run `hermes-guard enrol` first")
             }
             (None, Some(header)) => format!("no {header} header"),
             (None, None) => String::new(),

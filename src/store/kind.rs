@@ -68,8 +68,9 @@ impl Kind {
     pub const HISTORY_ENTRIES: &Self = &Self::new(19, "entries", Spelling::Base64, Body);
     pub const NOTIFIED: &Self = &Self::new(20, "notified", Spelling::Text, Singleton);
     pub const PIN: &Self = &Self::new(21, "pin", Spelling::Text, Singleton);
+    pub const ENROLMENT: &Self = &Self::new(25, "enrolment", Spelling::Text, Singleton);
 
-    pub(super) const ALL: [&Self; 21] = [
+    pub(super) const ALL: [&Self; 22] = [
         Self::DELIVERY,
         Self::ALIAS,
         Self::BODY,
@@ -91,6 +92,7 @@ impl Kind {
         Self::HISTORY_ENTRIES,
         Self::NOTIFIED,
         Self::PIN,
+        Self::ENROLMENT,
     ];
 
     pub(super) fn tagged(tag: u8) -> Option<&'static Self> {

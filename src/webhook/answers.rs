@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use http::StatusCode;
 use http::header::{ALLOW, WWW_AUTHENTICATE};
+use http::{HeaderMap, StatusCode};
 use serde::Serialize;
 use serde_json::value::{RawValue, to_raw_value};
 
@@ -11,6 +11,7 @@ use crate::answer::Answer;
 use crate::config::Route;
 use crate::hermes::webhook::{RATE_WINDOW, Reply, Verdict};
 use crate::outcome::{Outcome, Refusal};
+use crate::payload;
 
 /// A success that Hermes had no part in.
 pub(super) fn own(outcome: Outcome, id: Option<&str>) -> Answer {
@@ -59,4 +60,13 @@ pub(super) fn for_sender(route: &Route, result: Result<Answer, Refusal>) -> Answ
         }
         _ => answer,
     }
+}
+
+/// An empty 200 for a form whose sender would show any other success to its user.
+pub(super) fn silenced(route: &Route, headers: &HeaderMap, answer: Answer) -> Answer {
+    if route.scheme().silent_forms && answer.status.is_success() && payload::is_form(headers, b"") {
+        return Answer { status: StatusCode::OK, ..Answer::text(answer.outcome, "") }
+            .log_detail(answer.detail);
+    }
+    answer
 }

@@ -2,12 +2,16 @@
 
 mod answers;
 mod arrival;
+pub(crate) mod enrolment;
 pub(crate) mod event;
 pub(crate) mod handshake;
+pub(crate) mod keys;
+pub(crate) mod learned;
 mod pinning;
 mod receive;
 pub(crate) mod recheck;
 mod result;
+mod sns;
 #[cfg(test)]
 mod tests;
 mod unrecorded;
@@ -20,11 +24,13 @@ use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
 use self::arrival::Arrival;
+use self::keys::KeyFetcher;
 use self::receive::{Received, receive};
 use self::result::ResultWait;
+use self::sns::Sns;
 use self::unrecorded::UnrecordedRequests;
 use crate::answer::Answer;
-use crate::config::{Config, Route};
+use crate::config::{Config, LiveConfig, Route};
 use crate::delivery::{self, Admission, Admitted, Event, Forwarder, ResultClaim};
 use crate::hermes::webhook::Verdict;
 use crate::in_flight;
@@ -38,13 +44,16 @@ use crate::transport::Exchange;
 const LEASE_MARGIN: Duration = Duration::from_secs(15);
 
 pub(crate) struct Door {
+    config: LiveConfig,
     store: Store,
     forwarder: Arc<Forwarder>,
     metrics: Arc<Metrics>,
     unrecorded: UnrecordedRequests,
     ending_waits: CancellationToken,
-    /// The store may have pins that the configuration in force lacks.
-    pub pins_changed: Notify,
+    sns: Sns,
+    pub keys: KeyFetcher,
+    /// The store may have pins or secrets that the configuration in force lacks.
+    pub has_learned: Notify,
 }
 
 /// The route served at exactly this path. No other spelling finds it.
@@ -57,23 +66,28 @@ pub(crate) fn route<'a>(config: &'a Config, path: &str) -> Option<&'a Arc<Route>
 
 impl Door {
     pub(crate) fn new(
+        config: LiveConfig,
         store: Store,
         forwarder: Arc<Forwarder>,
         metrics: Arc<Metrics>,
         ending_waits: CancellationToken,
     ) -> Self {
         Self {
+            config,
             store,
             forwarder,
             metrics,
             unrecorded: UnrecordedRequests::default(),
             ending_waits,
-            pins_changed: Notify::new(),
+            sns: Sns::default(),
+            keys: KeyFetcher::default(),
+            has_learned: Notify::new(),
         }
     }
 
     pub(crate) fn forget_removed(&self, config: &Config) {
         self.unrecorded.forget_removed(config);
+        self.sns.forget_removed(config);
     }
 
     pub(crate) async fn serve<'a>(
@@ -87,6 +101,7 @@ impl Door {
         // 1 to 3. Header, body and payload.
         let answer = match receive(self, config, &mut route, exchange, &mut trace).await {
             Ok(Received::Handshake(answer)) => return Served::webhook(name, None, trace, answer),
+            Ok(Received::Confirmation(url)) => Box::pin(self.sns.confirm(&route, &url)).await,
             Ok(Received::Event(event)) => {
                 id.clone_from(&event.sender_id);
                 // Boxed, so that a forged request pays for no memory that it will not use.
@@ -95,7 +110,8 @@ impl Door {
             Err(refusal) => Err(refusal),
         };
         let claimed = || Place::first(&route.id, exchange.headers(), None).map(|(_, id)| id);
-        Served::webhook(name, id.or_else(claimed), trace, answers::for_sender(&route, answer))
+        let answer = answers::silenced(&route, exchange.headers(), answers::for_sender(&route, answer));
+        Served::webhook(name, id.or_else(claimed), trace, answer)
     }
 
     /// A client that hangs up does not cancel the forward.

@@ -40,7 +40,7 @@ impl Door {
             if is_new {
                 tracing::info!(route = %route.name, scheme = %pin.scheme, source = %pin.source, "pinned the first sender's scheme");
             }
-            self.pins_changed.notify_one();
+            self.has_learned.notify_one();
             proofs.retain(|(preset, _)| preset.name == pin.scheme);
         }
         let chosen =

@@ -4,26 +4,31 @@ use std::borrow::Cow;
 use std::net::IpAddr;
 use std::sync::Arc;
 
+use bytes::Bytes;
 use http::{HeaderMap, Method};
+use url::Url;
 
-use super::{Door, event, handshake, pinning};
+use super::handshake::{self, Probe};
+use super::{Door, enrolment, event, pinning};
 use crate::answer::Answer;
 use crate::config::{Config, Route};
 use crate::delivery::Event;
 use crate::outcome::{Outcome, Refusal};
 use crate::payload::Payload;
-use crate::scheme::{Handshake, Request, Verified};
+use crate::scheme::{Request, Topic, Verified};
 use crate::telemetry::{DoorKind, Trace};
 use crate::time::Time;
 use crate::transport::{Encoding, Exchange, Work};
 
 pub(super) enum Received {
     Handshake(Answer),
+    /// A handshake that is answered once the guard has fetched this.
+    Confirmation(Url),
     Event(Arc<Event>),
 }
 
-/// Cheapest check first. Nothing here touches Hermes. Only an authentic request on an `auto` route asks
-/// the store, and `route` then becomes what its pin makes it.
+/// Cheapest check first. Nothing here touches Hermes. The store is asked only by an enrolment, and by an
+/// authentic request on an `auto` route, after which `route` is what its pin makes it.
 pub(super) async fn receive(
     door: &Door,
     config: &Config,
@@ -34,24 +39,42 @@ pub(super) async fn receive(
     let (verifier, scheme, now) = (&route.verifier, route.scheme(), Time::now());
 
     // 1. The header.
-    let is_meta_handshake =
-        scheme.handshake == Some(Handshake::Meta) && exchange.head().method == Method::GET;
-    let subscribing = if is_meta_handshake { route.verify_token.as_ref() } else { None };
-    if exchange.head().method != Method::POST && subscribing.is_none() {
+    let (method, query) = (&exchange.head().method, exchange.head().uri.query().unwrap_or_default());
+    let probe = Probe::of(route, method, query);
+    if method != Method::POST && probe.is_none() {
         return Err(Outcome::MethodNotAllowed.into());
     }
     exchange.require_source(&route.allow_from)?;
-    if let Some(token) = subscribing {
-        let answer = handshake::subscribe(exchange.head().uri.query().unwrap_or_default(), token)?;
-        trace.is_authentic = true;
+    if let Some(probe) = probe {
+        let answer = probe.answer()?;
+        trace.is_authentic = probe.proves_sender();
         return Ok(Received::Handshake(answer));
+    }
+    // These requests have the guard act before they can be verified.
+    let (may_enrol, may_fetch) =
+        (now < route.enrol_until, !scheme.topics.is_empty() && route.verify_token.is_some());
+    if may_fetch {
+        require_verify_token(route, exchange)?;
     }
     exchange.require_length(route.max_body)?;
     let encoding = Encoding::of(exchange.headers(), route.gzip)?;
-    let offer = verifier.offer(exchange.headers(), now)?;
+    let offer = match verifier.offer(exchange.headers(), now) {
+        Err(refusal) if !may_enrol => return Err(refusal),
+        offer => offer,
+    };
 
     // 2. The body, whole, and its signature.
     let body = encoding.read(exchange, route.max_body).await?;
+    if may_enrol && let Some(secret) = enrolment::offered(route, exchange.headers(), &body) {
+        require_verify_token(route, exchange)?;
+        let answer = Box::pin(door.enrol(route, secret, exchange.source())).await?;
+        trace.is_authentic = true;
+        return Ok(Received::Handshake(answer));
+    }
+    if may_fetch {
+        Box::pin(load_certificate(door, route, &body, exchange)).await?;
+    }
+    let offer = offer?;
     let url = if scheme.signs_url() || scheme.is_auto() {
         public_url(config, exchange.host(), exchange.target())
     } else {
@@ -63,7 +86,8 @@ pub(super) async fn receive(
         let route = Arc::clone(route);
         move |headers: &HeaderMap| route.verifier.verify(&offer, &Request { headers, url: &url }, &body, now)
     };
-    let mut verified = exchange.compute(Work::Hash(size), verify).await?;
+    let work = if scheme.is_signed_in_body() { Work::Parse(size) } else { Work::Hash(size) };
+    let mut verified = exchange.compute(work, verify).await?;
     *trace = Trace { is_authentic: true, content: verified.content, ..Trace::default() };
     exchange.mark_authenticated(&route.name).await?;
     if scheme.is_auto() {
@@ -93,11 +117,37 @@ pub(super) fn read_payload(
 ) -> Result<Received, Refusal> {
     let scheme = route.scheme();
     let payload = Payload::read(verified.body.clone(), headers, scheme.payload_form)?;
+    if let Some(url) = handshake::confirmation(&scheme.topics, &payload) {
+        return Ok(Received::Confirmation(url));
+    }
     let key = route.verifier.credentials.get(verified.credential).map(|credential| &credential.key);
     Ok(match scheme.handshake.zip(key).and_then(|(kind, key)| handshake::answer(kind, &payload, key)) {
         Some(answer) => Received::Handshake(answer),
         None => Received::Event(Arc::new(event::describe(route, headers, source, verified, payload))),
     })
+}
+
+/// If the route has one, it must be in the URL.
+fn require_verify_token(route: &Route, exchange: &Exchange) -> Result<(), Refusal> {
+    let query = exchange.head().uri.query().unwrap_or_default();
+    route.verify_token.as_ref().map_or(Ok(()), |token| handshake::require_token(query, "verify_token", token))
+}
+
+/// Has the certificate ready that a message from SNS names.
+async fn load_certificate(
+    door: &Door,
+    route: &Arc<Route>,
+    body: &Bytes,
+    exchange: &mut Exchange,
+) -> Result<(), Refusal> {
+    let find = {
+        let (route, body) = (Arc::clone(route), body.clone());
+        move |_: &HeaderMap| Ok(Topic::certificate_for(&route.scheme().topics, &body))
+    };
+    match exchange.compute(Work::Parse(body.len()), find).await? {
+        Some(url) => exchange.while_sheddable(door.sns.load_certificate(route, &url)).await?,
+        None => Ok(()),
+    }
 }
 
 /// The URL that the sender called. Its signature covers this, so the `Host` need not be trusted.

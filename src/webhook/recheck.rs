@@ -67,7 +67,7 @@ impl Recheck<'_> {
         }
         match read_payload(route, headers, capture.source, &verified)? {
             Received::Event(event) => Ok(event),
-            Received::Handshake(_) => {
+            Received::Handshake(_) | Received::Confirmation(_) => {
                 Err(Outcome::Handshake
                     .log_detail("it is a handshake and no event; have the sender repeat it"))
             }

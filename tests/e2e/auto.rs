@@ -20,7 +20,9 @@ fn signed(scheme: &str, n: usize) -> Hook {
 #[test]
 fn every_sender_that_shares_a_secret_is_taken_and_pinned_as_itself() {
     let presets: Table = read("src/scheme/presets.toml").parse().unwrap();
-    let presets = Vec::from_iter(presets.keys().filter(|&name| name != "discord" && name != "meta"));
+    let must_be_named = "aws-sns discord github-actions google-pubsub mailgun meta msgraph oidc sendgrid";
+    let presets =
+        Vec::from_iter(presets.keys().filter(|&name| must_be_named.split(' ').all(|named| named != name)));
     let route = |name: &&String| {
         format!(
             "routes.{name} = {{ scheme = 'auto', secret.value = '{}' }}\n",
@@ -33,6 +35,7 @@ fn every_sender_that_shares_a_secret_is_taken_and_pinned_as_itself() {
     for (n, name) in presets.iter().enumerate() {
         let body = match name.as_str() {
             "twilio" => format!("n={n}"),
+            "fireflies" => json!({"n": n, "event": "meeting.transcribed"}).to_string(),
             _ => json!({"n": n, "webhookTimestamp": now() * 1000}).to_string(),
         };
         let hook = Sender::new(name).sign(name, &body);

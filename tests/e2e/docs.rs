@@ -12,9 +12,11 @@ fn every_configuration_in_the_operators_pages_passes_check() {
     for page in [
         "api",
         "configuration",
+        "handshakes",
         "history",
         "n8n",
         "notifications",
+        "public-keys",
         "queue",
         "replicas",
         "runs",

@@ -1,4 +1,6 @@
-//! Senders' handshakes: answered at the edge, only once authenticated, and never forwarded.
+//! Senders' handshakes: answered at the edge, and never forwarded.
+
+mod enrolment;
 
 use crate::senders::routes;
 use crate::support::*;
@@ -79,4 +81,40 @@ fn another_senders_handshake_is_an_ordinary_event() {
     let hermes = Mock::start();
     let guard = Guard::start(&hermes, "[routes.r]");
     guard.send(&v2("r", r#"{"type":"url_verification","challenge":"x"}"#)).is(202, "accepted");
+}
+
+#[test]
+fn a_probe_with_head_gets_200_only_where_a_sender_may_make_one() {
+    let hermes = Mock::start();
+    let others =
+        "[routes.unknown]\nscheme = 'auto'\n[routes.far]\nscheme = 'trello'\nallow_from = '192.0.2.1'";
+    let guard = Guard::start(&hermes, &(routes(["intercom", "trello", "github"]) + others));
+    let client = guard.client_builder().build().unwrap();
+    for (route, status) in
+        [("intercom", 200), ("trello", 200), ("unknown", 200), ("github", 405), ("far", 403)]
+    {
+        let answer = Answer::to(client.head(format!("{}/webhooks/{route}", guard.url()))).unwrap();
+        assert_eq!(answer.status, status, "{route}");
+    }
+    guard.get("/webhooks/trello").is(405, "method_not_allowed");
+    hermes.assert_untouched();
+}
+
+#[test]
+fn graphs_validation_token_comes_back_as_plain_text_and_reaches_no_disk() {
+    let hermes = Mock::start();
+    let guard = Guard::start(&hermes, "routes = { graph.scheme = 'msgraph', other = {} }");
+    let validate = |route, token: &str| {
+        let hook = Hook::unsigned(route, "").with("Content-Type", "text/plain");
+        guard.send(&hook.with_path(&format!("/webhooks/{route}?validationToken={token}")))
+    };
+    let answer = validate("graph", "Validation%3a+%3Cb%3Ereachable");
+    assert_eq!((answer.status, &*answer.text), (200, "Validation: <b>reachable"));
+    assert_eq!(answer.header("Content-Type"), Some("text/plain; charset=utf-8"));
+    assert_eq!(answer.header("X-Content-Type-Options"), Some("nosniff"));
+    validate("graph", &"x".repeat(3000)).is(400, "bad_request");
+    validate("other", "x").is(401, "missing_signature");
+    hermes.assert_untouched();
+    guard.stop();
+    assert_eq!(guard.history(""), [] as [Value; 0]);
 }

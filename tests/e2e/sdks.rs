@@ -1,4 +1,4 @@
-//! Requests that the senders' own SDKs sign while the test runs.
+//! Requests that the senders' own SDKs sign, or judge, while the test runs.
 
 use std::collections::BTreeMap;
 use std::process::Command;
@@ -24,6 +24,17 @@ pub fn signed_by_sdk(sender: &str, path: &str, body: &str) -> Hook {
     let headers: BTreeMap<String, String> = serde_json::from_value(output.exits(0).json()).unwrap();
     let hook = Hook::unsigned("", body).with_path(path);
     headers.iter().fold(hook, |hook, (name, value)| hook.with(name, value))
+}
+
+/// `key` is what the SDK is given to verify with.
+pub fn sdk_accepts(sender: &str, key: &str, hook: &Hook) -> bool {
+    let (program, script) = match sender {
+        "elevenlabs" => (project(".venv/bin/python"), "tests/sdk/accepts.py"),
+        _ => ("node".into(), "tests/sdk/accepts.mjs"),
+    };
+    let (body, headers) = (String::from_utf8_lossy(&hook.body), json!(hook.headers).to_string());
+    let output = Output::of(Command::new(program).arg(project(script)).args([sender, key, &body, &headers]));
+    output.exits(0).json().as_bool().unwrap()
 }
 
 #[track_caller]
@@ -73,4 +84,20 @@ fn twilios_sdk_signs_forms_and_json_that_the_guard_passes() {
     assert_passes_only_unchanged("twilio", &form.form());
     let path = format!("/webhooks/twilio?bodySHA256={}", hex::encode(Sha256::digest(JSON)));
     assert_passes_only_unchanged("twilio", &signed_by_sdk("twilio", &path, JSON));
+}
+
+#[test]
+fn twilios_sdk_signs_with_a_shared_key_what_the_guard_passes() {
+    let form = signed_by_sdk("twilio-shared-key", "/webhooks/twilio", "To=%2B15550100&Body=hello");
+    assert_passes_only_unchanged("twilio", &form.form());
+}
+
+#[test]
+fn the_guard_passes_what_the_sdks_of_notion_and_elevenlabs_accept() {
+    for sender in ["notion", "elevenlabs"] {
+        let hook = Sender::new(sender).sign(sender, JSON);
+        assert!(sdk_accepts(sender, SECRET, &hook), "{sender}");
+        assert!(!sdk_accepts(sender, SECRET, &hook.with_body(JSON.replace("hello", "jello"))), "{sender}");
+        assert_passes_only_unchanged(sender, &hook);
+    }
 }

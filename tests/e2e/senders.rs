@@ -1,5 +1,11 @@
 //! Every preset, with a request shaped as its sender's are.
 
+mod habits;
+mod in_body;
+mod jwt;
+mod public_keys;
+mod sns;
+
 use crate::support::sign::PUBLIC_URL;
 use crate::support::*;
 
@@ -47,6 +53,13 @@ const PRESETS: &[Preset] = &[
     preset("circleci", r#"{"id":"ID","type":"TYPE"}"#, &[("Circleci-Event-Type", "TYPE")]),
     preset("buildkite", r#"{"event":"TYPE"}"#, &[("X-Buildkite-Event", "TYPE")]),
     preset("intercom", r#"{"id":"ID","type":"notification_event","topic":"TYPE"}"#, &[]),
+    preset("forgejo", PLAIN, &[("X-Forgejo-Delivery", "ID"), ("X-Forgejo-Event", "TYPE")]),
+    preset("fireflies", r#"{"event":"TYPE","timestamp":1}"#, &[]),
+    preset("redmine", r#"{"type":"TYPE","data":{}}"#, &[]),
+    preset("notion", r#"{"id":"ID","type":"TYPE","attempt_number":1}"#, &[]),
+    Preset { success: Some(200), ..preset("elevenlabs", r#"{"type":"TYPE","data":{}}"#, &[]) },
+    Preset { success: Some(200), ..preset("trello", r#"{"action":{"id":"ID","type":"TYPE"}}"#, &[]) },
+    Preset { success: Some(200), ..preset("asana", r#"{"events":[{"action":"TYPE"}]}"#, &[]) },
     preset("bearer", PLAIN, &[("X-Request-ID", "ID")]),
     preset("basic", PLAIN, &[("Idempotency-Key", "ID")]),
     preset("token", PLAIN, &[("X-Request-ID", "ID")]),
@@ -170,7 +183,7 @@ fn no_preset_passes_a_wrong_secret_an_altered_body_or_a_missing_signature() {
 #[test]
 fn every_signed_timestamp_is_held_to_the_tolerance_both_ways() {
     let timed = "hermes-v2 gitlab standard-webhooks svix stripe slack zoom paddle zendesk hubspot \
-                 buildkite discord linear";
+                 buildkite discord linear elevenlabs";
     let hermes = Mock::start();
     let guard = Guard::start(&hermes, &format!("{}[defaults]\ntolerance = '5m'", all_routes()));
     for name in timed.split(' ') {

@@ -37,6 +37,15 @@ def sign(sender: str, secret: str, body: str, url: str = "") -> dict[str, str]:
             # For JSON, Twilio signs only the URL, which then holds the body's hash.
             form = {} if "bodySHA256=" in url else dict(parse_qsl(body, keep_blank_values=True))
             return {"X-Twilio-Signature": RequestValidator(secret).compute_signature(url, form)}
+        case "twilio-shared-key":
+            from twilio.request_validator import RequestValidator
+
+            form = dict(parse_qsl(body, keep_blank_values=True))
+            signature = RequestValidator(secret).compute_signature(url, form, "HMAC_SHA256")
+            return {
+                "X-Twilio-Signature": signature,
+                "X-Twilio-Webhooks-Signature-Settings": "key=shared,algorithm=HMAC_SHA256",
+            }
         case _:
             sys.exit(f"no SDK for {sender}")
 

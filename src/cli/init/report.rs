@@ -83,6 +83,9 @@ impl Report {
         });
         self.routes = served.collect();
         self.notes.extend(doctor::new_warnings(config, &self.findings).map(ToString::to_string));
+        self.notes.extend(
+            config.advice_on_size().chain(config.advice_on_same_bytes()).map(|advice| advice.to_string()),
+        );
     }
 
     pub(super) fn add_edge(&mut self, edge: &Edge, port: u16) {

@@ -73,7 +73,7 @@ struct Observed {
 }
 
 pub(super) fn run(file: &Path, args: &Args) -> anyhow::Result<ExitCode> {
-    let config = super::pin::load_config(file)?;
+    let config = super::load_config(file)?;
     let routes = match &args.route {
         Some(name) => vec![config.route(name)?],
         None => config.routes.values().collect(),

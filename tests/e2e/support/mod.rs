@@ -7,6 +7,8 @@
 pub mod crash;
 mod guard;
 mod http;
+mod issuer;
+mod key_server;
 mod later_hermes;
 mod link;
 mod mock;
@@ -28,6 +30,8 @@ pub use serde_json::{Value, json};
 
 pub use self::guard::{Guard, Upstream};
 pub use self::http::{Answer, Hook, Message, Wire};
+pub use self::issuer::Issuer;
+pub use self::key_server::KeyServer;
 pub use self::later_hermes::LaterHermes;
 pub use self::link::Link;
 pub use self::mock::{Act, Mock};

@@ -80,7 +80,7 @@ impl Sender {
             }
             "hermes-v1" => hook.with("X-Webhook-Signature", hex("")),
             "github" | "meta" => hook.with("X-Hub-Signature-256", format!("sha256={}", hex(""))),
-            "jira" | "bitbucket" => hook.with("X-Hub-Signature", format!("sha256={}", hex(""))),
+            "jira" | "bitbucket" | "fireflies" => hook.with("X-Hub-Signature", format!("sha256={}", hex(""))),
             "intercom" => {
                 let digest = hex::encode(sha1(secret, body));
                 hook.with("X-Hub-Signature", format!("sha1={digest}"))
@@ -111,6 +111,12 @@ impl Sender {
                     .with(&format!("{family}-Signature"), format!("v0={digest}"))
             }
             "gitea" => hook.with("X-Gitea-Signature", hex("")),
+            "forgejo" => hook.with("X-Forgejo-Signature", hex("")),
+            "asana" => hook.with("X-Hook-Signature", hex("")),
+            "notion" => hook.with("X-Notion-Signature", format!("sha256={}", hex(""))),
+            "redmine" => hook.with("X-Redmine-Signature-256", format!("sha256={}", hex(""))),
+            "trello" => hook.with("X-Trello-Webhook", base64(sha1(secret, [body, url.as_bytes()].concat()))),
+            "elevenlabs" => hook.with("ElevenLabs-Signature", format!("t={t},v0={}", hex(&format!("{t}.")))),
             "linear" => hook.with("Linear-Signature", hex("")),
             "sentry" => hook.with("Sentry-Hook-Signature", hex("")),
             "grafana" => hook.with("X-Grafana-Alerting-Signature", hex("")),
