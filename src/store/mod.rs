@@ -7,6 +7,7 @@ mod clock;
 mod error;
 mod health;
 mod key;
+mod key_map;
 mod kind;
 mod lease;
 mod loss;

@@ -4,6 +4,7 @@ use bytes::Bytes;
 
 use super::clock::Reading;
 use super::key::Key;
+use super::key_map::KeyMap;
 use super::kind::Class;
 use super::record::{Record, decode, encode, key, version_of};
 use super::{ErrorKind, Result, Value, Work};
@@ -21,7 +22,7 @@ pub struct Txn<'a> {
     /// Whether the store has only just come back from an outage.
     pub(super) recovering: bool,
     read: &'a mut dyn FnMut(&Key) -> Result<Option<Bytes>>,
-    writes: Vec<Write>,
+    writes: KeyMap<Change>,
 }
 
 pub(super) struct Write {
@@ -48,7 +49,7 @@ impl Txn<'_> {
     }
 
     fn value(&mut self, key: &Key) -> Result<Option<Bytes>> {
-        match self.writes.iter().find(|write| write.key == *key).map(|write| &write.change) {
+        match self.writes.get(key) {
             Some(Change::Put(value, _)) => Ok(Some(value.clone())),
             Some(Change::Delete) => Ok(None),
             Some(Change::Expire(_)) | None => (self.read)(key),
@@ -81,18 +82,18 @@ impl Txn<'_> {
 
     /// Whether anything has been written besides singletons, such as the scope's budgets and queue.
     pub fn writes_records(&self) -> bool {
-        !self.writes.iter().all(Write::is_singleton)
+        !self.writes.entries().iter().all(|(key, _)| is_singleton(key))
     }
 
     /// Takes back every write but those of singletons.
     pub fn discard_records(&mut self) {
-        self.writes.retain(Write::is_singleton);
+        self.writes.retain(is_singleton);
     }
 
     fn write(&mut self, key: Key, change: Change) {
-        match self.writes.iter_mut().find(|write| write.key == key) {
-            Some(write) => write.change.merge(change),
-            None => self.writes.push(Write { key, change }),
+        match self.writes.get_mut(&key) {
+            Some(earlier) => earlier.merge(change),
+            None => self.writes.push(key, change),
         }
     }
 
@@ -103,21 +104,25 @@ impl Txn<'_> {
         shared: bool,
         mut read: impl FnMut(&Key) -> Result<Option<Bytes>>,
     ) -> Result<(Value, Vec<Write>)> {
-        let writes = Vec::with_capacity(8);
+        let writes = KeyMap::with_capacity(8);
         let mut txn = Txn { now, wall, latest, shared, recovering: false, read: &mut read, writes };
-        Ok((work(&mut txn)?, txn.writes))
+        let value = work(&mut txn)?;
+        Ok((
+            value,
+            txn.writes.into_entries().into_iter().map(|(key, change)| Write { key, change }).collect(),
+        ))
     }
 }
 
 impl Write {
     /// Whether it makes a new record, which a full store must refuse.
     pub(super) fn adds(&self, exists: impl Fn(&Key) -> bool) -> bool {
-        matches!(self.change, Change::Put(..)) && !self.is_singleton() && !exists(&self.key)
+        matches!(self.change, Change::Put(..)) && !is_singleton(&self.key) && !exists(&self.key)
     }
+}
 
-    fn is_singleton(&self) -> bool {
-        self.key.kind.class == Class::Singleton
-    }
+fn is_singleton(key: &Key) -> bool {
+    key.kind.class == Class::Singleton
 }
 
 impl Change {

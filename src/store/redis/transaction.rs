@@ -16,6 +16,7 @@ use sha1::{Digest, Sha1};
 
 use super::Redis;
 use super::large::Staged;
+use crate::store::key_map::KeyMap;
 use crate::store::kind::Class;
 use crate::store::txn::{Change, Write};
 use crate::store::{Error, Key, LARGE, Result, Txn, Value, Work};
@@ -30,7 +31,7 @@ type Fetched = ((i64, u64), Vec<Option<Vec<u8>>>);
 /// What a transaction has read, as it all stood at one instant.
 struct Snapshot {
     now: Time,
-    values: Vec<(Key, Option<Bytes>)>,
+    values: KeyMap<Option<Bytes>>,
     /// How many of `values` are Redis's. The rest are guesses.
     fetched: Option<usize>,
 }
@@ -72,12 +73,12 @@ impl Redis {
         work: &Work,
         staged: Option<&Staged>,
     ) -> Result<Progress> {
-        let mut snapshot = Snapshot { now: Time::now(), values: Vec::new(), fetched: None };
+        let mut snapshot = Snapshot { now: Time::now(), values: KeyMap::with_capacity(0), fetched: None };
         let mut turn = None;
         loop {
             let result = snapshot.run(work);
             // A result that rests on a guess does not count, even if it is a failure.
-            if snapshot.fetched != Some(snapshot.values.len()) {
+            if snapshot.fetched != Some(snapshot.values.entries().len()) {
                 drop(result);
                 snapshot.update(self.fetch(&mut connection, scope, &snapshot).await?);
                 self.connection.note_answer();
@@ -116,7 +117,8 @@ impl Redis {
         scope: &str,
         snapshot: &Snapshot,
     ) -> Result<Fetched> {
-        let keys: Vec<_> = snapshot.values.iter().map(|(key, _)| self.record_key(scope, key)).collect();
+        let keys: Vec<_> =
+            snapshot.values.entries().iter().map(|(key, _)| self.record_key(scope, key)).collect();
         if keys.is_empty() {
             return Ok((redis::cmd("TIME").query_async(connection).await?, Vec::new()));
         }
@@ -132,12 +134,12 @@ impl Redis {
         writes: Vec<Write>,
         staged: Option<&Staged>,
     ) -> redis::ScriptInvocation<'static> {
-        let exists = |key: &Key| snapshot.values.iter().any(|(known, value)| known == key && value.is_some());
-        let mut script = COMMIT.arg(snapshot.values.len());
+        let exists = |key: &Key| snapshot.values.get(key).is_some_and(Option::is_some);
+        let mut script = COMMIT.arg(snapshot.values.entries().len());
         script.arg(writes.iter().any(|write| write.adds(exists)));
         let absent = self.key(scope, "absent");
         script.key(&absent).key(staged.map_or(&absent, |staged| &staged.key));
-        for (key, value) in &snapshot.values {
+        for (key, value) in snapshot.values.entries() {
             let hash = value.as_ref().map(|value| hex::encode(Sha1::digest(value)));
             script.key(self.record_key(scope, key)).arg(hash.unwrap_or_default());
         }
@@ -172,10 +174,10 @@ fn unstaged<'a>(change: &'a Change, staged: Option<&Staged>) -> Option<&'a Bytes
 impl Snapshot {
     fn run(&mut self, work: &Work) -> Result<(Value, Vec<Write>)> {
         Txn::run(work, self.now.into(), true, |key| {
-            if let Some((_, value)) = self.values.iter().find(|(known, _)| known == key) {
+            if let Some(value) = self.values.get(key) {
                 return Ok(value.clone());
             }
-            self.values.push((key.clone(), None));
+            self.values.push(key.clone(), None);
             Ok(None)
         })
     }
@@ -183,7 +185,7 @@ impl Snapshot {
     fn update(&mut self, (time, values): Fetched) {
         self.now = super::time_of(time);
         self.fetched = Some(values.len());
-        for ((_, known), value) in self.values.iter_mut().zip(values) {
+        for (known, value) in self.values.values_mut().zip(values) {
             *known = value.map(Bytes::from);
         }
     }

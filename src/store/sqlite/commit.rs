@@ -10,6 +10,7 @@ use tokio::sync::oneshot;
 use super::database::Database;
 use super::rows;
 use super::space::Need;
+use crate::store::key_map::KeyMap;
 use crate::store::txn::{Change, Write};
 use crate::store::{Durability, ErrorKind, Key, Result, Txn, Value, Work};
 use crate::time::Time;
@@ -75,7 +76,7 @@ impl Database {
         let (mut results, mut pending) = (Vec::with_capacity(group.len()), Pending::default());
         let is_shared = self.check_sharing()?;
         for job in group {
-            let (time, mut found) = (self.clock.read(), Vec::new());
+            let (time, mut found) = (self.clock.read(), KeyMap::with_capacity(0));
             let result = Txn::run(&job.work, time, is_shared, |key| {
                 let scope = key.kind.scope(&job.scope);
                 let value = match pending.changes.get(&(scope, key.clone())) {
@@ -84,7 +85,7 @@ impl Database {
                     Some(Change::Expire(_)) | None => rows::read(&self.connection, scope, key, time.now)?,
                 };
                 if value.is_some() {
-                    found.push(key.clone());
+                    found.push(key.clone(), ());
                 }
                 Ok(value)
             });
@@ -95,7 +96,7 @@ impl Database {
                 }
                 Err(error) => results.push(Err(error)),
                 Ok((value, writes)) => {
-                    need.adds |= writes.iter().any(|write| write.adds(|key| found.contains(key)));
+                    need.adds |= writes.iter().any(|write| write.adds(|key| found.get(key).is_some()));
                     writes.into_iter().for_each(|write| pending.add(&job.scope, write));
                     results.push(Ok(value));
                 }
