@@ -30,6 +30,11 @@ pub struct Dropped {
 }
 
 impl Filter {
+    /// Whether it passes every event, whole.
+    pub(super) fn is_empty(&self) -> bool {
+        self.events.is_empty() && self.require.is_empty() && self.exclude.is_empty() && self.keep.is_empty()
+    }
+
     /// The rule that drops this event, if one does.
     pub fn rule_against(&self, event: Option<&str>, payload: &Payload) -> Option<Dropped> {
         if !self.events.is_empty() && !self.events.iter().any(|wanted| wanted == event.unwrap_or("unknown")) {
