@@ -15,7 +15,7 @@ use std::borrow::Cow;
 use bytes::Bytes;
 use http::HeaderMap;
 
-pub(crate) use self::batch::Batch;
+pub(crate) use self::batch::{Batch, Item, Sifted};
 pub(crate) use self::filter::{Condition, Dropped, Filter};
 pub(crate) use self::form::{is_form, wrapped};
 pub(crate) use self::json::Json;
