@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use crate::control::Status;
-use crate::delivery::BudgetUse;
+use crate::delivery::{BudgetUse, Summary};
 use crate::history::Streak;
 use crate::notify::Concern;
 use crate::time::Time;
@@ -33,6 +33,7 @@ pub(super) fn of(
             ..concern(format!("parked:{route}"), format!("{events} parked on {route}."), fix, all_clear)
         }
     }));
+    concerns.extend(status.queues.iter().filter(|queue| queue.held > 0).map(held));
     concerns.extend(status.runs.summary.budgets.iter().filter_map(spent_budget));
     let mut seen = BTreeSet::new();
     let own = streaks.iter().filter(|(name, streak)| !streak.is_of_strangers && seen.insert(name));
@@ -75,6 +76,19 @@ fn outages(status: &Status) -> Vec<Concern> {
     ];
     let present = outages.into_iter().filter(|outage| outage.0);
     present.map(|(_, key, text, fix, all_clear)| concern(key, text, fix, all_clear)).collect()
+}
+
+fn held(&Summary { ref route, held: level, .. }: &Summary) -> Concern {
+    let requests = if level == 1 { "1 request is".into() } else { format!("{level} requests are") };
+    let concern = concern(
+        format!("held:{route}"),
+        format!("{requests} held on {route}, with the same signed bytes as an earlier event."),
+        format!(
+            "See `hermes-guard deliveries list {route} --held`, then retry what the sender sent and forget any replay. With `trust_from`, the sender's own run unasked."
+        ),
+        format!("No request is held on {route}."),
+    );
+    Concern { level, can_fall: true, ..concern }
 }
 
 fn spent_budget(BudgetUse { route, budget, spent_until, .. }: &BudgetUse) -> Option<Concern> {

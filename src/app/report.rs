@@ -177,6 +177,7 @@ impl Reporter {
             route: queue.route,
             waiting: queue.waiting,
             parked: queue.parked,
+            held: queue.held,
             bytes: queue.bytes,
             paused: queue.paused,
             oldest_age_seconds: queue.oldest_age_seconds,

@@ -197,6 +197,7 @@ fn queue(queue: &Summary) -> String {
         Some(format!("{} waiting", queue.waiting)),
         (queue.waiting > 0).then(|| format!("oldest {} s", queue.oldest_age_seconds)),
         (queue.parked > 0).then(|| format!("{} PARKED", queue.parked)),
+        (queue.held > 0).then(|| format!("{} HELD", queue.held)),
         queue.paused.then(|| "PAUSED".into()),
         queue.blocked.is_some().then(|| "BLOCKED".into()),
     ];

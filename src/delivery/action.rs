@@ -4,20 +4,19 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::alias::AliasName;
+use super::event::Event;
 use super::record::Delivery;
 use super::run::board::{Board, Stop};
 use super::state::State;
-use super::{deliver_only, queue};
+use super::{deliver_only, filtered, queue};
 use crate::config::Route;
-use crate::hermes::webhook::OutboundRequest;
 use crate::store::{Result, Txn};
 use crate::time::Time;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr)]
 #[strum(serialize_all = "lowercase")]
 pub(crate) enum Action {
-    /// Puts a parked, delivered, coalesced, ignored or filtered event at the back of the queue.
+    /// Puts a parked, held, delivered, coalesced, ignored or filtered event at the back of the queue.
     Retry,
     /// Erases it, so that the sender's next copy is a new event.
     Forget,
@@ -34,7 +33,15 @@ pub(super) struct Subject {
     /// `None` if the body is not kept.
     pub body_size: Option<u64>,
     /// For a filtered event that is to be retried: what the filter now passes on, or why it cannot go.
-    pub refiltered: Option<std::result::Result<OutboundRequest, &'static str>>,
+    pub refiltered: Option<std::result::Result<Event, &'static str>>,
+}
+
+impl Subject {
+    /// `refiltered`, less the items of a batch that have gone to Hermes since.
+    fn unsent(&self, txn: &mut Txn) -> Result<Option<std::result::Result<Event, &'static str>>> {
+        let (Some(Ok(event)), Some(route)) = (&self.refiltered, &self.route) else { return Ok(None) };
+        filtered::unsent(txn, route, event).map(Some)
+    }
 }
 
 impl Action {
@@ -73,6 +80,7 @@ fn obstacle_to_retry(txn: &mut Txn, subject: &Subject, delivery: &Delivery) -> R
     Ok(match (delivery.state(), subject.body_size, &subject.route) {
         (state, ..) if state.is_on_its_way() => Some("it is on its way already"),
         (Filtered, ..) if let Some(Err(why)) = subject.refiltered => Some(why),
+        (Filtered, ..) if let Some(Err(why)) = subject.unsent(txn)? => Some(why),
         (Filtered | Refused, ..) if subject.refiltered.is_none() => {
             Some("it was never queued, and its body is not kept; have the sender redeliver it")
         }
@@ -99,10 +107,12 @@ fn retry(txn: &mut Txn, subject: &Subject, delivery: &mut Delivery) -> Result<()
         // So it has all of its retries again.
         run.queued = None;
     }
-    if let Some(Ok(request)) = &subject.refiltered {
-        return queue::enqueue(txn, delivery, request, delivery.sender_id.map(AliasName::SenderId));
+    let size = subject.body_size.unwrap_or_default();
+    match (subject.unsent(txn)?, &subject.route) {
+        (Some(Ok(event)), Some(route)) => filtered::enqueue(txn, route, &event, delivery),
+        _ if delivery.state().is_held() => queue::enqueue_held(txn, delivery, size),
+        _ => queue::requeue(txn, delivery, size),
     }
-    queue::requeue(txn, delivery, subject.body_size.unwrap_or_default())
 }
 
 /// If the store has lost the run's place, this gives it one, so that it is followed to its end.

@@ -1,14 +1,15 @@
 //! What an authentic event does to the store before it goes to Hermes: identity, filter, then limits.
 
-use std::time::Duration;
-
-use super::alias::{Alias, AliasName};
+use super::alias::AliasName;
 use super::attempt::Attempt;
+use super::conflict::{NO_ID, OTHER_ID, OTHER_TYPE, id_conflict, replay};
 use super::event::{Event, Identity};
+use super::held::{self, Held};
 use super::id::DeliveryId;
+use super::items::{self, Next};
+use super::lookup::{self, Found};
 use super::record::Delivery;
 use super::run::gate::{self, Caller};
-use super::run::record::End;
 use super::run::result::ResultClaim;
 use super::state::{Move, State};
 use super::{filtered, queue};
@@ -19,11 +20,6 @@ use crate::outcome::{Outcome, Refusal};
 use crate::payload::Dropped;
 use crate::store::rate::{self, Allowance};
 use crate::store::{Result, Txn};
-
-/// For this long, what Hermes has ignored is not sent to it again.
-const IGNORED_FOR: Duration = Duration::from_secs(60);
-/// A content's alias outlives its timestamp by this, so that it cannot expire within a transaction.
-const MARGIN: Duration = Duration::from_secs(15);
 
 #[derive(Debug)]
 pub enum Admission {
@@ -39,7 +35,7 @@ pub enum Admission {
     Refused(Refusal),
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Admitted {
     /// `None` while another request is forwarding the same event.
     pub admission: Option<Admission>,
@@ -49,15 +45,31 @@ pub struct Admitted {
     pub delivery: Option<DeliveryId>,
     /// No earlier request belongs to it.
     pub is_new: bool,
+    /// It was refused as a replay, and is held as `delivery`.
+    pub is_held: bool,
+    /// What goes on in place of a batch's whole request.
+    pub part: Option<Box<OutboundRequest>>,
+    /// The request cannot have its answer yet: once Hermes has that part, it is admitted again.
+    pub has_more: bool,
 }
 
 /// The rate bounds the records of events that go on. The others are recorded only within an
 /// allowance, and past it get the same answer, so that a sender cannot fill the store with them.
 pub fn admit(txn: &mut Txn, route: &Route, event: &Event, tracking: Tracking) -> Result<Admitted> {
-    let mut admitted = Admitted { admission: None, is_unrecorded: false, delivery: None, is_new: false };
-    admitted.admission = identify(txn, route, event, tracking, &mut admitted)?;
+    let mut admitted = Admitted::default();
+    // The request was fresh when it began, but may have been so slow that its record has expired.
+    admitted.admission = if event.identity.stale_at.is_some_and(|stale_at| stale_at <= txn.now) {
+        let stale = Outcome::StaleTimestamp.log_detail("timestamp is stale by the store's clock");
+        Some(Admission::Refused(stale))
+    } else if event.items.is_empty() {
+        identify(txn, route, event, tracking, &mut admitted)?
+    } else {
+        identify_items(txn, route, event, tracking, &mut admitted)?
+    };
     let allowance = match &admitted.admission {
         Some(Admission::Forward { .. } | Admission::Queued(_)) => return Ok(admitted),
+        // What is held has bounds of its own.
+        _ if admitted.is_held => return Ok(admitted),
         Some(Admission::Refused(Refusal {
             outcome: Outcome::RateLimited | Outcome::RunLimited | Outcome::QueueFull,
             ..
@@ -73,60 +85,38 @@ pub fn admit(txn: &mut Txn, route: &Route, event: &Event, tracking: Tracking) ->
     Ok(admitted)
 }
 
-pub(crate) fn id_conflict() -> Refusal {
-    Outcome::IdConflict.public_message("This delivery ID came with another body within the route's dedupe_window; give each event its own ID")
-}
-
-/// Has this event been here before? It is looked up by its content, and only failing that by its ID.
-/// The first rule that matches wins. The delivery is noted in `admitted`.
+/// Has this event been here before? The first rule that matches wins. The delivery is noted in `admitted`.
 fn identify(
     txn: &mut Txn,
     route: &Route,
-    event: &Event,
+    as_sent: &Event,
     tracking: Tracking,
     admitted: &mut Admitted,
 ) -> Result<Option<Admission>> {
-    let identity = &*event.identity;
-    // The request was fresh when it began, but may have been so slow that its record has expired.
-    if identity.stale_at.is_some_and(|stale_at| stale_at <= txn.now) {
-        let stale = Outcome::StaleTimestamp.log_detail("timestamp is stale by the store's clock");
-        return Ok(Some(Admission::Refused(stale)));
-    }
-    let by_content = find(txn, identity.content_alias(route))?;
-    let is_copy = by_content.is_some();
-    let found = if is_copy { by_content } else { find(txn, identity.id_alias())? };
-    let Some((alias, mut delivery)) = found else {
-        let mut delivery = Delivery::new(txn.wall);
-        delivery.sender_id = identity.sender_id;
-        delivery.shown_id.clone_from(&identity.shown_id);
-        (admitted.delivery, admitted.is_new) = (Some(delivery.id), true);
+    let (event, found) = lookup::look_up(txn, route, as_sent)?;
+    let (event, identity) = (&*event, &*event.identity);
+    let Some(Found { alias, mut delivery, is_copy }) = found else {
+        let delivery = begin(txn, identity, admitted);
         return take_in(txn, route, event, tracking, delivery, false).map(Some);
     };
     admitted.delivery = Some(delivery.id);
-    let replay = |why| Some(Admission::Refused(Outcome::Replay.public_message(why)));
+    let mut refuse = |txn: &mut Txn, why| refuse_and_hold(txn, route, as_sent, why, admitted).map(Some);
     let admission = match delivery.state() {
-        _ if is_copy && alias.event_header != identity.event_header => {
-            replay("This signed content already came as another event type")
+        _ if is_copy && alias.event_header != identity.event_header => refuse(txn, OTHER_TYPE)?,
+        State::Held(_) if is_copy => refuse(txn, &delivery.detail)?,
+        _ if delivery.is_being_forwarded(txn) => None,
+        _ if delivery.was_just_ignored(txn) && !identity.clashes_with(&delivery) => Some(ignored(&delivery)),
+        state if state.is_open() || state.is_held() => {
+            return take_in(txn, route, event, tracking, delivery, is_copy).map(Some);
         }
-        State::Forwarding(lease) if lease.is_live(txn) => None,
-        State::Ignored
-            if txn.wall.distance(delivery.updated) < IGNORED_FOR && !identity.clashes_with(&delivery) =>
-        {
-            Some(Admission::Ignored(format!("less than a minute ago, {}", delivery.detail)))
-        }
-        state if state.is_open() => return take_in(txn, route, event, tracking, delivery, is_copy).map(Some),
-        _ if is_copy && delivery.sender_id != identity.sender_id => {
-            replay("This signed content already came under another delivery ID")
-        }
-        _ if is_redelivery_of_failed_run(&delivery) && !identity.clashes_with(&delivery) => {
+        _ if is_copy && !delivery.has_id_of(identity) => refuse(txn, OTHER_ID)?,
+        _ if delivery.may_be_redelivered() && !identity.clashes_with(&delivery) => {
             delivery.change_upstream_id();
             delivery.apply(txn, Move::Fail, "its run had failed")?;
             return take_in(txn, route, event, tracking, delivery, is_copy).map(Some);
         }
-        _ if is_copy && identity.sender_id.is_none() && identity.stale_at.is_none() => replay(
-            "These signed bytes already came within the route's replay_window; a new event needs a different body",
-        ),
-        _ if identity.clashes_with(&delivery) => Some(Admission::Refused(id_conflict())),
+        _ if is_copy && identity.sender_id.is_none() && identity.stale_at.is_none() => refuse(txn, NO_ID)?,
+        _ if identity.clashes_with(&delivery) => Some(Admission::Refused(id_conflict(event))),
         _ => Some(Admission::Duplicate(ResultClaim::of(txn, route, identity, &delivery))),
     };
     // Whatever the answer, this content now belongs to the delivery and cannot start another.
@@ -136,19 +126,88 @@ fn identify(
         if is_in_flight && txn.is_of_older_version::<Delivery>(&delivery.id)? {
             return Ok(None);
         }
-        add_alias(txn, route, identity, content, &mut delivery)?;
+        content.point_at(txn, route, identity, &mut delivery)?;
         delivery.save(txn)?;
     }
     Ok(admission)
 }
 
-/// Where the guard keeps no body, only the sender can have a run repeated, if that is safe.
-fn is_redelivery_of_failed_run(delivery: &Delivery) -> bool {
-    let run = delivery.current_run().filter(|run| run.queued.is_none());
-    run.and_then(|run| run.end.as_ref()).is_some_and(End::is_safe_to_repeat)
+/// The same for a batch whose items have IDs. Those decide, and not the request's own.
+fn identify_items(
+    txn: &mut Txn,
+    route: &Route,
+    event: &Event,
+    tracking: Tracking,
+    admitted: &mut Admitted,
+) -> Result<Option<Admission>> {
+    let identity = &*event.identity;
+    let copied = lookup::by_content(txn, route, identity)?;
+    let is_relabelled =
+        copied.as_ref().is_some_and(|first| first.alias.event_header != identity.event_header);
+    if is_relabelled && !route.scheme().event_in_identity {
+        return Ok(Some(Admission::Refused(Outcome::Replay.public_message(OTHER_TYPE))));
+    }
+    let mut belongs_to = |delivery: &Delivery, admission| {
+        admitted.delivery = Some(delivery.id);
+        Ok(Some(admission))
+    };
+    let (chosen, earlier, has_more) = match items::next(txn, &event.items)? {
+        Next::Wait => return Ok(None),
+        Next::Send { chosen, earlier, has_more } => (chosen, earlier, has_more),
+        Next::Unknown(delivery) => return belongs_to(&delivery, Admission::Refused(id_conflict(event))),
+        Next::Ignored(delivery) => return belongs_to(&delivery, ignored(&delivery)),
+        Next::Duplicate(delivery) => {
+            let result = ResultClaim::of(txn, route, identity, &delivery);
+            return belongs_to(&delivery, Admission::Duplicate(result));
+        }
+    };
+    let part = match items::part(route, event, &chosen) {
+        Ok(part) => part,
+        Err(refusal) => return Ok(Some(Admission::Refused(refusal))),
+    };
+
+    // Unless Hermes may have it, a delivery is tried again only with the items that it had.
+    let is_copy = copied.is_some();
+    let earlier = earlier.filter(|earlier| earlier.is_in_doubt || !part.identity.clashes_with(earlier));
+    let unsent =
+        copied.map(|first| first.delivery).filter(|first| first.state().is_open() && first.attempts == 0);
+    let delivery = earlier.or(unsent).unwrap_or_else(|| begin(txn, identity, admitted));
+    admitted.delivery = Some(delivery.id);
+    let admission = take_in(txn, route, &part, tracking, delivery, is_copy)?;
+    if is_copy && admitted.is_new && matches!(admission, Admission::Refused(_)) {
+        // A copy that is turned away leaves no record.
+        (admitted.delivery, admitted.is_new) = (None, false);
+    }
+    (admitted.part, admitted.has_more) = (Some(part.request.into()), has_more);
+    Ok(Some(admission))
 }
 
-/// Makes the first move of a delivery that is new, or still open. `is_copy` says that this very
+fn begin(txn: &Txn, identity: &Identity, admitted: &mut Admitted) -> Delivery {
+    let mut delivery = Delivery::new(txn.wall);
+    delivery.sender_id = identity.sender_id;
+    delivery.shown_id.clone_from(&identity.shown_id);
+    (admitted.delivery, admitted.is_new) = (Some(delivery.id), true);
+    delivery
+}
+
+fn ignored(delivery: &Delivery) -> Admission {
+    Admission::Ignored(format!("less than a minute ago, {}", delivery.detail))
+}
+
+fn refuse_and_hold(
+    txn: &mut Txn,
+    route: &Route,
+    event: &Event,
+    why: &str,
+    admitted: &mut Admitted,
+) -> Result<Admission> {
+    if let Some(Held { delivery, is_new }) = held::hold(txn, route, event, why)? {
+        (admitted.delivery, admitted.is_new, admitted.is_held) = (Some(delivery), is_new, true);
+    }
+    Ok(Admission::Refused(replay(why, &event.identity, admitted.is_held)))
+}
+
+/// Makes the first move of a delivery that is new, open or held. `is_copy` says that this very
 /// content has come before. Only an event that will be forwarded spends the rate.
 fn take_in(
     txn: &mut Txn,
@@ -165,11 +224,11 @@ fn take_in(
     // A copy never records its ID, or a replay could suppress a future event.
     let id_alias = if is_copy { None } else { identity.id_alias() };
     for name in identity.content_alias(route).into_iter().chain(id_alias) {
-        add_alias(txn, route, identity, name, &mut delivery)?;
+        name.point_at(txn, route, identity, &mut delivery)?;
     }
     if let Some(weaker) = identity.weaker_content {
         let untimed = Identity { stale_at: None, ..identity.clone() };
-        add_alias(txn, route, &untimed, AliasName::Content(weaker), &mut delivery)?;
+        AliasName::Content(weaker).point_at(txn, route, &untimed, &mut delivery)?;
     }
 
     if *delivery.state() == State::Filtered {
@@ -182,8 +241,8 @@ fn take_in(
             .map(|refusal| (Move::Refuse, refusal.outcome.word(), Admission::Refused(refusal))),
     };
     if let Some((step, detail, admission)) = turned_away {
-        if is_copy {
-            // So that replays use up no allowance.
+        if is_copy || delivery.state().is_held() {
+            // So that replays use up no allowance, and what is held stays so.
             txn.discard_records();
             return Ok(admission);
         }
@@ -194,6 +253,12 @@ fn take_in(
         return Ok(admission);
     }
 
+    if delivery.state().is_held() {
+        // Its sender has shown that it is an event, and that the ID is its own.
+        held::release(txn, &mut delivery)?;
+        delivery.sender_id = identity.sender_id;
+    }
+    items::remember(txn, route, event, &mut delivery)?;
     // After an unknown outcome with another body, nobody can say which of the two Hermes has.
     let is_body_unknown = delivery.is_in_doubt && delivery.body != identity.body;
     delivery.body = if is_body_unknown { None } else { identity.body };
@@ -222,7 +287,7 @@ fn refusal(
     match route.delivery {
         // Hermes might call it a duplicate of the other body, when the sender is long gone.
         DeliveryMode::Queued if delivery.is_in_doubt && event.identity.clashes_with(delivery) => {
-            Ok(Some(id_conflict()))
+            Ok(Some(id_conflict(event)))
         }
         DeliveryMode::Queued => queue::refusal(txn, route, event.request.size()),
         DeliveryMode::Direct => {
@@ -233,26 +298,4 @@ fn refusal(
             Ok(wait.map(|wait| Refusal::from(Outcome::RateLimited).with_retry_after(wait)))
         }
     }
-}
-
-fn find(txn: &mut Txn, name: Option<AliasName>) -> Result<Option<(Alias, Delivery)>> {
-    name.map_or(Ok(None), |name| name.find(txn))
-}
-
-fn add_alias(
-    txn: &mut Txn,
-    route: &Route,
-    identity: &Identity,
-    name: AliasName,
-    delivery: &mut Delivery,
-) -> Result<()> {
-    let end_of_dedupe = txn.latest + route.dedupe_window;
-    let expires = match (name, identity.stale_at) {
-        (AliasName::SenderId(_), _) => end_of_dedupe,
-        // Past its timestamp too, or raising `tolerance` would let old requests in again.
-        (AliasName::Content(_), Some(stale_at)) => end_of_dedupe.max(stale_at + MARGIN),
-        (AliasName::Content(_), None) => txn.latest + route.replay_window.unwrap_or_default(),
-    };
-    delivery.expires = delivery.expires.max(expires);
-    txn.put(&name, &Alias { delivery: delivery.id, event_header: identity.event_header, expires }, expires)
 }

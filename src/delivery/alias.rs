@@ -1,13 +1,20 @@
 //! The names by which a request finds its delivery.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 
+use super::event::Identity;
 use super::id::DeliveryId;
 use super::record::Delivery;
 use super::version1;
+use crate::config::Route;
 use crate::fingerprint::Fingerprint;
 use crate::store::{KeyBytes, Kind, Name, Record, Result, Txn};
 use crate::time::Time;
+
+/// A content's alias outlives its timestamp by this, so that it cannot expire within a transaction.
+const MARGIN: Duration = Duration::from_secs(15);
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum AliasName {
@@ -31,6 +38,25 @@ impl AliasName {
     pub fn find(&self, txn: &mut Txn) -> Result<Option<(Alias, Delivery)>> {
         let Some(alias) = txn.get::<Alias>(self)? else { return Ok(None) };
         Ok(txn.get(&alias.delivery)?.map(|delivery| (alias, delivery)))
+    }
+
+    /// Has it find `delivery`, which the caller saves.
+    pub fn point_at(
+        &self,
+        txn: &mut Txn,
+        route: &Route,
+        identity: &Identity,
+        delivery: &mut Delivery,
+    ) -> Result<()> {
+        let end_of_dedupe = txn.latest + route.dedupe_window;
+        let expires = match (self, identity.stale_at) {
+            (Self::SenderId(_), _) => end_of_dedupe,
+            // Past its timestamp too, or raising `tolerance` would let old requests in again.
+            (Self::Content(_), Some(stale_at)) => end_of_dedupe.max(stale_at + MARGIN),
+            (Self::Content(_), None) => txn.latest + route.replay_window.unwrap_or_default(),
+        };
+        delivery.expires = delivery.expires.max(expires);
+        txn.put(self, &Alias { delivery: delivery.id, event_header: identity.event_header, expires }, expires)
     }
 }
 

@@ -2,15 +2,15 @@
 
 use std::sync::Arc;
 
-use super::alias::AliasName;
+use super::alias::{Alias, AliasName};
 use super::record::Delivery;
 use crate::config::Route;
 use crate::fingerprint::Fingerprint;
 use crate::hermes::webhook::OutboundRequest;
-use crate::payload::Dropped;
+use crate::payload::{Dropped, Item};
 use crate::time::Time;
 
-#[derive(Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Event {
     /// The sender's own ID, whole.
     pub sender_id: Option<String>,
@@ -18,6 +18,10 @@ pub struct Event {
     /// Why the route's filter drops it, if it does.
     pub filtered_by: Option<Dropped>,
     pub request: OutboundRequest,
+    /// Those in `request`, if it is a batch whose items have IDs.
+    pub items: Vec<Item>,
+    /// It is a batch, and too much work to look into.
+    pub is_too_large: bool,
 }
 
 /// What a request is known by.
@@ -35,13 +39,31 @@ pub struct Identity {
     /// The body, where another event could come under the same ID.
     pub body: Option<Fingerprint>,
     pub event_type: Option<String>,
+    /// Another event could have the same content, and the route would hold it or take it.
+    pub may_be_twin: bool,
+    /// Such an event, which has an ID and comes from an address in `trust_from`.
+    pub is_trusted: bool,
 }
 
 impl Event {
     /// The memory that it takes until it is answered. The log and the answer each copy the ID.
     pub fn size(&self) -> usize {
         let id = self.sender_id.as_ref().map_or(0, String::len);
-        self.request.body.len().saturating_add(id.saturating_mul(4))
+        let item =
+            |item: &Item| size_of::<Item>().saturating_add(item.event_type.as_ref().map_or(0, String::len));
+        let own = self.request.body.len().saturating_add(id.saturating_mul(4));
+        self.items.iter().map(item).fold(own, usize::saturating_add)
+    }
+
+    /// Whether its sender's retry would be known for the same event: by IDs, or by the same signed bytes.
+    pub(crate) fn tells_retries(&self, route: &Route) -> bool {
+        let identity = &self.identity;
+        let has_ids = identity.sender_id.is_some() || !self.items.is_empty();
+        has_ids || (identity.stale_at.is_none() && identity.content_alias(route).is_some())
+    }
+
+    pub(super) fn known_by(&self, identity: Identity) -> Self {
+        Self { identity: identity.into(), ..self.clone() }
     }
 }
 
@@ -52,9 +74,22 @@ impl Identity {
         if is_remembered { self.content.map(AliasName::Content) } else { None }
     }
 
-    /// Whether its sender's retry would be known for the same event: by its ID, or by the same signed bytes.
-    pub(crate) fn tells_retries(&self, route: &Route) -> bool {
-        self.sender_id.is_some() || (self.stale_at.is_none() && self.content_alias(route).is_some())
+    /// The name of its content among the events that share that.
+    pub(super) fn twin_content(&self) -> Option<Fingerprint> {
+        let id = self.sender_id.as_ref().map_or(&[][..], |id| id.as_bytes());
+        let content = self.with_type(self.content?);
+        Some(Fingerprint::of_parts([&b"twin"[..], content.as_bytes(), id]))
+    }
+
+    /// A name that is `name`'s only under this event header.
+    pub(crate) fn with_type(&self, name: Fingerprint) -> Fingerprint {
+        let header = self.event_header.as_ref().map_or(&[][..], |header| header.as_bytes());
+        Fingerprint::of_parts([&b"typed"[..], name.as_bytes(), header])
+    }
+
+    /// Whether a delivery that its ID has found is known to have its body and its type.
+    pub(super) fn is_same_event(&self, alias: &Alias, delivery: &Delivery) -> bool {
+        self.body.is_some() && self.body == delivery.body && self.event_header == alias.event_header
     }
 
     pub(super) fn id_alias(&self) -> Option<AliasName> {

@@ -3,18 +3,21 @@
 use http::{HeaderMap, HeaderValue};
 use serde_bytes::ByteBuf;
 
-use super::event::Event;
+use super::alias::AliasName;
+use super::event::{Event, Identity};
+use super::items::{self, Next};
 use super::queue;
 use super::record::Delivery;
 use crate::config::Route;
 use crate::fingerprint::excerpt;
 use crate::hermes::webhook::{EVENT_FIELDS, OutboundRequest};
-use crate::payload::Payload;
+use crate::payload::{Payload, Sifted};
 use crate::scheme::Place;
 use crate::store::{Result, Txn, rate};
 
 /// What a route keeps at once, and again over each `keep_delivered`. No rate bounds filtered events.
 const MAX_SIZE: u64 = 16 << 20;
+const UNREADABLE: &str = "its body cannot be read";
 
 /// Keeps the whole body, since the mended rule may read any field of it.
 pub(super) fn keep_body(txn: &mut Txn, route: &Route, event: &Event, delivery: &mut Delivery) -> Result<()> {
@@ -38,34 +41,88 @@ pub(super) fn keep_body(txn: &mut Txn, route: &Route, event: &Event, delivery: &
     Ok(())
 }
 
+/// What the route's filter leaves of a batch. `None` if the payload is to be judged as one event.
+pub(crate) fn sift(route: &Route, headers: &HeaderMap, payload: &Payload) -> Option<Sifted> {
+    let type_of = |alone: &Payload| stated_type(route, headers, alone).or_else(|| type_in_body(alone));
+    route.scheme().batch.as_ref()?.sift(payload, &route.filter, type_of)
+}
+
 /// A kept request as the route's filter would now pass it on, or why it would not.
 pub(super) fn filter_again(
     route: &Route,
     event_type: Option<String>,
     mut request: OutboundRequest,
-) -> std::result::Result<OutboundRequest, &'static str> {
+) -> std::result::Result<Event, &'static str> {
+    const STILL_DROPPED: &str = "the route's filter still drops it; mend the rule first";
     let header =
         |(name, value): &(String, ByteBuf)| Some((name.parse().ok()?, HeaderValue::from_bytes(value).ok()?));
     let headers = HeaderMap::from_iter(request.headers.iter().filter_map(header));
-    let payload =
-        Payload::read(request.body.clone(), &headers, false).map_err(|_| "its body cannot be read")?;
-    // What was mended may be where the route looks for the type.
-    let stated = Place::first(&route.event, &headers, Some(&payload)).map(|(_, stated)| stated);
-    let is_stated = stated.is_some();
-    let event_type = stated.or(event_type).or_else(|| {
-        let mut fields = payload.root().pick(EVENT_FIELDS).into_iter().flatten();
-        fields.find_map(|field| field.text().filter(|text| !text.is_empty()))
-    });
-    if route.filter.rule_against(event_type.as_deref(), &payload).is_some() {
-        return Err("the route's filter still drops it; mend the rule first");
-    }
-    let is_trimmed = !route.filter.keep.is_empty();
-    if is_trimmed {
-        request.body = payload.keep(&route.filter.keep).body;
+    let payload = Payload::read(request.body.clone(), &headers, false).map_err(|_| UNREADABLE)?;
+    let (rewritten, new_type, items) = match sift(route, &headers, &payload) {
+        Some(Sifted::Passed { payload, event_type: of_first, items }) => {
+            (payload, of_first.or(event_type.as_ref().map(|_| "unknown".into())), items)
+        }
+        Some(Sifted::Dropped(_)) => return Err(STILL_DROPPED),
+        Some(Sifted::TooLarge) => return Err("it is too large a batch"),
+        None => {
+            // What was mended may be where the route looks for the type.
+            let stated = stated_type(route, &headers, &payload);
+            let (is_stated, is_trimmed) = (stated.is_some(), !route.filter.keep.is_empty());
+            let found = stated.or(event_type.clone()).or_else(|| type_in_body(&payload));
+            if route.filter.rule_against(found.as_deref(), &payload).is_some() {
+                return Err(STILL_DROPPED);
+            }
+            let trimmed = is_trimmed.then(|| payload.keep(&route.filter.keep));
+            (trimmed, if is_stated || is_trimmed { found } else { None }, Vec::new())
+        }
+    };
+    if let Some(payload) = rewritten {
+        request.body = payload.body;
         request.set("Content-Type", b"application/json");
     }
-    if let Some(event_type) = event_type.filter(|_| is_stated || is_trimmed) {
-        request.set_event_type(excerpt(&event_type));
+    let new_type = new_type.map(|text| excerpt(&text).to_owned());
+    if let Some(new_type) = &new_type {
+        request.set_event_type(new_type);
     }
-    Ok(request)
+    let identity = Identity { event_type: new_type.or(event_type), ..Identity::default() };
+    Ok(Event { identity: identity.into(), request, items, ..Event::default() })
+}
+
+/// What [`filter_again`] gave, less the items that have gone to Hermes since, or why nothing can go.
+pub(super) fn unsent(
+    txn: &mut Txn,
+    route: &Route,
+    event: &Event,
+) -> Result<std::result::Result<Event, &'static str>> {
+    if event.items.is_empty() {
+        return Ok(Ok(event.clone()));
+    }
+    Ok(match items::next(txn, &event.items)? {
+        Next::Send { chosen, earlier, has_more: false }
+            if earlier.as_ref().is_none_or(|earlier| !earlier.is_in_doubt) =>
+        {
+            items::part(route, event, &chosen).map_err(|_| UNREADABLE)
+        }
+        Next::Duplicate(_) | Next::Ignored(_) => {
+            Err("its items have all gone to Hermes since, in other batches")
+        }
+        _ => Err("some of its items are in another batch, whose outcome is not known"),
+    })
+}
+
+/// Queues what [`unsent`] gave.
+pub(super) fn enqueue(txn: &mut Txn, route: &Route, event: &Event, delivery: &mut Delivery) -> Result<()> {
+    delivery.event_type.clone_from(&event.identity.event_type);
+    delivery.body = event.identity.body.or(delivery.body);
+    items::remember(txn, route, event, delivery)?;
+    queue::enqueue(txn, delivery, &event.request, delivery.sender_id.map(AliasName::SenderId))
+}
+
+fn stated_type(route: &Route, headers: &HeaderMap, payload: &Payload) -> Option<String> {
+    Place::first(&route.event, headers, Some(payload)).map(|(_, stated)| stated)
+}
+
+fn type_in_body(payload: &Payload) -> Option<String> {
+    let mut fields = payload.root().pick(EVENT_FIELDS).into_iter().flatten();
+    fields.find_map(|field| field.text().filter(|text| !text.is_empty()))
 }

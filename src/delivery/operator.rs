@@ -11,6 +11,7 @@ use tokio::task::spawn_blocking;
 
 use super::action::{Action, Subject};
 use super::alias::AliasName;
+use super::held::HeldEvents;
 use super::id::DeliveryId;
 use super::queue::{self, Head, Queue, registry};
 use super::record::Delivery;
@@ -158,7 +159,8 @@ impl Operator<'_> {
                 }
                 summary => summary?,
             };
-            let holds_events = summary.waiting > 0 || summary.parked > 0 || summary.blocked.is_some();
+            let holds_events =
+                summary.waiting > 0 || summary.parked > 0 || summary.held > 0 || summary.blocked.is_some();
             if holds_events || delivery == Some(DeliveryMode::Queued) {
                 summaries.push(summary);
             }
@@ -229,7 +231,7 @@ impl Operator<'_> {
                 .await
                 .map_err(store::Error::new)?,
         };
-        subject.body_size = refiltered.as_ref().ok().map(OutboundRequest::size);
+        subject.body_size = refiltered.as_ref().ok().map(|event| event.request.size());
         subject.refiltered = Some(refiltered);
         Ok(subject)
     }
@@ -258,20 +260,33 @@ impl Operator<'_> {
         Ok(())
     }
 
-    /// By the guard's ID or the sender's. The guard's comes first, since a sender can choose any.
+    /// By the guard's ID or the sender's. The guard's comes first, since a sender can choose any. What is
+    /// held comes last, since a stranger can.
     async fn find(&self, route: &str, id: &str) -> anyhow::Result<Delivery> {
-        let senders_id = AliasName::SenderId(Fingerprint::of(id.trim()));
+        let senders_id = Fingerprint::of(id.trim());
         let guards_id = DeliveryId::parse(id.trim());
         let find = move |txn: &mut Txn| {
             if let Some(id) = guards_id
                 && let Some(delivery) = txn.get(&id)?
             {
-                return Ok(Some(delivery));
+                return Ok(vec![delivery]);
             }
-            Ok(senders_id.find(txn)?.map(|(_, delivery)| delivery))
+            let named = AliasName::SenderId(senders_id).find(txn)?.map(|(_, delivery)| delivery);
+            let mut found = Vec::from_iter(named.filter(|delivery| !delivery.state().is_held()));
+            if found.iter().all(Delivery::is_twin) {
+                for id in HeldEvents::load(txn)?.claiming(senders_id) {
+                    found.extend(txn.get::<Delivery>(&id)?);
+                }
+            }
+            Ok(found)
         };
-        let found = self.store.transact(route, Durability::ProcessCrash, find).await?;
+        let mut found = self.store.transact(route, Durability::ProcessCrash, find).await?;
+        ensure!(
+            found.len() < 2,
+            "several events were held as {id:?}; name one by the guard's ID, which `deliveries list --json` has"
+        );
         found
+            .pop()
             .with_context(|| format!("the route {route} remembers no delivery {id:?}; see `deliveries list`"))
     }
 
@@ -308,7 +323,8 @@ impl Operator<'_> {
 fn summarise(txn: &mut Txn, blank: Summary) -> store::Result<Summary> {
     let queue = Queue::load(txn)?;
     let Queue { waiting, parked, bytes, paused, .. } = queue;
-    let mut summary = Summary { waiting, parked, bytes, paused, ..blank };
+    let mut summary =
+        Summary { waiting, parked, held: HeldEvents::load(txn)?.count(), bytes, paused, ..blank };
     if let Head::Waiting(first) = queue.first(txn)? {
         summary.oldest_age_seconds = first.age(txn.now).as_secs();
         if !paused && !first.detail.is_empty() {

@@ -4,23 +4,28 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::event::Identity;
 use super::id::DeliveryId;
-use super::run::record::Run;
+use super::run::record::{End, Run};
 use super::state::{Move, State, Ticket};
 use super::version1;
 use crate::fingerprint::Fingerprint;
 use crate::store::{Error, Kind, Record, Result, Txn};
 use crate::time::Time;
 
+/// For this long, what Hermes has ignored is not sent to it again.
+const IGNORED_FOR: Duration = Duration::from_secs(60);
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Delivery {
     pub id: DeliveryId,
-    /// Of the sender's ID that it first came with.
+    /// Of the sender's ID that it first came with. A [twin](Self::is_twin) has none.
     pub sender_id: Option<Fingerprint>,
     /// The start of that ID, for people.
     pub shown_id: Option<String>,
     pub event_type: Option<String>,
-    /// The body that Hermes has, or may have. Kept only where the sender's ID is not signed.
+    /// The body that Hermes has, or may have. Kept only where the sender's ID is not signed. For a batch
+    /// whose items have IDs, it is those.
     pub body: Option<Fingerprint>,
     /// Changed only by [`make`](Self::make).
     state: State,
@@ -115,6 +120,29 @@ impl Delivery {
 
     pub fn is_running(&self) -> bool {
         self.current_run().is_some_and(|run| run.end.is_none())
+    }
+
+    pub fn is_being_forwarded(&self, txn: &Txn) -> bool {
+        matches!(self.state, State::Forwarding(lease) if lease.is_live(txn))
+    }
+
+    pub fn was_just_ignored(&self, txn: &Txn) -> bool {
+        self.state == State::Ignored && txn.wall.distance(self.updated) < IGNORED_FOR
+    }
+
+    /// Where the guard keeps no body, only the sender can have a failed run repeated, if that is safe.
+    pub fn may_be_redelivered(&self) -> bool {
+        let run = self.current_run().filter(|run| run.queued.is_none());
+        run.and_then(|run| run.end.as_ref()).is_some_and(End::is_safe_to_repeat)
+    }
+
+    /// It began as a held request, whose ID may be a stranger's guess. So that is shown, but is not its own.
+    pub fn is_twin(&self) -> bool {
+        self.sender_id.is_none() && self.shown_id.is_some()
+    }
+
+    pub fn has_id_of(&self, identity: &Identity) -> bool {
+        if self.is_twin() { self.shown_id == identity.shown_id } else { self.sender_id == identity.sender_id }
     }
 
     /// How long it has been queued.

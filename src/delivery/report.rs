@@ -44,6 +44,7 @@ pub(crate) enum Stage {
     Refused,
     Failed,
     Unknown,
+    Held,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -83,12 +84,14 @@ pub(crate) struct Summary {
     pub route: String,
     pub waiting: u64,
     pub parked: u64,
+    #[serde(default)]
+    pub held: u64,
     pub bytes: u64,
     pub paused: bool,
     pub oldest_age_seconds: u64,
     /// False once the route has left the configuration. Its events wait for it to return.
     pub configured: bool,
-    /// Why the first event has not got through, if it has been tried or is held.
+    /// Why the first event has not got through, if it has been tried or must wait.
     pub blocked: Option<String>,
 }
 
@@ -110,6 +113,7 @@ impl Stage {
             State::Waiting(_) | State::Sending(..) | State::BackingOff(_) => Self::Waiting,
             State::Unknown | State::Forwarding(_) => Self::Unknown,
             State::Parked(_) => Self::Parked,
+            State::Held(_) => Self::Held,
             State::Delivered => Self::Delivered,
             State::Coalesced => Self::Coalesced,
             State::Ignored => Self::Ignored,

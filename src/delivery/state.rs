@@ -5,6 +5,8 @@
 //!           │
 //! arrival ──┼─▶ Forwarding ──▶ Delivered, Coalesced, Ignored, Failed, Unknown
 //!           │
+//!           ├─▶ Held
+//!           │    ▼
 //!           └─▶ Waiting ⇄ Sending ──▶ Delivered, Coalesced, Ignored
 //!                  └────────┴──▶ Parked
 //!
@@ -46,6 +48,9 @@ pub enum State {
     BackingOff(Ticket),
     /// Hermes took it into memory, to run the latest event of its group. It does not say when it has.
     Coalesced,
+    /// A replay, or a new event with known bytes. Its sender was refused, and it is sent only if an operator
+    /// asks. These aliases find it.
+    Held(Vec<AliasName>),
 }
 
 #[derive(Clone, Debug, strum::IntoStaticStr)]
@@ -64,6 +69,7 @@ pub enum Move {
     Park,
     BackOff(Ticket),
     ParkAfterRun(Ticket),
+    Hold(Vec<AliasName>),
 }
 
 /// What a delivery holds for as long as its queue counts it.
@@ -86,7 +92,8 @@ impl State {
             // On arrival.
             (state, Move::Filter) if state.is_open() => Filtered,
             (state, Move::Refuse) if state.is_open() => Refused,
-            (state, Move::Forward(lease)) if state.is_open() => Forwarding(lease),
+            (state, Move::Forward(lease)) if state.is_open() || state.is_held() => Forwarding(lease),
+            (Refused, Move::Hold(aliases)) => Held(aliases),
             // Also by an operator's retry, by a repair of the queue, and by a failure heard late.
             (_, Move::Enqueue(ticket)) => Waiting(ticket),
 
@@ -135,6 +142,10 @@ impl State {
 
     pub fn is_parked(&self) -> bool {
         matches!(self, Self::Parked(_))
+    }
+
+    pub fn is_held(&self) -> bool {
+        matches!(self, Self::Held(_))
     }
 
     pub fn ticket(&self) -> Option<&Ticket> {

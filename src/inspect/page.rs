@@ -19,12 +19,13 @@ use crate::webhook::recheck::Recheck;
 
 const MAX_ROWS: usize = 1000;
 /// The classes, and the outcomes that have no type of their own.
-const OTHER_WORDS: [&str; 14] = [
+const OTHER_WORDS: [&str; 15] = [
     "skipped",
     "refused",
     "failed",
     "filtered",
     "parked",
+    "held",
     "sent",
     "abandoned",
     "retry",

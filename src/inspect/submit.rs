@@ -129,11 +129,11 @@ impl Submitter<'_> {
             Ok(event) if let Some(dropped) = &event.filtered_by => {
                 (result.outcome, result.detail) = (Some("filtered".into()), dropped.to_string());
             }
-            Ok(event) if !is_named && !event.identity.tells_retries(route) => {
+            Ok(event) if !is_named && !event.tells_retries(route) => {
                 (result.outcome, result.detail) =
                     (Some("no_id".into()), format!("{NO_ID}; name it to deliver it all the same"));
             }
-            Ok(event) if dry_run && !event.identity.tells_retries(route) => result.detail = NO_ID.into(),
+            Ok(event) if dry_run && !event.tells_retries(route) => result.detail = NO_ID.into(),
             Ok(_) if dry_run => {}
             Ok(event) => {
                 let entry = self.submit(route, event.clone(), Some(capture.source), "recheck").await;
@@ -244,10 +244,10 @@ impl TestEvent {
             .map_err(|refusal| refusal.message)?;
         let unsigned = Verified { body, ..Verified::default() };
         let mut event = event::describe(route, &headers, Ipv4Addr::LOCALHOST.into(), &unsigned, payload);
-        // Never the ID in a pasted payload, which would make the real event a duplicate.
+        // Never the IDs in a pasted payload, which would make the real event a duplicate.
         let id = format!("test-{:016x}", fastrand::u64(..));
         let identity = Arc::make_mut(&mut event.identity);
         (identity.sender_id, identity.shown_id) = (Some(Fingerprint::of(&id)), Some(id.clone()));
-        Ok(Event { sender_id: Some(id), ..event })
+        Ok(Event { sender_id: Some(id), items: Vec::new(), ..event })
     }
 }

@@ -68,8 +68,10 @@ impl Kind {
     pub const HISTORY_ENTRIES: &Self = &Self::new(19, "entries", Spelling::Base64, Body);
     pub const NOTIFIED: &Self = &Self::new(20, "notified", Spelling::Text, Singleton);
     pub const PIN: &Self = &Self::new(21, "pin", Spelling::Text, Singleton);
+    pub const HELD: &Self = &Self::new(22, "held", Spelling::Text, Singleton);
+    pub const ITEM: &Self = &Self::new(23, "item", Spelling::Base64, Plain);
 
-    pub(super) const ALL: [&Self; 21] = [
+    pub(super) const ALL: [&Self; 23] = [
         Self::DELIVERY,
         Self::ALIAS,
         Self::BODY,
@@ -91,6 +93,8 @@ impl Kind {
         Self::HISTORY_ENTRIES,
         Self::NOTIFIED,
         Self::PIN,
+        Self::HELD,
+        Self::ITEM,
     ];
 
     pub(super) fn tagged(tag: u8) -> Option<&'static Self> {

@@ -34,6 +34,7 @@ pub(crate) struct QueueGauges {
     pub route: String,
     pub waiting: u64,
     pub parked: u64,
+    pub held: u64,
     pub bytes: u64,
     pub paused: bool,
     pub oldest_age_seconds: u64,
@@ -101,6 +102,9 @@ impl Gauges {
 
         by_queue("queue_depth", "Events waiting.", |queue| number(queue.waiting))?;
         by_queue("queue_parked", "Events set aside until an operator acts.", |queue| number(queue.parked))?;
+        by_queue("queue_held", "Refused requests with known bytes, which may be new events.", |queue| {
+            number(queue.held)
+        })?;
         by_queue("queue_bytes", "The size of the waiting and parked events.", |queue| number(queue.bytes))?;
         by_queue("queue_paused", "Whether the queue is paused.", |queue| queue.paused.into())?;
         by_queue("queue_oldest_age_seconds", "How long the first event in line has waited.", |queue| {

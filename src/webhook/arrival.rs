@@ -5,13 +5,15 @@ use std::sync::Arc;
 use super::Door;
 use crate::config::Route;
 use crate::delivery::{self, Admission, Admitted, Event};
+use crate::history::{Class, Entry, Party, Step};
 use crate::in_flight::Admit;
 use crate::outcome::Refusal;
-use crate::payload::Dropped;
+use crate::payload::{Batch, Dropped};
 use crate::store::{Durability, Txn};
 use crate::telemetry::Trace;
 use crate::transport::Exchange;
 
+#[derive(Clone, Copy)]
 pub(super) struct Arrival<'a> {
     door: &'a Door,
     route: &'a Arc<Route>,
@@ -27,6 +29,9 @@ impl<'a> Arrival<'a> {
     ) -> Result<Self, Refusal> {
         trace.event.clone_from(&event.identity.event_type);
         trace.filtered_by = event.filtered_by.as_ref().map(Dropped::to_string);
+        if event.is_too_large {
+            return Err(Batch::too_large());
+        }
         door.unrecorded.refuse_altered_copy(route, &event.identity)?;
         Ok(Self { door, route, event })
     }
@@ -57,6 +62,15 @@ impl<'a> Arrival<'a> {
         if admitted.is_unrecorded {
             door.unrecorded.note(route, &event.identity);
             door.metrics.unrecorded.inc();
+        }
+        if admitted.is_held && admitted.is_new {
+            let entry = Entry {
+                delivery_id: event.identity.shown_id.clone(),
+                guard_id: admitted.delivery.map(|id| id.to_string()),
+                event: event.identity.event_type.clone(),
+                ..Entry::new(Step::Parked, "held", Class::Refused)
+            };
+            door.forwarder.history.record(Party::route(&route.name), entry);
         }
         Ok(admitted.admission.is_some().then_some(admitted))
     }

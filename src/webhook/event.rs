@@ -6,11 +6,12 @@ use http::HeaderMap;
 use http::header::{CONTENT_TYPE, USER_AGENT};
 
 use crate::config::Route;
-use crate::delivery::{Event, Identity};
+use crate::delivery::{self, Event, Identity};
 use crate::fingerprint::{Fingerprint, excerpt};
 use crate::hermes::webhook::{EVENT_FIELDS, MAX_EVENT_TYPE, OutboundRequest};
-use crate::payload::Payload;
+use crate::payload::{Payload, Sifted};
 use crate::scheme::{Header, Place, Verified};
+use crate::test_request;
 
 pub fn describe(
     route: &Route,
@@ -30,7 +31,13 @@ pub fn describe(
 
     let body = || Fingerprint::of(&verified.body);
     let id_may_clash = id_place.is_some_and(|place| !scheme.covers(place)) && !scheme.retries_change_body;
-    let identity = Identity {
+    // Two events cannot share a content that has the ID in it. The replay that `selftest` sends is no event.
+    let may_be_twin = (route.is_queued() || !route.trust_from.is_empty())
+        && !scheme.unique_bodies
+        && !id_place.is_some_and(|place| scheme.covers(place))
+        && !test_request::is_marked(headers);
+    let is_from_sender = || route.trust_from.iter().any(|network| network.contains(&source));
+    let mut identity = Identity {
         sender_id: sender_id.as_ref().map(Fingerprint::of).or_else(|| scheme.unique_bodies.then(body)),
         shown_id: sender_id.as_deref().map(|id| excerpt(id).to_owned()),
         content: verified.content,
@@ -43,20 +50,33 @@ pub fn describe(
             _ => body(),
         }),
         event_type: event_type.as_deref().map(|text| excerpt(text).to_owned()),
+        may_be_twin,
+        is_trusted: may_be_twin && sender_id.is_some() && is_from_sender(),
     };
-    let filtered_by = route.filter.rule_against(event_type.as_deref(), &payload);
 
     let is_trimmed = !route.filter.keep.is_empty();
-    let payload =
-        if is_trimmed && filtered_by.is_none() { payload.keep(&route.filter.keep) } else { payload };
+    let sifted = delivery::sift(route, headers, &payload);
+    let (is_batch, is_too_large) = (sifted.is_some(), matches!(sifted, Some(Sifted::TooLarge)));
+    let (payload, filtered_by, items) = match sifted {
+        None => match route.filter.rule_against(event_type.as_deref(), &payload) {
+            None if is_trimmed => (payload.keep(&route.filter.keep), None, Vec::new()),
+            dropped => (payload, dropped, Vec::new()),
+        },
+        Some(Sifted::Passed { payload: passed, event_type: of_first, items }) => {
+            identity.event_type = of_first.or(event_type.map(|_| "unknown".into()));
+            (passed.unwrap_or(payload), None, items)
+        }
+        Some(Sifted::Dropped(dropped)) => (payload, Some(dropped), Vec::new()),
+        Some(Sifted::TooLarge) => (payload, None, Vec::new()),
+    };
     let mut request = outbound(route, headers, type_header, payload);
     request.set("X-Forwarded-For", source.to_string().as_bytes());
     if let Some(event_type) = &identity.event_type
-        && (is_stated || is_trimmed || is_too_long)
+        && (is_stated || is_trimmed || is_too_long || is_batch)
     {
         request.set_event_type(event_type);
     }
-    Event { sender_id, identity: identity.into(), filtered_by, request }
+    Event { sender_id, identity: identity.into(), filtered_by, request, items, is_too_large }
 }
 
 /// The event type that Hermes would find in the body, and whether a field that it reads is too long.

@@ -36,6 +36,8 @@ use crate::transport::Exchange;
 
 /// How much longer than `hermes.timeout` a copy waits: until a dead replica's lease has lapsed.
 const LEASE_MARGIN: Duration = Duration::from_secs(15);
+/// How many deliveries one batch may go as. Its sender's retry takes up the rest.
+const MAX_PARTS: usize = 8;
 
 pub(crate) struct Door {
     store: Store,
@@ -107,13 +109,8 @@ impl Door {
         exchange: &mut Exchange,
         trace: &mut Trace,
     ) -> Result<Answer, Refusal> {
-        // 4 and 5. Identity, filter and limits.
-        let arrival = Arrival::new(self, route, &event, trace)?;
-        let timeout = config.hermes.timeout.saturating_add(LEASE_MARGIN);
-        let admitted = in_flight::wait(arrival, exchange, timeout).await?;
-
-        // 6. Hermes.
-        let (answer, result) = self.pass_on(config, route, &event, admitted, trace).await?;
+        // 4 to 6. Identity, filter, limits and Hermes.
+        let (answer, result) = self.take(config, route, &event, Some(exchange), trace).await?;
 
         // 7. The run's result, for a sender that may wait for it.
         let Some(claim) = result.filter(|_| answer.status.is_success()) else { return Ok(answer) };
@@ -130,12 +127,37 @@ impl Door {
         event: Arc<Event>,
     ) -> Served<'a> {
         let mut trace = Trace { is_authentic: true, content: event.identity.content, ..Trace::default() };
-        let result = async {
-            let admitted = Arrival::new(self, route, &event, &mut trace)?.admit_once().await?;
-            self.pass_on(config, route, &event, admitted, &mut trace).await
-        };
-        let answer = result.await.map(|(answer, _)| answer);
+        let answer = self.take(config, route, &event, None, &mut trace).await.map(|(answer, _)| answer);
         Served::webhook(&route.name, event.sender_id.clone(), trace, answers::for_sender(route, answer))
+    }
+
+    /// One round, but for a batch with items whose answer was lost: those go apart from the others.
+    async fn take(
+        &self,
+        config: &Config,
+        route: &Arc<Route>,
+        event: &Arc<Event>,
+        mut sender: Option<&mut Exchange>,
+        trace: &mut Trace,
+    ) -> Result<(Answer, Option<ResultClaim>), Refusal> {
+        let arrival = Arrival::new(self, route, event, trace)?;
+        let timeout = config.hermes.timeout.saturating_add(LEASE_MARGIN);
+        for _ in 0..MAX_PARTS {
+            // 4 and 5. Identity, filter and limits.
+            let admitted = match &mut sender {
+                Some(exchange) => in_flight::wait(arrival, exchange, timeout).await?,
+                None => arrival.admit_once().await?,
+            };
+            let has_more = admitted.as_ref().is_some_and(|admitted| admitted.has_more);
+
+            // 6. Hermes.
+            let (answer, result) = self.pass_on(config, route, event, admitted, trace).await?;
+            if !has_more || !answer.status.is_success() {
+                return Ok((answer, result));
+            }
+        }
+        Err(Outcome::Overloaded
+            .log_detail("the batch has items of too many deliveries whose answers were lost"))
     }
 
     async fn pass_on(
@@ -146,20 +168,31 @@ impl Door {
         admitted: Option<Admitted>,
         trace: &mut Trace,
     ) -> Result<(Answer, Option<ResultClaim>), Refusal> {
-        let Some(Admitted { admission: Some(admission), delivery, is_new, is_unrecorded }) = admitted else {
+        let Some(Admitted {
+            admission: Some(admission),
+            delivery,
+            is_new,
+            is_unrecorded,
+            part,
+            has_more,
+            ..
+        }) = admitted
+        else {
             return Err(Outcome::HermesTimeout.log_detail("an earlier copy is still in flight"));
         };
         trace.guard_id = delivery.map(|id| id.to_string());
         trace.may_be_copy = !is_new || is_unrecorded;
+        let request = part.as_deref().unwrap_or(&event.request);
         if is_new && !route.is_queued() {
-            trace.body = Some(event.request.body.clone());
+            trace.body = Some(request.body.clone());
         }
         let id = event.sender_id.as_deref();
         Ok(match admission {
             Admission::Forward { attempt, doubtful_body, result } => {
-                let reply = self.forwarder.forward(config, route, attempt, &event.request).await?;
-                if doubtful_body && reply.verdict == Verdict::Duplicate {
-                    return Err(delivery::id_conflict());
+                let reply = self.forwarder.forward(config, route, attempt, request).await?;
+                // The rest of a batch goes first, and its last round comes to the same refusal.
+                if doubtful_body && reply.verdict == Verdict::Duplicate && !has_more {
+                    return Err(delivery::id_conflict(event));
                 }
                 (answers::from_hermes(reply, id)?, result)
             }

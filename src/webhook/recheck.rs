@@ -12,6 +12,7 @@ use crate::config::{Config, Route};
 use crate::delivery::Event;
 use crate::history::Capture;
 use crate::outcome::{Outcome, Refusal};
+use crate::payload::Batch;
 use crate::scheme::{Request, Verified, diagnose};
 use crate::time::Time;
 use crate::transport::require_source;
@@ -66,6 +67,7 @@ impl Recheck<'_> {
             return Err(Outcome::StaleTimestamp.log_detail(why));
         }
         match read_payload(route, headers, capture.source, &verified)? {
+            Received::Event(event) if event.is_too_large => Err(Batch::too_large()),
             Received::Event(event) => Ok(event),
             Received::Handshake(_) => {
                 Err(Outcome::Handshake

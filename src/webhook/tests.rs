@@ -208,3 +208,42 @@ fn an_event_that_a_replay_put_in_the_queue_is_known_by_its_own_id_while_it_waits
     door.wait(3600);
     assert!(matches!(door.admit(&door.event("own", A)), Admission::Duplicate(_)));
 }
+
+#[test]
+fn what_is_held_is_bounded_in_bytes_and_makes_room_when_it_expires() {
+    let door = Door::with("scheme = 'github'\ndelivery = 'queued'\ndedupe_window = '1h'");
+    let is_held = |event: Event| {
+        door.transact(move |txn, route| delivery::admit(txn, route, &event, Tracking::Absent)).is_held
+    };
+    // The size that counts is the request's, so the signed body can stay small.
+    let padding = bytes::Bytes::from(vec![b' '; 3 << 20]);
+    let twins_held = |n: usize, round: usize| {
+        let body = format!(r#"{{"n":{n}}}"#);
+        door.admit(&door.event(&n.to_string(), &body));
+        let twin = |id| {
+            let mut twin = Event::clone(&door.event(&format!("{n}-{round}-{id}"), &body));
+            twin.request.body = padding.clone();
+            twin
+        };
+        (0..3).filter(|&id| is_held(twin(id))).count()
+    };
+    assert_eq!(Vec::from_iter((0..12).map(|n| twins_held(n, 0))), [2, 2, 2, 2, 2, 2, 2, 2, 2, 2, 1, 0]);
+    door.wait(3601);
+    assert_eq!(twins_held(0, 1), 2);
+}
+
+#[test]
+fn a_trusted_twin_is_known_for_its_own_replay_window() {
+    let door = Door::with(
+        "scheme = 'github'\ntrust_from = ['127.0.0.1']\ndedupe_window = '1m'\nreplay_window = '1h'",
+    );
+    door.forward(&door.event("1", A), Verdict::Accepted);
+    door.wait(3000);
+    door.forward(&door.event("2", A), Verdict::Accepted);
+    door.wait(300);
+    assert!(matches!(door.admit(&door.event("1", A)), Admission::Duplicate(_)));
+    door.wait(3000);
+    let mut strangers = Event::clone(&door.event("3", A));
+    Arc::make_mut(&mut strangers.identity).is_trusted = false;
+    assert_eq!(door.refusal(&strangers.into()), Some(Outcome::Replay));
+}

@@ -10,9 +10,9 @@ use lru::LruCache;
 use parking_lot::Mutex;
 
 use crate::config::{Config, Route};
-use crate::delivery::Identity;
+use crate::delivery::{self, Identity};
 use crate::fingerprint::Fingerprint;
-use crate::outcome::{Outcome, Refusal};
+use crate::outcome::Refusal;
 
 /// About 2 MiB, which only a route that is past its allowance ever takes.
 const PER_ROUTE: NonZeroUsize = NonZeroUsize::new(16_000).unwrap();
@@ -32,7 +32,7 @@ impl UnrecordedRequests {
     pub(super) fn note(&self, route: &Route, identity: &Identity) {
         let window =
             if identity.stale_at.is_some() { Some(route.dedupe_window) } else { route.replay_window };
-        let Some((content, window)) = identity.content.zip(window) else { return };
+        let Some((content, window)) = content(route, identity).zip(window) else { return };
         let first = FirstArrival {
             sender_id: identity.sender_id,
             event_header: identity.event_header,
@@ -44,15 +44,15 @@ impl UnrecordedRequests {
 
     pub(super) fn refuse_altered_copy(&self, route: &Route, identity: &Identity) -> Result<(), Refusal> {
         let routes = self.0.lock();
-        match routes.get(&route.name).zip(identity.content).and_then(|(seen, content)| seen.peek(&content)) {
+        match routes.get(&route.name).and_then(|seen| seen.peek(&content(route, identity)?)) {
+            Some(first) if identity.is_trusted && first.sender_id != identity.sender_id => Ok(()),
             Some(first)
                 if Instant::now() < first.until
                     && (first.sender_id, first.event_header)
                         != (identity.sender_id, identity.event_header) =>
             {
-                Err(Outcome::Replay.public_message(
-                    "This signed content already came under another delivery ID or event type",
-                ))
+                let why = "This signed content already came under another delivery ID or event type";
+                Err(delivery::replay(why, identity, false))
             }
             _ => Ok(()),
         }
@@ -61,4 +61,9 @@ impl UnrecordedRequests {
     pub(super) fn forget_removed(&self, config: &Config) {
         self.0.lock().retain(|route, _| config.routes.contains_key(route));
     }
+}
+
+fn content(route: &Route, identity: &Identity) -> Option<Fingerprint> {
+    let content = identity.content?;
+    Some(if route.scheme().event_in_identity { identity.with_type(content) } else { content })
 }

@@ -1,5 +1,8 @@
 //! `events`, `require`, `exclude` and `keep`.
 
+mod batches;
+mod items;
+
 use crate::support::*;
 
 /// Asserts of each body whether a route with `rules` forwards or ignores it.

@@ -1,5 +1,9 @@
 //! One event, one run: duplicates, replays, retries and races.
 
+mod trusted;
+mod twins;
+mod typed;
+
 use std::thread;
 
 use crate::clock::{on_a_fake_clock, set_clock, this_second};

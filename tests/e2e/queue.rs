@@ -166,7 +166,7 @@ fn a_waiting_event_is_known_for_longer_than_its_windows() {
     eventually("the event to age", || guard.metric("queue_oldest_age_seconds route=q") >= Some(2.0));
     guard.send(&hook(0)).is(200, "duplicate");
     guard.send(&hook(0).with("X-GitHub-Delivery", "new"));
-    assert_eq!(guard.deliveries("").len(), 1);
+    assert_eq!(guard.deliveries("--state waiting").len(), 1);
 }
 
 #[test]

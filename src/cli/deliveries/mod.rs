@@ -38,7 +38,7 @@ pub(super) enum Command {
         #[command(flatten)]
         format: Format,
     },
-    /// Queue parked, delivered, coalesced or ignored events again. The agent runs again
+    /// Queue parked, delivered, coalesced or ignored events again. The agent runs again. A held one runs only if it is named, or with --held
     Retry(Change),
     /// Stop runs that are in progress. They are not retried
     Stop(Change),
@@ -87,7 +87,8 @@ impl Change {
         let has_filter = !states.is_empty() || !runs.is_empty() || since.is_some() || until.is_some();
         match (route, &**ids) {
             (_, []) if !has_filter => {
-                let usage = "say which: a ROUTE and IDs, or --state, --parked, --run, --since or --until\n";
+                let usage =
+                    "say which: a ROUTE and IDs, or --state, --parked, --held, --run, --since or --until\n";
                 clap::Error::raw(ErrorKind::MissingRequiredArgument, usage).exit()
             }
             (Some(route), [id]) if !has_filter && !dry_run => {

@@ -22,6 +22,9 @@ pub(in crate::cli) struct Selectors {
     /// The same as --state parked
     #[arg(long, conflicts_with = "state")]
     parked: bool,
+    /// The same as --state held
+    #[arg(long, conflicts_with_all = ["state", "parked"])]
+    held: bool,
     /// Whose latest run is in one of these states
     #[arg(long, value_name = "STATE", value_delimiter = ',', ignore_case = true)]
     run: Vec<RunState>,
@@ -34,10 +37,14 @@ pub(in crate::cli) struct Selectors {
 }
 
 impl From<Selectors> for Selection {
-    fn from(Selectors { first, ids, route, state, parked, run, since, until }: Selectors) -> Self {
+    fn from(Selectors { first, ids, route, state, parked, held, run, since, until }: Selectors) -> Self {
         // After --route, every word is an ID.
         let mut words = route.into_iter().chain(first).chain(ids);
-        let states = if parked { vec![Stage::Parked] } else { state };
+        let states = match (parked, held) {
+            (true, _) => vec![Stage::Parked],
+            (_, true) => vec![Stage::Held],
+            _ => state,
+        };
         Self { route: words.next(), ids: words.collect(), states, runs: run, since, until }
     }
 }

@@ -22,7 +22,7 @@ use super::record::Delivery;
 use super::run::CallbackBody;
 use super::run::record::RunText;
 use super::state::{Move, Ticket};
-use super::version1;
+use super::{held, version1};
 use crate::config::Route;
 use crate::hermes::webhook::OutboundRequest;
 use crate::outcome::{Outcome, Refusal};
@@ -98,6 +98,13 @@ pub(super) fn requeue(txn: &mut Txn, delivery: &mut Delivery, size: u64) -> Resu
     queue.push(txn, delivery, size, aliases)
 }
 
+/// The same for one that is held, whose size the queue has never counted.
+pub(super) fn enqueue_held(txn: &mut Txn, delivery: &mut Delivery, size: u64) -> Result<()> {
+    let aliases = held::release(txn, delivery)?;
+    txn.expire::<OutboundRequest>(&delivery.id, Time::NEVER);
+    Queue::load(txn)?.push(txn, delivery, size, aliases)
+}
+
 /// Counts an event again whose run has failed, but gives it no slot. `ticket` is the one that it had, and
 /// `step` is [`Move::BackOff`] or [`Move::ParkAfterRun`].
 pub(super) fn take_back(
@@ -135,9 +142,10 @@ pub(super) fn finish(
 }
 
 /// Erases a delivery, its body and its answer.
-pub(super) fn erase(txn: &mut Txn, delivery: &Delivery) -> Result<()> {
+pub(super) fn erase(txn: &mut Txn, delivery: &mut Delivery) -> Result<()> {
     let mut queue = Queue::load(txn)?;
     queue.release(txn, delivery)?;
+    held::release(txn, delivery)?;
     txn.delete::<OutboundRequest>(&delivery.id);
     txn.delete::<Delivery>(&delivery.id);
     if let Some(run) = &delivery.run {
@@ -274,7 +282,10 @@ impl Queue {
         *count = count.saturating_sub(1);
         self.bytes = self.bytes.saturating_sub(ticket.size);
         for name in &ticket.pinned {
-            if let Some(alias) = txn.get_unless_damaged::<Alias>(name)? {
+            // One that has passed to another delivery is that one's to keep.
+            if let Some(alias) = txn.get_unless_damaged::<Alias>(name)?
+                && alias.delivery == delivery.id
+            {
                 txn.put(name, &alias, alias.expires)?;
             }
         }

@@ -5,7 +5,9 @@ use std::time::Duration;
 use crate::config::Config;
 use crate::delivery::Operator;
 use crate::delivery::alias::{Alias, AliasName};
+use crate::delivery::held::HeldEvents;
 use crate::delivery::id::DeliveryId;
+use crate::delivery::items::SentItem;
 use crate::delivery::pin::Pin;
 use crate::delivery::queue::{self, Queue, Step};
 use crate::delivery::record::Delivery;
@@ -115,6 +117,27 @@ fn each_state_keeps_its_number_in_each_version() {
         assert_eq!(format!("{state:?}"), meaning);
         assert_eq!(postcard::to_stdvec(&state).unwrap(), bytes(version_2));
     }
+}
+
+#[test]
+fn what_is_held_and_the_items_of_a_batch_keep_their_bytes() {
+    let [one, two] = [0x11, 0x22].map(|byte| format!("Fingerprint({:?})", [byte; 16]));
+    let held = "02 01 01a2b3c4d5e6000102030405060f 11111111111111111111111111111111 \
+                0122222222222222222222222222222222 08 0c e662f2d4";
+    assert_eq!(
+        format!("{:?}", read::<HeldEvents>(held).unwrap()),
+        format!(
+            "HeldEvents([Entry {{ delivery: {ID}, content: {one}, sender_id: Some({two}), size: 8, \
+             expires: Time(6) }}])"
+        )
+    );
+    let item = "02 01a2b3c4d5e6000102030405060f 11111111111111111111111111111111 \
+                22222222222222222222222222222222 04ec9d98";
+    assert_eq!(
+        format!("{:?}", read::<SentItem>(item).unwrap()),
+        format!("SentItem {{ delivery: {ID}, groups: [{one}, {two}] }}")
+    );
+    assert_eq!(postcard::to_stdvec(&State::Held(Vec::new())).unwrap(), bytes("0c 00"));
 }
 
 #[test]

@@ -26,6 +26,7 @@ async fn all_moves() -> Vec<(State, Move, Option<State>)> {
         Park,
         BackOff(ticket.clone()),
         ParkAfterRun(ticket),
+        Hold(Vec::new()),
     ];
     let (mut states, mut table) = (vec![Delivery::new(Time::default()).state().clone()], Vec::new());
     let mut next = 0;
@@ -37,7 +38,7 @@ async fn all_moves() -> Vec<(State, Move, Option<State>)> {
         }
         next += 1;
     }
-    assert_eq!(states.len(), 12);
+    assert_eq!(states.len(), 13);
     table
 }
 

@@ -73,6 +73,8 @@ fn each_kind_of_key_keeps_its_text_and_its_bytes() {
         ("entries:AAAAAAAAAQI".into(), "13 0000000000000102".into()),
         ("notified:".into(), "14".into()),
         ("pin:".into(), "15".into()),
+        ("held:".into(), "16".into()),
+        (format!("item:{base64}"), format!("17 {hex}")),
     ];
     for (text, hex) in &keys {
         let key = Key::parse(text).unwrap();

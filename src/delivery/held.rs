@@ -1,0 +1,134 @@
+//! Twins: requests whose signed bytes are known, but which may be new events. Nothing tells one from a
+//! replay, so it is refused. A queued route also holds it, for an operator to run or forget.
+
+use serde::{Deserialize, Serialize};
+
+use super::alias::{Alias, AliasName};
+use super::event::Event;
+use super::id::DeliveryId;
+use super::record::Delivery;
+use super::state::{Move, State};
+use crate::config::Route;
+use crate::fingerprint::Fingerprint;
+use crate::store::{CHECKSUMMED, Kind, Record, Result, Txn};
+use crate::time::Time;
+
+const MAX_EVENTS: usize = 256;
+const MAX_SIZE: u64 = 64 << 20;
+/// So that the replays of one captured request leave room for the twins of others.
+const MAX_EVENTS_OF_CONTENT: usize = 16;
+/// The twin that passes this is the content's last.
+const MAX_SIZE_OF_CONTENT: u64 = 4 << 20;
+
+/// What a route holds. It is counted apart from the queue, whose room a replay must not take.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(super) struct HeldEvents(Vec<Entry>);
+
+#[derive(Debug, Serialize, Deserialize)]
+struct Entry {
+    delivery: DeliveryId,
+    content: Fingerprint,
+    sender_id: Option<Fingerprint>,
+    size: u64,
+    expires: Time,
+}
+
+pub(super) struct Held {
+    pub delivery: DeliveryId,
+    /// No earlier request was the same twin.
+    pub is_new: bool,
+}
+
+/// `None` if it is not held, and then nothing is written.
+pub(super) fn hold(txn: &mut Txn, route: &Route, event: &Event, why: &str) -> Result<Option<Held>> {
+    let identity = &*event.identity;
+    let is_wanted = route.is_queued() && identity.may_be_twin && event.filtered_by.is_none();
+    let (true, Some(content), Some(twin)) = (is_wanted, identity.content, identity.twin_content()) else {
+        return Ok(None);
+    };
+    let twin = AliasName::Content(twin);
+    if let Some((_, delivery)) = twin.find(txn)?
+        && delivery.state().is_held()
+    {
+        return Ok(Some(Held { delivery: delivery.id, is_new: false }));
+    }
+    let (mut held, size) = (HeldEvents::load(txn)?, event.request.size());
+    if !held.has_room(content, size) {
+        return Ok(None);
+    }
+    let mut aliases = vec![twin];
+    if let Some(id) = identity.id_alias() {
+        match id.find(txn)? {
+            Some((alias, other)) if identity.is_same_event(&alias, &other) => return Ok(None),
+            Some(_) => {}
+            None => aliases.push(id),
+        }
+    }
+
+    let mut delivery = Delivery::new(txn.wall);
+    delivery.shown_id.clone_from(&identity.shown_id);
+    delivery.event_type.clone_from(&identity.event_type);
+    delivery.body = identity.body;
+    for name in &aliases {
+        name.point_at(txn, route, identity, &mut delivery)?;
+    }
+    // After this, its sender's redelivery may have run and been forgotten.
+    let expires = txn.latest + route.dedupe_window;
+    delivery.expires = expires;
+    txn.put(&delivery.id, &event.request, expires)?;
+    delivery.apply(txn, Move::Hold(aliases), why)?;
+    held.0.push(Entry { delivery: delivery.id, content, sender_id: identity.sender_id, size, expires });
+    held.save(txn)?;
+    Ok(Some(Held { delivery: delivery.id, is_new: true }))
+}
+
+/// Stops counting a delivery that is held, and returns its aliases. The caller moves it on, or erases it.
+pub(super) fn release(txn: &mut Txn, delivery: &mut Delivery) -> Result<Vec<AliasName>> {
+    let State::Held(aliases) = delivery.state().clone() else { return Ok(Vec::new()) };
+    let mut held = HeldEvents::load(txn)?;
+    held.0.retain(|entry| entry.delivery != delivery.id);
+    held.save(txn)?;
+    for name in &aliases {
+        if let Some(alias) = txn.get_unless_damaged::<Alias>(name)? {
+            delivery.expires = delivery.expires.max(alias.expires);
+        }
+    }
+    Ok(aliases)
+}
+
+impl HeldEvents {
+    pub(super) fn load(txn: &mut Txn) -> Result<Self> {
+        let mut held: Self = txn.get_unless_damaged(&())?.unwrap_or_default();
+        held.0.retain(|entry| txn.now < entry.expires);
+        Ok(held)
+    }
+
+    pub(super) fn count(&self) -> u64 {
+        self.0.len() as u64
+    }
+
+    /// Those that came under this ID.
+    pub(super) fn claiming(&self, id: Fingerprint) -> Vec<DeliveryId> {
+        self.0.iter().filter(|entry| entry.sender_id == Some(id)).map(|entry| entry.delivery).collect()
+    }
+
+    fn has_room(&self, content: Fingerprint, size: u64) -> bool {
+        let same = self.0.iter().filter(|entry| entry.content == content);
+        self.0.len() < MAX_EVENTS
+            && self.0.iter().map(|entry| entry.size).fold(size, u64::saturating_add) <= MAX_SIZE
+            && same.clone().count() < MAX_EVENTS_OF_CONTENT
+            && same.map(|entry| entry.size).fold(0, u64::saturating_add) < MAX_SIZE_OF_CONTENT
+    }
+
+    fn save(&self, txn: &mut Txn) -> Result<()> {
+        txn.put(&(), self, self.0.iter().map(|entry| entry.expires).max().unwrap_or_default())
+    }
+}
+
+impl Record for HeldEvents {
+    type Name = ();
+
+    const KIND: &'static Kind = Kind::HELD;
+    const DESCRIPTION: &'static str = "held events";
+    const VERSION: u8 = CHECKSUMMED;
+}
