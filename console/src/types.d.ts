@@ -42,6 +42,7 @@ export interface Queue {
   route: string;
   waiting: number;
   parked: number;
+  held: number;
   paused: boolean;
   oldest_age_seconds: number;
   configured: boolean;

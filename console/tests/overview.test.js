@@ -38,6 +38,22 @@ consoleTest("a bar of the chart leads to the history of its time", async ({ guar
   assert.equal(Date.parse(query.get("until")) - Date.parse(query.get("since")), 3 * 3_600_000);
 });
 
+consoleTest("a held event is a concern until it is run from its story", async ({ guard, page, open }) => {
+  const body = JSON.stringify({ text: "the same edit" });
+  await guard.send("reviews", "first", { body });
+  assert.equal((await guard.send("reviews", "twin", { body })).status, 409);
+  await open("/");
+  await shows(page.getByRole("list", { name: "Concerns" }), "1 request is held on reviews");
+  await shows(card(page, "Queues"), "and 1 held");
+
+  await page.getByRole("link", { name: "Show in the history" }).click();
+  await openStory(page, "held");
+  await shows(card(page, "Diagnosis"), "a replay or a new event", "trust_from");
+  await button(page, "Retry").click();
+  await agree(page, "Retry", "Retry 1 event?", "twin");
+  await guard.reaches("twin", "succeeded");
+});
+
 consoleTest("a parked event is a concern until it is retried", async ({ guard, page, open }) => {
   await open("/");
   await shows(heading(page), "All is well");

@@ -6,6 +6,8 @@ import { counted, dotted, number, sum } from "../lib/format.js";
 
 /** @typedef {{route: string | null, guard_id: string | null, outcome?: string}} Subject An entry, or a delivery. */
 
+const RESCUED = ["filtered", "parked", "held"];
+
 const CHANGES = {
   Retry: {
     noun: "event",
@@ -78,7 +80,7 @@ async function planEach(change, subjects) {
       continue;
     }
     // Such a row stays in the history after its event was saved, and choosing it is no wish for a second run.
-    const isRescue = change === "Retry" && (outcome === "filtered" || outcome === "parked");
+    const isRescue = change === "Retry" && !!outcome && RESCUED.includes(outcome);
     const selection = { route, ids: [guard_id], states: isRescue ? [outcome] : [] };
     const preview = await changeOrSkip(change, selection, { dry_run: true });
     const hasMovedOn = preview.count === 0 && Object.keys(preview.skipped).length === 0;

@@ -50,6 +50,7 @@ export const OUTCOMES = {
     unsupported_encoding: "The body's Content-Encoding is not supported.",
     timeout: "It took too long to arrive.",
     replay: "This signed content had already come as another event.",
+    held: "The request may be a replay or a new event, and is kept for you to retry or forget.",
     id_conflict: "This ID had already come with another body.",
     idempotency_key_conflict: "This Idempotency-Key had already come with another request.",
     outcome_unknown: "The first call with this Idempotency-Key was cut off, and may have run.",

@@ -84,6 +84,8 @@ function shortcuts(key) {
         ${show("parked")}
         <${Button} icon="retry" kind="small" onClick=${() => confirm(retryParked(route))}>Retry parked<//>
       `;
+    case "held":
+      return show("held");
     case "failing":
     case "provider":
       return show("failed");

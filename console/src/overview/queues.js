@@ -33,7 +33,7 @@ export function Queues({ queues }) {
 
 /** @param {Queue} queue */
 function row(queue) {
-  const { route, waiting, parked, blocked, oldest_age_seconds: age } = queue;
+  const { route, waiting, parked, held, blocked, oldest_age_seconds: age } = queue;
   return html`
     <tr key=${route}>
       <td>
@@ -42,7 +42,7 @@ function row(queue) {
       </td>
       <td><${QueueState} queue=${queue} /></td>
       <td>${number(waiting)}${age > 0 && html`<p class="caption">for ${duration(age)}</p>`}</td>
-      <td>${number(parked)}</td>
+      <td>${number(parked)}${held > 0 && html`<p class="caption">and ${number(held)} held</p>`}</td>
     </tr>
   `;
 }

@@ -54,10 +54,11 @@ export function RemovedRoute({ queue }) {
 
 /** @param {{queue: Queue}} props */
 function QueueLine({ queue }) {
-  const { waiting, parked, blocked, oldest_age_seconds: age } = queue;
+  const { waiting, parked, held, blocked, oldest_age_seconds: age } = queue;
   const counts = dotted(
     `${number(waiting)} waiting${age > 0 ? `, the first for ${duration(age)}` : ""}`,
     `${number(parked)} parked`,
+    held > 0 && `${number(held)} held`,
   );
   return html`
     <p><${QueueState} queue=${queue} /> ${counts}</p>

@@ -34,6 +34,14 @@ function diagnose({ entry, delivery }) {
   if (delivery?.state === "parked") {
     return { tone: "failed", title: meaning({ step: "parked", outcome: "parked" }), cause: delivery.detail };
   }
+  if (delivery?.state === "held") {
+    return {
+      tone: "refused",
+      title: meaning({ step: "parked", outcome: "held" }),
+      cause: delivery.detail,
+      advice: "Retry it if the sender's own log has this ID. With `trust_from`, such events run unasked.",
+    };
+  }
   if (delivery?.state === "filtered") {
     return {
       tone: "skipped",

@@ -21,6 +21,7 @@ const TONES = {
   ignored: "skipped",
   stopped: "skipped",
   refused: "refused",
+  held: "refused",
 };
 
 /** @param {{story: Story}} props */
