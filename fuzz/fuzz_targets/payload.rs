@@ -1,12 +1,12 @@
-//! A signed body on its way to Hermes: read, named, filtered and trimmed. `serde_json::Value` is
-//! the slow and obviously right reading that ours must agree with.
+//! A signed body on its way to Hermes: read, named, filtered and trimmed, whole or item by item.
+//! `serde_json::Value` is the slow and obviously right reading that ours must agree with.
 
 #![no_main]
 
 use std::net::Ipv4Addr;
 use std::sync::LazyLock;
 
-use hermes_guard::{Config, Draft, Outcome, Path, Payload, Time, answer_handshake, describe};
+use hermes_guard::{Config, Draft, Event, Outcome, Path, Payload, Time, answer_handshake, describe};
 use http::HeaderValue;
 use libfuzzer_sys::fuzz_target;
 use serde_json::{Value, json};
@@ -16,7 +16,13 @@ const NOW: Time = Time::from_secs(1_800_000_000);
 static CONFIG: LazyLock<Config> = LazyLock::new(|| {
     let text = r#"
         defaults.secret = { value = "a secret for fuzzing" }
+        [schemes.batch]
+        header = "X-Signature"
+        event = { field = "items.0.a" }
+        batch = { field = "items", id = ["a", "b"] }
         [routes]
+        batch = { scheme = "batch", exclude = { "items.a" = "x" } }
+        batch_trimmed = { scheme = "batch", exclude = { "items.a" = "x" }, keep = ["items.0.b", "a"] }
         plain = { scheme = "hermes-v2" }
         filtered = { scheme = "github", exclude = { "a.b" = ["x", "y"] } }
         trimmed = { scheme = "stripe", keep = ["a.b", "a.1", "b"] }
@@ -79,10 +85,14 @@ fuzz_target!(|input: &[u8]| {
     }
 
     scheme.handshake.and_then(|handshake| answer_handshake(handshake, &payload, &credential.key));
+    let as_read = payload.body.clone();
     let event = describe(route, &draft.headers, Ipv4Addr::LOCALHOST.into(), &verified, payload);
     for (name, value) in &event.request.headers {
         assert!(["Content-Type", "X-Forwarded-For", "X-GitHub-Event"].contains(&name.as_str()));
         assert!(value.len() <= 200 && HeaderValue::from_bytes(value).is_ok(), "{name} cannot be sent");
+    }
+    if let Some(whole) = whole.as_ref().filter(|_| scheme.batch.is_some()) {
+        check_batch(whole, &event, route.filter.keep.is_empty().then_some(&*as_read));
     }
     if let Some(whole) = whole.filter(|_| route.name == "filtered") {
         let values = find(&whole, route.filter.exclude[0].path.steps()).into_iter();
@@ -91,6 +101,28 @@ fuzz_target!(|input: &[u8]| {
         assert_eq!(event.filtered_by.is_some(), scalars.any(|value| value == "x" || value == "y"));
     }
 });
+
+/// `untrimmed` is the body as it was read, unless the route has a `keep`.
+fn check_batch(whole: &Value, event: &Event, untrimmed: Option<&[u8]>) {
+    let Some(all) = whole["items"].as_array().filter(|_| !event.is_too_large) else { return };
+    let is_excluded = |item: &&Value| {
+        let found = item.get("a");
+        found.is_some_and(|a| a == "x" || a.as_array().is_some_and(|all| all.iter().any(|one| one == "x")))
+    };
+    let passed = Vec::from_iter(all.iter().filter(|item| !is_excluded(item)).cloned());
+    assert_eq!(event.filtered_by.is_some(), passed.is_empty());
+    if passed.is_empty() {
+        return;
+    }
+    assert!(event.items.is_empty() || event.items.len() == passed.len(), "an ID is not its item's");
+    let sent = value(&event.request.body).unwrap();
+    assert_eq!(sent["items"].as_array().unwrap().len(), passed.len());
+    let Some(as_read) = untrimmed else { return };
+    assert!(passed.len() < all.len() || event.request.body == as_read, "it was rewritten for nothing");
+    let mut expected = whole.clone();
+    expected["items"] = passed.into();
+    assert_eq!(sent, expected);
+}
 
 fn value(json: &[u8]) -> Option<Value> {
     serde_json::from_slice(json).ok()
