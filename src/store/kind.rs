@@ -68,9 +68,11 @@ impl Kind {
     pub const HISTORY_ENTRIES: &Self = &Self::new(19, "entries", Spelling::Base64, Body);
     pub const NOTIFIED: &Self = &Self::new(20, "notified", Spelling::Text, Singleton);
     pub const PIN: &Self = &Self::new(21, "pin", Spelling::Text, Singleton);
-    pub const ENROLMENT: &Self = &Self::new(25, "enrolment", Spelling::Text, Singleton);
+    pub const HELD: &Self = &Self::new(22, "held", Spelling::Text, Singleton);
+    pub const ITEM: &Self = &Self::new(23, "item", Spelling::Base64, Plain);
+    pub const ENROLMENT: &Self = &Self::new(24, "enrolment", Spelling::Text, Singleton);
 
-    pub(super) const ALL: [&Self; 22] = [
+    pub(super) const ALL: [&Self; 24] = [
         Self::DELIVERY,
         Self::ALIAS,
         Self::BODY,
@@ -92,6 +94,8 @@ impl Kind {
         Self::HISTORY_ENTRIES,
         Self::NOTIFIED,
         Self::PIN,
+        Self::HELD,
+        Self::ITEM,
         Self::ENROLMENT,
     ];
 
