@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 use std::time::Duration;
 
-use crate::control::Status;
+use crate::control::{RouteStatus, Status};
 use crate::delivery::{BudgetUse, Summary};
 use crate::history::Streak;
 use crate::notify::Concern;
@@ -34,6 +34,7 @@ pub(super) fn of(
         }
     }));
     concerns.extend(status.queues.iter().filter(|queue| queue.held > 0).map(held));
+    concerns.extend(status.routes.iter().filter_map(unfetched_keys));
     concerns.extend(status.runs.summary.budgets.iter().filter_map(spent_budget));
     let mut seen = BTreeSet::new();
     let own = streaks.iter().filter(|(name, streak)| !streak.is_of_strangers && seen.insert(name));
@@ -89,6 +90,17 @@ fn held(&Summary { ref route, held: level, .. }: &Summary) -> Concern {
         format!("No request is held on {route}."),
     );
     Concern { level, can_fall: true, ..concern }
+}
+
+fn unfetched_keys(route: &RouteStatus) -> Option<Concern> {
+    let (name, cause) = (&route.name, route.key_error()?);
+    let concern = concern(
+        format!("keys:{name}"),
+        format!("The keys of {name} cannot be fetched: {cause}."),
+        "The last ones serve for a day. Without any, its sender gets 503.",
+        format!("The keys of {name} have been fetched."),
+    );
+    Some(Concern { is_in_memory: true, ..concern })
 }
 
 fn spent_budget(BudgetUse { route, budget, spent_until, .. }: &BudgetUse) -> Option<Concern> {

@@ -188,11 +188,12 @@ impl Reporter {
 }
 
 fn secrets(verifier: &Verifier) -> Vec<SecretStatus> {
-    let status = |Credential { source, usage, until, .. }: &Credential| SecretStatus {
+    let status = |credential @ Credential { source, usage, until, .. }: &Credential| SecretStatus {
         source: source.to_string(),
         uses: usage.count(),
         last_used: usage.last().map(|at| at.to_string()),
         until: (*until != Time::NEVER).then(|| until.to_string()),
+        error: credential.key_set().and_then(|keys| keys.error()),
     };
     verifier.credentials.iter().map(status).collect()
 }

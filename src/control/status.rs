@@ -81,6 +81,9 @@ pub(crate) struct SecretStatus {
     pub uses: u64,
     pub last_used: Option<String>,
     pub until: Option<String>,
+    /// Why the last fetch failed, for keys from a URL.
+    #[serde(default)]
+    pub error: Option<String>,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -102,4 +105,10 @@ pub(crate) struct Activity {
     pub runs: RunStatus,
     /// Hermes's own count of the agents at work, if the guard can read it.
     pub active_agents: Option<usize>,
+}
+
+impl RouteStatus {
+    pub(crate) fn key_error(&self) -> Option<&str> {
+        self.secrets.iter().find_map(|secret| secret.error.as_deref())
+    }
 }

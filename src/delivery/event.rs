@@ -34,7 +34,7 @@ pub struct Identity {
     /// The body, if a second signature covers that alone. It is remembered, but the request is not looked up by it.
     pub weaker_content: Option<Fingerprint>,
     pub stale_at: Option<Time>,
-    /// No signature covers it.
+    /// No signature covers it. Where none covers the body either, that takes its place.
     pub event_header: Option<Fingerprint>,
     /// The body, where another event could come under the same ID.
     pub body: Option<Fingerprint>,

@@ -85,6 +85,7 @@ pub(crate) fn examine(
         findings.extend(redis::examine(settings));
     }
     findings.extend(running.into_iter().flat_map(refusals));
+    findings.extend(running.into_iter().flat_map(unfetched_keys));
     findings.extend(runs::examine(config, home.as_ref().ok(), running));
     findings.extend(config.origin.faults().map(|found| from_config_problem(found, Severity::Problem)));
     let warnings = Vec::from_iter(new_warnings(config, &findings));
@@ -119,6 +120,17 @@ fn refusals(status: &Status) -> impl Iterator<Item = Finding> {
         let what =
             format!("Hermes has refused the guard for {name} at least once since {}", status.recent_since);
         warning("refused", what, "if it still does, restart Hermes: it reads config.yaml and .env only then")
+    })
+}
+
+fn unfetched_keys(status: &Status) -> impl Iterator<Item = Finding> {
+    status.routes.iter().filter_map(|route| {
+        let what = format!("the keys of {} cannot be fetched: {}", route.name, route.key_error()?);
+        Some(warning(
+            "keys",
+            what,
+            "check the URL and that this machine reaches it, or give the keys as a file",
+        ))
     })
 }
 

@@ -24,16 +24,23 @@ pub fn describe(
     let (id_place, sender_id) = Place::first(&route.id, headers, Some(&payload)).unzip();
     let (type_place, stated_type) = Place::first(&route.event, headers, Some(&payload)).unzip();
     let type_header = type_place.and_then(Place::header);
-    let event_header = type_header.and(stated_type.as_ref()).map(Fingerprint::of);
+    let body = || Fingerprint::of(&verified.body);
+    // A signature that leaves the body out is held to the one that it first came with.
+    let is_body_unsigned = verified.content.is_some() && !scheme.signs_body();
+    let event_header = if is_body_unsigned {
+        Some(body())
+    } else {
+        type_header.and(stated_type.as_ref()).map(Fingerprint::of)
+    };
     let is_stated = stated_type.is_some();
     let (event_type, is_too_long) =
         if is_stated { (stated_type, false) } else { type_in_body(route, &payload) };
 
-    let body = || Fingerprint::of(&verified.body);
     let id_may_clash = id_place.is_some_and(|place| !scheme.covers(place)) && !scheme.retries_change_body;
     // Two events cannot share a content that has the ID in it. The replay that `selftest` sends is no event.
     let may_be_twin = (route.is_queued() || !route.trust_from.is_empty())
         && !scheme.unique_bodies
+        && !is_body_unsigned
         && !id_place.is_some_and(|place| scheme.covers(place))
         && !test_request::is_marked(headers);
     let is_from_sender = || route.trust_from.iter().any(|network| network.contains(&source));

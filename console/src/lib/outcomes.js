@@ -67,6 +67,7 @@ export const OUTCOMES = {
     run_failed: "Hermes reported that the run failed.",
     queue_full: "The route's queue is full.",
     store_unavailable: "The guard could not use its store.",
+    keys_unavailable: "The guard could not fetch the sender's public keys.",
     overloaded: "The guard had no room for the request.",
   },
   "Agent runs": {
