@@ -30,6 +30,7 @@ pub enum Outcome {
     BadSignature,
     StaleTimestamp,
     BadKey,
+    BadCertificate,
     Forbidden,
     UnknownRoute,
     NotFound,
@@ -130,6 +131,7 @@ impl Outcome {
                 (S::UNAUTHORIZED, "Invalid signature")
             }
             Self::BadKey => (S::UNAUTHORIZED, "Invalid API key"),
+            Self::BadCertificate => (S::UNAUTHORIZED, "Missing or invalid client certificate"),
             Self::Forbidden => (S::FORBIDDEN, "Forbidden"),
             Self::UnknownRoute => (S::NOT_FOUND, "Unknown route"),
             Self::NotFound => (S::NOT_FOUND, "Not found"),

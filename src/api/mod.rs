@@ -102,6 +102,12 @@ impl Door {
         for client in config.clients.values() {
             match client.verifier.check(&request, &bytes::Bytes::new(), now) {
                 Ok(verified) => {
+                    // Whoever has only the key is a stranger still, and so is not counted as the client.
+                    exchange.require_certificate(client.client_ca.as_ref()).map_err(|refusal| {
+                        refusal
+                            .outcome
+                            .log_detail(format!("has the key of {}, but {}", client.name, refusal.detail))
+                    })?;
                     self.metrics.credential_used(telemetry::DoorKind::Api, &client.name, verified.credential);
                     client.verifier.note_use(&verified, request.headers, now);
                     return Ok(client);
@@ -129,6 +135,7 @@ impl Door {
         let client = now.filter(|client| {
             client.allow.contains(&call.target.endpoint.group)
                 && client.verifier.check(&request, &bytes::Bytes::new(), Time::now()).is_ok()
+                && exchange.require_certificate(client.client_ca.as_ref()).is_ok()
         });
         let revoked = || Outcome::Forbidden.public_message("This key lost its grant while the call waited");
         exchange.require_source(&client.ok_or_else(revoked)?.allow_from)

@@ -222,11 +222,11 @@ impl App {
 
     fn listen(&self, listeners: Vec<Listener>, for_operator: &Shutdown) -> anyhow::Result<()> {
         let Reporter { certificates, resources, .. } = &*self.reporter;
-        let tls = certificates.server_config()?;
+        let tls = certificates.acceptors()?;
         let [public, api] = [Port::Public, Port::Api].map(|port| {
             Arc::new(Server {
                 handler: Router { port, ..self.router.clone() },
-                tls: Some(tls.clone().into()),
+                tls: Some(tls.clone()),
                 resources: resources.clone(),
                 shutdown: self.shutdown.clone(),
             })

@@ -72,6 +72,11 @@ impl Handler for Router {
         exchange.answer(served.answer).await;
     }
 
+    fn wants_certificate(&self, config: &Config) -> bool {
+        let in_use = config.client_ca_use;
+        (in_use.by_routes && self.port == Port::Public) || (in_use.by_clients && self.serves_api(config))
+    }
+
     fn handshake_failed(&self, source: IpAddr, failure: TlsFailure) {
         self.metrics.handshake_failed(failure);
         inspect::record_failed_handshake(&self.history, source, failure);

@@ -3,9 +3,11 @@
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
+use anyhow::anyhow;
 use serde_json::{Value, json};
 use url::Url;
 
+use super::certificate;
 use super::output::Format;
 use super::sender::Sender;
 use crate::time::Time;
@@ -26,13 +28,16 @@ pub(super) struct Args {
     #[arg(long)]
     url: Option<Url>,
     #[command(flatten)]
+    certificate: certificate::Args,
+    #[command(flatten)]
     format: Format,
 }
 
 pub(super) fn run(file: &Path, args: &Args) -> anyhow::Result<ExitCode> {
     let config = super::pin::load_config(file)?;
     let route = config.route(&args.route)?;
-    let sender = Sender::new(file, &config, args.url.clone())?;
+    let sender = Sender::new(file, &config, args.url.clone(), args.certificate.load()?)?;
+    sender.certificate.passes(route.client_ca.as_ref()).map_err(|why| anyhow!(why))?;
     let draft =
         sender.draft(route, super::read_body(&args.body)?, args.id.as_deref(), args.event.as_deref())?;
     let answer = sender.post(&Sender::sign(route, draft, Time::now())?)?;

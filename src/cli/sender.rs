@@ -7,6 +7,7 @@ use anyhow::{Context, anyhow, bail, ensure};
 use reqwest::blocking::{Client, RequestBuilder, Response};
 use url::{Position, Url};
 
+use super::certificate::Certificate;
 use crate::config::{Config, Route};
 use crate::control::{self, Command};
 use crate::hermes::connect::system_roots;
@@ -23,11 +24,17 @@ pub(super) struct Sender {
     prefix: String,
     /// What the guard takes its own URL to begin with, which some schemes sign.
     public_url: String,
+    pub certificate: Certificate,
 }
 
 impl Sender {
     /// With no `url`, aims at the guard's first listener on this machine.
-    pub(super) fn new(file: &Path, config: &Config, url: Option<Url>) -> anyhow::Result<Self> {
+    pub(super) fn new(
+        file: &Path,
+        config: &Config,
+        url: Option<Url>,
+        certificate: Certificate,
+    ) -> anyhow::Result<Self> {
         let url = match url {
             Some(url) => url,
             None => local_url(file, config, Port::Public)?,
@@ -35,6 +42,7 @@ impl Sender {
         let client = Client::builder()
             .redirect(reqwest::redirect::Policy::none())
             .timeout(config.hermes.timeout.saturating_add(Duration::from_secs(20)));
+        let client = certificate.present_with(client);
         let listen = &config.listen;
         let own = listen
             .addresses
@@ -61,12 +69,12 @@ impl Sender {
             prefixes.filter(begins_url).max_by_key(|prefix| prefix.len()).unwrap_or_default().to_owned();
         let public_url =
             listen.public_url.clone().unwrap_or_else(|| format!("https://{}{prefix}", url.authority()));
-        Ok(Self { client: client.build()?, url, prefix, public_url })
+        Ok(Self { client: client.build()?, url, prefix, public_url, certificate })
     }
 
     /// Aims at the API's own listener on this machine.
-    pub(super) fn for_api(file: &Path, config: &Config) -> anyhow::Result<Self> {
-        Self::new(file, config, Some(local_url(file, config, Port::Api)?))
+    pub(super) fn for_api(&self, file: &Path, config: &Config) -> anyhow::Result<Self> {
+        Self::new(file, config, Some(local_url(file, config, Port::Api)?), self.certificate.clone())
     }
 
     /// The route's path, if the URL was given whole.

@@ -13,10 +13,11 @@ use strum::IntoEnumIterator;
 use super::hermes::LazyHome;
 use super::reader::{Location, Section, Value};
 use super::route::{max_body, quota};
-use super::{Config, HermesSettings, listen, secret};
+use super::{Config, HermesSettings, client_ca, listen, secret};
 use crate::hermes::api::{Endpoint, Group};
 use crate::hermes::home::profile::ApiKeys;
 use crate::scheme::{Scheme, Verifier};
+use crate::tls::ClientCa;
 use crate::transport::Listen;
 use crate::units;
 
@@ -30,6 +31,7 @@ pub struct Client {
     pub verifier: Verifier,
     pub allow: Vec<Group>,
     pub allow_from: Vec<IpNet>,
+    pub client_ca: Option<ClientCa>,
     pub allow_origins: Vec<String>,
     pub pass_fields: Vec<String>,
     pub profile: Option<String>,
@@ -68,6 +70,7 @@ pub(super) fn read_all(
         if let Some(before) = previous.and_then(|config| config.clients.get(name)) {
             secret::carry_usage(&before.verifier, &mut client.verifier);
         }
+        client_ca::check(&section, listen);
         // The API's own listener is for callers that come directly.
         if listen.api.is_empty() {
             listen::check_allow_from(&section, &client.allow_from, listen);
@@ -133,6 +136,7 @@ impl Client {
             namespace: (!allow.contains(&Group::Sessions)).then(prefix),
             allow,
             allow_from: section.list("allow_from", units::network),
+            client_ca: client_ca::read(section),
             allow_origins: section.list("allow_origins", units::origin),
             pass_fields: section.list("pass_fields", field_name),
             profile,

@@ -3,6 +3,7 @@
 mod adopt;
 mod auto;
 mod client;
+mod client_ca;
 mod filter;
 mod hermes;
 mod keys;
@@ -34,6 +35,7 @@ use url::Url;
 pub(crate) use self::adopt::Adoption;
 pub(crate) use self::auto::Pins;
 pub(crate) use self::client::Client;
+use self::client_ca::ClientCaUse;
 pub(crate) use self::hermes::HermesSettings;
 use self::known_secrets::KnownSecrets;
 pub(crate) use self::notify::{MessageFormat, Notify, Recipient};
@@ -72,6 +74,7 @@ pub struct Config {
     /// Those with `scheme = "auto"`, as they are while no sender is pinned.
     pub auto_routes: BTreeMap<String, Arc<Route>>,
     pub clients: BTreeMap<String, Arc<Client>>,
+    pub client_ca_use: ClientCaUse,
     pub origin: Origin,
     /// How many reloads have led to it.
     pub generation: u64,
@@ -166,6 +169,10 @@ impl Config {
         };
         let routes = routes::read_all(root, &context);
         let clients = client::read_all(root, &hermes, &home, &listen, previous);
+        let client_ca_use = ClientCaUse {
+            by_routes: routes.values().any(|route| route.client_ca.is_some()),
+            by_clients: clients.values().any(|client| client.client_ca.is_some()),
+        };
         let auto_routes = routes.iter().filter(|(_, route)| route.scheme().is_auto());
         let auto_routes = auto_routes.map(|(name, route)| (name.clone(), route.clone())).collect();
         let notify =
@@ -186,6 +193,7 @@ impl Config {
             routes,
             auto_routes,
             clients,
+            client_ca_use,
             origin: Origin::default(),
             generation,
         })

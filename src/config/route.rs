@@ -10,10 +10,11 @@ use super::auto::Unset;
 use super::keys::RouteAuth;
 use super::reader::{Location, Section, Value};
 use super::runs::RunSettings;
-use super::{filter, secret};
+use super::{client_ca, filter, secret};
 use crate::hermes::{self, home::HomeRoute};
 use crate::payload::{Filter, Path};
 use crate::scheme::{Algorithm, Header, Key, Place, Scheme, Verifier};
+use crate::tls::ClientCa;
 use crate::units::{self, days};
 
 pub(crate) const MAX_BODY: usize = 25 << 20;
@@ -37,6 +38,7 @@ pub struct Route {
     pub allow_from: Vec<IpNet>,
     /// The sender's own addresses, from which known bytes under a new ID are a new event.
     pub trust_from: Vec<IpNet>,
+    pub client_ca: Option<ClientCa>,
     pub pass_headers: Vec<Header>,
     pub id: Vec<Place>,
     pub event: Vec<Place>,
@@ -83,6 +85,7 @@ impl Route {
             section.parse_time("replay_window", units::or_off(units::duration)).unwrap_or(Some(days(30)));
         let allow_from = section.list("allow_from", units::network);
         let trust_from = section.list("trust_from", units::network);
+        let client_ca = client_ca::read(section);
         let pass_headers = section.list("pass_headers", Header::parse);
         let (id, event) = (places(section, "id"), places(section, "event"));
         let gzip = section.get("gzip").unwrap_or(false);
@@ -112,6 +115,7 @@ impl Route {
             replay_window,
             allow_from,
             trust_from,
+            client_ca,
             pass_headers,
             gzip,
             filter,

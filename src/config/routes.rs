@@ -9,7 +9,7 @@ use super::hermes::LazyHome;
 use super::keys::{RouteAuth, Schemes, custom_scheme, scheme};
 use super::reader::{Location, Section};
 use super::runs::OverallLimits;
-use super::{Adoption, Config, DeliveryMode, Route, listen, secret};
+use super::{Adoption, Config, DeliveryMode, Route, client_ca, listen, secret};
 use crate::scheme::{Algorithm, Handshake, Scheme};
 use crate::transport::{Limits, Listen};
 use crate::units;
@@ -43,6 +43,7 @@ pub(super) fn read_all(root: &Section, context: &Context) -> BTreeMap<String, Ar
 
     if context.follow {
         listen::check_allow_from(&defaults, &defaults.list("allow_from", units::network), context.listen);
+        client_ca::check(&defaults, context.listen);
     }
 
     let can_queue = !matches!(context.store, store::Settings::Memory { .. });
@@ -145,6 +146,7 @@ impl Route {
             }
         }
         listen::check_allow_from(section, &self.allow_from, context.listen);
+        client_ca::check(section, context.listen);
         if self.max_body.saturating_add(REQUEST_OVERHEAD) > context.limits.buffer_memory {
             at("max_body").warn(format!(
                 "the largest body of the route {name} would not fit in limits.buffer_memory; raise that"

@@ -17,6 +17,7 @@ use super::query::Newest;
 use super::throttle::Throttle;
 use super::traffic::{Minute, Traffic};
 use crate::time::Time;
+use crate::tls::PeerChain;
 
 const TOTAL: usize = 16 << 20;
 const PER_PARTY: usize = 4 << 20;
@@ -75,6 +76,7 @@ pub(crate) struct Capture {
     pub target: String,
     pub body: Bytes,
     pub source: std::net::IpAddr,
+    pub chain: Option<Arc<PeerChain>>,
     pub arrived: Time,
     /// As found under the configuration with this number.
     pub diagnosis: Mutex<Option<(u64, Diagnosis)>>,
@@ -280,6 +282,7 @@ impl StrangerRequest {
             .capture
             .iter()
             .flat_map(|capture| [capture.host.len(), capture.target.len(), capture.body.len()]);
-        headers.chain(capture).fold(self.method.as_str().len(), usize::saturating_add)
+        let chain = self.capture.iter().flat_map(|capture| &capture.chain).map(|chain| chain.size());
+        headers.chain(capture).chain(chain).fold(self.method.as_str().len(), usize::saturating_add)
     }
 }

@@ -133,6 +133,7 @@ fn large_forgeries_stay_within_their_routes_share_of_the_ring() {
                 target: String::new(),
                 body: vec![0; size].into(),
                 source: [127, 0, 0, 1].into(),
+                chain: None,
                 arrived: Time::now(),
                 diagnosis: Default::default(),
                 is_delivered: Default::default(),

@@ -99,6 +99,7 @@ fn sample(
         target: exchange.target().to_owned(),
         body,
         source: exchange.source(),
+        chain: exchange.chain().cloned(),
         arrived: Time::now() - exchange.elapsed(),
         diagnosis: Default::default(),
         is_delivered: Default::default(),

@@ -160,10 +160,14 @@ impl Metrics {
         }
         if !labels.clients.is_empty() {
             self.declare_door(DoorKind::Api);
-            for outcome in [Outcome::BadKey, Outcome::UnknownRoute, Outcome::Handshake] {
+            for outcome in
+                [Outcome::BadKey, Outcome::BadCertificate, Outcome::UnknownRoute, Outcome::Handshake]
+            {
                 self.api_requests.with_label_values(&[UNKNOWN, outcome.word()]);
             }
-            self.auth_failures.with_label_values(&[API, Outcome::BadKey.word()]);
+            for outcome in [Outcome::BadKey, Outcome::BadCertificate] {
+                self.auth_failures.with_label_values(&[API, outcome.word()]);
+            }
         }
         *current = labels;
         drop(current);

@@ -1,6 +1,7 @@
-//! The certificate that the guard serves.
+//! The certificate that the guard serves, and those that it asks of its peers.
 
 pub(crate) mod acme;
+mod client_auth;
 mod failure;
 mod self_signed;
 
@@ -16,11 +17,16 @@ use rustls::ServerConfig;
 use rustls::crypto::aws_lc_rs;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use rustls::server::{ClientHello, NoServerSessionStorage, ResolvesServerCert};
+use rustls::server::danger::ClientCertVerifier;
+use rustls::server::{ClientHello, NoClientAuth, NoServerSessionStorage, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
+use tokio_rustls::TlsAcceptor;
 
 pub(crate) use self::acme::Acme;
 use self::acme::{Issued, Storage};
+pub use self::client_auth::ClientCa;
+pub(crate) use self::client_auth::PeerChain;
+use self::client_auth::ProofOfKey;
 pub(crate) use self::failure::failure_of;
 use crate::time::Time;
 
@@ -62,6 +68,13 @@ pub(crate) struct Certificates {
     storage: Storage,
     /// Why the last order failed, while one is still needed.
     order_error: Mutex<Option<String>>,
+}
+
+/// The two ways to answer a handshake, which differ only in whether the peer is asked for a certificate.
+#[derive(Clone)]
+pub(crate) struct Acceptors {
+    pub plain: TlsAcceptor,
+    pub asking: TlsAcceptor,
 }
 
 impl Certificates {
@@ -114,17 +127,26 @@ impl Certificates {
         self.storage.unsaved()
     }
 
-    pub(crate) fn server_config(self: &Arc<Self>) -> Result<Arc<ServerConfig>, rustls::Error> {
+    pub(crate) fn acceptors(self: &Arc<Self>) -> Result<Acceptors, rustls::Error> {
+        let proof = ProofOfKey(aws_lc_rs::default_provider().signature_verification_algorithms);
+        Ok(Acceptors {
+            plain: self.acceptor(Arc::new(NoClientAuth))?,
+            asking: self.acceptor(Arc::new(proof))?,
+        })
+    }
+
+    fn acceptor(self: &Arc<Self>, peers: Arc<dyn ClientCertVerifier>) -> Result<TlsAcceptor, rustls::Error> {
         let builder = ServerConfig::builder_with_provider(aws_lc_rs::default_provider().into());
         let mut config = builder
             .with_safe_default_protocol_versions()?
-            .with_no_client_auth()
+            .with_client_cert_verifier(peers)
             .with_cert_resolver(self.clone());
         config.alpn_protocols = [b"h2", &b"http/1.1"[..], b"http/1.0", acme::PROTOCOL].map(Vec::from).into();
-        // Webhook senders seldom resume a session, and a flood would evict theirs anyway.
+        // Webhook senders seldom resume a session, and a flood would evict theirs anyway. So every
+        // client certificate is proved on the connection that carries it.
         config.session_storage = Arc::new(NoServerSessionStorage {});
         config.send_tls13_tickets = 0;
-        Ok(Arc::new(config))
+        Ok(Arc::new(config).into())
     }
 }
 
@@ -139,14 +161,8 @@ impl ResolvesServerCert for Certificates {
 
 /// A PEM chain and the PEM key that goes with it.
 pub(crate) fn certified(chain: &[u8], key: &[u8]) -> Result<Arc<CertifiedKey>, &'static str> {
-    fn unmarked(pem: &[u8]) -> &[u8] {
-        pem.strip_prefix("\u{feff}".as_bytes()).unwrap_or(pem)
-    }
-    let chain: Option<Vec<_>> = CertificateDer::pem_slice_iter(unmarked(chain)).map(Result::ok).collect();
-    let chain = chain
-        .filter(|chain| !chain.is_empty())
-        .ok_or("`cert` holds no PEM certificate; give the full chain")?;
-    let key = PrivateKeyDer::from_pem_slice(unmarked(key))
+    let chain = pem_certificates(chain).ok_or("`cert` holds no PEM certificate; give the full chain")?;
+    let key = PrivateKeyDer::from_pem_slice(&unmarked(key))
         .map_err(|_| "`key` holds no PEM private key without a passphrase")?;
     match CertifiedKey::from_der(chain, key, &aws_lc_rs::default_provider()) {
         Ok(certified) => Ok(Arc::new(certified)),
@@ -157,6 +173,18 @@ pub(crate) fn certified(chain: &[u8], key: &[u8]) -> Result<Arc<CertifiedKey>, &
             "the pair cannot be used; give an X.509 v3 certificate with an RSA (2048 bits or more), ECDSA or Ed25519 key",
         ),
     }
+}
+
+/// `None` if there are none, or if one is damaged.
+fn pem_certificates(pem: &[u8]) -> Option<Vec<CertificateDer<'static>>> {
+    let all: Option<Vec<_>> = CertificateDer::pem_slice_iter(&unmarked(pem)).map(Result::ok).collect();
+    all.filter(|all| !all.is_empty())
+}
+
+/// Without byte-order marks, of which files that were joined have several, and without stray spaces.
+pub(crate) fn unmarked(pem: &[u8]) -> Vec<u8> {
+    let text = String::from_utf8_lossy(pem).replace('\u{feff}', "");
+    text.lines().flat_map(|line| [line.trim(), "\n"]).collect::<String>().into()
 }
 
 pub(crate) fn validity(certificate: &CertifiedKey) -> Option<Range<Time>> {

@@ -4,12 +4,11 @@ use std::net::TcpListener;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio_rustls::TlsAcceptor;
-
 use super::Handler;
 use super::connection::Connection;
 use super::resources::Resources;
 use crate::shutdown::Shutdown;
+use crate::tls::Acceptors;
 
 /// The accept loop yields after this many connections. Yielding after each would be too slow in a
 /// flood, when thousands of other tasks are ready to run.
@@ -19,7 +18,7 @@ const BATCH: u64 = 64;
 pub(crate) struct Server<H> {
     pub handler: H,
     /// `None` for a port that speaks plain HTTP/1, whatever `[listen]` says.
-    pub tls: Option<TlsAcceptor>,
+    pub tls: Option<Acceptors>,
     pub resources: Resources,
     pub shutdown: Shutdown,
 }

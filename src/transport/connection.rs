@@ -13,7 +13,7 @@ use super::pool::{Claim, Pool};
 use super::socket::{Socket, Undecrypted};
 use super::{Handler, Server, Settings, http1, http2, source, wire};
 use crate::outcome::{Refusal, TlsFailure};
-use crate::tls::{Tls, acme, failure_of};
+use crate::tls::{PeerChain, Tls, acme, failure_of};
 
 /// A ClientHello with post-quantum key shares is under 3 KiB.
 const MAX_HANDSHAKE: usize = 16 << 10;
@@ -31,6 +31,15 @@ pub(super) struct Connection<H> {
     /// The first is the claim on the pool of connections, and the rest are claims on memory. An
     /// authentic request protects them all from being shed.
     pub claims: Vec<Arc<Claim>>,
+    /// `None` unless the handshake asked for a certificate.
+    pub chain: Option<Arc<PeerChain>>,
+}
+
+struct Opened {
+    stream: Stream,
+    protocol: Protocol,
+    client: IpAddr,
+    chain: Option<Arc<PeerChain>>,
 }
 
 enum Protocol {
@@ -41,11 +50,16 @@ enum Protocol {
 impl<H: Handler> Connection<H> {
     pub(super) fn new(server: Arc<Server<H>>, peer: IpAddr) -> Result<Self, Refusal> {
         let claims = vec![server.resources.connections.claim(1)?];
-        Ok(Self { server, peer, claims })
+        Ok(Self { server, peer, claims, chain: None })
     }
 
     pub(super) fn memory(&self) -> &Arc<Pool> {
         &self.server.resources.memory
+    }
+
+    /// Whether a reload has since made certificates necessary. Only a new connection can bring one.
+    pub(super) fn predates_client_ca(&self, config: &H::Config) -> bool {
+        self.chain.is_none() && self.server.handler.wants_certificate(config)
     }
 
     pub(super) async fn serve(mut self, socket: TcpStream) {
@@ -71,8 +85,8 @@ impl<H: Handler> Connection<H> {
             let opened = self
                 .with_deadline(deadline, Box::pin(self.open(config, socket, tls_buffers, deadline)))
                 .await;
-            let Some((stream, protocol, client)) = opened.flatten() else { return };
-            self.peer = client;
+            let Some(Opened { stream, protocol, client, chain }) = opened.flatten() else { return };
+            (self.peer, self.chain) = (client, chain);
             match protocol {
                 Protocol::Http1 => Box::pin(http1::serve(&self, stream, deadline)).await,
                 Protocol::Http2 => Box::pin(http2::serve(self, stream, deadline)).await,
@@ -86,17 +100,17 @@ impl<H: Handler> Connection<H> {
         }
     }
 
-    /// Reads the PROXY header and completes the TLS handshake, where those are configured. Returns the
-    /// client's address too.
+    /// Reads the PROXY header and completes the TLS handshake, where those are configured.
     async fn open(
         &self,
         config: Arc<H::Config>,
         mut socket: TcpStream,
         tls_buffers: Option<Arc<Claim>>,
         deadline: Instant,
-    ) -> Option<(Stream, Protocol, IpAddr)> {
+    ) -> Option<Opened> {
+        let plain = |stream, client| Opened { stream, protocol: Protocol::Http1, client, chain: None };
         let Some(tls) = &self.server.tls else {
-            return Some((wire::stream(socket), Protocol::Http1, self.peer));
+            return Some(plain(wire::stream(socket), self.peer));
         };
         let (client, buffered) = if config.listen().proxy_protocol && config.listen().trusts(self.peer) {
             source::read_proxy_header(&mut socket).await?
@@ -106,12 +120,14 @@ impl<H: Handler> Connection<H> {
         let client = client.unwrap_or(self.peer);
         let mut socket = Socket::new(socket, buffered);
         let Some(tls_buffers) = tls_buffers else {
-            return Some((wire::stream(socket), Protocol::Http1, client));
+            return Some(plain(wire::stream(socket), client));
         };
-        let undecrypted = Undecrypted::new(tls_buffers);
+        let undecrypted = Undecrypted::new(tls_buffers.clone());
         socket.undecrypted = Some(undecrypted.clone());
         socket.read_limit = Some(MAX_HANDSHAKE);
-        let accepted = timeout_at(deadline, tls.accept(socket)).await;
+        let asks = self.server.handler.wants_certificate(&config);
+        let acceptor = if asks { &tls.asking } else { &tls.plain };
+        let accepted = timeout_at(deadline, acceptor.accept(socket)).await;
         let mut stream = match accepted.map_or(Err(TlsFailure::Timeout), |stream| stream.map_err(failure_of))
         {
             Ok(stream) => stream,
@@ -130,6 +146,13 @@ impl<H: Handler> Connection<H> {
             Some(acme::PROTOCOL) => return None,
             _ => Protocol::Http1,
         };
+        let presented = session.peer_certificates().unwrap_or_default();
+        let chain = asks.then(|| Arc::new(PeerChain::new(presented)));
+        if let Some(chain) = &chain {
+            // rustls keeps its own copy.
+            let sizes = presented.iter().map(|der| der.len().saturating_add(size_of_val(der)));
+            tls_buffers.grow(sizes.fold(chain.size(), usize::saturating_add)).ok()?;
+        }
         // A finished handshake counts as progress. Otherwise a distant sender would age towards being
         // shed through all the round trips of its handshake and its header together.
         for claim in &self.claims {
@@ -137,7 +160,7 @@ impl<H: Handler> Connection<H> {
         }
         undecrypted.clear();
         let stream = InspectReader::new(stream, move |_| undecrypted.clear());
-        Some((wire::stream(stream), protocol, client))
+        Some(Opened { stream: wire::stream(stream), protocol, client, chain })
     }
 
     /// Awaits `future` until `deadline`, or until shortly after the port closes at shutdown. For the

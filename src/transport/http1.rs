@@ -56,6 +56,9 @@ pub(super) async fn serve(
                 Ok(()) => parse_head(connection, &mut session, header, deadline).await,
                 Err(refusal) => Some(refusal),
             };
+            if connection.predates_client_ca(&config) {
+                session.set_keepalive(None);
+            }
             let parsed = refusal.is_none();
             let mut exchange = Exchange::new(connection, &*config, session, parsed, memory.ok(), started);
             connection.server.handler.handle(&config, &mut exchange, refusal).await;

@@ -44,6 +44,11 @@ pub(crate) trait Handler: Send + Sync + 'static {
         refusal: Option<Refusal>,
     ) -> impl Future<Output = ()> + Send;
 
+    /// Whether a new connection's peer is to be asked for a certificate.
+    fn wants_certificate(&self, _config: &Self::Config) -> bool {
+        false
+    }
+
     /// Hears of a peer that began a TLS handshake and did not finish it.
     fn handshake_failed(&self, _source: IpAddr, _failure: TlsFailure) {}
 }

@@ -41,6 +41,7 @@ pub(super) async fn receive(
         return Err(Outcome::MethodNotAllowed.into());
     }
     exchange.require_source(&route.allow_from)?;
+    exchange.require_certificate(route.client_ca.as_ref())?;
     if let Some(token) = subscribing {
         let answer = handshake::subscribe(exchange.head().uri.query().unwrap_or_default(), token)?;
         trace.is_authentic = true;

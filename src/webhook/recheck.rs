@@ -31,12 +31,16 @@ impl Recheck<'_> {
     pub(crate) fn verify(&self) -> Result<Verified, Refusal> {
         let Self { route, headers, capture, .. } = *self;
         require_source(capture.source, &route.allow_from)?;
+        self.require_certificate()?;
         route.verifier.check(&Request { headers, url: &self.url() }, &capture.body, capture.arrived)
     }
 
     /// Why its signature fails, if one of the usual mistakes explains that.
     pub(crate) fn diagnose(&self) -> Option<String> {
         let Self { config, route, headers, capture } = *self;
+        if let Err(refusal) = self.require_certificate() {
+            return Some(refusal.detail.into());
+        }
         let request = Request { headers, url: &self.url() };
         diagnose::likely_cause(
             &route.verifier,
@@ -76,6 +80,12 @@ impl Recheck<'_> {
 
     pub(crate) fn sender(&self) -> Option<IpAddr> {
         pinning::sender(self.headers, self.capture.source)
+    }
+
+    /// The route's `client_ca` may have been set or changed since the request was captured.
+    fn require_certificate(&self) -> Result<(), Refusal> {
+        let Some(client_ca) = &self.route.client_ca else { return Ok(()) };
+        client_ca.check(self.capture.chain.as_deref(), self.capture.arrived)
     }
 
     fn url(&self) -> String {

@@ -329,3 +329,16 @@ fn an_authority_that_always_says_now_causes_no_run_of_orders() {
     let_pass(3.0);
     assert_eq!(issued(&guard), 1);
 }
+
+#[test]
+fn the_challenge_is_met_though_peers_are_asked_for_a_certificate() {
+    let hermes = Mock::start();
+    let guard = Guard::new(&hermes, "");
+    let pebble = Pebble::start(&guard, Some(&guard.public), DAYS_90);
+    pebble.trust(&guard);
+    guard.configure(&format!("{}\n[routes.mutual]\nclient_ca = 'root.crt'", guard.read("guard.toml")));
+    guard.run();
+    guard.await_log(&["certificate issued", "localhost"]);
+    assert_trusted(&guard);
+    guard.connect().write(v2("mutual", event(1)).bytes()).answer().is(401, "bad_certificate");
+}

@@ -1,5 +1,8 @@
 //! TLS versions, protocols and certificates.
 
+mod client_ca;
+mod holders;
+
 use std::time::Duration;
 
 use rustls::version::{TLS12, TLS13};

@@ -37,6 +37,7 @@ export const OUTCOMES = {
     malformed_signature: "The signature is not in the form of the route's scheme.",
     stale_timestamp: "The signed time is too far from the guard's clock.",
     bad_key: "The API key is not that of any client.",
+    bad_certificate: "The client certificate is missing, or is not one that client_ca takes.",
   },
   "Turned away": {
     unknown_route: "No route has this path.",

@@ -26,9 +26,19 @@ pub(super) fn test(
         return Ok(());
     }
 
+    let mut clients = Vec::new();
+    for client in config.clients.values() {
+        match sender.certificate.passes(client.client_ca.as_ref()) {
+            Ok(()) => clients.push(client),
+            Err(why) => checklist.skip("certificate", &format!("{}: {why}", client.name)),
+        }
+    }
+    if clients.is_empty() {
+        return Ok(());
+    }
     // A client with no allow_from, where there is one, since this machine may not be in it.
     let key_for = |group| {
-        let granted = config.clients.values().filter(|client| client.allow.contains(&group));
+        let granted = clients.iter().filter(|client| client.allow.contains(&group));
         let client = granted.min_by_key(|client| client.allow_from.len())?;
         let live = client.verifier.credentials.iter().find(|key| Time::now() < key.until)?;
         Some(live.secret.expose_secret())

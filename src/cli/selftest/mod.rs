@@ -12,6 +12,7 @@ use serde::Serialize;
 use serde_json::Value;
 use url::Url;
 
+use super::certificate;
 use super::output::{Format, table};
 use super::sender::Sender;
 use crate::time::Time;
@@ -26,6 +27,8 @@ pub(super) struct Args {
     /// The guard's address. Default: the first listener, on this machine
     #[arg(long)]
     url: Option<Url>,
+    #[command(flatten)]
+    certificate: certificate::Args,
     #[command(flatten)]
     format: Format,
 }
@@ -78,7 +81,7 @@ pub(super) fn run(file: &Path, args: &Args) -> anyhow::Result<ExitCode> {
         Some(name) => vec![config.route(name)?],
         None => config.routes.values().collect(),
     };
-    let sender = Sender::new(file, &config, args.url.clone())?;
+    let sender = Sender::new(file, &config, args.url.clone(), args.certificate.load()?)?;
     ensure!(
         sender.given_path().is_none(),
         "--url is the guard's address alone, with no path but that of listen.public_url"
@@ -101,7 +104,7 @@ pub(super) fn run(file: &Path, args: &Args) -> anyhow::Result<ExitCode> {
         )?;
     }
     if args.route.is_none() && !config.clients.is_empty() {
-        let own = (!config.listen.api.is_empty()).then(|| Sender::for_api(file, &config)).transpose()?;
+        let own = (!config.listen.api.is_empty()).then(|| sender.for_api(file, &config)).transpose()?;
         let checklist = Checklist { subject: "API", checks: &mut checks };
         api::test(own.as_ref().unwrap_or(&sender), &config, args.run_agent, checklist)?;
     }

@@ -34,6 +34,11 @@ pub(super) fn test(
         checklist.skip("all", "this machine is not in the route's allow_from");
         return Ok(());
     }
+    if let Err(why) = sender.certificate.passes(route.client_ca.as_ref()) {
+        checklist.expect("certificate", &observed, &[(401, "bad_certificate")]);
+        checklist.skip("all else", &why);
+        return Ok(());
+    }
     checklist.expect("unsigned", &observed, &[(401, "missing_signature")]);
     let oversize = Draft { body: vec![b' '; route.max_body.saturating_add(1)].into(), ..unsigned.clone() };
     checklist.expect("oversize", &post(&oversize)?, &[(413, "too_large")]);

@@ -24,6 +24,8 @@ use super::pool::Claim;
 use super::share::Shares;
 use super::{Settings, source};
 use crate::outcome::Refusal;
+use crate::time::Time;
+use crate::tls::{ClientCa, PeerChain};
 
 pub(super) const MAX_HEADER: usize = 32 << 10;
 pub(super) const MAX_HEADER_FIELDS: usize = 200;
@@ -45,6 +47,7 @@ pub(crate) struct Exchange {
     /// Whether it is still certain where this request ends, and so where the next begins.
     framed: bool,
     source: IpAddr,
+    chain: Option<Arc<PeerChain>>,
     started: Instant,
     /// The request's claim on `buffer_memory`. `None` if the pool refused it.
     memory: Option<Arc<Claim>>,
@@ -80,6 +83,7 @@ impl Exchange {
             } else {
                 peer
             },
+            chain: connection.chain.clone(),
             connection_claims: connection.claims.clone(),
             data: 0,
             shares: connection.server.resources.shares.clone(),
@@ -119,12 +123,21 @@ impl Exchange {
         self.source
     }
 
+    /// `None` unless the peer was asked for a certificate.
+    pub(crate) fn chain(&self) -> Option<&Arc<PeerChain>> {
+        self.chain.as_ref()
+    }
+
     pub(crate) fn elapsed(&self) -> Duration {
         self.started.elapsed()
     }
 
     pub(crate) fn require_source(&self, allowed: &[IpNet]) -> Result<(), Refusal> {
         source::require_source(self.source, allowed)
+    }
+
+    pub(crate) fn require_certificate(&self, client_ca: Option<&ClientCa>) -> Result<(), Refusal> {
+        client_ca.map_or(Ok(()), |client_ca| client_ca.check(self.chain.as_deref(), Time::now()))
     }
 
     /// Awaits `task`, unless the client leaves first. The body must have been read.

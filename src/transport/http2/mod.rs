@@ -102,6 +102,10 @@ async fn accept_streams(
                 meter.claim.note_progress();
                 let memory = admit(&connection, &mut session);
                 shutdown.tasks.spawn(serve_stream(connection.clone(), session, memory, streams.subscribe()));
+                if !sent_goaway && connection.predates_client_ca(&handler.config()) {
+                    sent_goaway = true;
+                    h2.graceful_shutdown();
+                }
             }
             ConnectionEvent::Malformed => rejected = rejected.saturating_add(1),
             // A connection that carries an authentic request stays open until that is answered.

@@ -35,7 +35,7 @@ pub use self::process::{Output, Port, Process, peak_rss_kib};
 pub use self::real_hermes::{API_KEY, RealHermes};
 pub use self::redis::Redis;
 pub use self::sign::{Sender, event, github, v2};
-pub use self::tls::Authority;
+pub use self::tls::{Authority, client_config};
 pub use self::volume::Volume;
 
 /// What senders sign with. It is also a well-formed Standard Webhooks secret.
