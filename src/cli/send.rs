@@ -4,6 +4,8 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::anyhow;
+use http::HeaderValue;
+use http::header::CONTENT_TYPE;
 use serde_json::{Value, json};
 use url::Url;
 
@@ -18,6 +20,9 @@ pub(super) struct Args {
     /// The body, or - for standard input
     #[arg(long, value_name = "FILE")]
     body: PathBuf,
+    /// Such as text/plain, for a route with `body_types`. Default: JSON, or a form if it looks like one
+    #[arg(long, value_name = "TYPE")]
+    content_type: Option<HeaderValue>,
     /// The delivery ID. Default: a new one, for senders that put it in a header
     #[arg(long)]
     id: Option<String>,
@@ -38,8 +43,11 @@ pub(super) fn run(file: &Path, args: &Args) -> anyhow::Result<ExitCode> {
     let route = config.route(&args.route)?;
     let sender = Sender::new(file, &config, args.url.clone(), args.certificate.load()?)?;
     sender.certificate.passes(route.client_ca.as_ref()).map_err(|why| anyhow!(why))?;
-    let draft =
+    let mut draft =
         sender.draft(route, super::read_body(&args.body)?, args.id.as_deref(), args.event.as_deref())?;
+    if let Some(label) = &args.content_type {
+        draft.headers.insert(CONTENT_TYPE, label.clone());
+    }
     let answer = sender.post(&Sender::sign(route, draft, Time::now())?)?;
     let (status, text) = (answer.status(), answer.text()?);
     let body = serde_json::from_str(&text).unwrap_or_else(|_| Value::from(text.as_str()));

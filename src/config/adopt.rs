@@ -139,6 +139,7 @@ impl Adoption {
         }
         route.pass_headers.extend(self.pass_headers);
         route.pass_headers.retain(|header| may_pass(header, &route.verifier.scheme, &route.event));
+        route.check_relabelling()?;
         Ok(Some(route))
     }
 }

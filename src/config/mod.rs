@@ -2,6 +2,7 @@
 
 mod adopt;
 mod auto;
+mod body_types;
 mod client;
 mod client_ca;
 mod filter;

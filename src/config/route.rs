@@ -10,9 +10,9 @@ use super::auto::Unset;
 use super::keys::RouteAuth;
 use super::reader::{Location, Section, Value};
 use super::runs::RunSettings;
-use super::{client_ca, filter, secret};
+use super::{body_types, client_ca, filter, secret};
 use crate::hermes::{self, home::HomeRoute};
-use crate::payload::{Filter, Path};
+use crate::payload::{BodyType, Filter, Path};
 use crate::scheme::{Algorithm, Header, Key, Place, Scheme, Verifier};
 use crate::tls::ClientCa;
 use crate::units::{self, days};
@@ -43,6 +43,7 @@ pub struct Route {
     pub id: Vec<Place>,
     pub event: Vec<Place>,
     pub gzip: bool,
+    pub body_types: Vec<BodyType>,
     pub filter: Filter,
     pub delivery: DeliveryMode,
     pub queue: QueueLimits,
@@ -89,6 +90,7 @@ impl Route {
         let pass_headers = section.list("pass_headers", Header::parse);
         let (id, event) = (places(section, "id"), places(section, "event"));
         let gzip = section.get("gzip").unwrap_or(false);
+        let body_types = body_types::read(section);
         let filter = filter::read(section);
         let modes = [("direct", DeliveryMode::Direct), ("queued", DeliveryMode::Queued)];
         let delivery = section.parse("delivery", units::choice(&modes)).unwrap_or(DeliveryMode::Direct);
@@ -118,6 +120,7 @@ impl Route {
             client_ca,
             pass_headers,
             gzip,
+            body_types,
             filter,
             delivery,
             queue,

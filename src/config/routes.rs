@@ -147,6 +147,7 @@ impl Route {
         }
         listen::check_allow_from(section, &self.allow_from, context.listen);
         client_ca::check(section, context.listen);
+        at("body_types").check(self.check_relabelling());
         if self.max_body.saturating_add(REQUEST_OVERHEAD) > context.limits.buffer_memory {
             at("max_body").warn(format!(
                 "the largest body of the route {name} would not fit in limits.buffer_memory; raise that"

@@ -4,14 +4,13 @@ use std::borrow::Cow;
 
 use bytes::Bytes;
 use http::HeaderMap;
-use http::header::CONTENT_TYPE;
 use percent_encoding::percent_decode;
+
+use super::label::Label;
 
 /// Labelled as a form, and not starting like JSON: curl labels everything as a form.
 pub(crate) fn is_form(headers: &HeaderMap, body: &[u8]) -> bool {
-    let label =
-        headers.get(CONTENT_TYPE).and_then(|value| value.as_bytes().split(|&byte| byte == b';').next());
-    label.is_some_and(|label| label.trim_ascii().eq_ignore_ascii_case(b"application/x-www-form-urlencoded"))
+    Label::of(headers).media_type().eq_ignore_ascii_case(b"application/x-www-form-urlencoded")
         && encoding_rs::Encoding::for_bom(body).is_none()
         && !matches!(body.trim_ascii_start(), [b'{' | b'[' | b'"', ..])
 }

@@ -5,10 +5,13 @@ mod filter;
 mod form;
 mod json;
 mod keep;
+mod label;
+mod multipart;
 mod object;
 mod path;
 #[cfg(test)]
 mod tests;
+mod wrap;
 
 use std::borrow::Cow;
 
@@ -21,6 +24,7 @@ pub(crate) use self::form::{is_form, wrapped};
 pub(crate) use self::json::Json;
 pub(crate) use self::object::{Change, Object};
 pub use self::path::Path;
+pub(crate) use self::wrap::BodyType;
 use crate::outcome::{Outcome, Refusal};
 
 /// The most unescaped control characters in a form. No encoder leaves any, and each grows to as many

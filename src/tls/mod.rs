@@ -24,9 +24,8 @@ use tokio_rustls::TlsAcceptor;
 
 pub(crate) use self::acme::Acme;
 use self::acme::{Issued, Storage};
-pub use self::client_auth::ClientCa;
-pub(crate) use self::client_auth::PeerChain;
 use self::client_auth::ProofOfKey;
+pub(crate) use self::client_auth::{ClientCa, PeerChain};
 pub(crate) use self::failure::failure_of;
 use crate::time::Time;
 

@@ -93,7 +93,9 @@ pub(super) fn read_payload(
     verified: &Verified,
 ) -> Result<Received, Refusal> {
     let scheme = route.scheme();
-    let payload = Payload::read(verified.body.clone(), headers, scheme.payload_form)?;
+    let body = verified.body.clone();
+    let payload =
+        Payload::read_or_wrap(body, headers, scheme.payload_form, &route.body_types, route.max_body)?;
     let key = route.verifier.credentials.get(verified.credential).map(|credential| &credential.key);
     Ok(match scheme.handshake.zip(key).and_then(|(kind, key)| handshake::answer(kind, &payload, key)) {
         Some(answer) => Received::Handshake(answer),

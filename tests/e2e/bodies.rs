@@ -1,5 +1,7 @@
 //! Bodies: their sizes, framings and encodings, and which payloads go on to Hermes.
 
+mod wrapped;
+
 use std::io::{Cursor, Write};
 
 use flate2::{Compression, write::GzEncoder};
