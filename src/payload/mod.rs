@@ -24,7 +24,7 @@ pub(crate) use self::form::{is_form, wrapped};
 pub(crate) use self::json::Json;
 pub(crate) use self::object::{Change, Object};
 pub use self::path::Path;
-pub(crate) use self::wrap::BodyType;
+pub(crate) use self::wrap::{BodyType, is_multipart};
 use crate::outcome::{Outcome, Refusal};
 
 /// The most unescaped control characters in a form. No encoder leaves any, and each grows to as many

@@ -39,15 +39,14 @@ impl Payload {
         limit: usize,
     ) -> Result<Self, Refusal> {
         let label = Label::of(headers);
-        let labelled = BodyType::labelled(label);
         // As text or as a form it would have other fields, and so could slip past a filter.
         if types.contains(&BodyType::Multipart)
-            && labelled != Some(BodyType::Multipart)
+            && !is_multipart(headers)
             && multipart::boundary_of(&body).is_some()
         {
             return Err(bad_payload("The body is multipart, but is not labelled multipart/form-data"));
         }
-        match (Self::read(body.clone(), headers, unwrap_form), labelled) {
+        match (Self::read(body.clone(), headers, unwrap_form), BodyType::labelled(label)) {
             (Err(_), Some(kind)) if types.contains(&kind) => {
                 Ok(Self { body: kind.wrap(body, label, limit)?, rewritten: true, view: View::Body })
             }
@@ -57,6 +56,10 @@ impl Payload {
             (read, _) => read,
         }
     }
+}
+
+pub(crate) fn is_multipart(headers: &HeaderMap) -> bool {
+    BodyType::labelled(Label::of(headers)) == Some(BodyType::Multipart)
 }
 
 impl BodyType {

@@ -9,7 +9,7 @@ use crate::config::Route;
 use crate::delivery::{Event, Identity};
 use crate::fingerprint::{Fingerprint, excerpt};
 use crate::hermes::webhook::{EVENT_FIELDS, MAX_EVENT_TYPE, OutboundRequest};
-use crate::payload::Payload;
+use crate::payload::{Payload, is_multipart};
 use crate::scheme::{Header, Place, Verified};
 
 pub fn describe(
@@ -38,6 +38,8 @@ pub fn describe(
         stale_at: verified.stale_at,
         event_header,
         body: id_may_clash.then(|| match verified.content {
+            // A retry has the same fields, but often a new boundary.
+            _ if payload.rewritten && is_multipart(headers) => Fingerprint::of(&payload.body),
             // That spares hashing it again.
             Some(content) if scheme.signs_body_alone() => content,
             _ => body(),

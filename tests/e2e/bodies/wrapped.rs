@@ -126,6 +126,20 @@ fn filters_keep_id_and_event_read_the_wrapped_fields() {
 }
 
 #[test]
+fn a_retry_with_a_new_boundary_is_a_duplicate_and_other_fields_are_a_conflict() {
+    let hermes = Mock::start();
+    let guard = Guard::start(&hermes, &format!("{ALL}\nscheme = 'github'"));
+    let hook = |boundary: &str, value: &[u8]| {
+        let body = String::from_utf8(form(&[("a", value)])).unwrap().replace("b0", boundary);
+        github("r", body, "one").with("Content-Type", format!("multipart/form-data; boundary={boundary}"))
+    };
+    guard.send(&hook("b1", b"1")).is(202, "accepted");
+    guard.send(&hook("b2", b"1")).is(200, "duplicate");
+    guard.send(&hook("b3", b"2")).is(409, "id_conflict");
+    assert_eq!(hermes.run_count(), 1);
+}
+
+#[test]
 fn json_and_forms_go_on_as_they_do_without_the_opt_in() {
     let hermes = Mock::start();
     let guard = Guard::start(&hermes, ALL);
