@@ -3,7 +3,9 @@
 mod adopt;
 mod advice;
 mod auto;
+mod body_types;
 mod client;
+mod client_ca;
 mod filter;
 mod hermes;
 mod keys;
@@ -36,6 +38,7 @@ use url::Url;
 
 pub(crate) use self::adopt::Adoption;
 pub(crate) use self::client::Client;
+use self::client_ca::ClientCaUse;
 pub(crate) use self::hermes::HermesSettings;
 use self::known_secrets::KnownSecrets;
 pub(crate) use self::learned::{EnrolledSecret, Enrolment, Learned};
@@ -77,6 +80,7 @@ pub struct Config {
     /// Those whose sender delivers their secret, as they are before it has.
     pub enrolling_routes: BTreeMap<String, Arc<Route>>,
     pub clients: BTreeMap<String, Arc<Client>>,
+    pub client_ca_use: ClientCaUse,
     pub origin: Origin,
     /// How many reloads have led to it.
     pub generation: u64,
@@ -171,6 +175,10 @@ impl Config {
         };
         let routes = routes::read_all(root, &context);
         let clients = client::read_all(root, &hermes, &home, &listen, previous);
+        let client_ca_use = ClientCaUse {
+            by_routes: routes.values().any(|route| route.client_ca.is_some()),
+            by_clients: clients.values().any(|client| client.client_ca.is_some()),
+        };
         let those = |is_one: fn(&Scheme) -> bool| {
             let found = routes.iter().filter(|(_, route)| is_one(route.scheme()));
             found.map(|(name, route)| (name.clone(), route.clone())).collect()
@@ -195,6 +203,7 @@ impl Config {
             auto_routes,
             enrolling_routes,
             clients,
+            client_ca_use,
             origin: Origin::default(),
             generation,
         })

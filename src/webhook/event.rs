@@ -9,7 +9,7 @@ use crate::config::Route;
 use crate::delivery::{self, Event, Identity};
 use crate::fingerprint::{Fingerprint, excerpt};
 use crate::hermes::webhook::{EVENT_FIELDS, MAX_EVENT_TYPE, OutboundRequest};
-use crate::payload::{Payload, Sifted};
+use crate::payload::{Payload, Sifted, is_multipart};
 use crate::scheme::{Header, Place, Verified};
 use crate::test_request;
 
@@ -52,6 +52,8 @@ pub fn describe(
         stale_at: verified.stale_at,
         event_header,
         body: id_may_clash.then(|| match verified.content {
+            // A retry has the same fields, but often a new boundary.
+            _ if payload.rewritten && is_multipart(headers) => Fingerprint::of(&payload.body),
             // That spares hashing it again.
             Some(content) if scheme.signs_body_alone() => content,
             _ => body(),

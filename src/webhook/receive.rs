@@ -45,6 +45,7 @@ pub(super) async fn receive(
         return Err(Outcome::MethodNotAllowed.into());
     }
     exchange.require_source(&route.allow_from)?;
+    exchange.require_certificate(route.client_ca.as_ref())?;
     if let Some(probe) = probe {
         let answer = probe.answer()?;
         trace.is_authentic = probe.proves_sender();
@@ -116,7 +117,9 @@ pub(super) fn read_payload(
     verified: &Verified,
 ) -> Result<Received, Refusal> {
     let scheme = route.scheme();
-    let payload = Payload::read(verified.body.clone(), headers, scheme.payload_form)?;
+    let body = verified.body.clone();
+    let payload =
+        Payload::read_or_wrap(body, headers, scheme.payload_form, &route.body_types, route.max_body)?;
     if let Some(url) = handshake::confirmation(&scheme.topics, &payload) {
         return Ok(Received::Confirmation(url));
     }
