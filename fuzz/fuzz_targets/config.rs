@@ -42,7 +42,9 @@ fuzz_target!(|text: &str| {
 
         // A token's fate is its secret's, which `check` only warns of.
         let (scheme, now) = (route.scheme(), Time::from_secs(1_800_000_000));
-        let Some(credential) = route.verifier.credentials.first().filter(|first| now < first.until) else { continue };
+        let Some(credential) = route.verifier.credentials.first().filter(|first| now < first.until) else {
+            continue;
+        };
         if scheme.algorithm == Algorithm::Token || scheme.algorithm.is_public() {
             continue;
         }

@@ -20,7 +20,8 @@ const NOW: Time = Time::from_secs(1_800_000_000);
 const TOPIC: &str = "arn:aws:sns:eu-west-1:1:t";
 const CLAIMS: &str = r#"{"iss":"i","aud":["a","b"],"sub":"s","exp":1800000100,"nbf":1799999999}"#;
 
-static ED25519: LazyLock<Ed25519KeyPair> = LazyLock::new(|| Ed25519KeyPair::from_seed_unchecked(&[7; 32]).unwrap());
+static ED25519: LazyLock<Ed25519KeyPair> =
+    LazyLock::new(|| Ed25519KeyPair::from_seed_unchecked(&[7; 32]).unwrap());
 static RSA: LazyLock<RsaKeyPair> = LazyLock::new(|| RsaKeyPair::generate(KeySize::Rsa2048).unwrap());
 static JWKS: LazyLock<String> = LazyLock::new(|| {
     let x = BASE64_URL_SAFE_NO_PAD.encode(ED25519.public_key());
@@ -28,7 +29,8 @@ static JWKS: LazyLock<String> = LazyLock::new(|| {
 });
 static SPKI: LazyLock<Vec<u8>> = LazyLock::new(|| RSA.public_key().as_der().unwrap().as_ref().into());
 static JWT: LazyLock<Verifier> = LazyLock::new(|| {
-    let scheme = "header = 'T'\nalgorithm = 'jwt'\nencoding = 'text'\nclaims = { iss = 'i', aud = 'a', sub = 's' }";
+    let scheme =
+        "header = 'T'\nalgorithm = 'jwt'\nencoding = 'text'\nclaims = { iss = 'i', aud = 'a', sub = 's' }";
     verifier(toml::from_str(scheme).unwrap(), &JWKS).unwrap()
 });
 static SNS: LazyLock<Verifier> = LazyLock::new(|| {
@@ -79,7 +81,8 @@ fuzz_target!(|input: (u8, Splice)| {
             if passes(&JWT, &token(header, &claims)) {
                 let claims: Value = serde_json::from_slice(&claims).unwrap();
                 let has = |name: &str, wanted: &str| {
-                    claims[name] == wanted || claims[name].as_array().is_some_and(|all| all.contains(&wanted.into()))
+                    claims[name] == wanted
+                        || claims[name].as_array().is_some_and(|all| all.contains(&wanted.into()))
                 };
                 assert!(has("iss", "i") && has("aud", "a") && has("sub", "s"), "a claim is not pinned");
                 assert!(claims["exp"].as_f64().unwrap() > 1_799_999_939.0, "an expired token passes");
@@ -90,7 +93,9 @@ fuzz_target!(|input: (u8, Splice)| {
             let body = spliced(message.as_bytes(), splice);
             let draft = Draft::new("", body.clone());
             match SNS.check(&draft.request(), &draft.body, NOW) {
-                Ok(verified) => assert_eq!(verified.body, fields.to_string(), "unsigned text would be forwarded"),
+                Ok(verified) => {
+                    assert_eq!(verified.body, fields.to_string(), "unsigned text would be forwarded")
+                }
                 Err(refusal) => assert!(refusal.outcome.is_auth_failure() && body != message.as_bytes()),
             }
         }

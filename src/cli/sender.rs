@@ -115,6 +115,10 @@ impl Sender {
 
     /// With the route's first live secret.
     pub(super) fn sign(route: &Route, draft: Draft, at: Time) -> anyhow::Result<Draft> {
+        ensure!(
+            !route.verifier.credentials.is_empty(),
+            "the route has no secret yet; see `hermes-guard enrol`"
+        );
         let credential = route.verifier.credentials.iter().find(|credential| Time::now() < credential.until);
         let credential = credential.context("every secret of the route is past its `until`")?;
         route.scheme().sign(credential, draft, at).map_err(|cause| anyhow!(cause))

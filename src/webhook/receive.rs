@@ -39,26 +39,17 @@ pub(super) async fn receive(
     let (verifier, scheme, now) = (&route.verifier, route.scheme(), Time::now());
 
     // 1. The header.
-    let (method, query) = (&exchange.head().method, exchange.head().uri.query().unwrap_or_default());
-    let probe = Probe::of(route, method, query);
-    if method != Method::POST && probe.is_none() {
-        return Err(Outcome::MethodNotAllowed.into());
-    }
-    exchange.require_source(&route.allow_from)?;
-    exchange.require_certificate(route.client_ca.as_ref())?;
-    if let Some(probe) = probe {
-        let answer = probe.answer()?;
-        trace.is_authentic = probe.proves_sender();
+    if let Some(answer) = check_caller(route, exchange, trace)? {
         return Ok(Received::Handshake(answer));
-    }
-    // These requests have the guard act before they can be verified.
-    let (may_enrol, may_fetch) =
-        (now < route.enrol_until, !scheme.topics.is_empty() && route.verify_token.is_some());
-    if may_fetch {
-        require_verify_token(route, exchange)?;
     }
     exchange.require_length(route.max_body)?;
     let encoding = Encoding::of(exchange.headers(), route.gzip)?;
+    // These requests have the guard act before they can be verified.
+    let may_enrol = now < route.enrol_until;
+    let may_fetch = !scheme.topics.is_empty() && route.verify_token.is_some();
+    if may_fetch {
+        require_verify_token(route, exchange)?;
+    }
     let offer = match verifier.offer(exchange.headers(), now) {
         Err(refusal) if !may_enrol => return Err(refusal),
         offer => offer,
@@ -108,6 +99,21 @@ pub(super) async fn receive(
         exchange.hold(event.size())?;
     }
     Ok(received)
+}
+
+/// The method, the source and the client certificate. A probe needs no more, and gets its answer.
+fn check_caller(route: &Route, exchange: &Exchange, trace: &mut Trace) -> Result<Option<Answer>, Refusal> {
+    let head = exchange.head();
+    let probe = Probe::of(route, &head.method, head.uri.query().unwrap_or_default());
+    if head.method != Method::POST && probe.is_none() {
+        return Err(Outcome::MethodNotAllowed.into());
+    }
+    exchange.require_source(&route.allow_from)?;
+    exchange.require_certificate(route.client_ca.as_ref())?;
+    let Some(probe) = probe else { return Ok(None) };
+    let answer = probe.answer()?;
+    trace.is_authentic = probe.proves_sender();
+    Ok(Some(answer))
 }
 
 pub(super) fn read_payload(

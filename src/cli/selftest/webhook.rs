@@ -12,7 +12,7 @@ use crate::control::{self, Command, StoreCommand};
 use crate::delivery::{Row, Selection, Stage};
 use crate::hermes::health::Readiness;
 use crate::hermes::home::Home;
-use crate::scheme::{Algorithm, Draft, Place};
+use crate::scheme::{Draft, Place};
 use crate::time::Time;
 
 const NOTE: &str = "This is a hermes-guard selftest. No action is needed.";
@@ -42,8 +42,12 @@ pub(super) fn test(
     checklist.expect("unsigned", &observed, &[(401, "missing_signature")]);
     let oversize = Draft { body: vec![b' '; route.max_body.saturating_add(1)].into(), ..unsigned.clone() };
     checklist.expect("oversize", &post(&oversize)?, &[(413, "too_large")]);
-    if scheme.algorithm == Algorithm::Ed25519 {
+    if scheme.algorithm.is_public() {
         checklist.skip("signed", "only the sender has the key that signs");
+        return Ok(());
+    }
+    if route.verifier.credentials.is_empty() {
+        checklist.skip("signed", "the sender has not delivered its secret yet; see `hermes-guard enrol`");
         return Ok(());
     }
 
@@ -58,7 +62,7 @@ pub(super) fn test(
             return Ok(());
         }
     };
-    let altered = if scheme.is_token() {
+    let altered = if !scheme.signs_body() {
         let wrong = scheme.credential("selftest:wrong".into(), Time::NEVER);
         wrong
             .and_then(|wrong| scheme.sign(&wrong, unsigned.clone(), Time::now()))
