@@ -137,7 +137,7 @@ impl Key {
             Self::Sha1(key) => Some(run(key, message)),
             Self::Sha256(key) => Some(run(key, message)),
             Self::Sha512(key) => Some(run(&**key, message)),
-            Self::Sha1OrSha256(keys) => keys[0].mac(message),
+            Self::Sha1OrSha256(keys) => keys.first()?.mac(message),
             Self::Public(_) | Self::Ed25519(_) | Self::Token(_) => None,
         }
     }
