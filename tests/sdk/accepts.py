@@ -12,7 +12,7 @@ from elevenlabs import BadRequestError, ElevenLabs
 def accepts(_sender: str, secret: str, body: str, headers: str) -> bool:
     signature = dict(json.loads(headers))["ElevenLabs-Signature"]
     try:
-        ElevenLabs(api_key="unused").webhooks.construct_event(body, signature, secret)  # type: ignore[attr-defined]
+        ElevenLabs(api_key="unused").webhooks.construct_event(body, signature, secret)
     except BadRequestError:
         return False
     return True
