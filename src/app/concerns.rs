@@ -93,14 +93,18 @@ fn held(&Summary { ref route, held: level, .. }: &Summary) -> Concern {
 }
 
 fn unfetched_keys(route: &RouteStatus) -> Option<Concern> {
-    let (name, cause) = (&route.name, route.key_error()?);
+    let (name, (cause, stale_until)) = (&route.name, route.key_trouble()?);
+    let (level, effect) = match stale_until {
+        Some(until) => (1, format!("The last ones serve until {until}.")),
+        None => (2, "Its sender gets 503 meanwhile.".into()),
+    };
     let concern = concern(
         format!("keys:{name}"),
         format!("The keys of {name} cannot be fetched: {cause}."),
-        "The last ones serve for a day. Without any, its sender gets 503.",
+        format!("{effect} Run `hermes-guard doctor`."),
         format!("The keys of {name} have been fetched."),
     );
-    Some(Concern { is_in_memory: true, ..concern })
+    Some(Concern { level, is_in_memory: true, ..concern })
 }
 
 fn spent_budget(BudgetUse { route, budget, spent_until, .. }: &BudgetUse) -> Option<Concern> {

@@ -194,6 +194,10 @@ fn secrets(verifier: &Verifier) -> Vec<SecretStatus> {
         last_used: usage.last().map(|at| at.to_string()),
         until: (*until != Time::NEVER).then(|| until.to_string()),
         error: credential.key_set().and_then(|keys| keys.error()),
+        stale_until: credential
+            .key_set()
+            .and_then(|keys| keys.stale_until(Time::now()))
+            .map(|at| at.to_string()),
     };
     verifier.credentials.iter().map(status).collect()
 }

@@ -84,6 +84,9 @@ pub(crate) struct SecretStatus {
     /// Why the last fetch failed, for keys from a URL.
     #[serde(default)]
     pub error: Option<String>,
+    /// Until when the keys from before that failure serve. `None` if there are none.
+    #[serde(default)]
+    pub stale_until: Option<String>,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -108,7 +111,8 @@ pub(crate) struct Activity {
 }
 
 impl RouteStatus {
-    pub(crate) fn key_error(&self) -> Option<&str> {
-        self.secrets.iter().find_map(|secret| secret.error.as_deref())
+    /// Why its sender's keys cannot be fetched, and until when the last ones serve.
+    pub(crate) fn key_trouble(&self) -> Option<(&str, Option<&str>)> {
+        self.secrets.iter().find_map(|secret| Some((secret.error.as_deref()?, secret.stale_until.as_deref())))
     }
 }

@@ -125,12 +125,10 @@ fn refusals(status: &Status) -> impl Iterator<Item = Finding> {
 
 fn unfetched_keys(status: &Status) -> impl Iterator<Item = Finding> {
     status.routes.iter().filter_map(|route| {
-        let what = format!("the keys of {} cannot be fetched: {}", route.name, route.key_error()?);
-        Some(warning(
-            "keys",
-            what,
-            "check the URL and that this machine reaches it, or give the keys as a file",
-        ))
+        let (cause, stale_until) = route.key_trouble()?;
+        let what = format!("the keys of {} cannot be fetched: {cause}", route.name);
+        let fix = "check the URL and that this machine reaches it, name a private authority in SSL_CERT_FILE, or give the keys as a file";
+        Some(if stale_until.is_some() { warning("keys", what, fix) } else { problem("keys", what, fix) })
     })
 }
 

@@ -72,6 +72,12 @@ impl KeySet {
         now < self.loaded.load().until
     }
 
+    /// The end of keys that serve on because a fetch has failed.
+    pub(crate) fn stale_until(&self, now: Time) -> Option<Time> {
+        let is_stale = self.remote.is_some() && self.error().is_some() && self.is_usable(now);
+        is_stale.then(|| self.loaded.load().until)
+    }
+
     pub(crate) fn error(&self) -> Option<String> {
         self.error.lock().clone()
     }
