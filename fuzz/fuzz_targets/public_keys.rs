@@ -66,7 +66,7 @@ fuzz_target!(|input: (u8, Splice)| {
     };
     let header = br#"{"alg":"EdDSA","kid":"k"}"#;
     let good = token(header, CLAIMS.as_bytes());
-    match kind % 6 {
+    match kind % 7 {
         0 => {
             let altered = spliced(&good, splice);
             if passes(&JWT, &altered) {
@@ -99,7 +99,20 @@ fuzz_target!(|input: (u8, Splice)| {
                 Err(refusal) => assert!(refusal.outcome.is_auth_failure() && body != message.as_bytes()),
             }
         }
-        4 => read_keys(&spliced(JWKS.as_bytes(), splice), &good),
+        4 => {
+            let body = br#"{"SigningCertURL":"https://sns.eu-west-1.amazonaws.com/SimpleNotificationService-0a.pem"}"#;
+            if let Some(url) = Topic::certificate_for(&SNS.scheme.topics, &spliced(body, splice)) {
+                let id = url
+                    .as_str()
+                    .strip_prefix("https://sns.eu-west-1.amazonaws.com/SimpleNotificationService-");
+                let id = id.and_then(|file| file.strip_suffix(".pem"));
+                assert!(
+                    id.is_some_and(|id| id.bytes().all(|byte| byte.is_ascii_alphanumeric())),
+                    "{url} would be fetched"
+                );
+            }
+        }
+        5 => read_keys(&spliced(JWKS.as_bytes(), splice), &good),
         _ => {
             let der = BASE64_STANDARD.encode(spliced(&SPKI, splice));
             for label in ["PUBLIC KEY", "CERTIFICATE"] {

@@ -16,7 +16,7 @@ use crate::webhook::enrolment::Change;
 
 const MAX_WINDOW: Duration = Duration::from_hours(1);
 const POLL: Duration = Duration::from_millis(250);
-const NEXT: &str = "If the sender reports a failure, a stranger was quicker: run this with --undo. For Notion, --show prints the token to enter there.";
+const NEXT: &str = "If the sender reports a failure, run this with --undo, in case a stranger was quicker. For Notion, --show prints the token to enter there.";
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -30,7 +30,7 @@ pub(super) struct Args {
     /// Open no window, but print the secrets that have come
     #[arg(long, group = "instead")]
     show: bool,
-    /// Close the window, and drop the latest secret
+    /// Close the window, and drop the secret that came in it, if one did
     #[arg(long, group = "instead")]
     undo: bool,
     /// Close the window, and drop every secret

@@ -19,8 +19,15 @@ pub(super) fn run(file: &Path, format: Format) -> anyhow::Result<()> {
     };
     format.report(&routes, |routes| {
         let Some(first) = routes.first() else { return "There are no routes.".into() };
-        let row =
-            |route: &RouteSetup| [&route.name, &route.url, &route.scheme, &route.delivery].map(String::clone);
+        let row = |route: &RouteSetup| {
+            let query = if route.needs_verify_token { "?verify_token=…" } else { "" };
+            [
+                route.name.clone(),
+                format!("{}{query}", route.url),
+                route.scheme.clone(),
+                route.delivery.clone(),
+            ]
+        };
         let header = ["ROUTE", "URL", "SCHEME", "DELIVERY"].map(String::from);
         let rows = table([header].into_iter().chain(routes.iter().map(row)));
         if first.is_public_url { rows } else { format!("{rows}\n\n{NO_PUBLIC_URL}") }

@@ -15,6 +15,9 @@ pub struct ClientCaUse {
 pub(super) fn read(section: &Section) -> Option<ClientCa> {
     let names = section.list("client_names", name);
     let value = section.value("client_ca")?;
+    if value.raw().is_table() {
+        return value.at.error("write the file's path alone, as in client_ca = \"ca.pem\"");
+    }
     let path = value.parse(units::or_off(|path| Ok(value.at.resolve(path))))??;
     let read = ClientCa::new(&value.at.read(&path)?, names);
     value.at.check(read.map_err(|fault| format!("{} {fault}", path.display())))

@@ -23,6 +23,8 @@ pub(crate) struct Enrolment {
     /// Until then, one more is taken.
     pub open_until: Time,
     pub secrets: Vec<EnrolledSecret>,
+    /// The last of them came in the last window.
+    pub can_undo: bool,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]

@@ -54,7 +54,7 @@ pub(super) fn credentials(section: &Section, scheme: &Scheme) -> Option<Vec<Cred
         (None, None) => Vec::new(),
     };
     if algorithm == Algorithm::AwsSns && section.value("verify_token").is_some() {
-        credentials.push(Credential::of_keys(KeySet::empty(algorithm, None), "named by SNS"));
+        credentials.push(Credential::of_keys(KeySet::named_by_sender(), "named by SNS"));
     }
     Some(credentials)
 }
@@ -108,6 +108,13 @@ pub(super) fn check(section: &Section, scheme: &Scheme) {
     }
 }
 
+/// Each audience that a route takes, with each subject that it takes it from.
+pub(super) fn audiences(scheme: &Scheme) -> Vec<String> {
+    let values = |claim| scheme.claims.0.get(claim).into_iter().flatten();
+    let of_subject = |subject| values("aud").map(move |audience| format!("{audience} {subject}"));
+    values(subject_claim_of(scheme)).flat_map(of_subject).collect()
+}
+
 fn subject_claim_of(scheme: &Scheme) -> &str {
     scheme.subject_claim.as_deref().unwrap_or("sub")
 }
@@ -155,7 +162,7 @@ fn exact(text: &str) -> Result<String, String> {
     match text {
         "" => Err("is empty; give the claim's value".into()),
         _ if text.contains('*') => Err(
-            "is compared whole, with no wildcard; list the values, or pin a wider claim, as with subject_claim = \"repository\"".into(),
+            "is compared whole, with no wildcard; list the values, or pin a wider claim, as with subject_claim = \"repository_id\"".into(),
         ),
         _ => Ok(text.to_owned()),
     }

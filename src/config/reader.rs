@@ -335,7 +335,10 @@ impl<'a> Value<'a> {
 
 /// The nearest of `known` to a misspelt `word`, or else all of them.
 pub(crate) fn suggest(word: &str, known: &[&str]) -> String {
-    let likeness = |other: &str| strsim::jaro_winkler(&word.to_lowercase(), other);
+    let word = word.to_lowercase();
+    // As `sns` does `aws-sns`.
+    let ends = |other: &str| other.rsplit_once('-').is_some_and(|(_, last)| last == word);
+    let likeness = |other: &str| if ends(other) { 0.9 } else { strsim::jaro_winkler(&word, other) };
     match known
         .iter()
         .filter(|other| likeness(other) > 0.85)

@@ -9,7 +9,7 @@ use super::hermes::LazyHome;
 use super::keys::{RouteAuth, Schemes, custom_scheme, scheme};
 use super::reader::{Location, Section};
 use super::runs::OverallLimits;
-use super::{Adoption, Config, DeliveryMode, Route, client_ca, listen, secret};
+use super::{Adoption, Config, DeliveryMode, Route, client_ca, listen, public_keys, secret};
 use crate::scheme::{Algorithm, Handshake, Scheme};
 use crate::transport::{Limits, Listen};
 use crate::units;
@@ -57,14 +57,12 @@ pub(super) fn read_all(root: &Section, context: &Context) -> BTreeMap<String, Ar
             secret::carry_usage(&before.verifier, &mut route.verifier);
         }
         at.conceal(&route.hermes_secret);
-        // Routes share an issuer's keys, and are told apart by their claims.
-        let is_shared = matches!(route.scheme().algorithm, Algorithm::Jwt | Algorithm::AwsSns);
-        for credential in route.verifier.credentials.iter().filter(|_| !is_shared) {
-            let owner =
-                owners.entry(credential.secret.expose_secret().to_owned()).or_insert(route.name.clone());
+        let (what, proofs) = route.proofs();
+        for proof in proofs {
+            let owner = owners.entry(proof).or_insert(route.name.clone());
             if *owner != route.name {
                 at.warn(format!(
-                    "shares a secret with the route {owner}, so a request captured on one runs on the other; give each its own"
+                    "shares {what} with the route {owner}, so a request captured on one runs on the other; give each its own"
                 ));
             }
         }
@@ -103,6 +101,21 @@ pub(super) fn read_all(root: &Section, context: &Context) -> BTreeMap<String, Ar
 }
 
 impl Route {
+    /// What a request is taken for. Routes with the same keys are told apart by their claims or topics.
+    fn proofs(&self) -> (&'static str, Vec<String>) {
+        let scheme = self.scheme();
+        match scheme.algorithm {
+            Algorithm::Jwt => ("an audience", public_keys::audiences(scheme)),
+            Algorithm::AwsSns if self.verify_token.is_some() => ("a topic", Vec::new()),
+            Algorithm::AwsSns => ("a topic", scheme.topics.iter().map(|topic| topic.arn.clone()).collect()),
+            _ => {
+                let secrets =
+                    self.verifier.credentials.iter().map(|credential| credential.secret.expose_secret());
+                ("a secret", secrets.map(String::from).collect())
+            }
+        }
+    }
+
     /// Reports settings that are valid alone, but conflict with each other or with the rest of the file.
     fn check_conflicts(&self, section: &Section, context: &Context) {
         let at = |key| section.value(key).map_or_else(|| section.at.clone(), |value| value.at);

@@ -41,12 +41,15 @@ pub(super) fn credentials(scheme: &Scheme, secrets: &[Secret]) -> Option<Vec<Cre
     credentials.into_iter().collect()
 }
 
-/// Each secret keeps its count of uses, wherever in the list it has moved.
+/// Each secret keeps its count of uses, wherever in the list it has moved. SNS's certificates stay too.
 pub(super) fn carry_usage(before: &Verifier, now: &mut Verifier) {
     for credential in &mut now.credentials {
         let is_same = |old: &&Credential| old.secret.expose_secret() == credential.secret.expose_secret();
         if let Some(old) = before.credentials.iter().find(is_same) {
             credential.usage = old.usage.clone();
+            if old.key_set().is_some_and(|keys| keys.is_named_by_sender) {
+                credential.key = old.key.clone();
+            }
         }
     }
 }

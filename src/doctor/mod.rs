@@ -77,6 +77,7 @@ pub(crate) fn examine(
         )),
     }
     findings.extend(config.advice_on_size().map(|advice| warning("size", advice.what, advice.fix)));
+    findings.extend(unenrolled(config));
     findings.extend(ports::sockets(config, home.as_ref().ok()));
     findings.extend(files::permissions(config, home.as_ref().ok()));
     findings.extend(files::certificate(config));
@@ -120,6 +121,17 @@ fn refusals(status: &Status) -> impl Iterator<Item = Finding> {
         let what =
             format!("Hermes has refused the guard for {name} at least once since {}", status.recent_since);
         warning("refused", what, "if it still does, restart Hermes: it reads config.yaml and .env only then")
+    })
+}
+
+fn unenrolled(config: &Config) -> impl Iterator<Item = Finding> {
+    let waiting = config.routes.values().filter(|route| route.verifier.credentials.is_empty());
+    waiting.map(|route| &route.name).map(|name| {
+        warning(
+            "secret",
+            format!("{name} has no secret yet, and takes no event"),
+            format!("run `hermes-guard enrol {name}`"),
+        )
     })
 }
 

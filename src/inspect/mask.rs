@@ -10,6 +10,8 @@ use crate::scheme::{Place, Timestamp, TimestampSource};
 const MASK: &str = "•••";
 const MAX_PARTS: usize = 12;
 const MAX_WORD: usize = 20;
+/// Microsoft Graph's, Notion's, Mailgun's and SNS's, which may come to a route that names another scheme.
+const PROOF_FIELDS: [&str; 4] = ["clientState", "verification_token", "signature", "Signature"];
 const HARMLESS_HEADERS: [&str; 14] = [
     "accept",
     "accept-encoding",
@@ -63,6 +65,38 @@ pub(super) fn headers(config: &Config, route: Option<&Route>, headers: &HeaderMa
         (secrets(config, name.as_str()), value)
     });
     shown.collect()
+}
+
+/// A refused body, without the configured secrets or the fields in which senders put their own.
+pub(super) fn body(config: &Config, route: Option<&Route>, text: &str) -> String {
+    let own = route.and_then(|route| route.scheme().field.as_ref()?.steps().last()).map(String::as_str);
+    PROOF_FIELDS.into_iter().chain(own).fold(secrets(config, text), |text, name| field(&text, name))
+}
+
+/// The text may be broken JSON, so this looks only for the name, a colon and a string.
+fn field(text: &str, name: &str) -> String {
+    let quoted = format!("\"{name}\"");
+    let mut pieces = text.split(&quoted);
+    let mut masked = pieces.next().unwrap_or_default().to_owned();
+    for piece in pieces {
+        let value = piece.trim_start().strip_prefix(':').and_then(|rest| rest.trim_start().strip_prefix('"'));
+        match value {
+            Some(value) => masked.extend([&quoted, ":\"", MASK, "\"", after_string(value)]),
+            None => masked.extend([&quoted, piece]),
+        }
+    }
+    masked
+}
+
+/// What follows the closing quote, if there is one.
+fn after_string(content: &str) -> &str {
+    let mut chars = content.chars();
+    while let Some(c) = chars.next().filter(|&c| c != '"') {
+        if c == '\\' {
+            chars.next();
+        }
+    }
+    chars.as_str()
 }
 
 /// Any text, without the configured secrets.

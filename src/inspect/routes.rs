@@ -12,6 +12,9 @@ pub(crate) struct RouteSetup {
     pub url: String,
     /// False if `listen.public_url` is unset, so that `url` is only the listener's own.
     pub is_public_url: bool,
+    /// The sender is to be given `url` with the route's `verify_token` in its query.
+    #[serde(default)]
+    pub needs_verify_token: bool,
     pub scheme: String,
     pub delivery: String,
     setup: Option<String>,
@@ -27,6 +30,8 @@ pub(crate) fn routes(config: &Config, addresses: &[SocketAddr]) -> Vec<RouteSetu
         name: route.name.clone(),
         url: format!("{base}{}", route.path),
         is_public_url: config.listen.public_url.is_some(),
+        needs_verify_token: route.verify_token.is_some()
+            && (route.scheme().enrols() || !route.scheme().topics.is_empty()),
         scheme: route.scheme().name.clone(),
         delivery: route.delivery.to_string(),
         setup: route.scheme().setup.clone(),

@@ -86,7 +86,10 @@ pub(crate) async fn story(operator: &Operator<'_>, config: &Arc<Config>, id: &st
     let payload = match stranger.as_ref().and_then(|request| request.capture.as_ref()) {
         Some(capture) => {
             let payload = PayloadText::of(&capture.body);
-            Some(PayloadText { text: mask::secrets(config, &payload.text), ..payload })
+            Some(PayloadText {
+                text: mask::body(config, config.routes.get(route).map(|route| &**route), &payload.text),
+                ..payload
+            })
         }
         None => body.as_ref().map(PayloadText::of),
     };

@@ -115,8 +115,9 @@ impl Verifier {
             }
         }
         if candidates.is_empty() {
-            let none =
-                || MissingSignature.log_detail("carries no signature of a preset that fits the secret");
+            let none = || {
+                MissingSignature.log_detail("carries no signature of a preset that fits the secret; for Asana, Notion, Mailgun, Microsoft Graph, SendGrid or SNS, name the scheme")
+            };
             return Err(refusal.unwrap_or_else(none));
         }
         Ok(candidates)

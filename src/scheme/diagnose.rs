@@ -3,10 +3,12 @@
 use std::time::Duration;
 
 use bytes::Bytes;
+use http::header::AUTHORIZATION;
 use secrecy::ExposeSecret;
 use serde::de::IgnoredAny;
 
-use super::{Credential, Encoding, Request, Scheme, Verifier};
+use super::{Credential, Encoding, Request, Scheme, Verifier, jwt};
+use crate::outcome::Outcome;
 use crate::time::Time;
 
 pub const NO_USUAL_CAUSE: &str =
@@ -99,11 +101,32 @@ pub fn likely_cause<'a>(
             other.name, scheme.name
         ));
     }
-    others.iter().find_map(|(route, other)| {
+    let of_other_route = others.iter().find_map(|(route, other)| {
         let secrets: Vec<_> =
             other.credentials.iter().map(|credential| credential.secret.expose_secret()).collect();
         (fits(scheme, &secrets, body) || fits(&other.scheme, &secrets, body))
             .then(|| format!("it was signed with the secret of the route {route}"))
+    });
+    of_other_route.or_else(|| cause_of_its_kind(verifier, request, body, now))
+}
+
+/// What is likelier than a wrong secret, for this sender.
+fn cause_of_its_kind(verifier: &Verifier, request: &Request, body: &Bytes, now: Time) -> Option<String> {
+    let (scheme, refusal) = (&verifier.scheme, verifier.check(request, body, now).err()?);
+    let bearer = request
+        .headers
+        .get(AUTHORIZATION)
+        .and_then(|value| value.as_bytes().rsplit(|&byte| byte == b' ').next());
+    Some(match refusal.outcome {
+        Outcome::MissingSignature if scheme.is_signed_in_body() => refusal.detail.into(),
+        _ if bearer.is_some_and(|token| jwt::header(token).is_ok()) => {
+            "it carries a JWT; name the scheme oidc, github-actions or google-pubsub".into()
+        }
+        _ if scheme.enrols() => "the sender has a secret that is not enrolled; run `hermes-guard enrol`, and register it again".into(),
+        _ if scheme.signs_url() => {
+            "the sender signs its URL, which may not be the one that listen.public_url makes; or it has another secret".into()
+        }
+        _ => return None,
     })
 }
 

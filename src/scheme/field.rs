@@ -44,7 +44,8 @@ impl Verifier {
         let (_, signed_at) = self.check_timestamp(Some(written.as_bytes()), *unit, now)?;
         Ok(Verified {
             credential,
-            body: body.clone(),
+            // With it, whoever reads the event could send another to a route that shares the secret.
+            body: blank(payload.root(), path).into(),
             content: Some(Fingerprint::of_parts(&message)),
             stale_at: Some(self.stale_at(signed_at)),
             proofs: Vec::new(),

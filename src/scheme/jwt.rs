@@ -12,7 +12,7 @@ use super::Verifier;
 use super::key_set::MAX_TRIED;
 use super::public_key::PublicKey;
 use crate::fingerprint::excerpt;
-use crate::outcome::Outcome::{BadSignature, MalformedSignature, StaleTimestamp};
+use crate::outcome::Outcome::{BadSignature, KeysUnavailable, MalformedSignature, StaleTimestamp};
 use crate::outcome::Refusal;
 use crate::time::Time;
 
@@ -37,9 +37,23 @@ impl Verifier {
         let found = self
             .live(now)
             .find_map(|(index, credential)| Some((index, credential.key_set()?.with_keys(signed_by)?)));
-        let (credential, token) = found.ok_or_else(|| self.no_match(now))?;
+        let (credential, token) =
+            found.ok_or_else(|| self.unknown_key(&header, now).unwrap_or_else(|| self.no_match(now)))?;
         check_times(&token, now)?;
         self.scheme.claims.check(&token).map(|()| credential)
+    }
+
+    /// The refusal of a token whose key may only be too new to have been fetched.
+    fn unknown_key(&self, header: &Header, now: Time) -> Option<Refusal> {
+        let (kid, (_, credential)) = (header.kid.as_deref()?, self.live(now).next()?);
+        let keys = credential.key_set().filter(|keys| keys.remote.is_some() && !keys.has(kid))?;
+        let cause = format!("it names the key {:?}, which is not among those fetched", excerpt(kid));
+        Some(match keys.error() {
+            Some(_) => KeysUnavailable.log_detail(format!("{cause}, and the last fetch failed")),
+            None => {
+                BadSignature.log_detail(format!("{cause}; if it is new, `reload` and then `history recheck`"))
+            }
+        })
     }
 }
 

@@ -21,6 +21,8 @@ pub(super) const MAX_TRIED: usize = 8;
 pub struct KeySet {
     algorithm: Algorithm,
     pub remote: Option<Remote>,
+    /// It holds the certificates that SNS's messages have named, each under its URL.
+    pub is_named_by_sender: bool,
     loaded: ArcSwap<Loaded>,
     /// Why the last fetch failed, if it did.
     error: Mutex<Option<String>>,
@@ -41,7 +43,17 @@ struct Loaded {
 
 impl KeySet {
     pub fn empty(algorithm: Algorithm, remote: Option<Remote>) -> Self {
-        Self { algorithm, remote, loaded: ArcSwap::default(), error: Mutex::default() }
+        Self {
+            algorithm,
+            remote,
+            is_named_by_sender: false,
+            loaded: ArcSwap::default(),
+            error: Mutex::default(),
+        }
+    }
+
+    pub fn named_by_sender() -> Self {
+        Self { is_named_by_sender: true, ..Self::empty(Algorithm::AwsSns, None) }
     }
 
     pub fn fixed(algorithm: Algorithm, text: &str) -> Result<Self, String> {
@@ -82,9 +94,8 @@ impl KeySet {
         self.error.lock().clone()
     }
 
-    /// Returns the one before.
-    pub(crate) fn set_error(&self, error: Option<String>) -> Option<String> {
-        std::mem::replace(&mut self.error.lock(), error)
+    pub(crate) fn set_error(&self, error: Option<String>) {
+        *self.error.lock() = error;
     }
 
     pub(super) fn with_keys<T>(&self, work: impl FnOnce(&[PublicKey]) -> T) -> T {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use bytes::Bytes;
 use url::Url;
 
-use super::{Encoding, Unit, Verified, Verifier};
+use super::{Credential, Encoding, KeySet, Unit, Verified, Verifier};
 use crate::fingerprint::{Fingerprint, excerpt};
 use crate::outcome::Outcome::{BadSignature, MalformedSignature, MissingSignature};
 use crate::outcome::Refusal;
@@ -13,6 +13,7 @@ use crate::payload::Json;
 use crate::time::Time;
 
 const TYPES: [&str; 3] = ["Notification", "SubscriptionConfirmation", "UnsubscribeConfirmation"];
+const CERTIFICATE_FIELD: &str = "SigningCertURL";
 const CERTIFICATE_PREFIX: &str = "SimpleNotificationService-";
 
 /// A topic whose messages a route takes.
@@ -49,11 +50,10 @@ impl Topic {
         Ok(Self { arn: arn.to_owned(), service: service.ok_or(hint)? })
     }
 
-    /// The URL of the certificate that a message names, if that is one of SNS's, for one of `topics`.
-    pub(crate) fn certificate_for(topics: &[Self], body: &[u8]) -> Option<Url> {
-        let [arn, url] = Json::start_of(body).pick(["TopicArn", "SigningCertURL"]).map(|field| field?.text());
-        let (topic, url) = (topics.iter().find(|topic| Some(&topic.arn) == arn.as_ref())?, url?);
-        let file = url.strip_prefix(topic.service.as_str())?;
+    /// The URL of the certificate that a message names, if that is one of SNS's, on the host of one of `topics`.
+    pub fn certificate_for(topics: &[Self], body: &[u8]) -> Option<Url> {
+        let url = Json::start_of(body).member(CERTIFICATE_FIELD)?.text()?;
+        let file = topics.iter().find_map(|topic| url.strip_prefix(topic.service.as_str()))?;
         let id = file.strip_prefix(CERTIFICATE_PREFIX)?.strip_suffix(".pem")?;
         let is_plain = id.len() <= 64 && id.bytes().all(|byte| byte.is_ascii_alphanumeric());
         if is_plain { url.parse().ok() } else { None }
@@ -69,6 +69,15 @@ impl Topic {
 }
 
 impl Verifier {
+    /// Where the certificates go that messages name, if the route fetches any.
+    pub(crate) fn named_keys(&self) -> Option<&KeySet> {
+        self.credentials
+            .iter()
+            .filter_map(Credential::key_set)
+            .find(|keys| keys.is_named_by_sender)
+            .map(|keys| &**keys)
+    }
+
     /// Only the signed fields go on.
     pub(super) fn verify_sns(&self, body: &[u8], now: Time) -> Result<Verified, Refusal> {
         let Message { signed, signature, is_sha1 } = Message::read(Json::start_of(body))?;
@@ -84,7 +93,15 @@ impl Verifier {
             Some(keys) if is_sha1 => keys.accepts_rsa_sha1(&message, &offered),
             _ => credential.key.accepts(&message, &offered),
         });
-        let (credential, _) = matched.ok_or_else(|| self.no_match(now))?;
+        let (credential, _) = matched.ok_or_else(|| {
+            let is_fetched = |url: Url| self.named_keys().is_some_and(|keys| keys.has(url.as_str()));
+            match self.named_keys() {
+                Some(_) if !Topic::certificate_for(&self.scheme.topics, body).is_some_and(is_fetched) => BadSignature.log_detail(
+                    "its certificate has not been fetched: only the running guard does that, from the host of the route's topic",
+                ),
+                _ => self.no_match(now),
+            }
+        })?;
         let (_, signed_at) = self.check_timestamp(Some(field("Timestamp").as_bytes()), Unit::Rfc3339, now)?;
         Ok(Verified {
             credential,

@@ -21,8 +21,7 @@ use crate::fingerprint::{Fingerprint, excerpt};
 use crate::outcome::{Outcome, Refusal};
 use crate::time::Time;
 
-/// The peer's own certificate and four intermediates. More are ignored, since the search for a path
-/// tries them in every order.
+/// The peer's own certificate and four intermediates. More are ignored.
 const MAX_CHAIN: usize = 5;
 
 /// What a route or a client asks of the certificate behind a request.
@@ -42,8 +41,8 @@ pub(crate) struct PeerChain {
     verdicts: Mutex<Verdicts>,
 }
 
-/// What each file of authorities has made of a chain, within one second. So however many requests a
-/// stranger sends on a connection, it has its chain verified no more often than that.
+/// What each file of authorities has made of a chain. A pass holds for a second, and a refusal for the
+/// connection's life, so a stranger pays a handshake for each verification.
 #[derive(Debug, Default)]
 struct Verdicts {
     second: i64,
@@ -114,8 +113,21 @@ fn names_in(leaf: &CertificateDer) -> Option<Vec<String>> {
 }
 
 impl PeerChain {
+    /// With one intermediate for each name and none that has issued itself, there is just one path to try.
+    /// Otherwise a stranger could have them tried in every order.
     pub(crate) fn new(presented: &[CertificateDer<'static>]) -> Self {
-        Self { certificates: presented.iter().take(MAX_CHAIN).cloned().collect(), verdicts: Mutex::default() }
+        let mut subjects = Vec::new();
+        let is_new_link = |certificate: &&CertificateDer| {
+            let Ok((_, parsed)) = x509_parser::parse_x509_certificate(certificate) else { return false };
+            let subject = parsed.subject().as_raw().to_vec();
+            let is_new = subject != parsed.issuer().as_raw() && !subjects.contains(&subject);
+            subjects.extend(is_new.then_some(subject));
+            is_new
+        };
+        let mut presented = presented.iter().take(MAX_CHAIN);
+        let leaf = presented.next();
+        let certificates = leaf.into_iter().chain(presented.filter(is_new_link)).cloned().collect();
+        Self { certificates, verdicts: Mutex::default() }
     }
 
     pub(crate) fn size(&self) -> usize {
@@ -131,7 +143,8 @@ impl Verdicts {
         verify: impl FnOnce() -> Result<(), &'static str>,
     ) -> Result<(), &'static str> {
         if self.second != now.secs() {
-            *self = Self { second: now.secs(), by_file: Vec::new() };
+            self.second = now.secs();
+            self.by_file.retain(|(_, verdict)| verdict.is_err());
         }
         if let Some(&(_, verdict)) = self.by_file.iter().find(|(known, _)| *known == file) {
             return verdict;
@@ -193,5 +206,39 @@ fn unless_unreadable(
     match ParsedCertificate::try_from(leaf) {
         Ok(_) => prove(),
         Err(_) => Ok(HandshakeSignatureValid::assertion()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rcgen::{CertificateParams, DnType, Issuer, KeyPair};
+
+    use super::*;
+
+    fn certificate(subject: &str, issuer: &str) -> CertificateDer<'static> {
+        let named = |name| {
+            let mut params = CertificateParams::default();
+            params.distinguished_name.push(DnType::CommonName, name);
+            params
+        };
+        let issuer = Issuer::new(named(issuer), KeyPair::generate().unwrap());
+        named(subject).signed_by(&KeyPair::generate().unwrap(), &issuer).unwrap().into()
+    }
+
+    #[test]
+    fn a_chain_offers_one_path_at_most() {
+        let names = [("leaf", "a"), ("root", "root"), ("a", "root"), ("a", "b"), ("b", "root")];
+        let presented = names.map(|(subject, issuer)| certificate(subject, issuer));
+        assert_eq!(PeerChain::new(&presented).certificates, [0, 2, 4].map(|at| presented[at].clone()));
+    }
+
+    #[test]
+    fn a_refusal_holds_for_the_connection_and_a_pass_for_a_second() {
+        let (mut verdicts, [good, bad]) = (Verdicts::default(), ["good", "bad"].map(Fingerprint::of));
+        let [first, later] = [1, 2].map(Time::from_secs);
+        assert_eq!(verdicts.recall(good, first, || Ok(())), Ok(()));
+        assert_eq!(verdicts.recall(bad, first, || Err("first")), Err("first"));
+        assert_eq!(verdicts.recall(good, later, || Err("expired")), Err("expired"));
+        assert_eq!(verdicts.recall(bad, later, || Ok(())), Err("first"));
     }
 }

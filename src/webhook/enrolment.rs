@@ -3,6 +3,7 @@
 //! One such request is believed for each window that the operator opens.
 
 use std::net::IpAddr;
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use anyhow::ensure;
@@ -21,7 +22,7 @@ use crate::time::Time;
 
 /// Asana gives each webhook its own. A forgery costs a hash for each.
 const MAX_SECRETS: usize = 16;
-const MAX_SECRET: usize = 256;
+const SECRET_LENGTH: RangeInclusive<usize> = 8..=256;
 const MAX_BODY: usize = 4 << 10;
 const ASANA_HEADER: HeaderName = HeaderName::from_static("x-hook-secret");
 pub(super) const NOTION_FIELD: &str = "verification_token";
@@ -32,7 +33,7 @@ const IN_FORCE_TIMEOUT: Duration = Duration::from_secs(2);
 pub(crate) enum Change {
     Nothing,
     Open(Duration),
-    /// Closes the window, and drops the latest secret.
+    /// Closes the window, and drops the secret that came in it, if one did.
     Undo,
     /// Closes the window, and drops them all.
     Clear,
@@ -63,10 +64,10 @@ pub(crate) async fn change(
         match change {
             Change::Nothing => return Ok(Some(enrolment)),
             Change::Open(_) if enrolment.secrets.len() >= MAX_SECRETS => return Ok(None),
-            Change::Open(window) => enrolment.open_until = txn.wall + window,
+            Change::Open(window) => (enrolment.open_until, enrolment.can_undo) = (txn.wall + window, false),
             Change::Undo => {
-                enrolment.secrets.pop();
-                enrolment.open_until = Time::default();
+                enrolment.secrets.pop_if(|_| enrolment.can_undo);
+                (enrolment.open_until, enrolment.can_undo) = (Time::default(), false);
             }
             Change::Clear => enrolment = Enrolment::default(),
         }
@@ -89,7 +90,7 @@ pub(super) fn offered(route: &Route, headers: &HeaderMap, body: &[u8]) -> Option
         _ => return None,
     };
     let is_plain =
-        (1..=MAX_SECRET).contains(&secret.len()) && secret.bytes().all(|byte| byte.is_ascii_graphic());
+        SECRET_LENGTH.contains(&secret.len()) && secret.bytes().all(|byte| byte.is_ascii_graphic());
     is_plain.then_some(secret)
 }
 
@@ -117,7 +118,8 @@ impl Door {
                 since: txn.wall,
                 source: source.to_string(),
             });
-            txn.put(&(), &Enrolment { open_until: Time::default(), secrets }, Time::NEVER).map(|()| true)
+            txn.put(&(), &Enrolment { open_until: Time::default(), secrets, can_undo: true }, Time::NEVER)
+                .map(|()| true)
         };
         if !self.store.transact(&route.name, Durability::PowerLoss, take).await? {
             return Err(Outcome::MissingSignature.log_detail("the window for enrolment has closed"));

@@ -7,8 +7,9 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
+use tokio::sync::oneshot;
 use tokio::task::{JoinSet, spawn_blocking};
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout_at};
 
 use crate::config::Config;
 use crate::fingerprint::Fingerprint;
@@ -18,7 +19,7 @@ use crate::{outbound, state_dir, units};
 
 /// How long keys are used while their server is down. A key that has been withdrawn must not live for ever.
 const MAX_AGE: Duration = units::days(1);
-/// How long a start or a reload waits for keys that it has no copy of.
+/// How long a start or a reload waits for the keys. Their saved copy serves after that.
 const FIRST_FETCH_TIMEOUT: Duration = Duration::from_secs(3);
 const FIRST_BACKOFF: Duration = Duration::from_secs(1);
 
@@ -41,21 +42,20 @@ struct Saved {
 
 impl KeyFetcher {
     /// Fills the key sets of `config` and keeps them fresh, in place of those of the configuration before.
+    /// Each is fetched at once, so that an operator can have a withdrawn key dropped.
     pub(crate) async fn follow(&self, config: &Config) {
-        let (mut tasks, mut sets) = (JoinSet::new(), Vec::new());
+        let (mut tasks, mut first_fetches) = (JoinSet::new(), Vec::new());
         for feed in feeds(config) {
-            let age = feed.load_saved().map(|fetched| Time::now().distance(fetched));
-            let due_in = age.map_or(Duration::ZERO, |age| feed.remote.refresh.saturating_sub(age));
-            sets.extend(feed.sets.iter().cloned());
-            tasks.spawn(feed.refresh_forever(due_in));
+            feed.load_saved();
+            let (tried, first_fetch) = oneshot::channel();
+            tasks.spawn(feed.refresh_forever(tried));
+            first_fetches.push(first_fetch);
         }
         *self.0.lock() = tasks;
-        let first_fetches = async {
-            while sets.iter().any(|set| !set.is_usable(Time::now()) && set.error().is_none()) {
-                sleep(Duration::from_millis(10)).await;
-            }
-        };
-        let _ = timeout(FIRST_FETCH_TIMEOUT, first_fetches).await;
+        let deadline = Instant::now() + FIRST_FETCH_TIMEOUT;
+        for first_fetch in first_fetches {
+            let _ = timeout_at(deadline, first_fetch).await;
+        }
     }
 }
 
@@ -83,36 +83,41 @@ fn feeds(config: &Config) -> impl Iterator<Item = Feed> {
 }
 
 impl Feed {
-    /// Returns when the copy was fetched.
-    fn load_saved(&self) -> Option<Time> {
-        let saved: Saved = serde_json::from_slice(&std::fs::read(&self.file).ok()?).ok()?;
-        self.fill(&saved).ok().map(|()| saved.fetched)
+    /// A copy that is missing or damaged only has to be fetched again.
+    fn load_saved(&self) {
+        let saved = std::fs::read(&self.file).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok());
+        let _ = saved.map(|saved| self.fill(&saved));
     }
 
-    async fn refresh_forever(self, mut pause: Duration) {
+    async fn refresh_forever(self, tried: oneshot::Sender<()>) {
         let (mut backoff, fetcher) = (FIRST_BACKOFF, outbound::Fetcher::default());
+        let mut is_fresh = self.refresh_and_tell(&fetcher).await;
+        let _ = tried.send(());
         loop {
-            sleep(pause).await;
-            let error = self.refresh(&fetcher).await.err();
-            (pause, backoff) = match error {
-                None => (self.remote.refresh, FIRST_BACKOFF),
-                Some(_) => (backoff.min(self.remote.refresh), backoff.saturating_mul(2)),
-            };
-            let before = self.sets.iter().map(|set| set.set_error(error.clone())).max().flatten();
-            let url = &self.remote.url[..url::Position::AfterPath];
-            match (before, error) {
-                (None, Some(cause)) => tracing::error!(%url, %cause, "cannot fetch a sender's keys"),
-                (Some(_), None) => tracing::info!(%url, "fetched a sender's keys again"),
-                _ => {}
-            }
+            sleep(if is_fresh { self.remote.refresh } else { backoff.min(self.remote.refresh) }).await;
+            backoff = if is_fresh { FIRST_BACKOFF } else { backoff.saturating_mul(2) };
+            is_fresh = self.refresh_and_tell(&fetcher).await;
         }
+    }
+
+    /// Returns whether it succeeded.
+    async fn refresh_and_tell(&self, fetcher: &outbound::Fetcher) -> bool {
+        let error = self.refresh(fetcher).await.err();
+        let had_failed = self.sets.iter().any(|set| set.error().is_some());
+        self.sets.iter().for_each(|set| set.set_error(error.clone()));
+        let url = &self.remote.url[..url::Position::AfterPath];
+        match (had_failed, &error) {
+            (false, Some(cause)) => tracing::error!(%url, %cause, "cannot fetch a sender's keys"),
+            (true, None) => tracing::info!(%url, "fetched a sender's keys again"),
+            _ => {}
+        }
+        error.is_none()
     }
 
     async fn refresh(&self, fetcher: &outbound::Fetcher) -> Result<(), String> {
         let saved = Saved { text: fetcher.get(&self.remote.url).await?, fetched: Time::now() };
         self.fill(&saved).map_err(|cause| format!("its answer {cause}"))?;
         let file = self.file.clone();
-        // Without the copy, the next reload or start only has to fetch them.
         let _ = spawn_blocking(move || state_dir::write(&file, &serde_json::to_vec(&saved)?)).await;
         Ok(())
     }

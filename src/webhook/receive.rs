@@ -46,7 +46,7 @@ pub(super) async fn receive(
     let encoding = Encoding::of(exchange.headers(), route.gzip)?;
     // These requests have the guard act before they can be verified.
     let may_enrol = now < route.enrol_until;
-    let may_fetch = !scheme.topics.is_empty() && route.verify_token.is_some();
+    let may_fetch = route.verify_token.is_some() && verifier.named_keys().is_some();
     if may_fetch {
         require_verify_token(route, exchange)?;
     }
@@ -63,9 +63,8 @@ pub(super) async fn receive(
         trace.is_authentic = true;
         return Ok(Received::Handshake(answer));
     }
-    if may_fetch {
-        Box::pin(load_certificate(door, route, &body, exchange)).await?;
-    }
+    let fetched =
+        if may_fetch { Box::pin(load_certificate(door, route, &body, exchange)).await } else { Ok(()) };
     let offer = offer?;
     let url = if scheme.signs_url() || scheme.is_auto() {
         public_url(config, exchange.host(), exchange.target())
@@ -79,7 +78,8 @@ pub(super) async fn receive(
         move |headers: &HeaderMap| route.verifier.verify(&offer, &Request { headers, url: &url }, &body, now)
     };
     let work = if scheme.is_signed_in_body() { Work::Parse(size) } else { Work::Hash(size) };
-    let mut verified = exchange.compute(work, verify).await?;
+    let mut verified =
+        exchange.compute(work, verify).await.map_err(|refusal| fetched.err().unwrap_or(refusal))?;
     *trace = Trace { is_authentic: true, content: verified.content, ..Trace::default() };
     exchange.mark_authenticated(&route.name).await?;
     if scheme.is_auto() {

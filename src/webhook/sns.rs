@@ -14,7 +14,6 @@ use crate::answer::Answer;
 use crate::config::{Config, Route};
 use crate::outbound::Fetcher;
 use crate::outcome::{Outcome, Refusal};
-use crate::scheme::Credential;
 
 /// After a failure, a route fetches nothing for this long. SNS tries again after 20 s.
 const BACKOFF: Duration = Duration::from_secs(5);
@@ -29,7 +28,7 @@ pub(super) struct Sns {
 
 #[derive(Default)]
 struct Fetched {
-    /// The latest answers, so that neither a reload nor a replayed confirmation has one fetched again.
+    /// The latest answers, so that neither a request that has waited nor a replayed confirmation has one fetched again.
     answers: Vec<(Url, String)>,
     failed_at: Option<Instant>,
 }
@@ -37,10 +36,12 @@ struct Fetched {
 impl Sns {
     /// For a request that has brought the route's `verify_token`.
     pub(super) async fn load_certificate(&self, route: &Route, url: &Url) -> Result<(), Refusal> {
-        // The configuration puts the set for them last.
-        let keys = route.verifier.credentials.last().and_then(Credential::key_set);
-        let Some(keys) = keys.filter(|keys| !keys.has(url.as_str())) else { return Ok(()) };
-        let loaded = self.get(route, url, |text| keys.add(url.as_str(), text)).await;
+        let Some(keys) = route.verifier.named_keys() else { return Ok(()) };
+        let loaded = match keys.has(url.as_str()) {
+            true => Ok(()),
+            false => self.get(route, url, |text| keys.add(url.as_str(), text)).await,
+        };
+        keys.set_error(loaded.clone().err());
         loaded.map_err(|cause| {
             Outcome::KeysUnavailable.log_detail(format!("cannot fetch SNS's certificate: {cause}"))
         })

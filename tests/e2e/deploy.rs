@@ -255,6 +255,7 @@ pub fn prepare(hermes: &Mock, example: &str) -> (Guard, Command) {
     let certificates =
         [("tls.crt", &authority.cert), ("tls.key", &authority.key), ("redis-ca.pem", &authority.root)];
     certificates.iter().for_each(|(name, pem)| guard.write(name, pem));
+    texts(&table, "client_ca").iter().for_each(|name| guard.write(name, &authority.root));
     texts(&table, "file").iter().for_each(|name| guard.write(name, stand_in(name)));
     let mut command = guard.command();
     command.envs(texts(&table, "env").into_iter().map(|name| (name, stand_in(name))));

@@ -48,15 +48,28 @@ fn it_passes_for_every_preset_and_gets_through_a_routes_filters() {
     let hermes = Mock::start();
     let filtered =
         "[routes.filtered]\nscheme = 'github'\nevents = ['issues']\nrequire = { 'issue.state' = 'open' }";
-    let guard = Guard::start(
+    let jwt = "issuer = 'i'\naudience = 'a'\nsubject = 's'\nkeys.file = 'ec.pem'";
+    let with_keys = [
+        ("oidc", jwt),
+        ("github-actions", jwt),
+        ("google-pubsub", jwt),
+        ("sendgrid", "keys.file = 'ec.pem'"),
+        ("aws-sns", "topic = 'arn:aws:sns:eu-west-1:1:t'\nverify_token.value = 'in-the-url'"),
+    ];
+    let shared =
+        presets.keys().map(String::as_str).filter(|name| with_keys.iter().all(|(other, _)| name != other));
+    let route = |(name, keys)| format!("[routes.{name}]\nscheme = '{name}'\n{keys}\n");
+    let guard = Guard::new(
         &hermes,
-        &format!("{}\n{filtered}", crate::senders::routes(presets.keys().map(String::as_str))),
+        &format!("{}\n{}{filtered}", crate::senders::routes(shared), with_keys.map(route).concat()),
     );
+    guard.write("ec.pem", Issuer::p256("").certificate());
+    guard.run();
     guard.cli("selftest").exits(0).says("0 failed");
     hermes.assert_untouched();
     guard.cli("selftest --run-agent").exits(0).says("0 failed");
-    // Only Discord can sign for Discord.
-    assert_eq!(hermes.run_count(), presets.len() - 1 + 1);
+    // Only Discord and those five can sign for themselves.
+    assert_eq!(hermes.run_count(), presets.len() - 6 + 1);
 }
 
 #[test]

@@ -33,7 +33,7 @@ pub(super) fn run(file: &Path, Args { ids, all, route, dry_run, format }: Args) 
     });
     if !format.json && results.iter().any(|result| !result.authentic) {
         eprintln!(
-            "To save one, give its route the secret that it was signed with, and reload. A restart loses it."
+            "To save one, give its route the secret, keys or claims that it needs, and reload. A restart loses it."
         );
     }
     // Among all of them, a stranger's are rightly still refused, and unwanted events filtered.

@@ -19,6 +19,8 @@ pub(super) struct Report {
     pub left_out: Vec<LeftOut>,
     /// What is still for the operator to do.
     pub notes: Vec<String>,
+    /// What would keep a sender's rarer events from running.
+    advice: Vec<String>,
     /// How to set up what `--behind` names.
     #[serde(skip_serializing_if = "Option::is_none")]
     tunnel: Option<String>,
@@ -83,9 +85,8 @@ impl Report {
         });
         self.routes = served.collect();
         self.notes.extend(doctor::new_warnings(config, &self.findings).map(ToString::to_string));
-        self.notes.extend(
-            config.advice_on_size().chain(config.advice_on_same_bytes()).map(|advice| advice.to_string()),
-        );
+        let advice = config.advice_on_size().chain(config.advice_on_same_bytes());
+        self.advice = advice.map(|advice| advice.to_string()).collect();
     }
 
     pub(super) fn add_edge(&mut self, edge: &Edge, port: u16) {
@@ -114,7 +115,7 @@ impl Report {
             let header = ["URL TO GIVE THE SENDER", "DELIVERY", "SCHEME"].map(String::from);
             parts.push(table([header].into_iter().chain(self.routes.iter().map(row))));
         }
-        let notes = self.notes.iter().map(|note| format!("note: {}", printable(note)));
+        let notes = self.notes.iter().chain(&self.advice).map(|note| format!("note: {}", printable(note)));
         let notes = Vec::from_iter(self.left_out.iter().map(LeftOut::to_string).chain(notes));
         parts.extend((!notes.is_empty()).then(|| notes.join("\n")));
         parts.extend(self.tunnel.clone());

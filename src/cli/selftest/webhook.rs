@@ -147,7 +147,11 @@ fn event(sender: &Sender, config: &Config, route: &Route) -> anyhow::Result<Draf
     let kind = kinds.find(|kind| theirs.is_empty() || theirs.contains(kind));
 
     let id = new_id();
-    let body = json!({ "selftest": id, "message": NOTE }).to_string().into();
+    // Pub/Sub has its ID within `message`.
+    let is_within_message =
+        |place: &Place| matches!(place, Place::Field(path) if path.steps().starts_with(&["message".into()]));
+    let note = if route.id.iter().chain(&route.event).any(is_within_message) { "note" } else { "message" };
+    let body = json!({ "selftest": id, note: NOTE }).to_string().into();
     let mut draft = sender.draft(route, body, route.id.first().map(|_| &*id), kind.map(String::as_str))?;
     for condition in &route.filter.require {
         // A path that cannot be filled leaves an event that is ignored, and reported so.

@@ -75,6 +75,7 @@ fn each_kind_of_key_keeps_its_text_and_its_bytes() {
         ("pin:".into(), "15".into()),
         ("held:".into(), "16".into()),
         (format!("item:{base64}"), format!("17 {hex}")),
+        ("enrolment:".into(), "18".into()),
     ];
     for (text, hex) in &keys {
         let key = Key::parse(text).unwrap();

@@ -39,6 +39,7 @@ fn asana_delivers_one_secret_for_each_window_and_it_outlasts_a_crash() {
     let guard = start(&hermes, "");
     guard.send(&offer("too-early")).is(401, "missing_signature");
     guard.await_log(&["hermes-guard enrol"]);
+    guard.cli("doctor").says("asana has no secret yet");
     guard.send(&change("too-early", 0)).is(401, "bad_signature");
 
     for (n, secret) in ["first-webhook", "second-webhook"].into_iter().enumerate() {
@@ -56,6 +57,10 @@ fn asana_delivers_one_secret_for_each_window_and_it_outlasts_a_crash() {
     guard.kill();
     guard.run();
     guard.send(&change("first-webhook", 2)).is(200, "accepted");
+    guard.cli("enrol asana --undo").exits(0).says("1 enrolled secret");
+    // Neither a second time, nor after a window in which nothing came, does it drop a working secret.
+    guard.cli("enrol asana --undo").exits(0).says("1 enrolled secret");
+    guard.cli("enrol asana").exits(0);
     guard.cli("enrol asana --undo").exits(0).says("1 enrolled secret");
     guard.send(&change("second-webhook", 3)).is(401, "bad_signature");
     guard.write("body", event(4));
@@ -94,13 +99,13 @@ fn a_window_closes_by_itself_and_a_verify_token_keeps_strangers_out_of_it() {
     let hermes = Mock::start();
     let guard = start(&hermes, "");
     guard.cli("enrol asana --for 200ms --wait").exits(1).says("no secret came");
-    guard.send(&offer("late")).is(401, "missing_signature");
+    guard.send(&offer("far-too-late")).is(401, "missing_signature");
     guard.cli("enrol asana --for 2h").exits(2).says("the most is 1h");
 
     guard.cli("enrol guarded").exits(0);
     guard.send(&offer("stranger").with_path("/webhooks/guarded")).is(401, "missing_signature");
     guard.send(&offer("stranger").with_path("/webhooks/guarded?verify_token=guess")).is(401, "bad_signature");
-    let own = offer("own").with_path("/webhooks/guarded?verify_token=known-to-the-operator");
+    let own = offer("the-senders-own").with_path("/webhooks/guarded?verify_token=known-to-the-operator");
     assert_eq!(guard.send(&own).status, 200);
     hermes.assert_untouched();
 }
@@ -112,7 +117,7 @@ fn a_route_holds_a_bounded_number_of_secrets_and_only_if_its_sender_enrols() {
     guard.cli("enrol other").exits(1).says("hermes-v2");
     for n in 0..16 {
         guard.cli("enrol asana").exits(0);
-        guard.send(&offer(&"x".repeat(257))).is(401, "missing_signature");
+        guard.send(&offer(&"x".repeat([7, 257][n % 2]))).is(401, "missing_signature");
         assert_eq!(guard.send(&offer(&format!("secret-{n}"))).status, 200);
     }
     guard.cli("enrol asana").exits(1).says("16 secrets");

@@ -33,6 +33,8 @@ fn a_mailgun_event_runs_once_however_it_is_signed_again() {
     }
     hermes.assert_untouched();
     guard.send(&mailgun(SECRET, at, "t1", event.clone())).is(200, "accepted");
+    let forwarded = hermes.runs()[0].json();
+    assert_eq!((&forwarded["signature"]["signature"], &forwarded["event-data"]), (&json!(""), &event));
     guard.send(&mailgun(SECRET, at, "t1", event.clone())).is(200, "duplicate");
     guard.send(&mailgun(SECRET, at + 1, "t2", event)).is(200, "duplicate");
     assert_eq!(
@@ -96,4 +98,21 @@ fn send_and_selftest_play_senders_whose_proof_is_in_the_body() {
     assert_eq!(hermes.run_count(), 2);
     guard.cli("selftest --run-agent").exits(0);
     assert_eq!(hermes.run_count(), 4);
+}
+
+#[test]
+fn the_history_hides_a_refused_bodys_proof_which_may_be_right_for_something_else() {
+    let hermes = Mock::start();
+    let guard = Guard::start(&hermes, "routes = { r.scheme = 'msgraph', notion.scheme = 'notion' }");
+    let notion = Sender::new("notion")
+        .secret("another")
+        .sign("notion", r#"{"verification_token" : "hush", "n": "shown"}"#);
+    for hook in [graph(&[Some("a \"hush\" word"), Some("hush")]), notion] {
+        guard.send(&hook).is(401, "bad_signature");
+    }
+    let show =
+        |entry: &Value| guard.cli(&format!("history show {}", entry["id"].as_str().unwrap())).exits(0).text();
+    let shown = String::from_iter(guard.history("").iter().map(show));
+    ["1 of 2", "shown", "not enrolled"].iter().for_each(|part| assert_has(&shown, part));
+    assert!(!shown.contains("hush"), "{shown}");
 }

@@ -103,8 +103,6 @@ fn a_token_chooses_neither_its_algorithm_nor_its_key() {
     }
     hermes.assert_untouched();
     guard.send(&good(&rsa)).is(202, "accepted");
-    guard.cli("reload").exits(0);
-    guard.send(&good(&rsa)).is(202, "accepted");
     assert_eq!(server.targets(), ["/jwks"]);
 }
 
@@ -123,14 +121,35 @@ fn a_rotated_key_comes_into_force_and_the_withdrawn_one_goes() {
 }
 
 #[test]
+fn a_reload_and_a_start_fetch_the_keys_and_a_recheck_saves_what_came_too_soon() {
+    let (hermes, server) = (Mock::start(), KeyServer::start());
+    let [first, second, third] = ["first", "second", "third"].map(Issuer::p256);
+    server.publish("/jwks", jwks(&[&first]));
+    let guard = server.trusted_by(Guard::new(&hermes, &fetching(&server, "12h")));
+    guard.run();
+    server.publish("/jwks", jwks(&[&second]));
+    guard.send(&good(&second).id("early")).is(401, "bad_signature");
+    guard.await_log(&["names the key", "second"]);
+    guard.cli("reload").exits(0);
+    eventually("the first key to go", || guard.send(&good(&first).id("late")).status == 401);
+    guard.cli("history recheck early").exits(0);
+    guard.send(&good(&second).id("early")).is(200, "duplicate");
+
+    server.publish("/jwks", jwks(&[&third]));
+    guard.stop();
+    guard.run();
+    eventually("the third key", || guard.send(&good(&third)).is_success());
+}
+
+#[test]
 fn while_the_key_server_is_down_the_last_keys_serve_and_without_any_the_sender_is_told_to_retry() {
     let (hermes, server, issuer) = (Mock::start(), KeyServer::start(), Issuer::p256("one"));
     server.set_down(true);
     let guard = server.trusted_by(Guard::new(&hermes, &fetching(&server, "1s")));
     guard.run();
     guard.send(&good(&issuer)).is(503, "keys_unavailable").retry_after();
-    guard.cli("status").says("keys of r cannot be fetched");
-    guard.cli("doctor").says("keys of r cannot be fetched");
+    guard.cli("status").says("keys of r cannot be fetched").says("gets 503");
+    guard.cli("doctor").says("problem: the keys of r cannot be fetched");
     hermes.assert_untouched();
 
     server.publish("/jwks", jwks(&[&issuer]));
@@ -147,6 +166,8 @@ fn while_the_key_server_is_down_the_last_keys_serve_and_without_any_the_sender_i
         eventually(cause, || error().contains(cause));
         guard.send(&good(&issuer)).is(202, "accepted");
     }
+    guard.cli("status").says("The last ones serve until");
+    guard.send(&good(&Issuer::p256("new"))).is(503, "keys_unavailable");
     assert!(server.targets().iter().all(|target| target == "/jwks"));
 
     server.set_down(true);
@@ -268,4 +289,23 @@ fn check_refuses_a_route_that_would_take_anyones_token() {
     }
     guard.configure_verbatim("[routes.r]\nscheme = 'github-actions'\naudience = 'a'\nsubject = 's'");
     guard.cli("check").exits(78).says("`hermes_secret` is missing");
+}
+
+#[test]
+fn check_warns_of_two_routes_that_one_token_opens() {
+    let defaults = "defaults = { scheme = 'github-actions', audience = 'guard', subject = 's' }";
+    let guard = Guard::new(
+        &Mock::stopped(),
+        &format!("{defaults}\nroutes = {{ a = {{}}, b = {{}}, c.audience = 'c' }}"),
+    );
+    let output = guard.cli("check").exits(0).says("routes.b: shares an audience with the route a");
+    assert_eq!(output.text().matches("shares").count(), 1);
+}
+
+#[test]
+fn the_history_names_a_jwt_that_comes_to_a_route_with_a_secret() {
+    let hermes = Mock::start();
+    let guard = Guard::start(&hermes, "routes.r.scheme = 'auto'");
+    guard.send(&good(&Issuer::p256("one"))).is(401, "bad_signature");
+    guard.cli("history").says("it carries a JWT");
 }

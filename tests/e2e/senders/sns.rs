@@ -112,6 +112,7 @@ fn a_certificate_is_fetched_once_from_the_topics_host_and_never_for_a_stranger()
     let (hermes, server, aws) = (Mock::start(), KeyServer::start(), Issuer::rsa(""));
     let guard = guard_of(&hermes, &server, &aws, &format!("verify_token.value = '{TOKEN}'"));
     server.publish(CERTIFICATE, aws.certificate());
+    let unpublished = Issuer::rsa("");
     let naming = |aws, url: String| message(aws, json!({"MessageId": url, "SigningCertURL": url}));
     let good = naming(&aws, format!("{}{CERTIFICATE}", server.url));
     guard.send(&post(&good)).is(401, "missing_signature");
@@ -138,10 +139,37 @@ fn a_certificate_is_fetched_once_from_the_topics_host_and_never_for_a_stranger()
     let next = naming(&rotated, format!("{}/SimpleNotificationService-new.pem", server.url));
     guard.send(&with_token(&next)).is(202, "accepted");
     for n in 0..3 {
-        let unknown = naming(&aws, format!("{}/SimpleNotificationService-{n}.pem", server.url));
+        let unknown = naming(&unpublished, format!("{}/SimpleNotificationService-{n}.pem", server.url));
         guard.send(&with_token(&unknown)).is(503, "keys_unavailable");
     }
     assert_eq!(server.targets().len(), 3);
+    guard.cli("status").says("keys of r cannot be fetched");
+    guard.cli("routes").says("/webhooks/r?verify_token=…");
+    guard.write("body", good.to_string());
+    guard.cli("verify r --body body").exits(1).says("its certificate has not been fetched");
+}
+
+#[test]
+fn a_message_for_a_topic_that_was_miswritten_is_saved_by_a_recheck() {
+    let (hermes, server, aws) = (Mock::start(), KeyServer::start(), Issuer::rsa(""));
+    let guard = guard_of(&hermes, &server, &aws, &format!("verify_token.value = '{TOKEN}'"));
+    server.publish(CERTIFICATE, aws.certificate());
+    let changes =
+        json!({"TopicArn": format!("{TOPIC}-eu"), "SigningCertURL": format!("{}{CERTIFICATE}", server.url)});
+    guard.send(&with_token(&message(&aws, changes))).is(401, "bad_signature");
+    guard.write("guard.toml", guard.read("guard.toml").replace(TOPIC, &format!("{TOPIC}-eu")));
+    guard.cli("reload").exits(0);
+    guard.cli("history recheck --all").exits(0);
+    assert_eq!(hermes.run_count(), 1);
+}
+
+#[test]
+fn a_certificate_in_a_file_serves_when_the_named_one_cannot_be_fetched() {
+    let (hermes, server, aws) = (Mock::start(), KeyServer::start(), Issuer::rsa(""));
+    let guard =
+        guard_of(&hermes, &server, &aws, &format!("verify_token.value = '{TOKEN}'\nkeys.file = 'sns.pem'"));
+    let changes = json!({"SigningCertURL": format!("{}{CERTIFICATE}", server.url)});
+    guard.send(&with_token(&message(&aws, changes))).is(202, "accepted");
 }
 
 #[test]
