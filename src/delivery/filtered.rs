@@ -8,11 +8,11 @@ use super::event::{Event, Identity};
 use super::items::{self, Next};
 use super::queue;
 use super::record::Delivery;
+use super::sift::{sift, stated_type, type_in_body};
 use crate::config::Route;
 use crate::fingerprint::excerpt;
-use crate::hermes::webhook::{EVENT_FIELDS, OutboundRequest};
+use crate::hermes::webhook::OutboundRequest;
 use crate::payload::{Payload, Sifted};
-use crate::scheme::Place;
 use crate::store::{Result, Txn, rate};
 
 /// What a route keeps at once, and again over each `keep_delivered`. No rate bounds filtered events.
@@ -39,12 +39,6 @@ pub(super) fn keep_body(txn: &mut Txn, route: &Route, event: &Event, delivery: &
         txn.delete::<OutboundRequest>(&delivery.id);
     }
     Ok(())
-}
-
-/// What the route's filter leaves of a batch. `None` if the payload is to be judged as one event.
-pub(crate) fn sift(route: &Route, headers: &HeaderMap, payload: &Payload) -> Option<Sifted> {
-    let type_of = |alone: &Payload| stated_type(route, headers, alone).or_else(|| type_in_body(alone));
-    route.scheme().batch.as_ref()?.sift(payload, &route.filter, type_of)
 }
 
 /// A kept request as the route's filter would now pass it on, or why it would not.
@@ -116,13 +110,4 @@ pub(super) fn enqueue(txn: &mut Txn, route: &Route, event: &Event, delivery: &mu
     delivery.body = event.identity.body.or(delivery.body);
     items::remember(txn, route, event, delivery)?;
     queue::enqueue(txn, delivery, &event.request, delivery.sender_id.map(AliasName::SenderId))
-}
-
-fn stated_type(route: &Route, headers: &HeaderMap, payload: &Payload) -> Option<String> {
-    Place::first(&route.event, headers, Some(payload)).map(|(_, stated)| stated)
-}
-
-fn type_in_body(payload: &Payload) -> Option<String> {
-    let mut fields = payload.root().pick(EVENT_FIELDS).into_iter().flatten();
-    fields.find_map(|field| field.text().filter(|text| !text.is_empty()))
 }

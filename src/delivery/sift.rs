@@ -1,0 +1,23 @@
+//! A batch, item by item, as a route reads and filters it.
+
+use http::HeaderMap;
+
+use crate::config::Route;
+use crate::hermes::webhook::EVENT_FIELDS;
+use crate::payload::{Payload, Sifted};
+use crate::scheme::Place;
+
+/// What the route's filter leaves of a batch. `None` if the payload is to be judged as one event.
+pub(crate) fn sift(route: &Route, headers: &HeaderMap, payload: &Payload) -> Option<Sifted> {
+    let type_of = |alone: &Payload| stated_type(route, headers, alone).or_else(|| type_in_body(alone));
+    route.scheme().batch.as_ref()?.sift(payload, &route.filter, type_of)
+}
+
+pub(super) fn stated_type(route: &Route, headers: &HeaderMap, payload: &Payload) -> Option<String> {
+    Place::first(&route.event, headers, Some(payload)).map(|(_, stated)| stated)
+}
+
+pub(super) fn type_in_body(payload: &Payload) -> Option<String> {
+    let mut fields = payload.root().pick(EVENT_FIELDS).into_iter().flatten();
+    fields.find_map(|field| field.text().filter(|text| !text.is_empty()))
+}
