@@ -1,5 +1,7 @@
 //! What an authentic event does to the store before it goes to Hermes: identity, filter, then limits.
 
+use std::sync::Arc;
+
 use super::alias::AliasName;
 use super::attempt::Attempt;
 use super::conflict::{NO_ID, OTHER_ID, OTHER_TYPE, id_conflict, replay};
@@ -147,30 +149,41 @@ fn identify_items(
     if is_relabelled && !route.scheme().event_in_identity {
         return Ok(Some(Admission::Refused(Outcome::Replay.public_message(OTHER_TYPE))));
     }
+    let finished = copied.as_ref().map(|first| &first.delivery).filter(|first| first.is_finished());
     let mut belongs_to = |delivery: &Delivery, admission| {
         admitted.delivery = Some(delivery.id);
         Ok(Some(admission))
     };
-    let (chosen, earlier, has_more) = match items::next(txn, &event.items)? {
+    let (chosen, earlier, has_more) = match items::next(txn, &event.items, finished)? {
         Next::Wait => return Ok(None),
         Next::Send { chosen, earlier, has_more } => (chosen, earlier, has_more),
         Next::Unknown(delivery) => return belongs_to(&delivery, Admission::Refused(id_conflict(event))),
         Next::Ignored(delivery) => return belongs_to(&delivery, ignored(&delivery)),
-        Next::Duplicate(delivery) => {
+        Next::Duplicate(mut delivery) => {
+            // A replay may come when the items are forgotten.
+            if let (None, Some(content)) = (finished, identity.content_alias(route)) {
+                content.point_at(txn, route, identity, &mut delivery)?;
+                delivery.save(txn)?;
+            }
             let result = ResultClaim::of(txn, route, identity, &delivery);
             return belongs_to(&delivery, Admission::Duplicate(result));
         }
     };
-    let part = match items::part(route, event, &chosen) {
+    let mut part = match items::part(route, event, &chosen) {
         Ok(part) => part,
         Err(refusal) => return Ok(Some(Admission::Refused(refusal))),
     };
+    if has_more {
+        // A content belongs to the delivery of its last part, since that one's end is the whole batch's.
+        Arc::make_mut(&mut part.identity).content = None;
+    }
 
     // Unless Hermes may have it, a delivery is tried again only with the items that it had.
     let is_copy = copied.is_some();
     let earlier = earlier.filter(|earlier| earlier.is_in_doubt || !part.identity.clashes_with(earlier));
-    let unsent =
-        copied.map(|first| first.delivery).filter(|first| first.state().is_open() && first.attempts == 0);
+    let unsent = copied
+        .map(|first| first.delivery)
+        .filter(|first| !has_more && first.state().is_open() && first.attempts == 0);
     let delivery = earlier.or(unsent).unwrap_or_else(|| begin(txn, identity, admitted));
     admitted.delivery = Some(delivery.id);
     let admission = take_in(txn, route, &part, tracking, delivery, is_copy)?;

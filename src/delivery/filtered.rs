@@ -91,7 +91,7 @@ pub(super) fn unsent(
     if event.items.is_empty() {
         return Ok(Ok(event.clone()));
     }
-    Ok(match items::next(txn, &event.items)? {
+    Ok(match items::next(txn, &event.items, None)? {
         Next::Send { chosen, earlier, has_more: false }
             if earlier.as_ref().is_none_or(|earlier| !earlier.is_in_doubt) =>
         {

@@ -57,11 +57,20 @@ enum Standing {
 
 /// Items that Hermes may have go first, under the ID that it would know them by. They go alone, since its
 /// `duplicate` would say nothing of any others.
-pub(super) fn next(txn: &mut Txn, items: &[Item]) -> Result<Next> {
+///
+/// `finished` is the delivery that these very bytes have ended in. It answers for the items with no record.
+pub(super) fn next(txn: &mut Txn, items: &[Item], finished: Option<&Delivery>) -> Result<Next> {
     let (mut standings, mut deliveries) = (Vec::with_capacity(items.len()), BTreeMap::new());
+    if let Some(finished) = finished {
+        // Only a second attempt can have left items behind, so most replays read none.
+        if finished.attempts <= 1 {
+            return Ok(Next::Duplicate(finished.clone()));
+        }
+        deliveries.insert(finished.id, Some(finished.clone()));
+    }
     for item in items {
         let Some(sent) = txn.get::<SentItem>(&item.id)? else {
-            standings.push(Standing::New);
+            standings.push(finished.map_or(Standing::New, |finished| Standing::Taken(finished.id)));
             continue;
         };
         let delivery = match deliveries.entry(sent.delivery) {

@@ -136,6 +136,11 @@ impl Delivery {
         run.and_then(|run| run.end.as_ref()).is_some_and(End::is_safe_to_repeat)
     }
 
+    /// Whether its sender can do no more for it.
+    pub fn is_finished(&self) -> bool {
+        !self.state.is_open() && !self.may_be_redelivered()
+    }
+
     /// It began as a held request, whose ID may be a stranger's guess. So that is shown, but is not its own.
     pub fn is_twin(&self) -> bool {
         self.sender_id.is_none() && self.shown_id.is_some()

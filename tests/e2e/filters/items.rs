@@ -3,6 +3,7 @@
 use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 use std::thread;
 
+use crate::clock::{on_a_fake_clock, set_clock};
 use crate::support::*;
 
 /// SendGrid's batches, under a signature like `hermes-v2`'s.
@@ -198,4 +199,68 @@ fn a_batch_of_thousands_is_remembered_whole_on_each_engine() {
         guard.send(&from(1)).is(200, "queued");
         assert_eq!(hermes.await_requests(2)[1].json(), json!({"items": [{"sg_event_id": "2000"}]}));
     }
+}
+
+#[test]
+fn a_replay_runs_nothing_once_its_items_are_forgotten() {
+    let hermes = Mock::start();
+    let guard = on_a_fake_clock(&hermes, &format!("{SENDGRID}dedupe_window = '20s'\ntolerance = '30s'"));
+    guard.send(&batch("a")).is(202, "accepted");
+    // So that what follows outlasts that item's record.
+    guard.reconfigure(SENDGRID);
+    let (partly_new, all_known) = (batch("ab"), batch("ba"));
+    guard.send(&partly_new).is(202, "accepted");
+    guard.send(&all_known).is(200, "duplicate");
+    let sent_twice = batch("ac");
+    hermes.script([Act::Drop]);
+    assert_eq!([(); 2].map(|()| guard.send(&sent_twice).status), [504, 202]);
+
+    // Only a guard that starts afresh believes the clock at once.
+    guard.stop();
+    set_clock(&guard, "+60");
+    guard.run();
+    for replay in [partly_new, all_known, sent_twice] {
+        guard.send(&replay).is(200, "duplicate");
+    }
+    guard.send(&batch("a")).is(202, "accepted");
+    assert_eq!(runs(&hermes), ["a", "b", "c", "a"]);
+}
+
+#[test]
+fn a_batch_from_before_its_items_had_ids_does_not_run_again() {
+    let hermes = Mock::start();
+    let guard = Guard::start(&hermes, &SENDGRID.replace(", id = ['sg_event_id']", ""));
+    let captured = batch("ab");
+    guard.send(&captured).is(202, "accepted");
+    guard.reconfigure(SENDGRID);
+    guard.send(&captured).is(200, "duplicate");
+}
+
+#[test]
+fn a_copy_is_no_duplicate_while_its_delivery_has_left_an_item_behind() {
+    let hermes = Mock::start();
+    let guard = Guard::start(&hermes, SENDGRID);
+    let whole = batch("ab");
+    hermes.script([Act::Drop]);
+    assert_eq!(guard.send(&whole).status, 504);
+    guard.send(&batch("a")).is(202, "accepted");
+    guard.send(&whole).is(202, "accepted");
+    guard.send(&whole).is(200, "duplicate");
+    assert_eq!(runs(&hermes), ["a", "b"]);
+}
+
+#[test]
+fn a_batch_goes_as_eight_deliveries_at_most_and_its_retry_takes_up_the_rest() {
+    let hermes = Mock::start();
+    let guard = Guard::start(&hermes, SENDGRID);
+    for letter in "abcdefgh".chars() {
+        hermes.script([Act::Drop]);
+        assert_eq!(guard.send(&batch(&letter.to_string())).status, 504);
+    }
+    let all = batch("abcdefghi");
+    guard.send(&all).is(503, "overloaded");
+    assert_eq!(hermes.run_count(), 8);
+    guard.send(&all).is(202, "accepted");
+    guard.send(&all).is(200, "duplicate");
+    assert_eq!(runs(&hermes)[8..], ["i"]);
 }
