@@ -95,7 +95,9 @@ fn identify(
     tracking: Tracking,
     admitted: &mut Admitted,
 ) -> Result<Option<Admission>> {
-    let (event, found) = lookup::look_up(txn, route, as_sent)?;
+    let Some((event, found)) = lookup::look_up(txn, route, as_sent)? else {
+        return Ok(as_sent.filtered_by.as_ref().map(|dropped| Admission::Ignored(dropped.rule.clone())));
+    };
     let (event, identity) = (&*event, &*event.identity);
     let Some(Found { alias, mut delivery, is_copy }) = found else {
         let delivery = begin(txn, identity, admitted);

@@ -82,7 +82,7 @@ impl Identity {
     }
 
     /// A name that is `name`'s only under this event header.
-    pub(crate) fn with_type(&self, name: Fingerprint) -> Fingerprint {
+    pub(super) fn with_type(&self, name: Fingerprint) -> Fingerprint {
         let header = self.event_header.as_ref().map_or(&[][..], |header| header.as_bytes());
         Fingerprint::of_parts([&b"typed"[..], name.as_bytes(), header])
     }

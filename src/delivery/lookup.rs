@@ -12,6 +12,8 @@ use crate::store::{Result, Txn};
 
 /// No signature covers the type, so this is also how often a captured request can be made to run.
 const MAX_TYPES: u8 = 16;
+/// How many of those may be filtered. Each is a record, and perhaps a kept body, that no rate bounds.
+const MAX_FILTERED_TYPES: usize = 4;
 
 pub(super) struct Found {
     pub alias: Alias,
@@ -21,25 +23,27 @@ pub(super) struct Found {
 }
 
 /// Where several events have one content, each has another name for it. The event is returned with its own.
+/// `None` for a filtered event whose content has no name left to give it.
 pub(super) fn look_up<'a>(
     txn: &mut Txn,
     route: &Route,
     event: &'a Event,
-) -> Result<(Cow<'a, Event>, Option<Found>)> {
+) -> Result<Option<(Cow<'a, Event>, Option<Found>)>> {
     let (mut named, first) = if route.scheme().event_in_identity {
-        let (identity, found) = by_type(txn, route, &event.identity)?;
-        (Cow::Owned(event.known_by(identity)), found)
+        let Some((place, found)) = place_for_type(txn, route, event)? else { return Ok(None) };
+        let sender_id = id_for_type(txn, &event.identity, found.as_ref())?;
+        (Cow::Owned(event.known_by(Identity { sender_id, ..at_place(&event.identity, place) })), found)
     } else {
         (Cow::Borrowed(event), by_content(txn, route, &event.identity)?)
     };
     let identity = &*named.identity;
     let Some(first) = first else {
         let found = by_id(txn, identity)?;
-        return Ok((named, found));
+        return Ok(Some((named, found)));
     };
     let has_other_id = !first.delivery.has_id_of(identity);
     if !identity.may_be_twin || (!has_other_id && first.alias.event_header == identity.event_header) {
-        return Ok((named, Some(first)));
+        return Ok(Some((named, Some(first))));
     }
 
     let is_new_from_sender = identity.is_trusted && has_other_id;
@@ -62,7 +66,7 @@ pub(super) fn look_up<'a>(
         }
         None => Some(first),
     };
-    Ok((named, found))
+    Ok(Some((named, found)))
 }
 
 pub(super) fn by_content(txn: &mut Txn, route: &Route, identity: &Identity) -> Result<Option<Found>> {
@@ -77,31 +81,36 @@ fn by_id(txn: &mut Txn, identity: &Identity) -> Result<Option<Found>> {
     Ok(find(txn, identity.id_alias(), false)?.filter(is_own))
 }
 
-/// A content has a place for each type that it has come as. The first is the content's own name, so what was
-/// remembered before the type counted is found there. A filtered type gives up its place when no other is free.
-fn by_type(txn: &mut Txn, route: &Route, identity: &Identity) -> Result<(Identity, Option<Found>)> {
-    let at = |place: u8| {
-        let content = identity.content.map(|content| match place {
-            0 => content,
-            _ => Fingerprint::of_parts([&b"type"[..], content.as_bytes(), &[place]]),
-        });
-        Identity { content, ..identity.clone() }
-    };
-    let (mut own, mut free, mut filtered, mut taken) = (None, None, None, None);
+/// A content has a place for each type that it has come as. This is the event's, with what is there.
+fn place_for_type(txn: &mut Txn, route: &Route, event: &Event) -> Result<Option<(u8, Option<Found>)>> {
+    let (mut free, mut others) = (None, Vec::new());
     for place in 0..MAX_TYPES {
-        match by_content(txn, route, &at(place))? {
-            None => _ = free.get_or_insert((place, None)),
-            Some(found) if found.alias.event_header == identity.event_header => {
-                own = Some((place, Some(found)));
-                break;
+        match by_content(txn, route, &at_place(&event.identity, place))? {
+            Some(own) if own.alias.event_header == event.identity.event_header => {
+                return Ok(Some((place, Some(own))));
             }
-            Some(found) if *found.delivery.state() == State::Filtered => filtered = Some((place, None)),
-            Some(found) => _ = taken.get_or_insert((place, Some(found))),
+            Some(other) => others.push(other),
+            None => free = free.or(Some(place)),
         }
     }
-    let (place, found) = own.or(free).or(filtered).or(taken).unwrap_or_default();
-    let sender_id = id_for_type(txn, identity, found.as_ref())?;
-    Ok((Identity { sender_id, ..at(place) }, found))
+    let is_filtered = event.filtered_by.is_some();
+    let filtered = others.iter().filter(|other| *other.delivery.state() == State::Filtered).count();
+    Ok(match free {
+        Some(_) if is_filtered && filtered >= MAX_FILTERED_TYPES => None,
+        Some(place) => Some((place, None)),
+        None if is_filtered => None,
+        // It is taken for a replay of the first.
+        None => Some((0, others.into_iter().next())),
+    })
+}
+
+/// The first place is the content's own name, so what was remembered before the type counted is found there.
+fn at_place(identity: &Identity, place: u8) -> Identity {
+    let content = identity.content.map(|content| match place {
+        0 => content,
+        _ => Fingerprint::of_parts([&b"type"[..], content.as_bytes(), &[place]]),
+    });
+    Identity { content, ..identity.clone() }
 }
 
 /// An ID that first came with another type is joined with this one.

@@ -30,9 +30,13 @@ struct FirstArrival {
 
 impl UnrecordedRequests {
     pub(super) fn note(&self, route: &Route, identity: &Identity) {
+        // There a copy may run as another type anyway, and made-up types would push out all else.
+        if route.scheme().event_in_identity {
+            return;
+        }
         let window =
             if identity.stale_at.is_some() { Some(route.dedupe_window) } else { route.replay_window };
-        let Some((content, window)) = content(route, identity).zip(window) else { return };
+        let Some((content, window)) = identity.content.zip(window) else { return };
         let first = FirstArrival {
             sender_id: identity.sender_id,
             event_header: identity.event_header,
@@ -44,7 +48,7 @@ impl UnrecordedRequests {
 
     pub(super) fn refuse_altered_copy(&self, route: &Route, identity: &Identity) -> Result<(), Refusal> {
         let routes = self.0.lock();
-        match routes.get(&route.name).and_then(|seen| seen.peek(&content(route, identity)?)) {
+        match routes.get(&route.name).and_then(|seen| seen.peek(&identity.content?)) {
             Some(first) if identity.is_trusted && first.sender_id != identity.sender_id => Ok(()),
             Some(first)
                 if Instant::now() < first.until
@@ -61,9 +65,4 @@ impl UnrecordedRequests {
     pub(super) fn forget_removed(&self, config: &Config) {
         self.0.lock().retain(|route, _| config.routes.contains_key(route));
     }
-}
-
-fn content(route: &Route, identity: &Identity) -> Option<Fingerprint> {
-    let content = identity.content?;
-    Some(if route.scheme().event_in_identity { identity.with_type(content) } else { content })
 }

@@ -80,3 +80,18 @@ fn forgetting_one_topic_opens_no_replay_of_another() {
     guard.send(&order("orders/paid", "new")).is(409, "replay");
     guard.send(&order("orders/create", "a")).is(202, "accepted");
 }
+
+#[test]
+fn made_up_topics_that_are_filtered_leave_a_few_records_and_room_for_other_bodies() {
+    let hermes = Mock::start();
+    let config = |events| format!("{SHOPIFY}delivery = 'queued'\nqueue.max_size = '8KiB'\nevents = {events}");
+    let guard = Guard::start(&hermes, &config("['orders/paid']"));
+    (0..40).for_each(|n| _ = guard.send(&order(&format!("junk/{n}"), &n.to_string())).is(200, "ignored"));
+    assert_eq!(guard.deliveries("").len(), 4);
+
+    let other = Sender::new("shopify").sign("r", event(2)).with("X-Shopify-Topic", "orders/create");
+    guard.send(&other.with("X-Shopify-Webhook-Id", "real")).is(200, "ignored");
+    guard.reconfigure(&config("['orders/create']"));
+    guard.cli("deliveries retry r real").exits(0);
+    assert_eq!(hermes.await_runs(1), [2]);
+}
