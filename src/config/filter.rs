@@ -12,6 +12,7 @@ pub(super) fn read(route: &Section) -> Filter {
     }
     Filter {
         events: route.list("events", |event| Ok(event.to_owned())),
+        events_in_hermes: Vec::new(),
         require: conditions("require"),
         exclude: conditions("exclude"),
         keep: route.list("keep", Path::parse),

@@ -145,6 +145,7 @@ impl Route {
     pub(super) fn learn_from(&mut self, in_hermes: &HomeRoute, at: &Location) {
         self.deliver_only |= in_hermes.deliver_only;
         self.coalesce_for = in_hermes.coalesce_for;
+        self.filter.events_in_hermes = in_hermes.event_types().map(str::to_owned).collect();
         let field = in_hermes.fields.dropped_by(&self.filter.keep, &self.name);
         let event = in_hermes.event_dropped_by(&self.filter.events, &self.name);
         field.into_iter().chain(event).for_each(|dropped| at.warn(dropped));

@@ -77,7 +77,8 @@ pub(super) fn next(txn: &mut Txn, items: &[Item], finished: Option<&Delivery>) -
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(place) => place.insert(txn.get::<Delivery>(&sent.delivery)?),
         };
-        standings.push(delivery.as_ref().map_or(Standing::New, |delivery| sent.standing(txn, delivery)));
+        standings
+            .push(delivery.as_ref().map_or(Standing::New, |delivery| sent.standing(txn, item, delivery)));
     }
 
     use Standing::*;
@@ -147,13 +148,16 @@ pub(super) fn remember(txn: &mut Txn, route: &Route, part: &Event, delivery: &mu
 }
 
 impl SentItem {
-    fn standing(&self, txn: &Txn, delivery: &Delivery) -> Standing {
+    fn standing(&self, txn: &Txn, item: &Item, delivery: &Delivery) -> Standing {
         let (id, state) = (delivery.id, delivery.state());
         match delivery.body {
             Some(group) if !self.groups.contains(&group) => Standing::New,
             _ if delivery.is_being_forwarded(txn) => Standing::InFlight,
             _ if delivery.may_be_redelivered() => Standing::New,
-            Some(_) if delivery.was_just_ignored(txn) => Standing::Ignored(id),
+            // Hermes was told only one of the batch's types.
+            Some(_) if delivery.was_just_ignored(txn) && item.event_type == delivery.event_type => {
+                Standing::Ignored(id)
+            }
             None if delivery.was_just_ignored(txn) || !state.is_open() => Standing::Unknown(id),
             _ if !state.is_open() => Standing::Taken(id),
             _ if delivery.is_in_doubt => Standing::InDoubt(id),

@@ -62,6 +62,7 @@ fn compare(ours: &Route, theirs: &home::HomeRoute) -> Vec<Finding> {
     }
     let stale = theirs.event_dropped_by(&ours.filter.events, name);
     findings.extend(stale.map(|found| warning("events", found.what, found.fix)));
+    findings.extend(mixed_batches(ours, theirs));
     let keep = &ours.filter.keep;
     findings.extend(theirs.fields.dropped_by(keep, name).map(|found| problem("keep", found.what, found.fix)));
     findings
@@ -77,6 +78,26 @@ fn compare(ours: &Route, theirs: &home::HomeRoute) -> Vec<Finding> {
         findings.push(problem("header", what, fix));
     }
     findings
+}
+
+/// Hermes is told one type for a whole batch, so the guard must drop the items of any type that Hermes would.
+fn mixed_batches(ours: &Route, theirs: &home::HomeRoute) -> Option<Finding> {
+    let (name, filter, batch) = (&ours.name, &ours.filter, ours.scheme().batch.as_ref()?);
+    let is_in_item =
+        |place: &Place| matches!(place, Place::Field(path) if path.below(&batch.field).is_some());
+    let is_taken = |event: &String| theirs.event_types().any(|taken| taken == event);
+    let agrees = |events: &[String]| !events.is_empty() && events.iter().all(is_taken);
+    let is_safe = theirs.events.is_empty()
+        || !ours.event.iter().any(is_in_item)
+        || agrees(&filter.events)
+        || agrees(&filter.events_in_hermes);
+    (!is_safe).then(|| {
+        problem(
+            "events",
+            format!("{name} passes types that Hermes's `events` drop, and Hermes judges a batch by its first item, so wanted items are lost"),
+            format!("give [routes.{name}] the same `events` as Hermes has"),
+        )
+    })
 }
 
 /// Whether Hermes gets the header in just this spelling.

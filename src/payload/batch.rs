@@ -78,7 +78,7 @@ impl Batch {
         for item in &all {
             let (alone, id) = (frame.around([item.raw()]), ids.next());
             let event_type = type_of(&alone);
-            if let Some(rule) = filter.rule_against(event_type.as_deref(), &alone) {
+            if let Some(rule) = filter.rule_against_item(event_type.as_deref(), &alone) {
                 dropped.get_or_insert(rule);
                 continue;
             }

@@ -9,6 +9,8 @@ use crate::fingerprint::excerpt;
 pub struct Filter {
     /// Empty admits every event type.
     pub events: Vec<String>,
+    /// Hermes's own, if they are known. It judges a batch by one type, so the guard holds each item to them.
+    pub events_in_hermes: Vec<String>,
     pub require: Vec<Condition>,
     pub exclude: Vec<Condition>,
     /// Empty keeps the whole payload.
@@ -30,17 +32,26 @@ pub struct Dropped {
 }
 
 impl Filter {
-    /// Whether it passes every event, whole.
+    /// Whether it passes every item of a batch, whole.
     pub(super) fn is_empty(&self) -> bool {
-        self.events.is_empty() && self.require.is_empty() && self.exclude.is_empty() && self.keep.is_empty()
+        let Self { events, events_in_hermes, require, exclude, keep } = self;
+        events.is_empty()
+            && events_in_hermes.is_empty()
+            && require.is_empty()
+            && exclude.is_empty()
+            && keep.is_empty()
+    }
+
+    /// The rule that drops this item of a batch, if one does.
+    pub(super) fn rule_against_item(&self, event: Option<&str>, alone: &Payload) -> Option<Dropped> {
+        let in_hermes = || unlisted(event, &self.events_in_hermes, "not in Hermes's `events`");
+        self.rule_against(event, alone).or_else(in_hermes)
     }
 
     /// The rule that drops this event, if one does.
     pub fn rule_against(&self, event: Option<&str>, payload: &Payload) -> Option<Dropped> {
-        if !self.events.is_empty() && !self.events.iter().any(|wanted| wanted == event.unwrap_or("unknown")) {
-            let found = event
-                .map_or("it has no event type".into(), |event| format!("its type is {:?}", excerpt(event)));
-            return Some(Dropped { rule: "not in `events`".into(), found });
+        if let Some(dropped) = unlisted(event, &self.events, "not in `events`") {
+            return Some(dropped);
         }
         if let Some(unmet) = self.require.iter().find(|condition| condition.find(payload).is_none()) {
             let found = describe(unmet.path.find_map(payload.root(), Some));
@@ -69,6 +80,15 @@ impl Condition {
             None => Some(value).filter(is_wanted),
         })
     }
+}
+
+fn unlisted(event: Option<&str>, wanted: &[String], rule: &str) -> Option<Dropped> {
+    if wanted.is_empty() || wanted.iter().any(|wanted| wanted == event.unwrap_or("unknown")) {
+        return None;
+    }
+    let found =
+        event.map_or("it has no event type".into(), |event| format!("its type is {:?}", excerpt(event)));
+    Some(Dropped { rule: rule.into(), found })
 }
 
 fn describe(value: Option<Json>) -> String {

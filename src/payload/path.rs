@@ -25,6 +25,11 @@ impl Path {
         &self.0
     }
 
+    /// The steps by which it goes on from `parent`. `None` if it does not pass through that.
+    pub(crate) fn below(&self, parent: &Self) -> Option<&[String]> {
+        self.0.strip_prefix(parent.steps())
+    }
+
     /// Visits each value that the path reaches, until `visit` returns something.
     pub fn find_map<'a, T>(&self, root: Json<'a>, mut visit: impl FnMut(Json<'a>) -> Option<T>) -> Option<T> {
         walk(root, &self.0, &mut visit)

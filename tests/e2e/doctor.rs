@@ -1,5 +1,6 @@
 //! `doctor`
 
+mod batches;
 mod examples;
 mod keep;
 

@@ -60,11 +60,16 @@ impl HomeRoute {
         }
     }
 
+    /// Its `events`, which may be written as one text with commas.
+    pub(crate) fn event_types(&self) -> impl Iterator<Item = &str> {
+        self.events.iter().flat_map(|text| text.split(',')).map(str::trim)
+    }
+
     /// The first of its events that the guard's `events` do not let through.
     pub(crate) fn event_dropped_by(&self, events: &[String], route: &str) -> Option<Caveat> {
-        let mut taken = self.events.iter().flat_map(|text| text.split(',')).map(str::trim);
-        let event =
-            taken.find(|taken| !events.is_empty() && events.iter().all(|event| event.trim() != *taken))?;
+        let event = self
+            .event_types()
+            .find(|taken| !events.is_empty() && events.iter().all(|event| event.trim() != *taken))?;
         Some(Caveat {
             what: format!(
                 "Hermes's route {route} takes the event {:?}, which the guard's `events` drop",

@@ -136,8 +136,27 @@ fn what_hermes_has_just_ignored_is_not_put_to_it_again() {
     let hermes = Mock::start();
     let guard = Guard::start(&hermes, SENDGRID);
     hermes.script([Act::Ignore]);
-    (0..2).for_each(|_| _ = guard.send(&batch("ab")).is(200, "ignored"));
+    for letters in ["ab", "a"] {
+        guard.send(&batch(letters)).is(200, "ignored");
+    }
     assert_eq!(hermes.requests().len(), 1);
+    // Hermes was told only the first item's type.
+    guard.send(&batch("b")).is(202, "accepted");
+}
+
+#[test]
+fn items_are_held_to_hermess_events_where_the_guard_reads_those() {
+    for (ours, theirs) in [("[]", json!(["b", "d"])), ("['a', 'b', 'c']", json!("b, d"))] {
+        let hermes = Mock::start();
+        let guard = Guard::new(&hermes, &format!("{SENDGRID}hermes_secret.hermes = true\nevents = {ours}"));
+        let routes = json!({"r": {"secret": HERMES_SECRET, "events": theirs}});
+        let settings = json!({"platforms": {"webhook": {"enabled": true, "extra": {"routes": routes}}}});
+        guard.write("hermes/config.yaml", settings.to_string());
+        guard.run();
+        guard.send(&batch("abc")).is(202, "accepted");
+        guard.send(&batch("c")).is(200, "ignored");
+        assert_eq!(runs(&hermes), ["b"]);
+    }
 }
 
 #[test]
