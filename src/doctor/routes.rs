@@ -63,6 +63,9 @@ fn compare(ours: &Route, theirs: &home::HomeRoute) -> Vec<Finding> {
     let stale = theirs.event_dropped_by(&ours.filter.events, name);
     findings.extend(stale.map(|found| warning("events", found.what, found.fix)));
     findings.extend(mixed_batches(ours, theirs));
+    let hidden =
+        ours.scheme().batch.as_ref().and_then(|batch| theirs.fields.hidden_of_batch(&batch.field, name));
+    findings.extend(hidden.map(|found| warning("prompt", found.what, found.fix)));
     let keep = &ours.filter.keep;
     findings.extend(theirs.fields.dropped_by(keep, name).map(|found| problem("keep", found.what, found.fix)));
     findings

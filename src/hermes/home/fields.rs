@@ -17,6 +17,7 @@ pub(crate) struct Fields {
     /// A script runs after the filters, and the templates are filled from what it prints.
     has_script: bool,
     filters_whole_payload: bool,
+    shows_whole_payload: bool,
     is_incomplete: bool,
 }
 
@@ -41,7 +42,9 @@ impl Fields {
         let filters =
             route["filters"].as_array().map_or(std::slice::from_ref(&route["filters"]), Vec::as_slice);
         filters.iter().for_each(|filter| fields.add_filter(filter));
-        fields.add_template(route["prompt"].as_str().unwrap_or_default(), Reader::Prompt);
+        let prompt = route["prompt"].as_str().unwrap_or_default();
+        fields.shows_whole_payload = prompt.is_empty() || prompt.contains("{__raw__}");
+        fields.add_template(prompt, Reader::Prompt);
         let target = route["deliver_extra"].as_object().into_iter().flat_map(|extra| extra.values());
         target.filter_map(Value::as_str).for_each(|text| fields.add_template(text, Reader::DeliverExtra));
         match route.pointer("/coalesce/key").and_then(Value::as_str).map(str::trim) {
@@ -87,6 +90,29 @@ impl Fields {
         Some(Caveat { what: format!("the `keep` of {route} cannot be checked in full: Hermes {cause}"), fix })
     }
 
+    /// What the prompt withholds from the agent of a batch whose items are in `array`.
+    pub(crate) fn hidden_of_batch(&self, array: &Path, route: &str) -> Option<Caveat> {
+        if self.has_script {
+            return None;
+        }
+        let in_prompt =
+            self.read.iter().filter(|(_, reader)| *reader == Reader::Prompt).map(|(field, _)| field);
+        let is_in_item = |field: &&Path| field.below(array).is_some_and(|rest| !rest.is_empty());
+        let effect = if let Some(field) = in_prompt.clone().find(is_in_item) {
+            format!("leaves {{{field}}} as it is, since it cannot look into a list")
+        } else if self.shows_whole_payload {
+            "shows only the first 4,000 characters of a batch".into()
+        } else if in_prompt.clone().any(|field| array.below(field).is_some()) {
+            "shows only the first 2,000 characters of a batch".into()
+        } else {
+            return None;
+        };
+        Some(Caveat {
+            what: format!("the prompt of Hermes's route {route} {effect}"),
+            fix: "give that route a `script` that prints the items as text, and put {script_output} in the prompt".into(),
+        })
+    }
+
     /// Each field as `keep` would name it, with its first reader.
     fn missing(&self, keep: &[Path]) -> BTreeMap<String, Reader> {
         let mut missing = BTreeMap::new();
@@ -96,6 +122,10 @@ impl Fields {
         // In a filter, `payload.` means the body's member of that name if it has one, and else the body.
         let keeps_member = keep.iter().any(|kept| kept.steps().first().is_some_and(|step| step == "payload"));
         for (field, reader) in &self.read {
+            // A template cannot look into a list, whatever is kept of it.
+            if !reader.is_filter() && field.steps().iter().any(|step| step.parse::<usize>().is_ok()) {
+                continue;
+            }
             let steps = match field.steps() {
                 [first, rest @ ..] if first == "payload" && reader.is_filter() && !keeps_member => rest,
                 steps => steps,
