@@ -3,7 +3,8 @@
 use toml::de::DeValue;
 
 use super::reader::{Section, Value};
-use crate::payload::{Condition, Filter, Path};
+use crate::payload::{Batch, Condition, Filter, Path};
+use crate::scheme::Scheme;
 
 pub(super) fn read(route: &Section) -> Filter {
     let conditions = |key| route.value(key).map(|table| conditions("", &table)).unwrap_or_default();
@@ -42,5 +43,27 @@ fn text(value: &Value) -> Option<String> {
         DeValue::Integer(_) => value.get::<i128>().map(|number| number.to_string()),
         DeValue::Float(number) => Some(number.as_str().to_owned()),
         _ => value.at.error("a filter compares with a string, a number, true or false, or a list of those"),
+    }
+}
+
+/// Each item of a batch is judged as a batch of one, in which some paths can never find anything.
+pub(super) fn check_batch_paths(route: &Section, filter: &Filter, scheme: &Scheme) {
+    let Some(Batch { field: array, .. }) = &scheme.batch else { return };
+    // Only of a preset is it known that the guard itself has put `items` around a bare array.
+    let is_bare = array.steps() == ["items"] && Scheme::preset(&scheme.name).is_some();
+    let require = filter.require.iter().map(|condition| ("require", &condition.path));
+    let exclude = filter.exclude.iter().map(|condition| ("exclude", &condition.path));
+    for (key, path) in require.chain(exclude).chain(filter.keep.iter().map(|path| ("keep", path))) {
+        let (cause, in_item) = match path.below(array) {
+            None if is_bare => ("this sender has nothing outside its batch", path.steps()),
+            Some([place, rest @ ..]) if place.parse::<usize>().is_ok_and(|place| place > 0) => {
+                ("each item is taken as a batch of one", rest)
+            }
+            _ => continue,
+        };
+        let meant = [array.steps(), in_item].concat().join(".");
+        if let Some(value) = route.value(key) {
+            value.at.warn(format!("{path} finds nothing, since {cause}; write {meant:?}"));
+        }
     }
 }

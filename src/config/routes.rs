@@ -155,6 +155,7 @@ impl Route {
             at("scheme").warn("in the memory store, a secret that is enrolled is lost at exit; use the sqlite or redis engine");
         }
         client_ca::check(section, context.listen);
+        super::filter::check_batch_paths(section, &self.filter, scheme);
         at("body_types").check(self.check_relabelling());
         if self.max_body.saturating_add(REQUEST_OVERHEAD) > context.limits.buffer_memory {
             at("max_body").warn(format!(

@@ -91,3 +91,22 @@ fn the_real_hermes_runs_each_wanted_item_once() {
     guard.send(&signed(json!([second, first]))).is(200, "duplicate");
     hermes.assert_runs([("<item-0>", 0), ("<item-1>", 1), ("<item-2>", 1)]);
 }
+
+#[test]
+fn check_warns_of_a_path_that_no_item_can_have() {
+    let hermes = Mock::start();
+    for (scheme, rule, warning) in [
+        ("hubspot", "require.type = 'hard'", Some(r#"write "items.type""#)),
+        ("hubspot", "exclude.'a.b' = 1", Some(r#"write "items.a.b""#)),
+        ("hubspot", "keep = ['items.a', 'b']", Some(r#"write "items.b""#)),
+        ("hubspot", "keep = ['items.1.x']", Some(r#"write "items.x""#)),
+        ("meta", "require.'entry.2.id' = 1", Some(r#"write "entry.id""#)),
+        ("hubspot", "keep = ['items', 'items.0.x', 'items.x.1']", None),
+        ("meta", "require.object = 'page'", None),
+    ] {
+        let guard = Guard::new(&hermes, &format!("[routes.r]\nscheme = '{scheme}'\n{rule}"));
+        let report = guard.cli("check").exits(0).text();
+        assert_eq!(report.contains("finds nothing"), warning.is_some(), "{report}");
+        assert_has(&report, warning.unwrap_or_default());
+    }
+}
