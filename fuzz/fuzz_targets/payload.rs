@@ -111,7 +111,9 @@ fn check_batch(whole: &Value, event: &Event, untrimmed: Option<&[u8]>) {
     };
     let passed = Vec::from_iter(all.iter().filter(|item| !is_excluded(item)).cloned());
     assert_eq!(event.filtered_by.is_some(), passed.is_empty());
-    if passed.is_empty() {
+    // Whether a repeat is left out depends on its text, which a `Value` has lost.
+    let has_repeat = || passed.iter().enumerate().any(|(place, item)| passed[..place].contains(item));
+    if passed.is_empty() || (!event.items.is_empty() && has_repeat()) {
         return;
     }
     assert!(event.items.is_empty() || event.items.len() == passed.len(), "an ID is not its item's");

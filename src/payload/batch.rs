@@ -1,5 +1,7 @@
 //! Several events in one body, each judged as if it were a batch of one.
 
+use std::collections::HashSet;
+
 use bytes::Bytes;
 use serde::Deserialize;
 
@@ -75,8 +77,14 @@ impl Batch {
 
         let mut ids = self.ids(payload, &all).into_iter();
         let (mut passed, mut items, mut first_type, mut dropped) = (Vec::new(), Vec::new(), None, None);
+        let mut seen = HashSet::new();
         for item in &all {
-            let (alone, id) = (frame.around([item.raw()]), ids.next());
+            let id = ids.next();
+            // Items that share only an ID may be distinct, so a repeat must have the same text too.
+            if id.is_some_and(|id| !seen.insert((id, item.raw()))) {
+                continue;
+            }
+            let alone = frame.around([item.raw()]);
             let event_type = type_of(&alone);
             if let Some(rule) = filter.rule_against_item(event_type.as_deref(), &alone) {
                 dropped.get_or_insert(rule);
@@ -89,7 +97,7 @@ impl Batch {
         }
         let Some(event_type) = first_type else { return dropped.map(Sifted::Dropped) };
         let payload = if filter.keep.is_empty() {
-            dropped.map(|_| frame.around(passed))
+            (passed.len() < all.len()).then(|| frame.around(passed))
         } else {
             Some(self.keep(&frame, &passed, &filter.keep))
         };

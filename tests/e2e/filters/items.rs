@@ -283,3 +283,13 @@ fn a_batch_goes_as_eight_deliveries_at_most_and_its_retry_takes_up_the_rest() {
     guard.send(&all).is(200, "duplicate");
     assert_eq!(runs(&hermes)[8..], ["i"]);
 }
+
+#[test]
+fn an_item_that_is_repeated_in_a_batch_goes_once_and_one_that_only_shares_its_id_goes_too() {
+    let hermes = Mock::start();
+    let guard = Guard::start(&hermes, SENDGRID);
+    guard.send(&batch("aba")).is(202, "accepted");
+    let distinct = json!([{"sg_event_id": "c", "n": 1}, {"sg_event_id": "c", "n": 2}, {"n": 3}, {"n": 3}]);
+    guard.send(&v2("r", distinct.to_string())).is(202, "accepted");
+    assert_eq!(runs(&hermes), ["ab", "cc??"]);
+}
