@@ -157,6 +157,11 @@ impl Route {
         self.event.first().cloned().map_or_else(generic, Ok)
     }
 
+    /// Whether the file says where its events' IDs are.
+    pub(crate) fn sets_id(&self) -> bool {
+        !self.unset.id
+    }
+
     pub fn is_queued(&self) -> bool {
         self.delivery == DeliveryMode::Queued
     }

@@ -44,15 +44,16 @@ pub(super) fn keep_body(txn: &mut Txn, route: &Route, event: &Event, delivery: &
 /// A kept request as the route's filter would now pass it on, or why it would not.
 pub(super) fn filter_again(
     route: &Route,
-    event_type: Option<String>,
+    delivery: Delivery,
     mut request: OutboundRequest,
 ) -> std::result::Result<Event, &'static str> {
     const STILL_DROPPED: &str = "the route's filter still drops it; mend the rule first";
+    let Delivery { event_type, shown_id, .. } = delivery;
     let header =
         |(name, value): &(String, ByteBuf)| Some((name.parse().ok()?, HeaderValue::from_bytes(value).ok()?));
     let headers = HeaderMap::from_iter(request.headers.iter().filter_map(header));
     let payload = Payload::read(request.body.clone(), &headers, false).map_err(|_| UNREADABLE)?;
-    let (rewritten, new_type, items) = match sift(route, &headers, &payload) {
+    let (rewritten, new_type, items) = match sift(route, &headers, &payload, shown_id.is_some()) {
         Some(Sifted::Passed { payload, event_type: of_first, items }) => {
             (payload, of_first.or(event_type.as_ref().map(|_| "unknown".into())), items)
         }

@@ -227,7 +227,7 @@ impl Operator<'_> {
         };
         let refiltered = match subject.route.clone() {
             None => Err("its route has left the configuration"),
-            Some(route) => spawn_blocking(move || filtered::filter_again(&route, delivery.event_type, body))
+            Some(route) => spawn_blocking(move || filtered::filter_again(&route, delivery, body))
                 .await
                 .map_err(store::Error::new)?,
         };

@@ -4,13 +4,18 @@ use http::HeaderMap;
 
 use crate::config::Route;
 use crate::hermes::webhook::EVENT_FIELDS;
-use crate::payload::{Payload, Sifted};
+use crate::payload::{Batch, Payload, Sifted};
 use crate::scheme::Place;
 
 /// What the route's filter leaves of a batch. `None` if the payload is to be judged as one event.
-pub(crate) fn sift(route: &Route, headers: &HeaderMap, payload: &Payload) -> Option<Sifted> {
+pub(crate) fn sift(route: &Route, headers: &HeaderMap, payload: &Payload, has_id: bool) -> Option<Sifted> {
     let type_of = |alone: &Payload| stated_type(route, headers, alone).or_else(|| type_in_body(alone));
-    route.scheme().batch.as_ref()?.sift(payload, &route.filter, type_of)
+    let batch = route.scheme().batch.as_ref()?;
+    if has_id && route.sets_id() {
+        // The route's own `id` overrides all that the scheme names events by.
+        return Batch { id: Vec::new(), ..batch.clone() }.sift(payload, &route.filter, type_of);
+    }
+    batch.sift(payload, &route.filter, type_of)
 }
 
 pub(super) fn stated_type(route: &Route, headers: &HeaderMap, payload: &Payload) -> Option<String> {

@@ -64,7 +64,7 @@ pub fn describe(
     };
 
     let is_trimmed = !route.filter.keep.is_empty();
-    let sifted = delivery::sift(route, headers, &payload);
+    let sifted = delivery::sift(route, headers, &payload, sender_id.is_some());
     let (is_batch, is_too_large) = (sifted.is_some(), matches!(sifted, Some(Sifted::TooLarge)));
     let (payload, filtered_by, items) = match sifted {
         None => match route.filter.rule_against(event_type.as_deref(), &payload) {

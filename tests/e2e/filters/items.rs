@@ -293,3 +293,23 @@ fn an_item_that_is_repeated_in_a_batch_goes_once_and_one_that_only_shares_its_id
     guard.send(&v2("r", distinct.to_string())).is(202, "accepted");
     assert_eq!(runs(&hermes), ["ab", "cc??"]);
 }
+
+#[test]
+fn a_routes_own_id_counts_in_place_of_the_items_where_a_request_has_it() {
+    let hermes = Mock::start();
+    let config = |events| format!("{SENDGRID}delivery = 'queued'\nid.header = 'X-Id'\nevents = {events}");
+    let guard = Guard::start(&hermes, &config("['a', 'b']"));
+    let (first, filtered) = (batch("a").with("X-Id", 1), batch("c").with("X-Id", 3));
+    guard.send(&first).is(200, "queued");
+    guard.send(&batch("b").with("X-Id", 1)).is(409, "id_conflict");
+    guard.send(&batch("a").with("X-Id", 2)).is(200, "queued");
+    guard.send(&batch("b")).is(200, "queued");
+    guard.send(&batch("b")).is(200, "duplicate");
+
+    guard.send(&filtered).is(200, "ignored");
+    guard.reconfigure(&config("[]"));
+    guard.cli("deliveries retry r 3").exits(0);
+    guard.send(&filtered).is(200, "duplicate");
+    hermes.await_requests(4);
+    assert_eq!(runs(&hermes), ["a", "a", "b", "c"]);
+}
