@@ -111,6 +111,9 @@ fn identify(
         _ if delivery.is_being_forwarded(txn) => None,
         _ if delivery.was_just_ignored(txn) && !identity.clashes_with(&delivery) => Some(ignored(&delivery)),
         state if state.is_open() || state.is_held() => {
+            if is_copy {
+                held::hand_over(txn, route, identity, &mut delivery)?;
+            }
             return take_in(txn, route, event, tracking, delivery, is_copy).map(Some);
         }
         _ if is_copy && !delivery.has_id_of(identity) => refuse(txn, OTHER_ID)?,

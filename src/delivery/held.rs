@@ -4,7 +4,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::alias::{Alias, AliasName};
-use super::event::Event;
+use super::event::{Event, Identity};
 use super::id::DeliveryId;
 use super::record::Delivery;
 use super::state::{Move, State};
@@ -80,6 +80,34 @@ pub(super) fn hold(txn: &mut Txn, route: &Route, event: &Event, why: &str) -> Re
     held.0.push(Entry { delivery: delivery.id, content, sender_id: identity.sender_id, size, expires });
     held.save(txn)?;
     Ok(Some(Held { delivery: delivery.id, is_new: true }))
+}
+
+/// Gives a refused delivery to the twin that now brings its bytes. The refused event's redelivery is then
+/// held in its turn, where it would have been called a duplicate of a run that may be another event's.
+pub(super) fn hand_over(
+    txn: &mut Txn,
+    route: &Route,
+    twin: &Identity,
+    delivery: &mut Delivery,
+) -> Result<()> {
+    // A redelivery that is signed anew, or is trusted, would not be held: a replay would make it run twice.
+    let would_be_held = route.is_queued()
+        && twin.may_be_twin
+        && twin.stale_at.is_none()
+        && !route.scheme().retries_change_body
+        && route.trust_from.is_empty();
+    let is_overtaken = *delivery.state() == State::Refused && !delivery.has_id_of(twin);
+    let (true, Some(twins_id)) = (would_be_held && is_overtaken, twin.id_alias()) else { return Ok(()) };
+    if let Some(former_id) = delivery.sender_id.take().map(AliasName::SenderId)
+        && txn.get::<Alias>(&former_id)?.is_some_and(|alias| alias.delivery == delivery.id)
+    {
+        txn.delete::<Alias>(&former_id);
+    }
+    delivery.shown_id.clone_from(&twin.shown_id);
+    if twins_id.find(txn)?.is_none() {
+        twins_id.point_at(txn, route, twin, delivery)?;
+    }
+    Ok(())
 }
 
 /// Stops counting a delivery that is held, and returns its aliases. The caller moves it on, or erases it.

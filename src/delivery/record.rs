@@ -141,7 +141,8 @@ impl Delivery {
         !self.state.is_open() && !self.may_be_redelivered()
     }
 
-    /// It began as a held request, whose ID may be a stranger's guess. So that is shown, but is not its own.
+    /// Whether it stands for a request that brought known bytes under a new ID. That ID may be a stranger's
+    /// guess, so it is kept as `shown_id` and never as `sender_id`. Any other delivery has both, or no ID to show.
     pub fn is_twin(&self) -> bool {
         self.sender_id.is_none() && self.shown_id.is_some()
     }

@@ -206,3 +206,22 @@ fn three_like_edits_of_a_wiki_page_make_three_runs_of_the_real_hermes() {
     assert!(edits.iter().all(|edit| guard.send(edit).word() == "duplicate"));
     hermes.assert_runs([("<twin-wiki>", 3)]);
 }
+
+#[test]
+fn a_twin_that_gets_in_ahead_of_a_refused_event_does_not_make_that_a_duplicate() {
+    let hermes = Mock::stopped();
+    let guard = Guard::start(&hermes, &format!("{QUEUED}queue.max_events = 1"));
+    guard.send(&hook(0, "full")).is(200, "queued");
+    guard.send(&hook(1, "a")).is(503, "queue_full");
+    guard.send(&hook(1, "b")).is(503, "queue_full");
+    guard.reconfigure(QUEUED);
+    guard.send(&hook(1, "b")).is(200, "queued");
+    guard.send(&hook(1, "b")).is(200, "duplicate");
+    assert!(is_held(&guard, &hook(1, "a")));
+    assert_eq!(guard.cli("deliveries show q b --body").exits(0).stdout.trim(), event(1));
+    // The ID may have been a stranger's guess.
+    guard.send(&hook(2, "b")).is(200, "queued");
+    guard.cli("deliveries retry q a").exits(0);
+    hermes.run();
+    assert_eq!(hermes.await_runs(4), [0, 1, 2, 1]);
+}
