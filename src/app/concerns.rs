@@ -79,11 +79,16 @@ fn outages(status: &Status) -> Vec<Concern> {
     present.map(|(_, key, text, fix, all_clear)| concern(key, text, fix, all_clear)).collect()
 }
 
-fn held(&Summary { ref route, held: level, .. }: &Summary) -> Concern {
+fn held(&Summary { ref route, held: level, held_at_bound, .. }: &Summary) -> Concern {
     let requests = if level == 1 { "1 request is".into() } else { format!("{level} requests are") };
+    let bound = if held_at_bound {
+        " The route or one such body is at its bound, so more are refused and not kept."
+    } else {
+        ""
+    };
     let concern = concern(
         format!("held:{route}"),
-        format!("{requests} held on {route}, with the same signed bytes as an earlier event."),
+        format!("{requests} held on {route}, with the same signed bytes as an earlier event.{bound}"),
         format!(
             "See `hermes-guard deliveries list {route} --held`, then retry what the sender sent and forget any replay. With `trust_from`, the sender's own run unasked."
         ),

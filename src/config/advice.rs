@@ -28,13 +28,24 @@ impl Config {
     }
 
     /// For the routes on which a new event with an earlier one's bytes is taken for a replay.
-    pub(crate) fn advice_on_same_bytes(&self) -> Option<Advice> {
-        let exposed = self.routes.values().filter(|route| route.may_take_event_for_replay());
-        let names = Vec::from_iter(exposed.map(|route| &*route.name)).join(", ");
-        (!names.is_empty()).then(|| Advice {
+    pub(crate) fn advice_on_same_bytes(&self) -> Vec<Advice> {
+        let on_ids = self.names_of(Route::may_take_event_for_replay).map(|names| Advice {
             what: format!("on {names}, a new event with an earlier one's very bytes gets 409, and runs only if the route is queued and you `deliveries retry` it"),
             fix: "list the sender's addresses in `trust_from` to have it run by itself".into(),
-        })
+        });
+        let takes_any_type =
+            |route: &Route| route.scheme().event_in_identity && route.filter.events.is_empty();
+        let on_types = self.names_of(takes_any_type).map(|names| Advice {
+            what: format!("on {names}, a captured request can run under made-up event types, 16 in all, after which a real one with that body gets 409"),
+            fix: "list the types that you want in `events`".into(),
+        });
+        on_ids.into_iter().chain(on_types).collect()
+    }
+
+    fn names_of(&self, is_exposed: impl Fn(&Route) -> bool) -> Option<String> {
+        let exposed = self.routes.values().filter(|route| is_exposed(route));
+        let names = Vec::from_iter(exposed.map(|route| &*route.name));
+        (!names.is_empty()).then(|| names.join(", "))
     }
 }
 

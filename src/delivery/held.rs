@@ -135,6 +135,11 @@ impl HeldEvents {
         self.0.len() as u64
     }
 
+    /// Whether one more like any of these would find no room.
+    pub(super) fn is_at_bound(&self) -> bool {
+        self.0.iter().any(|entry| !self.has_room(entry.content, entry.size))
+    }
+
     /// Those that came under this ID.
     pub(super) fn claiming(&self, id: Fingerprint) -> Vec<DeliveryId> {
         self.0.iter().filter(|entry| entry.sender_id == Some(id)).map(|entry| entry.delivery).collect()

@@ -323,8 +323,16 @@ impl Operator<'_> {
 fn summarise(txn: &mut Txn, blank: Summary) -> store::Result<Summary> {
     let queue = Queue::load(txn)?;
     let Queue { waiting, parked, bytes, paused, .. } = queue;
-    let mut summary =
-        Summary { waiting, parked, held: HeldEvents::load(txn)?.count(), bytes, paused, ..blank };
+    let held = HeldEvents::load(txn)?;
+    let mut summary = Summary {
+        waiting,
+        parked,
+        held: held.count(),
+        held_at_bound: held.is_at_bound(),
+        bytes,
+        paused,
+        ..blank
+    };
     if let Head::Waiting(first) = queue.first(txn)? {
         summary.oldest_age_seconds = first.age(txn.now).as_secs();
         if !paused && !first.detail.is_empty() {

@@ -86,6 +86,9 @@ pub(crate) struct Summary {
     pub parked: u64,
     #[serde(default)]
     pub held: u64,
+    /// The route, or one signed content, has as many held as it may.
+    #[serde(default)]
+    pub held_at_bound: bool,
     pub bytes: u64,
     pub paused: bool,
     pub oldest_age_seconds: u64,

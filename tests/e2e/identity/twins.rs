@@ -225,3 +225,15 @@ fn a_twin_that_gets_in_ahead_of_a_refused_event_does_not_make_that_a_duplicate()
     hermes.run();
     assert_eq!(hermes.await_runs(4), [0, 1, 2, 1]);
 }
+
+#[test]
+fn an_operator_is_told_when_no_more_can_be_held() {
+    let hermes = Mock::start();
+    let guard = Guard::start(&hermes, QUEUED);
+    let is_told = || guard.cli("status").text().contains("more are refused and not kept");
+    guard.send(&hook(1, "a")).is(200, "queued");
+    assert!((1..16).all(|id| is_held(&guard, &hook(1, &id.to_string()))) && !is_told());
+    assert!(is_held(&guard, &hook(1, "16")) && is_told());
+    guard.cli("deliveries forget q 1").exits(0);
+    assert!(!is_told());
+}

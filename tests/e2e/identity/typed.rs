@@ -95,3 +95,12 @@ fn made_up_topics_that_are_filtered_leave_a_few_records_and_room_for_other_bodie
     guard.cli("deliveries retry r real").exits(0);
     assert_eq!(hermes.await_runs(1), [2]);
 }
+
+#[test]
+fn check_notes_a_route_that_takes_any_topic() {
+    let hermes = Mock::start();
+    for (keys, is_noted) in [("", true), ("events = ['orders/paid']", false)] {
+        let report = Guard::new(&hermes, &format!("{SHOPIFY}{keys}")).cli("check").exits(0).text();
+        assert_eq!(report.contains("made-up event types"), is_noted, "{report}");
+    }
+}
