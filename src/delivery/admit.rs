@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::alias::AliasName;
 use super::attempt::Attempt;
-use super::conflict::{NO_ID, OTHER_ID, OTHER_TYPE, id_conflict, replay};
+use super::conflict::{NO_ID, OTHER_ID, altered, id_conflict, replay};
 use super::event::{Event, Identity};
 use super::held::{self, Held};
 use super::id::DeliveryId;
@@ -106,7 +106,7 @@ fn identify(
     admitted.delivery = Some(delivery.id);
     let mut refuse = |txn: &mut Txn, why| refuse_and_hold(txn, route, as_sent, why, admitted).map(Some);
     let admission = match delivery.state() {
-        _ if is_copy && alias.event_header != identity.event_header => refuse(txn, OTHER_TYPE)?,
+        _ if is_copy && alias.unsigned_part != identity.unsigned_part => refuse(txn, altered(route))?,
         State::Held(_) if is_copy => refuse(txn, &delivery.detail)?,
         _ if delivery.is_being_forwarded(txn) => None,
         _ if delivery.was_just_ignored(txn) && !identity.clashes_with(&delivery) => Some(ignored(&delivery)),
@@ -150,9 +150,9 @@ fn identify_items(
     let identity = &*event.identity;
     let copied = lookup::by_content(txn, route, identity)?;
     let is_relabelled =
-        copied.as_ref().is_some_and(|first| first.alias.event_header != identity.event_header);
+        copied.as_ref().is_some_and(|first| first.alias.unsigned_part != identity.unsigned_part);
     if is_relabelled && !route.scheme().event_in_identity {
-        return Ok(Some(Admission::Refused(Outcome::Replay.public_message(OTHER_TYPE))));
+        return Ok(Some(Admission::Refused(Outcome::Replay.public_message(altered(route)))));
     }
     let finished = copied.as_ref().map(|first| &first.delivery).filter(|first| first.is_finished());
     let mut belongs_to = |delivery: &Delivery, admission| {

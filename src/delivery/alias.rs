@@ -27,8 +27,8 @@ pub enum AliasName {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Alias {
     pub delivery: DeliveryId,
-    /// The event header that came with that content.
-    pub event_header: Option<Fingerprint>,
+    /// The event header, or the unsigned body, that came with that content.
+    pub unsigned_part: Option<Fingerprint>,
     /// Its own expiry, which it goes back to once its delivery has left the queue.
     pub expires: Time,
 }
@@ -56,7 +56,11 @@ impl AliasName {
             (Self::Content(_), None) => txn.latest + route.replay_window.unwrap_or_default(),
         };
         delivery.expires = delivery.expires.max(expires);
-        txn.put(self, &Alias { delivery: delivery.id, event_header: identity.event_header, expires }, expires)
+        txn.put(
+            self,
+            &Alias { delivery: delivery.id, unsigned_part: identity.unsigned_part, expires },
+            expires,
+        )
     }
 }
 

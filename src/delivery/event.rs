@@ -34,14 +34,16 @@ pub struct Identity {
     /// The body, if a second signature covers that alone. It is remembered, but the request is not looked up by it.
     pub weaker_content: Option<Fingerprint>,
     pub stale_at: Option<Time>,
-    /// No signature covers it. Where none covers the body either, that takes its place.
-    pub event_header: Option<Fingerprint>,
+    /// What the signature leaves out, and a copy may not change: the event header, or an unsigned body.
+    pub unsigned_part: Option<Fingerprint>,
     /// The body, where another event could come under the same ID.
     pub body: Option<Fingerprint>,
     pub event_type: Option<String>,
+    /// Its ID is all that could tell it from a replay, so `trust_from` applies to it.
+    pub trust_applies: bool,
     /// Another event could have the same content, and the route would hold it or take it.
     pub may_be_twin: bool,
-    /// Such an event, which has an ID and comes from an address in `trust_from`.
+    /// `trust_from` applies to it, and has the address that it comes from.
     pub is_trusted: bool,
 }
 
@@ -83,13 +85,13 @@ impl Identity {
 
     /// A name that is `name`'s only under this event header.
     pub(super) fn with_type(&self, name: Fingerprint) -> Fingerprint {
-        let header = self.event_header.as_ref().map_or(&[][..], |header| header.as_bytes());
+        let header = self.unsigned_part.as_ref().map_or(&[][..], |header| header.as_bytes());
         Fingerprint::of_parts([&b"typed"[..], name.as_bytes(), header])
     }
 
     /// Whether a delivery that its ID has found is known to have its body and its type.
     pub(super) fn is_same_event(&self, alias: &Alias, delivery: &Delivery) -> bool {
-        self.body.is_some() && self.body == delivery.body && self.event_header == alias.event_header
+        self.body.is_some() && self.body == delivery.body && self.unsigned_part == alias.unsigned_part
     }
 
     pub(super) fn id_alias(&self) -> Option<AliasName> {

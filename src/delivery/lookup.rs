@@ -42,7 +42,7 @@ pub(super) fn look_up<'a>(
         return Ok(Some((named, found)));
     };
     let has_other_id = !first.delivery.has_id_of(identity);
-    if !identity.may_be_twin || (!has_other_id && first.alias.event_header == identity.event_header) {
+    if !identity.may_be_twin || (!has_other_id && first.alias.unsigned_part == identity.unsigned_part) {
         return Ok(Some((named, Some(first))));
     }
 
@@ -57,8 +57,8 @@ pub(super) fn look_up<'a>(
         None if is_new_from_sender => {
             // The content passes to the new event, and so is remembered for that one's whole window.
             let Found { alias, delivery, .. } = first;
-            let (sender_id, event_header) = (delivery.sender_id, alias.event_header);
-            let former = Identity { sender_id, event_header, ..Identity::clone(&event.identity) };
+            let (sender_id, unsigned_part) = (delivery.sender_id, alias.unsigned_part);
+            let former = Identity { sender_id, unsigned_part, ..Identity::clone(&event.identity) };
             if let Some(content) = former.twin_content() {
                 txn.put(&AliasName::Content(content), &alias, alias.expires)?;
             }
@@ -86,7 +86,7 @@ fn place_for_type(txn: &mut Txn, route: &Route, event: &Event) -> Result<Option<
     let (mut free, mut others) = (None, Vec::new());
     for place in 0..MAX_TYPES {
         match by_content(txn, route, &at_place(&event.identity, place))? {
-            Some(own) if own.alias.event_header == event.identity.event_header => {
+            Some(own) if own.alias.unsigned_part == event.identity.unsigned_part => {
                 return Ok(Some((place, Some(own))));
             }
             Some(other) => others.push(other),
@@ -122,7 +122,7 @@ fn id_for_type(txn: &mut Txn, identity: &Identity, found: Option<&Found>) -> Res
         _ => {
             find(txn, joined.map(AliasName::SenderId), false)?.is_some()
                 || by_id(txn, identity)?
-                    .is_some_and(|first| first.alias.event_header != identity.event_header)
+                    .is_some_and(|first| first.alias.unsigned_part != identity.unsigned_part)
         }
     };
     Ok(if is_joined { joined } else { identity.sender_id })

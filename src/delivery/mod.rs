@@ -40,7 +40,7 @@ mod worker;
 pub(crate) use self::action::Action;
 pub(crate) use self::admit::Admitted;
 pub use self::admit::{Admission, admit};
-pub(crate) use self::conflict::{id_conflict, replay};
+pub(crate) use self::conflict::{OTHER_ID, altered, id_conflict, replay};
 pub use self::event::Event;
 pub(crate) use self::event::Identity;
 pub(crate) use self::forward::Forwarder;

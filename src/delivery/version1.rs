@@ -84,8 +84,8 @@ pub(super) fn delivery(fields: &[u8]) -> Option<Delivery> {
 }
 
 pub(super) fn alias(fields: &[u8]) -> Option<Alias> {
-    let (delivery, event_header, expires) = postcard::from_bytes(fields).ok()?;
-    Some(Alias { delivery: DeliveryId::parse(delivery)?, event_header, expires })
+    let (delivery, unsigned_part, expires) = postcard::from_bytes(fields).ok()?;
+    Some(Alias { delivery: DeliveryId::parse(delivery)?, unsigned_part, expires })
 }
 
 pub(super) fn queue_slot(fields: &[u8]) -> Option<DeliveryId> {

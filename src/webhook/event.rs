@@ -27,7 +27,7 @@ pub fn describe(
     let body = || Fingerprint::of(&verified.body);
     // A signature that leaves the body out is held to the one that it first came with.
     let is_body_unsigned = verified.content.is_some() && !scheme.signs_body();
-    let event_header = if is_body_unsigned {
+    let unsigned_part = if is_body_unsigned {
         Some(body())
     } else {
         type_header.and(stated_type.as_ref()).map(Fingerprint::of)
@@ -38,11 +38,12 @@ pub fn describe(
 
     let id_may_clash = id_place.is_some_and(|place| !scheme.covers(place)) && !scheme.retries_change_body;
     // Two events cannot share a content that has the ID in it. The replay that `selftest` sends is no event.
-    let may_be_twin = (route.is_queued() || !route.trust_from.is_empty())
-        && !scheme.unique_bodies
+    let may_share_content = !scheme.unique_bodies
         && !is_body_unsigned
         && !id_place.is_some_and(|place| scheme.covers(place))
         && !test_request::is_marked(headers);
+    let may_be_twin = may_share_content && (route.is_queued() || !route.trust_from.is_empty());
+    let trust_applies = may_share_content && sender_id.is_some();
     let is_from_sender = || route.trust_from.iter().any(|network| network.contains(&source));
     let mut identity = Identity {
         sender_id: sender_id.as_ref().map(Fingerprint::of).or_else(|| scheme.unique_bodies.then(body)),
@@ -50,7 +51,7 @@ pub fn describe(
         content: verified.content,
         weaker_content: scheme.has_weaker_beside(headers).then(body),
         stale_at: verified.stale_at,
-        event_header,
+        unsigned_part,
         body: id_may_clash.then(|| match verified.content {
             // A retry has the same fields, but often a new boundary.
             _ if payload.rewritten && is_multipart(headers) => Fingerprint::of(&payload.body),
@@ -59,8 +60,9 @@ pub fn describe(
             _ => body(),
         }),
         event_type: event_type.as_deref().map(|text| excerpt(text).to_owned()),
+        trust_applies,
         may_be_twin,
-        is_trusted: may_be_twin && sender_id.is_some() && is_from_sender(),
+        is_trusted: trust_applies && is_from_sender(),
     };
 
     let is_trimmed = !route.filter.keep.is_empty();

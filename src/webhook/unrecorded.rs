@@ -24,7 +24,7 @@ pub(super) struct UnrecordedRequests(Mutex<HashMap<String, LruCache<Fingerprint,
 /// How a content first came.
 struct FirstArrival {
     sender_id: Option<Fingerprint>,
-    event_header: Option<Fingerprint>,
+    unsigned_part: Option<Fingerprint>,
     until: Instant,
 }
 
@@ -39,7 +39,7 @@ impl UnrecordedRequests {
         let Some((content, window)) = identity.content.zip(window) else { return };
         let first = FirstArrival {
             sender_id: identity.sender_id,
-            event_header: identity.event_header,
+            unsigned_part: identity.unsigned_part,
             until: Instant::now() + window,
         };
         let mut routes = self.0.lock();
@@ -52,10 +52,14 @@ impl UnrecordedRequests {
             Some(first) if identity.is_trusted && first.sender_id != identity.sender_id => Ok(()),
             Some(first)
                 if Instant::now() < first.until
-                    && (first.sender_id, first.event_header)
-                        != (identity.sender_id, identity.event_header) =>
+                    && (first.sender_id, first.unsigned_part)
+                        != (identity.sender_id, identity.unsigned_part) =>
             {
-                let why = "This signed content already came under another delivery ID or event type";
+                let why = if first.unsigned_part == identity.unsigned_part {
+                    delivery::OTHER_ID
+                } else {
+                    delivery::altered(route)
+                };
                 Err(delivery::replay(why, identity, false))
             }
             _ => Ok(()),

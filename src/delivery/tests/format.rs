@@ -81,7 +81,7 @@ fn each_version_of_each_record_means_the_same() {
     );
     assert_means::<Alias>(
         &ALIAS,
-        &format!("Alias {{ delivery: {ID}, event_header: {header}, expires: Time(6) }}"),
+        &format!("Alias {{ delivery: {ID}, unsigned_part: {header}, expires: Time(6) }}"),
     );
     assert_means::<OutboundRequest>(&BODY, r#"OutboundRequest { headers: [("H", [118])], body: b"{}" }"#);
     assert_means::<Queue>(

@@ -44,7 +44,7 @@ impl Worker {
         let push = move |txn: &mut Txn| {
             let (mut delivery, expires) = (Delivery::new(txn.now), txn.now + Duration::from_mins(1));
             let (id, alias) = (delivery.id, AliasName::Content(Fingerprint::of(body)));
-            txn.put(&alias, &Alias { delivery: id, event_header: None, expires }, expires)?;
+            txn.put(&alias, &Alias { delivery: id, unsigned_part: None, expires }, expires)?;
             queue::enqueue(
                 txn,
                 &mut delivery,

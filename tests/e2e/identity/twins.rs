@@ -237,3 +237,23 @@ fn an_operator_is_told_when_no_more_can_be_held() {
     guard.cli("deliveries forget q 1").exits(0);
     assert!(!is_told());
 }
+
+#[test]
+fn a_409_names_its_cause_and_points_to_trust_from_only_where_that_would_help() {
+    let hermes = Mock::start();
+    let guard = Guard::start(&hermes, "routes = { m.scheme = 'mailgun', g.scheme = 'gitlab' }");
+    let at = now();
+    let signature = hex::encode(sign::sha256(SECRET, format!("{at}token")));
+    let proof = json!({"timestamp": at.to_string(), "token": "token", "signature": signature});
+    let mailgun = |id| Hook::unsigned("m", json!({"signature": proof, "event-data": {"id": id}}).to_string());
+    let gitlab = |kind| Sender::new("gitlab").at(at).sign("g", event(1)).with("X-Gitlab-Event", kind);
+    for (first, altered, cause) in [
+        (mailgun("a"), mailgun("b"), "with another body"),
+        (gitlab("Push Hook"), gitlab("Note Hook"), "as another event type"),
+    ] {
+        assert!(guard.send(&first).is_success());
+        let answer = guard.send(&altered);
+        assert_has(&answer.is(409, "replay").text, cause);
+        assert!(!answer.text.contains("trust_from"), "{answer:?}");
+    }
+}
