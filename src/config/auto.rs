@@ -45,6 +45,10 @@ impl Route {
             // Its signature would be good under a sibling that reads no timestamp.
             route.dedupe_window = route.dedupe_window.max(route.replay_window.unwrap_or_default());
         }
+        if preset.timestamp.is_none() && preset.id.is_empty() {
+            // The preset is a guess. If it is wrong, a new event with the same bytes would be called a duplicate.
+            route.verifier.scheme.unique_bodies = false;
+        }
         route.pass_headers.retain(|header| may_pass(header, preset, &route.event));
         Some(route)
     }

@@ -257,3 +257,14 @@ fn a_409_names_its_cause_and_points_to_trust_from_only_where_that_would_help() {
         assert!(!answer.text.contains("trust_from"), "{answer:?}");
     }
 }
+
+#[test]
+fn a_preset_that_auto_has_guessed_is_not_trusted_to_have_unique_bodies() {
+    let hermes = Mock::start();
+    let guard = Guard::start(&hermes, "routes = { guessed.scheme = 'auto', named.scheme = 'redmine' }");
+    let [guessed, named] = ["guessed", "named"].map(|route| Sender::new("redmine").sign(route, event(1)));
+    guard.send(&guessed).is(200, "queued");
+    assert!(is_held(&guard, &guessed));
+    guard.send(&named).is(202, "accepted");
+    guard.send(&named).is(200, "duplicate");
+}
