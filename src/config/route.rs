@@ -145,6 +145,7 @@ impl Route {
     pub(super) fn learn_from(&mut self, in_hermes: &HomeRoute, at: &Location) {
         self.deliver_only |= in_hermes.deliver_only;
         self.coalesce_for = in_hermes.coalesce_for;
+        self.filter.events_in_hermes = in_hermes.event_types().map(str::to_owned).collect();
         let field = in_hermes.fields.dropped_by(&self.filter.keep, &self.name);
         let event = in_hermes.event_dropped_by(&self.filter.events, &self.name);
         field.into_iter().chain(event).for_each(|dropped| at.warn(dropped));
@@ -154,6 +155,11 @@ impl Route {
     pub(crate) fn event_place(&self) -> Result<Place, String> {
         let generic = || Path::parse(hermes::webhook::EVENT_FIELDS[0]).map(Place::Field);
         self.event.first().cloned().map_or_else(generic, Ok)
+    }
+
+    /// Whether the file says where its events' IDs are.
+    pub(crate) fn sets_id(&self) -> bool {
+        !self.unset.id
     }
 
     pub fn is_queued(&self) -> bool {

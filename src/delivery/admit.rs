@@ -1,8 +1,10 @@
 //! What an authentic event does to the store before it goes to Hermes: identity, filter, then limits.
 
+use std::sync::Arc;
+
 use super::alias::AliasName;
 use super::attempt::Attempt;
-use super::conflict::{NO_ID, OTHER_ID, OTHER_TYPE, id_conflict, replay};
+use super::conflict::{NO_ID, OTHER_ID, altered, id_conflict, replay};
 use super::event::{Event, Identity};
 use super::held::{self, Held};
 use super::id::DeliveryId;
@@ -93,7 +95,9 @@ fn identify(
     tracking: Tracking,
     admitted: &mut Admitted,
 ) -> Result<Option<Admission>> {
-    let (event, found) = lookup::look_up(txn, route, as_sent)?;
+    let Some((event, found)) = lookup::look_up(txn, route, as_sent)? else {
+        return Ok(as_sent.filtered_by.as_ref().map(|dropped| Admission::Ignored(dropped.rule.clone())));
+    };
     let (event, identity) = (&*event, &*event.identity);
     let Some(Found { alias, mut delivery, is_copy }) = found else {
         let delivery = begin(txn, identity, admitted);
@@ -102,11 +106,14 @@ fn identify(
     admitted.delivery = Some(delivery.id);
     let mut refuse = |txn: &mut Txn, why| refuse_and_hold(txn, route, as_sent, why, admitted).map(Some);
     let admission = match delivery.state() {
-        _ if is_copy && alias.event_header != identity.event_header => refuse(txn, OTHER_TYPE)?,
+        _ if is_copy && alias.unsigned_part != identity.unsigned_part => refuse(txn, altered(route))?,
         State::Held(_) if is_copy => refuse(txn, &delivery.detail)?,
         _ if delivery.is_being_forwarded(txn) => None,
         _ if delivery.was_just_ignored(txn) && !identity.clashes_with(&delivery) => Some(ignored(&delivery)),
         state if state.is_open() || state.is_held() => {
+            if is_copy {
+                held::hand_over(txn, route, identity, &mut delivery)?;
+            }
             return take_in(txn, route, event, tracking, delivery, is_copy).map(Some);
         }
         _ if is_copy && !delivery.has_id_of(identity) => refuse(txn, OTHER_ID)?,
@@ -143,34 +150,45 @@ fn identify_items(
     let identity = &*event.identity;
     let copied = lookup::by_content(txn, route, identity)?;
     let is_relabelled =
-        copied.as_ref().is_some_and(|first| first.alias.event_header != identity.event_header);
+        copied.as_ref().is_some_and(|first| first.alias.unsigned_part != identity.unsigned_part);
     if is_relabelled && !route.scheme().event_in_identity {
-        return Ok(Some(Admission::Refused(Outcome::Replay.public_message(OTHER_TYPE))));
+        return Ok(Some(Admission::Refused(Outcome::Replay.public_message(altered(route)))));
     }
+    let finished = copied.as_ref().map(|first| &first.delivery).filter(|first| first.is_finished());
     let mut belongs_to = |delivery: &Delivery, admission| {
         admitted.delivery = Some(delivery.id);
         Ok(Some(admission))
     };
-    let (chosen, earlier, has_more) = match items::next(txn, &event.items)? {
+    let (chosen, earlier, has_more) = match items::next(txn, &event.items, finished)? {
         Next::Wait => return Ok(None),
         Next::Send { chosen, earlier, has_more } => (chosen, earlier, has_more),
         Next::Unknown(delivery) => return belongs_to(&delivery, Admission::Refused(id_conflict(event))),
         Next::Ignored(delivery) => return belongs_to(&delivery, ignored(&delivery)),
-        Next::Duplicate(delivery) => {
+        Next::Duplicate(mut delivery) => {
+            // A replay may come when the items are forgotten.
+            if let (None, Some(content)) = (finished, identity.content_alias(route)) {
+                content.point_at(txn, route, identity, &mut delivery)?;
+                delivery.save(txn)?;
+            }
             let result = ResultClaim::of(txn, route, identity, &delivery);
             return belongs_to(&delivery, Admission::Duplicate(result));
         }
     };
-    let part = match items::part(route, event, &chosen) {
+    let mut part = match items::part(route, event, &chosen) {
         Ok(part) => part,
         Err(refusal) => return Ok(Some(Admission::Refused(refusal))),
     };
+    if has_more {
+        // A content belongs to the delivery of its last part, since that one's end is the whole batch's.
+        Arc::make_mut(&mut part.identity).content = None;
+    }
 
     // Unless Hermes may have it, a delivery is tried again only with the items that it had.
     let is_copy = copied.is_some();
     let earlier = earlier.filter(|earlier| earlier.is_in_doubt || !part.identity.clashes_with(earlier));
-    let unsent =
-        copied.map(|first| first.delivery).filter(|first| first.state().is_open() && first.attempts == 0);
+    let unsent = copied
+        .map(|first| first.delivery)
+        .filter(|first| !has_more && first.state().is_open() && first.attempts == 0);
     let delivery = earlier.or(unsent).unwrap_or_else(|| begin(txn, identity, admitted));
     admitted.delivery = Some(delivery.id);
     let admission = take_in(txn, route, &part, tracking, delivery, is_copy)?;

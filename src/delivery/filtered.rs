@@ -8,11 +8,11 @@ use super::event::{Event, Identity};
 use super::items::{self, Next};
 use super::queue;
 use super::record::Delivery;
+use super::sift::{sift, stated_type, type_in_body};
 use crate::config::Route;
 use crate::fingerprint::excerpt;
-use crate::hermes::webhook::{EVENT_FIELDS, OutboundRequest};
+use crate::hermes::webhook::OutboundRequest;
 use crate::payload::{Payload, Sifted};
-use crate::scheme::Place;
 use crate::store::{Result, Txn, rate};
 
 /// What a route keeps at once, and again over each `keep_delivered`. No rate bounds filtered events.
@@ -41,24 +41,19 @@ pub(super) fn keep_body(txn: &mut Txn, route: &Route, event: &Event, delivery: &
     Ok(())
 }
 
-/// What the route's filter leaves of a batch. `None` if the payload is to be judged as one event.
-pub(crate) fn sift(route: &Route, headers: &HeaderMap, payload: &Payload) -> Option<Sifted> {
-    let type_of = |alone: &Payload| stated_type(route, headers, alone).or_else(|| type_in_body(alone));
-    route.scheme().batch.as_ref()?.sift(payload, &route.filter, type_of)
-}
-
 /// A kept request as the route's filter would now pass it on, or why it would not.
 pub(super) fn filter_again(
     route: &Route,
-    event_type: Option<String>,
+    delivery: Delivery,
     mut request: OutboundRequest,
 ) -> std::result::Result<Event, &'static str> {
     const STILL_DROPPED: &str = "the route's filter still drops it; mend the rule first";
+    let Delivery { event_type, shown_id, .. } = delivery;
     let header =
         |(name, value): &(String, ByteBuf)| Some((name.parse().ok()?, HeaderValue::from_bytes(value).ok()?));
     let headers = HeaderMap::from_iter(request.headers.iter().filter_map(header));
     let payload = Payload::read(request.body.clone(), &headers, false).map_err(|_| UNREADABLE)?;
-    let (rewritten, new_type, items) = match sift(route, &headers, &payload) {
+    let (rewritten, new_type, items) = match sift(route, &headers, &payload, shown_id.is_some()) {
         Some(Sifted::Passed { payload, event_type: of_first, items }) => {
             (payload, of_first.or(event_type.as_ref().map(|_| "unknown".into())), items)
         }
@@ -97,7 +92,7 @@ pub(super) fn unsent(
     if event.items.is_empty() {
         return Ok(Ok(event.clone()));
     }
-    Ok(match items::next(txn, &event.items)? {
+    Ok(match items::next(txn, &event.items, None)? {
         Next::Send { chosen, earlier, has_more: false }
             if earlier.as_ref().is_none_or(|earlier| !earlier.is_in_doubt) =>
         {
@@ -116,13 +111,4 @@ pub(super) fn enqueue(txn: &mut Txn, route: &Route, event: &Event, delivery: &mu
     delivery.body = event.identity.body.or(delivery.body);
     items::remember(txn, route, event, delivery)?;
     queue::enqueue(txn, delivery, &event.request, delivery.sender_id.map(AliasName::SenderId))
-}
-
-fn stated_type(route: &Route, headers: &HeaderMap, payload: &Payload) -> Option<String> {
-    Place::first(&route.event, headers, Some(payload)).map(|(_, stated)| stated)
-}
-
-fn type_in_body(payload: &Payload) -> Option<String> {
-    let mut fields = payload.root().pick(EVENT_FIELDS).into_iter().flatten();
-    fields.find_map(|field| field.text().filter(|text| !text.is_empty()))
 }

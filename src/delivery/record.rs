@@ -136,7 +136,13 @@ impl Delivery {
         run.and_then(|run| run.end.as_ref()).is_some_and(End::is_safe_to_repeat)
     }
 
-    /// It began as a held request, whose ID may be a stranger's guess. So that is shown, but is not its own.
+    /// Whether its sender can do no more for it.
+    pub fn is_finished(&self) -> bool {
+        !self.state.is_open() && !self.may_be_redelivered()
+    }
+
+    /// Whether it stands for a request that brought known bytes under a new ID. That ID may be a stranger's
+    /// guess, so it is kept as `shown_id` and never as `sender_id`. Any other delivery has both, or no ID to show.
     pub fn is_twin(&self) -> bool {
         self.sender_id.is_none() && self.shown_id.is_some()
     }

@@ -24,18 +24,22 @@ pub(super) struct UnrecordedRequests(Mutex<HashMap<String, LruCache<Fingerprint,
 /// How a content first came.
 struct FirstArrival {
     sender_id: Option<Fingerprint>,
-    event_header: Option<Fingerprint>,
+    unsigned_part: Option<Fingerprint>,
     until: Instant,
 }
 
 impl UnrecordedRequests {
     pub(super) fn note(&self, route: &Route, identity: &Identity) {
+        // There a copy may run as another type anyway, and made-up types would push out all else.
+        if route.scheme().event_in_identity {
+            return;
+        }
         let window =
             if identity.stale_at.is_some() { Some(route.dedupe_window) } else { route.replay_window };
-        let Some((content, window)) = content(route, identity).zip(window) else { return };
+        let Some((content, window)) = identity.content.zip(window) else { return };
         let first = FirstArrival {
             sender_id: identity.sender_id,
-            event_header: identity.event_header,
+            unsigned_part: identity.unsigned_part,
             until: Instant::now() + window,
         };
         let mut routes = self.0.lock();
@@ -44,14 +48,18 @@ impl UnrecordedRequests {
 
     pub(super) fn refuse_altered_copy(&self, route: &Route, identity: &Identity) -> Result<(), Refusal> {
         let routes = self.0.lock();
-        match routes.get(&route.name).and_then(|seen| seen.peek(&content(route, identity)?)) {
+        match routes.get(&route.name).and_then(|seen| seen.peek(&identity.content?)) {
             Some(first) if identity.is_trusted && first.sender_id != identity.sender_id => Ok(()),
             Some(first)
                 if Instant::now() < first.until
-                    && (first.sender_id, first.event_header)
-                        != (identity.sender_id, identity.event_header) =>
+                    && (first.sender_id, first.unsigned_part)
+                        != (identity.sender_id, identity.unsigned_part) =>
             {
-                let why = "This signed content already came under another delivery ID or event type";
+                let why = if first.unsigned_part == identity.unsigned_part {
+                    delivery::OTHER_ID
+                } else {
+                    delivery::altered(route)
+                };
                 Err(delivery::replay(why, identity, false))
             }
             _ => Ok(()),
@@ -61,9 +69,4 @@ impl UnrecordedRequests {
     pub(super) fn forget_removed(&self, config: &Config) {
         self.0.lock().retain(|route, _| config.routes.contains_key(route));
     }
-}
-
-fn content(route: &Route, identity: &Identity) -> Option<Fingerprint> {
-    let content = identity.content?;
-    Some(if route.scheme().event_in_identity { identity.with_type(content) } else { content })
 }

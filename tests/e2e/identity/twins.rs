@@ -206,3 +206,65 @@ fn three_like_edits_of_a_wiki_page_make_three_runs_of_the_real_hermes() {
     assert!(edits.iter().all(|edit| guard.send(edit).word() == "duplicate"));
     hermes.assert_runs([("<twin-wiki>", 3)]);
 }
+
+#[test]
+fn a_twin_that_gets_in_ahead_of_a_refused_event_does_not_make_that_a_duplicate() {
+    let hermes = Mock::stopped();
+    let guard = Guard::start(&hermes, &format!("{QUEUED}queue.max_events = 1"));
+    guard.send(&hook(0, "full")).is(200, "queued");
+    guard.send(&hook(1, "a")).is(503, "queue_full");
+    guard.send(&hook(1, "b")).is(503, "queue_full");
+    guard.reconfigure(QUEUED);
+    guard.send(&hook(1, "b")).is(200, "queued");
+    guard.send(&hook(1, "b")).is(200, "duplicate");
+    assert!(is_held(&guard, &hook(1, "a")));
+    assert_eq!(guard.cli("deliveries show q b --body").exits(0).stdout.trim(), event(1));
+    // The ID may have been a stranger's guess.
+    guard.send(&hook(2, "b")).is(200, "queued");
+    guard.cli("deliveries retry q a").exits(0);
+    hermes.run();
+    assert_eq!(hermes.await_runs(4), [0, 1, 2, 1]);
+}
+
+#[test]
+fn an_operator_is_told_when_no_more_can_be_held() {
+    let hermes = Mock::start();
+    let guard = Guard::start(&hermes, QUEUED);
+    let is_told = || guard.cli("status").text().contains("more are refused and not kept");
+    guard.send(&hook(1, "a")).is(200, "queued");
+    assert!((1..16).all(|id| is_held(&guard, &hook(1, &id.to_string()))) && !is_told());
+    assert!(is_held(&guard, &hook(1, "16")) && is_told());
+    guard.cli("deliveries forget q 1").exits(0);
+    assert!(!is_told());
+}
+
+#[test]
+fn a_409_names_its_cause_and_points_to_trust_from_only_where_that_would_help() {
+    let hermes = Mock::start();
+    let guard = Guard::start(&hermes, "routes = { m.scheme = 'mailgun', g.scheme = 'gitlab' }");
+    let at = now();
+    let signature = hex::encode(sign::sha256(SECRET, format!("{at}token")));
+    let proof = json!({"timestamp": at.to_string(), "token": "token", "signature": signature});
+    let mailgun = |id| Hook::unsigned("m", json!({"signature": proof, "event-data": {"id": id}}).to_string());
+    let gitlab = |kind| Sender::new("gitlab").at(at).sign("g", event(1)).with("X-Gitlab-Event", kind);
+    for (first, altered, cause) in [
+        (mailgun("a"), mailgun("b"), "with another body"),
+        (gitlab("Push Hook"), gitlab("Note Hook"), "as another event type"),
+    ] {
+        assert!(guard.send(&first).is_success());
+        let answer = guard.send(&altered);
+        assert_has(&answer.is(409, "replay").text, cause);
+        assert!(!answer.text.contains("trust_from"), "{answer:?}");
+    }
+}
+
+#[test]
+fn a_preset_that_auto_has_guessed_is_not_trusted_to_have_unique_bodies() {
+    let hermes = Mock::start();
+    let guard = Guard::start(&hermes, "routes = { guessed.scheme = 'auto', named.scheme = 'redmine' }");
+    let [guessed, named] = ["guessed", "named"].map(|route| Sender::new("redmine").sign(route, event(1)));
+    guard.send(&guessed).is(200, "queued");
+    assert!(is_held(&guard, &guessed));
+    guard.send(&named).is(202, "accepted");
+    guard.send(&named).is(200, "duplicate");
+}
