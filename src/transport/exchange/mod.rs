@@ -46,6 +46,7 @@ pub(crate) struct Exchange {
     parsed: bool,
     /// Whether it is still certain where this request ends, and so where the next begins.
     framed: bool,
+    declared_length: Option<usize>,
     source: IpAddr,
     chain: Option<Arc<PeerChain>>,
     started: Instant,
@@ -77,12 +78,10 @@ impl Exchange {
         started: Instant,
     ) -> Self {
         let peer = connection.peer;
+        let headers = parsed.then(|| &session.req_header().headers);
         Self {
-            source: if parsed {
-                source::of(settings.listen(), peer, &session.req_header().headers)
-            } else {
-                peer
-            },
+            declared_length: headers.and_then(read::declared_length),
+            source: headers.map_or(peer, |headers| source::of(settings.listen(), peer, headers)),
             chain: connection.chain.clone(),
             connection_claims: connection.claims.clone(),
             data: 0,

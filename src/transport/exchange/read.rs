@@ -1,6 +1,7 @@
 //! Reading a request's body.
 
 use bytes::Bytes;
+use http::HeaderMap;
 use http::header::{CONTENT_LENGTH, EXPECT};
 use tokio::task::coop::consume_budget;
 use tokio::time::timeout;
@@ -20,7 +21,7 @@ const MAX_PIECES: usize = 100_000;
 impl Exchange {
     /// Refuses a body by the length it declares.
     pub(crate) fn require_length(&self, limit: usize) -> Result<(), Refusal> {
-        match self.declared_length() {
+        match self.declared_length {
             Some(length) if length > limit => {
                 Err(Outcome::TooLarge.log_detail(format!("{length} bytes, over max_body")))
             }
@@ -41,7 +42,7 @@ impl Exchange {
     /// Counts the buffer that Pingora is about to read an HTTP/1 body into. Chunk extensions and
     /// trailers can fill it without a byte of body.
     pub(super) fn hold_read_buffer(&mut self) -> Result<(), Refusal> {
-        let size = self.declared_length().map_or(READ_BUFFER, |length| length.min(READ_BUFFER));
+        let size = self.declared_length.map_or(READ_BUFFER, |length| length.min(READ_BUFFER));
         if size <= COVERED_BODY || self.session.is_http2() || self.session.is_body_done() {
             return Ok(());
         }
@@ -51,7 +52,7 @@ impl Exchange {
     /// The buffer grows as bytes arrive, so a peer cannot take memory just by declaring a large length.
     async fn read_body(&mut self, limit: usize) -> Result<Bytes, Refusal> {
         let broken = |_| Outcome::BadRequest.public_message("The body is cut short or badly framed");
-        let declared = self.declared_length();
+        let declared = self.declared_length;
         let max_length = declared.unwrap_or(limit).min(limit);
         self.note_progress();
         if self.expects_continue() {
@@ -100,13 +101,13 @@ impl Exchange {
         }
     }
 
-    pub(super) fn declared_length(&self) -> Option<usize> {
-        // Pingora has checked that a list of lengths holds one number, repeated.
-        let text = self.headers().get(CONTENT_LENGTH)?.to_str().ok()?.split(',').next()?;
-        Some(text.trim().parse().unwrap_or(usize::MAX))
-    }
-
     pub(super) fn expects_continue(&self) -> bool {
         self.headers().get(EXPECT).is_some_and(|value| value.as_bytes().eq_ignore_ascii_case(b"100-continue"))
     }
+}
+
+pub(super) fn declared_length(headers: &HeaderMap) -> Option<usize> {
+    // Pingora has checked that a list of lengths holds one number, repeated.
+    let text = headers.get(CONTENT_LENGTH)?.to_str().ok()?.split(',').next()?;
+    Some(text.trim().parse().unwrap_or(usize::MAX))
 }

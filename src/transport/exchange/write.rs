@@ -120,7 +120,7 @@ impl Exchange {
     async fn write_head(&mut self, head: ResponseHeader) -> pingora_core::Result<()> {
         let rest_is_small = |exchange: &Self| {
             !exchange.expects_continue()
-                && exchange.declared_length().is_some_and(|length| length <= MAX_DISCARDED_BODY)
+                && exchange.declared_length.is_some_and(|length| length <= MAX_DISCARDED_BODY)
         };
         let reusable = self.framed
             && (self.session.is_body_done() || (rest_is_small(self) && self.hold_read_buffer().is_ok()));
