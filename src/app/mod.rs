@@ -205,17 +205,20 @@ impl App {
 
     /// So that the first request, `/health` and `/readyz` are already answered truly.
     async fn prepare(&self) {
-        let Reporter { config, store, hermes, hermes_api, .. } = &*self.reporter;
+        let Reporter { config, store, losses, hermes, hermes_api, .. } = &*self.reporter;
         // After a failure, `watch_learned` tries again.
         let _ = self.reloader.load_learned().await;
         let config = config.snapshot();
         let target = config.probe_target();
-        let _ = tokio::join!(
+        let (_, _, stats, _) = tokio::join!(
             hermes.probe(&target, FIRST_PROBE_TIMEOUT),
             hermes_api.probe(config.api_in_use(), FIRST_PROBE_TIMEOUT),
             store.maintain(),
             self.router.webhooks.keys.follow(&config),
         );
+        if let Some(id) = stats.unwrap_or_default().id {
+            losses.observe_if_first(id);
+        }
         if !hermes.is_up() {
             tracing::warn!(url = %target.url, "Hermes is down");
         }

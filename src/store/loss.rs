@@ -46,6 +46,13 @@ impl LossDetector {
         self.observe(0);
     }
 
+    /// Notes a new store's ID before it takes an event, whose loss would otherwise go unnoticed.
+    pub(crate) fn observe_if_first(&self, id: u32) {
+        if self.seen.lock().id.is_none() {
+            self.observe(id);
+        }
+    }
+
     /// Returns whether the store is not the one that was here before.
     pub(crate) fn observe(&self, id: u32) -> bool {
         let mut seen = self.seen.lock();

@@ -108,6 +108,8 @@ impl Database {
         let truncate = truncate && !self.check_sharing()?;
         let mode = if truncate { "PRAGMA wal_checkpoint(TRUNCATE)" } else { "PRAGMA wal_checkpoint" };
         let result = self.connection.execute_batch(mode);
+        // A file that was cut meanwhile must not have its new length taken for the right one.
+        self.check_files()?;
         self.files.note_lengths(self.size)?;
         Ok(result?)
     }

@@ -85,6 +85,45 @@ fn no_event_is_taken_into_a_file_that_has_been_cut_short() {
 }
 
 #[test]
+fn a_log_that_is_cut_short_during_a_checkpoint_takes_no_later_event_with_it() {
+    let hermes = Mock::stopped();
+    // Only a checkpoint reads the log of so small a store. strace writes a call down as it begins.
+    let stall = "-P \"$PWD/state/guard.db-wal\" -e trace=pread64 -e inject=pread64:delay_enter=1s:when=1";
+    let guard = Guard::start(&hermes, QUEUED);
+    guard.stop();
+    let guard = guard.prelude(&format!("set -- strace -D -f --seccomp-bpf -o calls {stall} \"$@\""));
+    guard.run();
+    enqueue(&guard, [100]);
+    wait_for("a checkpoint", || guard.read("calls").contains("pread64").then_some(()));
+    truncate(&guard, "state/guard.db-wal");
+    enqueue(&guard, 0..5);
+    guard.kill();
+
+    let guard = guard.prelude("true");
+    hermes.run();
+    guard.run();
+    assert_eq!(hermes.await_runs(5), [0, 1, 2, 3, 4]);
+    assert_loss_is_told(&guard);
+}
+
+#[test]
+fn the_loss_of_a_new_stores_first_event_is_told() {
+    // The guard is slow to note which store it has.
+    let stall = "-e trace=/^rename -e inject=/^rename:delay_enter=1s";
+    let guard = Guard::new(&Mock::stopped(), QUEUED)
+        .prelude(&format!("set -- strace -D -f --seccomp-bpf -o /dev/null {stall} \"$@\""));
+    guard.run();
+    enqueue(&guard, [0]);
+    guard.kill();
+    for name in ["guard.db", "guard.db-wal", "guard.db-shm"] {
+        fs::remove_file(guard.path("state").join(name)).unwrap();
+    }
+    let guard = guard.prelude("true");
+    guard.run();
+    assert_loss_is_told(&guard);
+}
+
+#[test]
 fn another_programs_backups_and_checkpoints_are_no_damage() {
     let guard = Guard::start(&Mock::stopped(), QUEUED);
     let backup = format!("VACUUM INTO '{}'", guard.path("backup.db").display());
