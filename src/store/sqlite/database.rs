@@ -1,6 +1,7 @@
 //! The open database, which only the store's thread uses.
 
 use std::fs::File;
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -45,6 +46,7 @@ pub(super) struct Database {
 pub(super) struct Files {
     /// The main file, to set room aside in.
     pub descriptor: File,
+    log_descriptor: File,
     pub main: Watched,
     pub log: Watched,
     pub index: Watched,
@@ -126,9 +128,16 @@ impl Files {
         // The first read makes the log.
         let size = size_of(&connection)?;
         let [log, index] = ["-wal", "-shm"].map(|suffix| Watched::new(file::companion(path, suffix)));
-        let mut files = Self { descriptor, main: Watched::new(path.to_owned())?, log: log?, index: index? };
+        let (main, log, index) = (Watched::new(path.to_owned())?, log?, index?);
+        let mut files = Self { descriptor, log_descriptor: File::open(&log.path)?, main, log, index };
         files.note_lengths(size)?;
         Ok((connection, files))
+    }
+
+    /// An emptied log has none, even once a write has given it its length again.
+    pub(super) fn log_has_header(&self) -> bool {
+        let mut magic = [0; 4];
+        self.log_descriptor.read_exact_at(&mut magic, 0).is_ok() && magic != [0; 4]
     }
 
     /// Any program's checkpoint may trim the main file to the `size` that is in use.

@@ -25,6 +25,13 @@ enum OldFile {
     Discard,
 }
 
+/// Why the log is shorter than the guard left it.
+#[derive(PartialEq)]
+enum ShortLog {
+    Checkpointed,
+    Truncated,
+}
+
 impl Database {
     /// Runs `call`, and rebuilds the file if that finds it corrupt.
     pub(super) fn rebuilding_if_corrupt<T>(
@@ -48,22 +55,28 @@ impl Database {
         match (main.tampering()?, log.tampering()?, index.tampering()?) {
             (None, None, None) => Ok(()),
             (Some(how), ..) => self.recover(&format!("was {how}"), |db| db.rebuild(OldFile::Keep)),
-            (None, Some(Tampering::Truncated), _) => self.check_short_log(),
+            (None, Some(Tampering::Truncated), _) => self.check_short_log().map(drop),
             (None, ..) => self.recover("had its log deleted", |db| db.rebuild(OldFile::Discard)),
         }
     }
 
-    /// Another program's checkpoint shortens the log too, but tells SQLite so.
-    fn check_short_log(&mut self) -> Result<()> {
-        // A guard that was alone a moment ago may have done it.
-        if self.is_shared.load(Relaxed) {
-            return Ok(self.files.note_lengths(self.size)?);
+    /// Fails if the log was emptied while the last commit was being written to it.
+    pub(super) fn check_commit(&mut self) -> Result<()> {
+        if self.files.log_has_header() || self.check_short_log()? == ShortLog::Checkpointed {
+            return Ok(());
         }
+        Err(Error::of(ErrorKind::Unavailable, "the store's log was truncated during a commit"))
+    }
+
+    /// Another program's checkpoint shortens the log too, but tells SQLite so.
+    fn check_short_log(&mut self) -> Result<ShortLog> {
         let counts = |row: &rusqlite::Row| <(i64, i64, i64)>::try_from(row);
         let counted = self.connection.query_one("PRAGMA wal_checkpoint(NOOP)", [], counts);
         let (_, frames, copied) = counted.unwrap_or((0, 1, 0));
-        if frames == 0 {
-            return Ok(self.files.note_lengths(self.size)?);
+        // A guard that was alone a moment ago may have done it, and written since.
+        if frames == 0 || self.is_shared.load(Relaxed) {
+            self.files.note_lengths(self.size)?;
+            return Ok(ShortLog::Checkpointed);
         }
         // The connection would go on reading what is no longer there.
         self.recover("had its log truncated", |db| {
@@ -72,7 +85,8 @@ impl Database {
                 db.connection.pragma_update(None, "application_id", 0)?;
             }
             Ok(())
-        })
+        })?;
+        Ok(ShortLog::Truncated)
     }
 
     fn recover(&mut self, what: &str, repair: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {

@@ -97,6 +97,7 @@ impl Database {
             return Err(error.into());
         }
         self.size = size;
+        self.check_commit()?;
         // The commit may have ended in a checkpoint, and so have changed either file.
         let _ = self.files.note_lengths(size);
         Ok(value)

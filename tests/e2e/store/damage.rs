@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
 
 use super::{assert_loss_is_told, database, large};
-use crate::queue::{QUEUED, enqueue};
+use crate::queue::{QUEUED, enqueue, hook};
 use crate::support::*;
 
 const PAGE: usize = 4096;
@@ -63,6 +63,34 @@ fn files_that_are_deleted_or_replaced_under_a_running_guard_lose_nothing() {
     });
 }
 
+/// Kills a guard whose store has been cut. Every later event must run, and every `earlier` one unless
+/// a loss is told: whether it was in the part that was cut depends on the last checkpoint.
+#[track_caller]
+fn assert_no_silent_loss(hermes: &Mock, guard: Guard, earlier: &[u64]) {
+    enqueue(&guard, 0..5);
+    guard.kill();
+    let guard = guard.prelude("true");
+    hermes.run();
+    guard.run();
+    guard.await_state("e4", "delivered");
+    let runs = hermes.await_runs(5);
+    assert!(runs.ends_with(&[0, 1, 2, 3, 4]), "{runs:?}");
+    if !earlier.iter().all(|n| runs.contains(n)) {
+        assert_loss_is_told(&guard);
+    }
+}
+
+/// A guard whose `calls` on its log are slow. Each is written to the file `calls` as it begins.
+fn start_with_slow_log(hermes: &Mock, calls: &str, delay: &str) -> Guard {
+    let guard = Guard::start(hermes, QUEUED);
+    guard.stop();
+    let stall =
+        format!("-P \"$PWD/state/guard.db-wal\" -e trace={calls} -e inject={calls}:delay_enter={delay}");
+    let guard = guard.prelude(&format!("set -- strace -D -f --seccomp-bpf -o calls {stall} \"$@\""));
+    guard.run();
+    guard
+}
+
 #[test]
 fn no_event_is_taken_into_a_file_that_has_been_cut_short() {
     for name in ["state/guard.db", "state/guard.db-wal"] {
@@ -70,40 +98,40 @@ fn no_event_is_taken_into_a_file_that_has_been_cut_short() {
         let guard = Guard::start(&hermes, QUEUED);
         enqueue(&guard, [100]);
         truncate(&guard, name);
-        enqueue(&guard, 0..5);
-        guard.kill();
-        hermes.run();
-        guard.run();
-        guard.await_state("e4", "delivered");
-        let (earlier, later): (Vec<_>, Vec<_>) = hermes.await_runs(5).into_iter().partition(|&n| n == 100);
-        assert_eq!(later, [0, 1, 2, 3, 4], "{name}");
-        // Whether the earlier event was in the file that was cut depends on the last checkpoint.
-        if earlier.is_empty() {
-            assert_loss_is_told(&guard);
-        }
+        assert_no_silent_loss(&hermes, guard, &[100]);
     }
 }
 
 #[test]
-fn a_log_that_is_cut_short_during_a_checkpoint_takes_no_later_event_with_it() {
+fn a_log_that_is_cut_short_during_a_checkpoint_is_noticed() {
     let hermes = Mock::stopped();
-    // Only a checkpoint reads the log of so small a store. strace writes a call down as it begins.
-    let stall = "-P \"$PWD/state/guard.db-wal\" -e trace=pread64 -e inject=pread64:delay_enter=1s:when=1";
-    let guard = Guard::start(&hermes, QUEUED);
-    guard.stop();
-    let guard = guard.prelude(&format!("set -- strace -D -f --seccomp-bpf -o calls {stall} \"$@\""));
-    guard.run();
+    // Only a checkpoint reads the log of so small a store.
+    let guard = start_with_slow_log(&hermes, "pread64", "1s:when=1");
     enqueue(&guard, [100]);
-    wait_for("a checkpoint", || guard.read("calls").contains("pread64").then_some(()));
+    eventually("a checkpoint", || guard.read("calls").contains("pread64"));
     truncate(&guard, "state/guard.db-wal");
-    enqueue(&guard, 0..5);
-    guard.kill();
+    assert_no_silent_loss(&hermes, guard, &[100]);
+}
 
-    let guard = guard.prelude("true");
-    hermes.run();
-    guard.run();
-    assert_eq!(hermes.await_runs(5), [0, 1, 2, 3, 4]);
-    assert_loss_is_told(&guard);
+#[test]
+fn a_log_that_is_cut_short_during_a_commit_is_noticed() {
+    // A write after the cut gives the log its length again, with a hole. A sync leaves it short.
+    // The delays are short, so that the guard is killed before a checkpoint can save its events.
+    let stalls = [("pwrite64", "5ms"), ("fsync,fdatasync", "50ms")];
+    at_once(stalls.len(), |n| {
+        let hermes = Mock::stopped();
+        let guard = start_with_slow_log(&hermes, stalls[n].0, stalls[n].1);
+        enqueue(&guard, [100]);
+        let before = guard.read("calls").lines().count();
+        let answer = std::thread::scope(|scope| {
+            let sender = scope.spawn(|| guard.send(&hook(101)));
+            eventually("a commit", || guard.read("calls").lines().count() > before);
+            truncate(&guard, "state/guard.db-wal");
+            sender.join().unwrap()
+        });
+        let earlier: &[u64] = if answer.status == 503 { &[100] } else { &[100, 101] };
+        assert_no_silent_loss(&hermes, guard, earlier);
+    });
 }
 
 #[test]
