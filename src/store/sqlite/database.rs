@@ -22,6 +22,11 @@ use crate::time::Time;
 /// In rounds of maintenance. Truncating the log erases the last copy of each deleted body, but it must then grow again.
 const TRUNCATE_EVERY: u64 = 10;
 
+/// The layout of SQLite's log, in bytes.
+const LOG_HEADER: u64 = 32;
+const LOG_PAGE_SIZE_AT: u64 = 8;
+const FRAME_HEADER: u64 = 24;
+
 pub(super) struct Database {
     pub connection: Connection,
     /// After `connection`, since closing any descriptor of a file drops the process's locks on it.
@@ -46,7 +51,7 @@ pub(super) struct Database {
 pub(super) struct Files {
     /// The main file, to set room aside in.
     pub descriptor: File,
-    log_descriptor: File,
+    pub log_descriptor: File,
     pub main: Watched,
     pub log: Watched,
     pub index: Watched,
@@ -110,9 +115,8 @@ impl Database {
         let truncate = truncate && !self.check_sharing()?;
         let mode = if truncate { "PRAGMA wal_checkpoint(TRUNCATE)" } else { "PRAGMA wal_checkpoint" };
         let result = self.connection.execute_batch(mode);
-        // A file that was cut meanwhile must not have its new length taken for the right one.
-        self.check_files()?;
         self.files.note_lengths(self.size)?;
+        self.check_checkpoint(result.is_ok())?;
         Ok(result?)
     }
 }
@@ -134,16 +138,24 @@ impl Files {
         Ok((connection, files))
     }
 
-    /// An emptied log has none, even once a write has given it its length again.
-    pub(super) fn log_has_header(&self) -> bool {
-        let mut magic = [0; 4];
-        self.log_descriptor.read_exact_at(&mut magic, 0).is_ok() && magic != [0; 4]
+    /// From the log's header. An emptied log has none, even once a write has given it its length again.
+    pub(super) fn log_page_size(&self) -> Option<u32> {
+        let mut size = [0; 4];
+        self.log_descriptor.read_exact_at(&mut size, LOG_PAGE_SIZE_AT).ok()?;
+        Some(u32::from_be_bytes(size)).filter(|&size| size > 0)
     }
 
-    /// Any program's checkpoint may trim the main file to the `size` that is in use.
+    /// How many frames a log of this length holds.
+    pub(super) fn frames_in_log(&self, length: u64) -> u64 {
+        let frame = self.log_page_size().map(|page| u64::from(page).saturating_add(FRAME_HEADER));
+        frame.and_then(|frame| length.saturating_sub(LOG_HEADER).checked_div(frame)).unwrap_or(0)
+    }
+
+    /// Any program's checkpoint may trim the main file to the `size` that is in use. A log that has
+    /// shrunk is left for `check_short_log` to judge.
     pub(super) fn note_lengths(&mut self, size: u64) -> std::io::Result<()> {
         self.main.length = size.min(self.descriptor.metadata()?.len());
-        self.log.length = self.log.path.metadata()?.len();
+        self.log.length = self.log.length.max(self.log.path.metadata()?.len());
         Ok(())
     }
 }

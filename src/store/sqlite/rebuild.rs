@@ -2,7 +2,6 @@
 //! into a new one.
 
 use std::fs::{self, File};
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use rusqlite::Connection;
@@ -62,20 +61,29 @@ impl Database {
 
     /// Fails if the log was emptied while the last commit was being written to it.
     pub(super) fn check_commit(&mut self) -> Result<()> {
-        if self.files.log_has_header() || self.check_short_log()? == ShortLog::Checkpointed {
+        if self.files.log_page_size().is_some() || self.check_short_log()? == ShortLog::Checkpointed {
             return Ok(());
         }
         Err(Error::of(ErrorKind::Unavailable, "the store's log was truncated during a commit"))
     }
 
-    /// Another program's checkpoint shortens the log too, but tells SQLite so.
+    /// A checkpoint whose log is cut stops part way, and leaves the main file with pages of different commits.
+    pub(super) fn check_checkpoint(&mut self, is_complete: bool) -> Result<()> {
+        let is_short = self.files.log.tampering()? == Some(Tampering::Truncated);
+        if is_short && self.check_short_log()? == ShortLog::Truncated && !is_complete {
+            return self.recover("had a checkpoint cut short", |db| db.rebuild(OldFile::Keep));
+        }
+        Ok(())
+    }
+
+    /// Any program's checkpoint shortens the log too, but tells SQLite so.
     fn check_short_log(&mut self) -> Result<ShortLog> {
         let counts = |row: &rusqlite::Row| <(i64, i64, i64)>::try_from(row);
         let counted = self.connection.query_one("PRAGMA wal_checkpoint(NOOP)", [], counts);
         let (_, frames, copied) = counted.unwrap_or((0, 1, 0));
-        // A guard that was alone a moment ago may have done it, and written since.
-        if frames == 0 || self.is_shared.load(Relaxed) {
-            self.files.note_lengths(self.size)?;
+        let length = self.files.log_descriptor.metadata()?.len();
+        if frames.unsigned_abs() <= self.files.frames_in_log(length) {
+            self.files.log.length = length;
             return Ok(ShortLog::Checkpointed);
         }
         // The connection would go on reading what is no longer there.
@@ -136,6 +144,7 @@ impl Database {
         self.connection = Connection::open_in_memory()?;
         let path = self.files.main.path.clone();
         self.files.descriptor = File::open("/dev/null")?;
+        self.files.log_descriptor = File::open("/dev/null")?;
         meanwhile()?;
         (self.connection, self.files) = Files::open(&path)?;
         self.size = size_of(&self.connection)?;

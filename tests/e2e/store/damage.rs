@@ -80,12 +80,11 @@ fn assert_no_silent_loss(hermes: &Mock, guard: Guard, earlier: &[u64]) {
     }
 }
 
-/// A guard whose `calls` on its log are slow. Each is written to the file `calls` as it begins.
-fn start_with_slow_log(hermes: &Mock, calls: &str, delay: &str) -> Guard {
+/// A guard whose `calls` on a file of its store are slow. Each is written to the file `calls` as it begins.
+fn start_with_slow_calls(hermes: &Mock, file: &str, calls: &str, delay: &str) -> Guard {
     let guard = Guard::start(hermes, QUEUED);
     guard.stop();
-    let stall =
-        format!("-P \"$PWD/state/guard.db-wal\" -e trace={calls} -e inject={calls}:delay_enter={delay}");
+    let stall = format!("-P \"$PWD/state/{file}\" -e trace={calls} -e inject={calls}:delay_enter={delay}");
     let guard = guard.prelude(&format!("set -- strace -D -f --seccomp-bpf -o calls {stall} \"$@\""));
     guard.run();
     guard
@@ -105,10 +104,11 @@ fn no_event_is_taken_into_a_file_that_has_been_cut_short() {
 #[test]
 fn a_log_that_is_cut_short_during_a_checkpoint_is_noticed() {
     let hermes = Mock::stopped();
-    // Only a checkpoint reads the log of so small a store.
-    let guard = start_with_slow_log(&hermes, "pread64", "1s:when=1");
+    // Only a checkpoint writes to the main file.
+    let guard = start_with_slow_calls(&hermes, "guard.db", "pwrite64", "200ms");
+    let before = guard.read("calls").lines().count();
     enqueue(&guard, [100]);
-    eventually("a checkpoint", || guard.read("calls").contains("pread64"));
+    eventually("a second page to be copied", || guard.read("calls").lines().count() > before + 1);
     truncate(&guard, "state/guard.db-wal");
     assert_no_silent_loss(&hermes, guard, &[100]);
 }
@@ -120,7 +120,7 @@ fn a_log_that_is_cut_short_during_a_commit_is_noticed() {
     let stalls = [("pwrite64", "5ms"), ("fsync,fdatasync", "50ms")];
     at_once(stalls.len(), |n| {
         let hermes = Mock::stopped();
-        let guard = start_with_slow_log(&hermes, stalls[n].0, stalls[n].1);
+        let guard = start_with_slow_calls(&hermes, "guard.db-wal", stalls[n].0, stalls[n].1);
         enqueue(&guard, [100]);
         let before = guard.read("calls").lines().count();
         let answer = std::thread::scope(|scope| {
@@ -165,6 +165,20 @@ fn another_programs_backups_and_checkpoints_are_no_damage() {
         database(&guard).execute_batch(sql).unwrap();
     }
     enqueue(&guard, [100]);
+    guard.stop();
+    assert!(!guard.log().contains("rebuil"), "{}", guard.log());
+}
+
+#[test]
+fn a_checkpoint_that_shrinks_the_file_after_another_programs_vacuum_is_no_damage() {
+    let guard = Guard::start(&Mock::stopped(), QUEUED);
+    let length = || fs::metadata(guard.path("state/guard.db")).unwrap().len();
+    guard.send(&large(0, 500_000)).is(200, "queued");
+    assert!(length() > 500_000);
+    guard.cli("deliveries forget q e0").exits(0);
+    database(&guard).execute_batch("VACUUM").unwrap();
+    eventually("the next checkpoint", || length() < 500_000);
+    enqueue(&guard, [1]);
     guard.stop();
     assert!(!guard.log().contains("rebuil"), "{}", guard.log());
 }
