@@ -42,7 +42,7 @@ pub(crate) fn free_space(dir: &Path) -> io::Result<u64> {
 
 /// Opens a file for writing, as it is. If it is missing, it is made so that only its owner can read it.
 pub(crate) fn open_or_create(path: &Path) -> io::Result<fs::File> {
-    OpenOptions::new().write(true).create(true).truncate(false).mode(0o600).open(path)
+    OpenOptions::new().read(true).write(true).create(true).truncate(false).mode(0o600).open(path)
 }
 
 /// Replaces a file whole or not at all. Only its owner can read it.

@@ -115,7 +115,8 @@ impl Database {
         let truncate = truncate && !self.check_sharing()?;
         let mode = if truncate { "PRAGMA wal_checkpoint(TRUNCATE)" } else { "PRAGMA wal_checkpoint" };
         let result = self.connection.execute_batch(mode);
-        self.files.note_lengths(self.size)?;
+        // Another program's VACUUM may have made the store smaller.
+        self.files.note_lengths(size_of(&self.connection).unwrap_or(self.size))?;
         self.check_checkpoint(result.is_ok())?;
         Ok(result?)
     }
@@ -138,6 +139,12 @@ impl Files {
         Ok((connection, files))
     }
 
+    /// An emptied main file has none, even once a checkpoint has given it its length again.
+    pub(super) fn main_has_header(&self) -> bool {
+        let mut magic = [0; 6];
+        self.descriptor.read_exact_at(&mut magic, 0).is_ok() && magic == *b"SQLite"
+    }
+
     /// From the log's header. An emptied log has none, even once a write has given it its length again.
     pub(super) fn log_page_size(&self) -> Option<u32> {
         let mut size = [0; 4];
@@ -151,10 +158,10 @@ impl Files {
         frame.and_then(|frame| length.saturating_sub(LOG_HEADER).checked_div(frame)).unwrap_or(0)
     }
 
-    /// Any program's checkpoint may trim the main file to the `size` that is in use. A log that has
-    /// shrunk is left for `check_short_log` to judge.
+    /// Any program's checkpoint may trim the main file to the `size` that is in use. Any other
+    /// shrinking is left for `check_files` to judge.
     pub(super) fn note_lengths(&mut self, size: u64) -> std::io::Result<()> {
-        self.main.length = size.min(self.descriptor.metadata()?.len());
+        self.main.length = self.main.length.max(self.descriptor.metadata()?.len()).min(size);
         self.log.length = self.log.length.max(self.log.path.metadata()?.len());
         Ok(())
     }

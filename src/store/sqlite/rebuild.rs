@@ -67,8 +67,12 @@ impl Database {
         Err(Error::of(ErrorKind::Unavailable, "the store's log was truncated during a commit"))
     }
 
-    /// A checkpoint whose log is cut stops part way, and leaves the main file with pages of different commits.
+    /// A checkpoint hides a cut in the main file by writing past it. One whose log is cut stops part way,
+    /// and leaves the main file with pages of different commits.
     pub(super) fn check_checkpoint(&mut self, is_complete: bool) -> Result<()> {
+        if !self.files.main_has_header() {
+            return self.recover("was truncated", |db| db.rebuild(OldFile::Keep));
+        }
         let is_short = self.files.log.tampering()? == Some(Tampering::Truncated);
         if is_short && self.check_short_log()? == ShortLog::Truncated && !is_complete {
             return self.recover("had a checkpoint cut short", |db| db.rebuild(OldFile::Keep));

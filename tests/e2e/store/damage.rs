@@ -76,7 +76,8 @@ fn assert_no_silent_loss(hermes: &Mock, guard: Guard, earlier: &[u64]) {
     let runs = hermes.await_runs(5);
     assert!(runs.ends_with(&[0, 1, 2, 3, 4]), "{runs:?}");
     if !earlier.iter().all(|n| runs.contains(n)) {
-        assert_loss_is_told(&guard);
+        // Not by the log, whose last lines the kill may have taken.
+        eventually("the loss to be told", || guard.status()["store_lost_at"] != Value::Null);
     }
 }
 
@@ -102,31 +103,39 @@ fn no_event_is_taken_into_a_file_that_has_been_cut_short() {
 }
 
 #[test]
-fn a_log_that_is_cut_short_during_a_checkpoint_is_noticed() {
-    let hermes = Mock::stopped();
-    // Only a checkpoint writes to the main file.
-    let guard = start_with_slow_calls(&hermes, "guard.db", "pwrite64", "200ms");
-    let before = guard.read("calls").lines().count();
-    enqueue(&guard, [100]);
-    eventually("a second page to be copied", || guard.read("calls").lines().count() > before + 1);
-    truncate(&guard, "state/guard.db-wal");
-    assert_no_silent_loss(&hermes, guard, &[100]);
+fn a_file_that_is_cut_short_during_a_checkpoint_is_noticed() {
+    let names = ["state/guard.db", "state/guard.db-wal"];
+    at_once(names.len(), |n| {
+        let hermes = Mock::stopped();
+        // Only a checkpoint writes to the main file.
+        let guard = start_with_slow_calls(&hermes, "guard.db", "pwrite64", "200ms");
+        let before = guard.read("calls").lines().count();
+        enqueue(&guard, [100]);
+        eventually("a second page to be copied", || guard.read("calls").lines().count() > before + 1);
+        truncate(&guard, names[n]);
+        assert_no_silent_loss(&hermes, guard, &[100]);
+    });
 }
 
 #[test]
-fn a_log_that_is_cut_short_during_a_commit_is_noticed() {
+fn a_file_that_is_cut_short_during_a_commit_is_noticed() {
     // A write after the cut gives the log its length again, with a hole. A sync leaves it short.
     // The delays are short, so that the guard is killed before a checkpoint can save its events.
-    let stalls = [("pwrite64", "5ms"), ("fsync,fdatasync", "50ms")];
-    at_once(stalls.len(), |n| {
+    let cases = [
+        ("state/guard.db-wal", "pwrite64", "5ms"),
+        ("state/guard.db-wal", "fsync,fdatasync", "50ms"),
+        ("state/guard.db", "fsync,fdatasync", "50ms"),
+    ];
+    at_once(cases.len(), |n| {
+        let (name, calls, delay) = cases[n];
         let hermes = Mock::stopped();
-        let guard = start_with_slow_calls(&hermes, "guard.db-wal", stalls[n].0, stalls[n].1);
+        let guard = start_with_slow_calls(&hermes, "guard.db-wal", calls, delay);
         enqueue(&guard, [100]);
         let before = guard.read("calls").lines().count();
         let answer = std::thread::scope(|scope| {
             let sender = scope.spawn(|| guard.send(&hook(101)));
             eventually("a commit", || guard.read("calls").lines().count() > before);
-            truncate(&guard, "state/guard.db-wal");
+            truncate(&guard, name);
             sender.join().unwrap()
         });
         let earlier: &[u64] = if answer.status == 503 { &[100] } else { &[100, 101] };
