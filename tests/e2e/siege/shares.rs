@@ -43,7 +43,10 @@ fn one_route_cannot_hold_every_connection() {
         wire
     }));
     guard.send(&v2("r", event(0))).is(202, "accepted");
-    held[7].answer().is(503, "overloaded");
+    // Two waited for a share. The one that the guard happened to read first was shed for the newcomer.
+    let answers = Vec::from_iter(held[6..].iter_mut().filter_map(Wire::try_answer));
+    assert_eq!(answers.len(), 1);
+    answers[0].is(503, "overloaded");
     assert_eq!(hermes.run_count(), 7);
 }
 
