@@ -5,6 +5,7 @@ use secrecy::ExposeSecret;
 use super::namespace::{self, Renamed};
 use super::relay::Relay;
 use crate::hermes::client::Head;
+use crate::hermes::health::PROBE_TIMEOUT;
 use crate::outcome::Refusal;
 use crate::payload::Object;
 use crate::transport::{Exchange, Work};
@@ -21,6 +22,10 @@ impl Relay<'_> {
     ) -> Result<(Head, Object), Refusal> {
         let Self { door, config, client, call, .. } = *self;
         let endpoint = call.target.endpoint;
+        // Hermes may have come up since the last probe, and in another version than before.
+        if client.key_depends_on_version() && door.monitor.is_up() != Some(true) {
+            Box::pin(door.monitor.probe(config.api_in_use(), PROBE_TIMEOUT)).await;
+        }
         let key = config.hermes_key(client, door.monitor.version()).map_or("", ExposeSecret::expose_secret);
         let Renamed { headers, fields } = namespace::to_hermes(client, key, call, &self.permit.own_sessions);
         if !fields.is_empty() || !call.left_out.is_empty() {

@@ -106,6 +106,11 @@ pub(super) fn read_all(
 }
 
 impl Client {
+    /// Whether Hermes's version decides the key under which its calls go there.
+    pub(crate) fn key_depends_on_version(&self) -> bool {
+        self.keys_in_hermes.is_some()
+    }
+
     /// Whether a top-level field of its call goes on to Hermes.
     pub(crate) fn may_send(&self, endpoint: &Endpoint, field: &str) -> bool {
         endpoint.fields().contains(&field) || self.pass_fields.iter().any(|passed| passed == field)

@@ -63,19 +63,34 @@ fn clients_share_memory_and_sessions_until_each_has_a_profile() {
     assert_eq!((leaks("the third secret"), &*warnings()), ([false, false], "[]"));
 }
 
+/// A running guard whose client `a` has a profile, and a home whose files state this version of Hermes.
+fn with_a_profile(api_url: &str, stated: &str) -> Guard {
+    let client = format!("key.value = '{}'\nprofile = 'work'\nhermes_key.hermes = true", key("a"));
+    let guard = Guard::new(&Mock::stopped(), &format!("hermes.api_url = '{api_url}'\n[clients.a]\n{client}"));
+    guard.write("hermes/.env", format!("API_SERVER_KEY={API_KEY}"));
+    guard.write("hermes/profiles/work/.env", format!("API_SERVER_KEY={}", LaterHermes::key_of("work")));
+    guard.write("hermes/gateway_state.json", json!({"code_version": stated}).to_string());
+    guard.run();
+    guard
+}
+
 #[test]
 fn the_running_hermes_settles_which_key_a_profile_takes_where_its_files_do_not() {
     let (old, new) = (RealHermes::shared(), LaterHermes::start("0.22.0"));
     for (url, stated) in [(old.api_url(), "0.0.0"), (old.api_url(), "0.22.0"), (new.api_url(), "0.19.0")] {
-        let client = format!("key.value = '{}'\nprofile = 'work'\nhermes_key.hermes = true", key("a"));
-        let guard = Guard::new(&Mock::stopped(), &format!("hermes.api_url = '{url}'\n[clients.a]\n{client}"));
-        guard.write("hermes/.env", format!("API_SERVER_KEY={API_KEY}"));
-        guard.write("hermes/profiles/work/.env", format!("API_SERVER_KEY={}", LaterHermes::key_of("work")));
-        guard.write("hermes/gateway_state.json", json!({"code_version": stated}).to_string());
-        guard.run();
+        let guard = with_a_profile(&url, stated);
         ok(Caller(&guard, "a").call("GET", "/v1/capabilities"));
         assert!(!guard.cli("doctor").text().contains("another key"));
     }
+}
+
+#[test]
+fn the_first_call_to_a_hermes_that_has_just_come_up_goes_under_the_right_key() {
+    let hermes = LaterHermes::start("0.22.0");
+    hermes.set_down(true);
+    let guard = with_a_profile(&hermes.api_url(), "0.19.0");
+    hermes.set_down(false);
+    ok(Caller(&guard, "a").call("GET", "/v1/capabilities"));
 }
 
 #[test]

@@ -38,6 +38,7 @@ struct State {
     calls: Vec<(String, Value)>,
     /// How many more runs to refuse, as at its cap.
     busy: usize,
+    is_down: bool,
 }
 
 impl LaterHermes {
@@ -81,6 +82,11 @@ impl LaterHermes {
     pub fn refuse_runs(&self, count: usize) {
         self.shared.state.lock().busy = count;
     }
+
+    /// While it is down, it hangs up on everyone.
+    pub fn set_down(&self, is_down: bool) {
+        self.shared.state.lock().is_down = is_down;
+    }
 }
 
 impl Upstream for LaterHermes {
@@ -96,6 +102,9 @@ impl Upstream for LaterHermes {
 impl Shared {
     fn serve(&self, mut stream: &TcpStream) -> Option<()> {
         let request = Message::read(&mut BufReader::new(stream)).ok()?;
+        if self.state.lock().is_down {
+            return None;
+        }
         let target = request.line.split(' ').nth(1)?;
         let (key, path) = match target.strip_prefix("/p/").and_then(|rest| rest.split_once('/')) {
             Some((profile, path)) => (LaterHermes::key_of(profile), format!("/{path}")),
