@@ -1,12 +1,11 @@
 //! A new configuration without a restart.
 
 use std::fs;
-use std::io::{BufRead, BufReader};
 use std::os::unix::fs::symlink;
 use std::thread;
 use std::time::Instant;
 
-use crate::api::{Caller, clients, prompt};
+use crate::api::{Caller, clients, dripped, prompt};
 use crate::clock::{on_a_fake_clock, set_clock};
 use crate::support::*;
 
@@ -47,8 +46,8 @@ fn a_hundred_reloads_fail_no_request_admit_no_replay_and_refill_no_budget() {
     }
     assert_eq!(hermes.run_count(), sent + 1);
     // Token `n` is made at least `n` seconds after the call, so this one follows the last reload.
-    let token = format!("\"{} \"", called.elapsed().as_secs() + 1);
-    assert!(BufReader::new(stream).lines().any(|line| line.unwrap().contains(&token)));
+    let after_the_reloads = called.elapsed().as_secs() + 1;
+    assert!(dripped(stream).any(|number| number == after_the_reloads));
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! `run --replace`: a restart with no gap.
 
-use std::io::{BufRead, BufReader, Write};
+use std::io::Write;
 use std::os::unix::net::UnixStream;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::process::Stdio;
@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, kill_process};
 
-use crate::api::{Caller, chat, clients, prompt};
+use crate::api::{Caller, chat, clients, dripped, prompt};
 use crate::support::*;
 
 const ROUTES: &str = "routes = { d = {}, q = { delivery = 'queued' } }";
@@ -70,10 +70,7 @@ fn ten_replacements_refuse_lose_and_repeat_nothing_and_leave_a_stream_whole() {
     let mut call = chat(&prompt("[[drip:600]]"));
     call["stream"] = true.into();
     let stream = Caller(&guard, "a").request("POST", "/v1/chat/completions").json(&call).send().unwrap();
-    let mut tokens = BufReader::new(stream).lines().filter_map(|line| {
-        let chunk: Value = serde_json::from_str(line.unwrap().strip_prefix("data: ")?).unwrap();
-        chunk["choices"][0]["delta"]["content"].as_str()?.trim().parse::<u64>().ok()
-    });
+    let mut tokens = dripped(stream);
     let (first, started) = (tokens.next().unwrap(), Instant::now());
 
     let mut replaced = Vec::new();

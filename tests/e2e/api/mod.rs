@@ -12,8 +12,10 @@ mod profiles;
 mod streams;
 mod waiting;
 
+use std::io::{BufRead, BufReader};
+
 use reqwest::Method;
-use reqwest::blocking::RequestBuilder;
+use reqwest::blocking::{RequestBuilder, Response};
 
 use crate::support::*;
 
@@ -47,6 +49,17 @@ pub fn prompt(script: &str) -> String {
 
 pub fn chat(prompt: &str) -> Value {
     json!({"messages": [{"role": "user", "content": prompt}]})
+}
+
+/// The numbers in a streamed answer to `[[drip:N]]`, from either endpoint. A busy Hermes puts several
+/// in one event.
+pub fn dripped(stream: Response) -> impl Iterator<Item = u64> {
+    let texts = BufReader::new(stream).lines().filter_map(|line| {
+        let event: Value = serde_json::from_str(line.unwrap().strip_prefix("data: ")?).unwrap();
+        let text = event["delta"].as_str().or(event["choices"][0]["delta"]["content"].as_str());
+        text.map(String::from)
+    });
+    texts.flat_map(|text| Vec::from_iter(text.split_whitespace().filter_map(|word| word.parse().ok())))
 }
 
 /// A chat that goes straight to Hermes.

@@ -1,7 +1,5 @@
 //! Server-sent events.
 
-use std::io::{BufRead, BufReader};
-
 use super::*;
 
 #[test]
@@ -20,7 +18,7 @@ fn tokens_arrive_while_the_model_is_still_making_them_and_leaving_ends_the_call(
         let request = client.build().unwrap().post(format!("{}{path}", guard.url())).bearer_auth(key("a"));
         let stream = request.json(&body).send().unwrap();
         assert_eq!(stream.headers()["content-type"], "text/event-stream");
-        assert!(BufReader::new(stream).lines().any(|line| line.unwrap().contains(r#""1 ""#)));
+        assert_eq!(Vec::from_iter(dripped(stream).take(2)), [0, 1]);
         guard.await_metric("api_requests_total client=a outcome=ok", n);
     }
     guard.await_log(&["call", "the client left"]);
