@@ -55,6 +55,8 @@ pub(super) struct Files {
     pub main: Watched,
     pub log: Watched,
     pub index: Watched,
+    /// What has happened to the main file that its length does not show. It lasts until a rebuild.
+    pub hidden_damage: Option<&'static str>,
 }
 
 impl Database {
@@ -134,7 +136,8 @@ impl Files {
         let size = size_of(&connection)?;
         let [log, index] = ["-wal", "-shm"].map(|suffix| Watched::new(file::companion(path, suffix)));
         let (main, log, index) = (Watched::new(path.to_owned())?, log?, index?);
-        let mut files = Self { descriptor, log_descriptor: File::open(&log.path)?, main, log, index };
+        let log_descriptor = File::open(&log.path)?;
+        let mut files = Self { descriptor, log_descriptor, main, log, index, hidden_damage: None };
         files.note_lengths(size)?;
         Ok((connection, files))
     }

@@ -50,6 +50,9 @@ impl Database {
         if self.connection.path().is_none_or(str::is_empty) {
             return self.recover("is closed", |db| db.reopen(|| Ok(())));
         }
+        if let Some(what) = self.files.hidden_damage {
+            return self.recover(what, |db| db.rebuild(OldFile::Keep));
+        }
         let Files { main, log, index, .. } = &self.files;
         match (main.tampering()?, log.tampering()?, index.tampering()?) {
             (None, None, None) => Ok(()),
@@ -71,13 +74,14 @@ impl Database {
     /// and leaves the main file with pages of different commits.
     pub(super) fn check_checkpoint(&mut self, is_complete: bool) -> Result<()> {
         if !self.files.main_has_header() {
-            return self.recover("was truncated", |db| db.rebuild(OldFile::Keep));
+            self.files.hidden_damage = Some("was truncated");
+        } else if self.files.log.tampering()? == Some(Tampering::Truncated)
+            && self.check_short_log()? == ShortLog::Truncated
+            && !is_complete
+        {
+            self.files.hidden_damage = Some("had a checkpoint cut short");
         }
-        let is_short = self.files.log.tampering()? == Some(Tampering::Truncated);
-        if is_short && self.check_short_log()? == ShortLog::Truncated && !is_complete {
-            return self.recover("had a checkpoint cut short", |db| db.rebuild(OldFile::Keep));
-        }
-        Ok(())
+        self.check_files()
     }
 
     /// Any program's checkpoint shortens the log too, but tells SQLite so.

@@ -106,6 +106,10 @@ impl Database {
     /// Makes sure of `size` bytes for the main file. Returns its former length, if it has grown.
     fn grow(&self, size: u64, need: &mut Need) -> Result<Option<u64>> {
         let length = self.files.descriptor.metadata()?.len();
+        // Growing would hide the cut from `check_files`.
+        if length < self.files.main.length {
+            return Err(Error::of(ErrorKind::Unavailable, "the store was truncated during a commit"));
+        }
         if size <= length {
             return Ok(None);
         }
@@ -160,4 +164,27 @@ pub(super) fn release_reserve(database: &Path) -> bool {
 
 fn reserve_path(database: &Path) -> PathBuf {
     file::resolve(database).with_file_name("reserve")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_commit_that_grows_the_file_does_not_hide_that_it_was_emptied() {
+        let dir = tempfile::tempdir().unwrap();
+        let path = dir.path().join("guard.db");
+        let mut db = Database::open(&path).unwrap();
+        db.checkpoint(true).unwrap();
+        let written = db.write(|db, _| {
+            db.connection
+                .execute_batch("CREATE TABLE large (value); INSERT INTO large VALUES (zeroblob(200000))")?;
+            Ok(db.files.descriptor.set_len(0)?)
+        });
+        assert_eq!(written.map_err(|error| error.kind), Err(ErrorKind::Unavailable));
+        db.checkpoint(true).unwrap();
+        drop(db);
+        let check = file::connect(&path).unwrap().query_one("PRAGMA integrity_check", [], |row| row.get(0));
+        assert_eq!(check, Ok(String::from("ok")));
+    }
 }

@@ -91,6 +91,19 @@ fn start_with_slow_calls(hermes: &Mock, file: &str, calls: &str, delay: &str) ->
     guard
 }
 
+fn start_with_slow_checkpoints(hermes: &Mock) -> Guard {
+    // Only a checkpoint writes to the main file.
+    start_with_slow_calls(hermes, "guard.db", "pwrite64", "200ms")
+}
+
+/// The checkpoint is the one that copies event 100, which is sent here.
+fn truncate_during_a_checkpoint(guard: &Guard, name: &str) {
+    let before = guard.read("calls").lines().count();
+    enqueue(guard, [100]);
+    eventually("a second page to be copied", || guard.read("calls").lines().count() > before + 1);
+    truncate(guard, name);
+}
+
 #[test]
 fn no_event_is_taken_into_a_file_that_has_been_cut_short() {
     for name in ["state/guard.db", "state/guard.db-wal"] {
@@ -107,14 +120,20 @@ fn a_file_that_is_cut_short_during_a_checkpoint_is_noticed() {
     let names = ["state/guard.db", "state/guard.db-wal"];
     at_once(names.len(), |n| {
         let hermes = Mock::stopped();
-        // Only a checkpoint writes to the main file.
-        let guard = start_with_slow_calls(&hermes, "guard.db", "pwrite64", "200ms");
-        let before = guard.read("calls").lines().count();
-        enqueue(&guard, [100]);
-        eventually("a second page to be copied", || guard.read("calls").lines().count() > before + 1);
-        truncate(&guard, names[n]);
+        let guard = start_with_slow_checkpoints(&hermes);
+        truncate_during_a_checkpoint(&guard, names[n]);
         assert_no_silent_loss(&hermes, guard, &[100]);
     });
+}
+
+#[test]
+fn a_file_that_was_cut_during_a_checkpoint_and_cannot_be_rebuilt_takes_nothing() {
+    let guard = start_with_slow_checkpoints(&Mock::stopped());
+    // Where the copy would go.
+    fs::create_dir(guard.path("state/guard.db.new")).unwrap();
+    truncate_during_a_checkpoint(&guard, "state/guard.db");
+    guard.await_log(&["cannot rebuild the store"]);
+    guard.send(&hook(0)).is(503, "store_unavailable");
 }
 
 #[test]
