@@ -6,7 +6,7 @@ use super::namespace::{self, Renamed};
 use super::relay::Relay;
 use crate::hermes::client::Head;
 use crate::hermes::health::PROBE_TIMEOUT;
-use crate::outcome::Refusal;
+use crate::outcome::{Outcome, Refusal};
 use crate::payload::Object;
 use crate::transport::{Exchange, Work};
 
@@ -24,7 +24,12 @@ impl Relay<'_> {
         let endpoint = call.target.endpoint;
         // Hermes may have come up since the last probe, and in another version than before.
         if client.key_depends_on_version() && door.monitor.is_up() != Some(true) {
-            Box::pin(door.monitor.probe(config.api_in_use(), PROBE_TIMEOUT)).await;
+            let probe = Box::pin(door.monitor.probe(config.api_in_use(), PROBE_TIMEOUT));
+            exchange
+                .unless_disconnected(probe)
+                .await
+                .ok_or(Outcome::Timeout.log_detail("the client left"))?;
+            door.require_still_granted(client, call, exchange)?;
         }
         let key = config.hermes_key(client, door.monitor.version()).map_or("", ExposeSecret::expose_secret);
         let Renamed { headers, fields } = namespace::to_hermes(client, key, call, &self.permit.own_sessions);

@@ -251,10 +251,11 @@ impl ApiMonitor {
             Some(url) => Some(self.client.probe(url, timeout).await),
             None => None,
         };
-        *self.is_up.lock() = health.as_ref().map(Health::is_hermes);
-        if let Some(health) = health.filter(Health::is_hermes) {
+        if let Some(health) = health.as_ref().filter(|health| health.is_hermes()) {
             *self.version.lock() = health.version;
         }
+        // Last, so that whoever finds it up also finds its version.
+        *self.is_up.lock() = health.as_ref().map(Health::is_hermes);
     }
 }
 

@@ -93,6 +93,36 @@ fn the_first_call_to_a_hermes_that_has_just_come_up_goes_under_the_right_key() {
     ok(Caller(&guard, "a").call("GET", "/v1/capabilities"));
 }
 
+/// A call to a Hermes that has stalled before it could give its version.
+fn waiting_for_the_version() -> (LaterHermes, Guard, Wire) {
+    let hermes = LaterHermes::start("0.22.0");
+    hermes.set_stalled(true);
+    let guard = with_a_profile(&hermes.api_url(), "0.22.0");
+    let mut wire = guard.connect();
+    wire.write(Caller(&guard, "a").hook("/v1/chat/completions", &chat("hello")).bytes());
+    guard.await_metric("api_key_uses_total", 1);
+    (hermes, guard, wire)
+}
+
+#[test]
+fn a_call_that_waits_for_the_version_does_not_run_if_it_loses_its_key_meanwhile() {
+    let (hermes, guard, mut wire) = waiting_for_the_version();
+    guard.write("guard.toml", guard.read("guard.toml").replace(&key("a"), &key("b")));
+    guard.cli("reload").exits(0);
+    hermes.set_stalled(false);
+    assert_error(&wire.answer(), 403, "forbidden");
+    assert_eq!(hermes.calls(), []);
+}
+
+#[test]
+fn a_call_that_waits_for_the_version_does_not_run_if_its_caller_leaves() {
+    let (hermes, guard, wire) = waiting_for_the_version();
+    drop(wire);
+    guard.await_log(&["call", "the client left"]);
+    hermes.set_stalled(false);
+    assert_eq!(hermes.calls(), []);
+}
+
 #[test]
 fn an_endpoint_that_this_hermes_lacks_is_named_as_that() {
     let guard = Guard::start(RealHermes::shared(), &clients());

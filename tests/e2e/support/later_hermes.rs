@@ -39,6 +39,7 @@ struct State {
     /// How many more runs to refuse, as at its cap.
     busy: usize,
     is_down: bool,
+    is_stalled: bool,
 }
 
 impl LaterHermes {
@@ -87,6 +88,12 @@ impl LaterHermes {
     pub fn set_down(&self, is_down: bool) {
         self.shared.state.lock().is_down = is_down;
     }
+
+    /// While it is stalled, every request waits.
+    pub fn set_stalled(&self, is_stalled: bool) {
+        self.shared.state.lock().is_stalled = is_stalled;
+        self.shared.changed.notify_all();
+    }
 }
 
 impl Upstream for LaterHermes {
@@ -102,6 +109,7 @@ impl Upstream for LaterHermes {
 impl Shared {
     fn serve(&self, mut stream: &TcpStream) -> Option<()> {
         let request = Message::read(&mut BufReader::new(stream)).ok()?;
+        self.changed.wait_while(&mut self.state.lock(), |state| state.is_stalled);
         if self.state.lock().is_down {
             return None;
         }
