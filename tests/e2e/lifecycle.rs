@@ -182,7 +182,8 @@ fn the_guard_stops_by_itself_once_the_drain_delay_is_over() {
 #[test]
 fn an_abstract_notify_socket_is_notified_and_a_missing_one_is_logged() {
     let name = format!("hermes-guard-test-{}", fastrand::u64(..));
-    let manager = UnixDatagram::bind_addr(&SocketAddr::from_abstract_name(&name).unwrap()).unwrap();
+    let address = SocketAddr::from_abstract_name(&name).unwrap();
+    let manager = UnixDatagram::bind_addr(&address).unwrap();
     manager.set_read_timeout(Some(DEADLINE)).unwrap();
     let guard = Guard::new(&Mock::stopped(), "[routes.r]").env("NOTIFY_SOCKET", &format!("@{name}"));
     guard.run();
@@ -191,6 +192,8 @@ fn an_abstract_notify_socket_is_notified_and_a_missing_one_is_logged() {
     assert_eq!(&message[..length], b"READY=1\n");
 
     drop(manager);
+    // A child that another test is forking may hold a copy for a moment.
+    eventually("the socket to close", || UnixDatagram::unbound().unwrap().connect_addr(&address).is_err());
     guard.stop();
     guard.await_log(&["cannot notify the service manager", "STOPPING=1", &name]);
 }
