@@ -61,5 +61,6 @@ pub use self::payload::{Path, Payload};
 pub use self::scheme::{Algorithm, Draft, Place, Scheme, TimestampSource, Topic, Verifier, diagnose};
 pub use self::store::{Durability, Settings, Store, Txn};
 pub use self::time::Time;
+pub use self::transport::wire::stream;
 pub use self::webhook::event::describe;
 pub use self::webhook::handshake::answer as answer_handshake;

@@ -23,6 +23,7 @@ mod selftest;
 mod send;
 mod sender;
 mod status;
+mod store;
 mod sync;
 mod time;
 mod verify;
@@ -104,6 +105,9 @@ enum Command {
     Pause(pause::PauseArgs),
     /// Send queued events to Hermes again
     Resume(pause::Args),
+    /// Back the store up, or move it between SQLite and Redis
+    #[command(subcommand)]
+    Store(store::Command),
     /// Install the plugin by which the guard follows Hermes's agent runs
     #[command(subcommand)]
     Plugin(plugin::Command),
@@ -162,6 +166,7 @@ impl Command {
             Self::Console(args) => console::run(file, &args)?,
             Self::Notify(_) => notify::run(file)?,
             Self::Idempotency(command) => idempotency::run(file, command)?,
+            Self::Store(command) => store::run(file, command)?,
             Self::Init(args) => init::run(file, &args)?,
             Self::Sync(args) => sync::run(file, &args)?,
             Self::Routes(format) => routes::run(file, format)?,

@@ -20,6 +20,7 @@ mod routes;
 mod runs;
 mod secret;
 mod server;
+mod store;
 #[cfg(test)]
 mod tests;
 
@@ -58,7 +59,7 @@ use crate::history::Party;
 use crate::scheme::{Scheme, Verifier};
 use crate::telemetry::log::LogFormat;
 use crate::transport::{self, Limits, Listen};
-use crate::{history, store, tls, units};
+use crate::{history, tls, units};
 
 /// One immutable snapshot. What must outlast a reload lives in the store instead.
 #[derive(Clone, Debug)]
@@ -70,7 +71,7 @@ pub struct Config {
     pub log: LogFormat,
     pub limits: Limits,
     pub hermes: HermesSettings,
-    pub store: store::Settings,
+    pub store: crate::store::Settings,
     pub history: history::Settings,
     pub notify: Option<Notify>,
     pub runs: Arc<OverallLimits>,
@@ -160,7 +161,7 @@ impl Config {
             client::need_api_key(root),
             previous.map(|config| &config.hermes),
         );
-        let store = server::store(&root.section("store"));
+        let store = store::read(&root.section("store"));
         let history = server::history(&root.section("history"), &store);
         let runs = Arc::new(OverallLimits::read(&root.section("runs")));
         let context = routes::Context {

@@ -1,13 +1,11 @@
-//! The tables that hold for the whole guard: `[log]`, `[limits]`, `[store]` and `[history]`.
+//! The tables that hold for the whole guard: `[log]`, `[limits]` and `[history]`.
 
 use std::time::Duration;
 
 use super::reader::Section;
-use super::secret;
-use crate::store::{self, RedisSettings};
 use crate::telemetry::log::LogFormat;
 use crate::transport::Limits;
-use crate::{history, units};
+use crate::{history, store, units};
 
 pub(super) fn log_format(section: &Section) -> LogFormat {
     section
@@ -32,26 +30,6 @@ pub(super) fn limits(section: &Section) -> Limits {
     }
 }
 
-pub(super) fn store(section: &Section) -> store::Settings {
-    let engines = [("sqlite", "sqlite"), ("memory", "memory"), ("redis", "redis"), ("valkey", "redis")];
-    let engine = section.parse("engine", units::choice(&engines)).unwrap_or("sqlite");
-    for (key, owner) in [("max_size", "memory"), ("url", "redis"), ("prefix", "redis"), ("ca_file", "redis")]
-    {
-        if let Some(value) = section.value(key)
-            && engine != owner
-        {
-            value.at.reject(format!("is only for engine = {owner:?}; set that, or remove this"));
-        }
-    }
-    match engine {
-        "memory" => {
-            store::Settings::Memory { max_size: section.parse("max_size", units::size).unwrap_or(256 << 20) }
-        }
-        "redis" => redis(section).map_or(store::Settings::Sqlite, store::Settings::Redis),
-        _ => store::Settings::Sqlite,
-    }
-}
-
 pub(super) fn history(section: &Section, store: &store::Settings) -> history::Settings {
     let max_size = |text: &str| match units::size(text)? {
         size if size < 64 << 10 => Err("write 64KiB or more; to keep no history, set enabled = false".into()),
@@ -64,24 +42,4 @@ pub(super) fn history(section: &Section, store: &store::Settings) -> history::Se
         max_age: section.parse_time("max_age", units::duration).unwrap_or(units::days(14)),
         max_size: section.parse("max_size", max_size).unwrap_or(default_size),
     }
-}
-
-fn redis(section: &Section) -> Option<RedisSettings> {
-    let prefix = section.parse("prefix", |text| {
-        text.trim_end_matches(':')
-            .split(':')
-            .map(units::name)
-            .collect::<Result<Vec<_>, _>>()
-            .map(|parts| parts.join(":"))
-    });
-    let ca = section.value("ca_file").and_then(|path| path.at.read(&path.path()?));
-    let source = section.required("url", "\"redis://127.0.0.1:6379\"")?;
-    let url = match source.raw().as_str() {
-        Some(url) => url.trim().into(),
-        None => secret::single(&source, &secret::not_in_hermes)?,
-    };
-    let settings = RedisSettings { url, prefix: prefix.unwrap_or_else(|| "hermes-guard".into()), ca };
-    let shape =
-        "write a URL like \"redis://:PASSWORD@HOST:6379/0\"; `ca_file` needs rediss:// and a PEM file";
-    source.at.check(settings.client().map(|_| settings).map_err(|_| shape))
 }

@@ -16,8 +16,17 @@ const MAX_MILLIS: i64 = (1 << 44) - 1;
 
 impl DeliveryId {
     pub fn new(now: Time) -> Self {
-        let millis = now.millis().clamp(0, MAX_MILLIS).unsigned_abs();
-        let [_, _, bytes @ ..] = (u128::from(millis) << 64 | u128::from(fastrand::u64(..))).to_be_bytes();
+        Self::at(now, fastrand::u64(..))
+    }
+
+    /// Below every ID of this time or a later one.
+    pub(super) fn first_at(time: Time) -> Self {
+        Self::at(time, 0)
+    }
+
+    fn at(time: Time, random: u64) -> Self {
+        let millis = time.millis().clamp(0, MAX_MILLIS).unsigned_abs();
+        let [_, _, bytes @ ..] = (u128::from(millis) << 64 | u128::from(random)).to_be_bytes();
         Self(bytes)
     }
 

@@ -45,6 +45,7 @@ pub use self::event::Event;
 pub(crate) use self::event::Identity;
 pub(crate) use self::forward::Forwarder;
 pub(crate) use self::operator::Operator;
+pub(crate) use self::pending::PendingVerdict;
 pub(crate) use self::report::{Changed, Row, Selection, Shown, Stage, Summary};
 pub(crate) use self::run::record::CallbackState;
 pub(crate) use self::run::report::RunReport;

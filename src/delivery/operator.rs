@@ -7,6 +7,7 @@ use anyhow::{Context, anyhow, ensure};
 use base64::Engine as _;
 use base64::prelude::BASE64_STANDARD;
 use bytes::Bytes;
+use futures_util::future::join_all;
 use tokio::task::spawn_blocking;
 
 use super::action::{Action, Subject};
@@ -15,7 +16,7 @@ use super::held::HeldEvents;
 use super::id::DeliveryId;
 use super::queue::{self, Head, Queue, registry};
 use super::record::Delivery;
-use super::report::{Changed, Row, Selection, Shown, Summary};
+use super::report::{Changed, Row, Selection, Shown, Stage, Summary};
 use super::state::State;
 use super::{entries, filtered};
 use crate::config::{Config, DeliveryMode};
@@ -37,20 +38,28 @@ impl Operator<'_> {
     /// The newest `limit` deliveries by time of arrival, oldest first.
     pub(crate) async fn list(&self, selection: &Selection, limit: usize) -> anyhow::Result<Vec<Row>> {
         let mut newest = BTreeMap::new();
-        for route in self.routes(selection.route.as_deref()).await? {
-            let visit = |delivery: Delivery| {
-                let id = delivery.id;
-                if selection.has(&delivery, delivery.received) {
-                    newest.insert(id, Row::new(&route, &delivery));
-                }
-                if newest.len() > limit {
-                    newest.pop_first();
-                }
-                let are_rest_too_old =
-                    newest.len() == limit && newest.keys().next().is_none_or(|&oldest| id <= oldest);
-                if are_rest_too_old { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
-            };
-            self.visit(&route, selection, Order::Descending, visit).await?;
+        let mut visit = |route: &str, delivery: Delivery| {
+            let is_too_old = newest.keys().next().is_none_or(|&oldest| delivery.id < oldest);
+            if newest.len() == limit && is_too_old {
+                return ControlFlow::Break(());
+            }
+            if selection.has(&delivery, delivery.received) {
+                newest.insert(delivery.id, Row::new(route, &delivery));
+            }
+            if newest.len() > limit {
+                newest.pop_first();
+            }
+            ControlFlow::Continue(())
+        };
+        let routes = self.routes(selection.route.as_deref()).await?;
+        if selection.ids.is_empty() {
+            let routes = self.with_matches(routes, selection).await;
+            let (routes, ids) = (Vec::from_iter(routes.iter().map(String::as_str)), selection.received());
+            self.store.range_in_each(&routes, ids, Order::Descending, visit).await?;
+        } else {
+            for route in &routes {
+                self.visit(route, selection, Order::Descending, |delivery| visit(route, delivery)).await?;
+            }
         }
         for (&id, row) in newest.iter_mut().rev().take(MAX_ROWS) {
             self.add_text(id, row).await?;
@@ -296,6 +305,23 @@ impl Operator<'_> {
             row.run = Some(run.for_operator(self.store.load_unless_damaged(&row.route, &id).await?));
         }
         Ok(())
+    }
+
+    /// Leaves out the routes whose queue shows that they have nothing in the states that are asked for.
+    async fn with_matches(&self, routes: BTreeSet<String>, selection: &Selection) -> Vec<String> {
+        let is_queued = |stage: &Stage| matches!(stage, Stage::Waiting | Stage::Parked | Stage::Held);
+        if selection.states.is_empty() || !selection.states.iter().all(is_queued) {
+            return routes.into_iter().collect();
+        }
+        let holds_events = |txn: &mut Txn| {
+            let queue = Queue::load(txn)?;
+            Ok(queue.waiting > 0 || queue.parked > 0 || HeldEvents::load(txn)?.count() > 0)
+        };
+        let look = |route| self.store.transact(route, Durability::ProcessCrash, holds_events);
+        let found = join_all(Vec::from_iter(routes.iter().map(String::as_str).map(look))).await;
+        // A queue that cannot be read shows nothing.
+        let routes = routes.into_iter().zip(found).filter(|(_, holds)| !matches!(holds, Ok(false)));
+        routes.map(|(route, _)| route).collect()
     }
 
     /// The route named, or all of them, including any that only the store still knows.

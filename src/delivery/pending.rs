@@ -25,7 +25,7 @@ impl PendingVerdict {
         Self { state_dir: state_dir.to_owned(), route: route.to_owned(), attempt: attempt.clone(), verdict }
     }
 
-    pub(super) fn find(state_dir: &Path) -> Vec<Self> {
+    pub(crate) fn find(state_dir: &Path) -> Vec<Self> {
         let entries = fs::read_dir(state_dir).into_iter().flatten().flatten();
         entries.filter_map(|entry| Self::parse(state_dir, entry.file_name().to_str()?)).collect()
     }

@@ -1,9 +1,11 @@
 //! Deliveries and queues, as an operator selects them and is shown them.
 
 use std::collections::BTreeMap;
+use std::ops::Bound;
 
 use serde::{Deserialize, Serialize};
 
+use super::id::DeliveryId;
 use super::record::Delivery;
 use super::run::report::RunReport;
 use super::state::State;
@@ -99,6 +101,12 @@ pub(crate) struct Summary {
 }
 
 impl Selection {
+    /// The IDs of the deliveries that were received within its times.
+    pub(super) fn received(&self) -> (Bound<DeliveryId>, Bound<DeliveryId>) {
+        let [since, until] = [self.since, self.until].map(|time| time.map(DeliveryId::first_at));
+        (since.map_or(Bound::Unbounded, Bound::Included), until.map_or(Bound::Unbounded, Bound::Excluded))
+    }
+
     pub(super) fn has(&self, delivery: &Delivery, time: Time) -> bool {
         (self.states.is_empty() || self.states.contains(&Stage::of(delivery)))
             && (self.runs.is_empty() || run_of(delivery).is_some_and(|run| self.runs.contains(&run.state)))

@@ -1,36 +1,35 @@
 //! Will this Redis keep what it is given?
 
-use std::time::Duration;
-
-use redis::InfoDict;
+use std::cmp::Ordering;
 
 use super::{Finding, problem, warning};
-use crate::store::{self, RedisSettings};
-
-const TIMEOUT: Duration = Duration::from_secs(3);
+use crate::store::{self, RedisReport, RedisSettings, Topology};
 
 pub(super) fn examine(settings: &RedisSettings) -> Vec<Finding> {
-    inspect(settings).unwrap_or_else(|error| {
-        vec![problem(
-            "redis",
-            format!("the store cannot be reached: {error}"),
-            "start Redis, or correct store.url",
-        )]
-    })
+    match ask(settings) {
+        Ok(report) => judge(settings, report),
+        Err(error) => {
+            let what = format!("the store cannot be reached: {error}");
+            vec![problem("redis", what, "start Redis, or correct store.url")]
+        }
+    }
 }
 
-fn inspect(settings: &RedisSettings) -> store::Result<Vec<Finding>> {
-    let mut redis = settings.client()?.get_connection_with_timeout(TIMEOUT)?;
-    redis.set_read_timeout(Some(TIMEOUT))?;
-    redis::cmd("TIME").exec(&mut redis)?;
-    let Ok(info) = redis::cmd("INFO").query::<InfoDict>(&mut redis) else {
+fn ask(settings: &RedisSettings) -> store::Result<RedisReport> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(settings.report())
+}
+
+fn judge(settings: &RedisSettings, RedisReport { info, appendfsync }: RedisReport) -> Vec<Finding> {
+    let Some(info) = info else {
         let what = "this Redis user may not run INFO, so Redis's settings cannot be checked";
         let fix = "see that it has appendonly yes, appendfsync always and maxmemory-policy noeviction";
-        return Ok(vec![warning("redis", what, fix)]);
+        return vec![warning("redis", what, fix)];
     };
     let setting = |name| info.get::<String>(name).unwrap_or_default();
-    // Managed services often turn CONFIG off.
-    let fsync = redis::cmd("CONFIG").arg(("GET", "appendfsync")).query::<(String, String)>(&mut redis);
+    if setting("redis_mode") == "sentinel" {
+        let fix = "set store.sentinel = { primary = \"NAME\" }";
+        return vec![problem("redis", "store.url leads to a Sentinel", fix)];
+    }
 
     let mut findings = Vec::new();
     let policy = setting("maxmemory_policy");
@@ -41,27 +40,23 @@ fn inspect(settings: &RedisSettings) -> store::Result<Vec<Finding>> {
         findings.push(problem("redis", what, "set maxmemory-policy noeviction"));
     }
     let durable = "set appendonly yes and appendfsync always";
-    match (&*setting("aof_enabled"), fsync) {
-        ("1", Ok((_, fsync))) if fsync == "always" => {}
-        ("1", Ok((_, fsync))) => {
+    match (&*setting("aof_enabled"), appendfsync) {
+        ("1", Some(fsync)) if fsync == "always" => {}
+        ("1", Some(fsync)) => {
             let what = format!(
                 "Redis's appendfsync is {fsync}, so a crash of its machine loses events that were answered 2xx"
             );
             findings.push(problem("redis", what, durable));
         }
-        ("1", Err(_)) => findings.push(warning("redis", "Redis does not tell its appendfsync", durable)),
+        ("1", None) => findings.push(warning("redis", "Redis does not tell its appendfsync", durable)),
         _ => findings.push(problem(
             "redis",
             "Redis has appendonly off, so a restart loses queued events and forgets deliveries",
             durable,
         )),
     }
-    if setting("cluster_enabled") == "1" {
-        findings.push(problem(
-            "redis",
-            "Redis runs as a cluster, whose redirects the guard does not follow",
-            "use a single primary",
-        ));
+    if setting("cluster_enabled") == "1" && settings.topology != Topology::Cluster {
+        findings.push(problem("redis", "store.url leads to a node of a cluster", "set store.cluster = true"));
     }
     if setting("role") != "master" {
         findings.push(problem(
@@ -70,5 +65,21 @@ fn inspect(settings: &RedisSettings) -> store::Result<Vec<Finding>> {
             "give the primary's address",
         ));
     }
-    Ok(findings)
+    findings.extend(replication(settings.wait_replicas, info.get("connected_slaves").unwrap_or(0)));
+    findings
+}
+
+fn replication(wanted: u32, replicas: u32) -> Option<Finding> {
+    let state = format!("store.wait_replicas is {wanted}, and Redis's primary has {replicas}");
+    match wanted.cmp(&replicas) {
+        Ordering::Equal => None,
+        Ordering::Greater => {
+            let what = format!("{state}, so every event gets 503");
+            Some(problem("redis", what, "bring the replicas back, or lower store.wait_replicas"))
+        }
+        Ordering::Less => {
+            let what = format!("{state}, so a failover can lose events that were answered 2xx");
+            Some(warning("redis", what, format!("set store.wait_replicas = {replicas}")))
+        }
+    }
 }

@@ -97,7 +97,7 @@ pub(crate) fn root_leftovers(dir: &Path) -> Option<String> {
 }
 
 /// Makes the folder, for its owner alone, unless it is there.
-fn create(dir: &Path) -> io::Result<()> {
+pub(crate) fn create(dir: &Path) -> io::Result<()> {
     fs::create_dir_all(dir.parent().unwrap_or(dir))?;
     DirBuilder::new().recursive(true).mode(0o700).create(dir)
 }

@@ -103,6 +103,11 @@ impl Kind {
         Self::ALL.into_iter().find(|kind| kind.tag == tag)
     }
 
+    /// Whether it is the journal's, which SQLite keeps in a file of its own.
+    pub(super) fn is_history(&self) -> bool {
+        [Self::HISTORY_SUMMARY.tag, Self::HISTORY_ENTRIES.tag].contains(&self.tag)
+    }
+
     pub(super) const fn new(tag: u8, text: &'static str, spelling: Spelling, class: Class) -> Self {
         Self { tag, text, spelling, class, shared_scope: None }
     }

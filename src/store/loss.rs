@@ -36,6 +36,11 @@ impl LossDetector {
         Self { path, seen: seen.into() }
     }
 
+    /// For a store that is replaced on purpose.
+    pub(crate) fn forget(state_dir: &Path) {
+        let _ = std::fs::remove_file(state_dir.join(FILE));
+    }
+
     /// When a loss was last noticed.
     pub(crate) fn lost_at(&self) -> Option<Time> {
         self.seen.lock().lost_at

@@ -19,6 +19,7 @@ mod redis;
 mod sqlite;
 #[cfg(test)]
 pub(crate) mod tests;
+pub(crate) mod transfer;
 mod txn;
 
 use std::any::Any;
@@ -40,7 +41,7 @@ pub(crate) use self::loss::LossDetector;
 pub(crate) use self::range::Order;
 use self::range::{Page, Query};
 pub(crate) use self::record::{CHECKSUMMED, Record};
-pub(crate) use self::redis::RedisSettings;
+pub(crate) use self::redis::{Primary, RedisReport, RedisSettings, Topology};
 pub use self::txn::Txn;
 
 /// Past this size a value is moved in pieces, so that it is neither copied whole nor waited for.
@@ -67,12 +68,10 @@ impl Settings {
 
     /// The same, with Redis's address and database. It holds no password.
     pub fn location(&self) -> String {
-        let Self::Redis(redis) = self else { return self.name() };
-        let server = redis.client().map(|client| {
-            let info = client.get_connection_info();
-            format!("{}/{}", info.addr(), info.redis_settings().db())
-        });
-        format!("{} at {}", self.name(), server.unwrap_or_default())
+        match self {
+            Self::Redis(redis) => format!("{} at {}", self.name(), redis.location()),
+            _ => self.name(),
+        }
     }
 }
 
@@ -119,7 +118,7 @@ impl Store {
         match settings {
             Settings::Memory { .. } => Ok(()),
             Settings::Sqlite => sqlite::check(&state_dir.join(sqlite::FILE)),
-            Settings::Redis(settings) => settings.client().map(drop),
+            Settings::Redis(settings) => settings.check(),
         }
     }
 
@@ -215,7 +214,7 @@ trait Engine: Send + Sync {
     async fn load(&self, scope: &str, key: Key) -> Result<Option<Bytes>>;
 
     /// Called once before the pages of a range, for an engine whose index may be incomplete.
-    async fn prepare_range(&self, _scope: &str, _kind: &'static Kind) -> Result<()> {
+    async fn prepare_range(&self, _scopes: &[&str], _kind: &'static Kind) -> Result<()> {
         Ok(())
     }
 

@@ -3,6 +3,7 @@
 use std::ops::{Bound, ControlFlow, RangeBounds};
 
 use bytes::Bytes;
+use futures_util::future::try_join_all;
 
 use super::key::Key;
 use super::kind::Class;
@@ -12,6 +13,8 @@ use super::{ErrorKind, Result, Store};
 /// Pages start small, since many readers want only the first few records, and then double.
 const FIRST_PAGE: usize = 32;
 pub(super) const MAX_PAGE: usize = 512;
+/// Events wait behind the pages that are asked for together.
+const SCOPES_AT_ONCE: usize = 32;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Order {
@@ -45,10 +48,22 @@ impl Store {
         order: Order,
         mut visit: impl FnMut(R) -> ControlFlow<()>,
     ) -> Result<()> {
-        self.range_values::<R>(scope, names, order, |value| Ok(visit(decode(value)?))).await
+        self.range_in_each(&[scope], names, order, |_, record| visit(record)).await
     }
 
-    /// The same, where a record that is damaged is passed over.
+    /// The same in several scopes, whose pages are asked for together and so come in no order. A break
+    /// ends only the scope that it is in.
+    pub async fn range_in_each<R: Record>(
+        &self,
+        scopes: &[&str],
+        names: impl RangeBounds<R::Name>,
+        order: Order,
+        mut visit: impl FnMut(&str, R) -> ControlFlow<()>,
+    ) -> Result<()> {
+        self.range_values::<R>(scopes, names, order, |scope, value| Ok(visit(scope, decode(value)?))).await
+    }
+
+    /// As [`range`](Self::range), where a record that is damaged is passed over.
     pub async fn range_unless_damaged<R: Record>(
         &self,
         scope: &str,
@@ -56,33 +71,43 @@ impl Store {
         order: Order,
         mut visit: impl FnMut(R) -> ControlFlow<()>,
     ) -> Result<()> {
-        let visit = |value: &[u8]| match decode(value) {
+        let visit = |_: &str, value: &[u8]| match decode(value) {
             Err(error) if error.kind == ErrorKind::Damaged => Ok(ControlFlow::Continue(())),
             record => Ok(visit(record?)),
         };
-        self.range_values::<R>(scope, names, order, visit).await
+        self.range_values::<R>(&[scope], names, order, visit).await
     }
 
     async fn range_values<R: Record>(
         &self,
-        scope: &str,
+        scopes: &[&str],
         names: impl RangeBounds<R::Name>,
         order: Order,
-        mut visit: impl FnMut(&[u8]) -> Result<ControlFlow<()>>,
+        mut visit: impl FnMut(&str, &[u8]) -> Result<ControlFlow<()>>,
     ) -> Result<()> {
         const { assert!(matches!(R::KIND.class, Class::Ordered)) }
-        let scope = R::KIND.scope(scope);
-        let mut query = Query::new::<R>(&names, order);
-        self.noting(self.engine.prepare_range(scope, R::KIND).await)?;
-        while query.start < query.end {
-            let page = self.noting(self.engine.page(scope, &query).await)?;
-            for value in page.values {
-                if visit(&value)?.is_break() {
-                    return Ok(());
+        let first = Query::new::<R>(&names, order);
+        self.noting(self.engine.prepare_range(scopes, R::KIND).await)?;
+        for scopes in scopes.chunks(SCOPES_AT_ONCE) {
+            let mut unread = Vec::from_iter(scopes.iter().map(|&scope| (scope, first.clone())));
+            while !unread.is_empty() {
+                unread.retain(|(_, query)| query.start < query.end);
+                let read = |(scope, query)| self.engine.page(R::KIND.scope(scope), query);
+                let reading = Vec::from_iter(unread.iter().map(|(scope, query)| (*scope, query)).map(read));
+                let pages = self.noting(try_join_all(reading).await)?;
+                'scopes: for ((scope, mut query), page) in std::mem::take(&mut unread).into_iter().zip(pages)
+                {
+                    for value in page.values {
+                        if visit(scope, &value)?.is_break() {
+                            continue 'scopes;
+                        }
+                    }
+                    if let Some(last) = page.last {
+                        query.continue_after(last);
+                        unread.push((scope, query));
+                    }
                 }
             }
-            let Some(last) = page.last else { break };
-            query.continue_after(last);
         }
         Ok(())
     }

@@ -25,11 +25,13 @@ pub struct Txn<'a> {
     writes: KeyMap<Change>,
 }
 
+#[derive(Clone)]
 pub(super) struct Write {
     pub key: Key,
     pub change: Change,
 }
 
+#[derive(Clone)]
 pub(super) enum Change {
     Put(Bytes, Time),
     /// A new expiry for the value that is there, if one is.
@@ -90,7 +92,7 @@ impl Txn<'_> {
         self.writes.retain(is_singleton);
     }
 
-    fn write(&mut self, key: Key, change: Change) {
+    pub(super) fn write(&mut self, key: Key, change: Change) {
         match self.writes.get_mut(&key) {
             Some(earlier) => earlier.merge(change),
             None => self.writes.push(key, change),

@@ -16,7 +16,7 @@ use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, BufWriter, ReadBuf};
 /// Holds a small answer's header and body, so that they are sent in one TLS record and one write.
 const WRITE_BUFFER: usize = 1024;
 
-pub(crate) fn stream(io: impl AsyncRead + AsyncWrite + Unpin + Send + Sync + 'static) -> Stream {
+pub fn stream(io: impl AsyncRead + AsyncWrite + Unpin + Send + Sync + 'static) -> Stream {
     Box::new(Wire(BufWriter::with_capacity(WRITE_BUFFER, io)))
 }
 

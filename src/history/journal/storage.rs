@@ -11,7 +11,7 @@ use tokio::sync::OnceCell;
 use tokio::task::spawn_blocking;
 
 use crate::state_dir;
-use crate::store::{Error, Result, Settings, Store};
+use crate::store::{Error, RedisSettings, Result, Settings, Store};
 
 /// Events need the disk more.
 const MIN_FREE_DISK: u64 = 128 << 20;
@@ -33,7 +33,9 @@ impl JournalStore {
         let settings = match settings {
             // The journal keeps to a size of its own.
             Settings::Memory { .. } => Settings::Memory { max_size: usize::MAX },
-            other => other.clone(),
+            // No promise rests on it.
+            Settings::Redis(redis) => Settings::Redis(RedisSettings { wait_replicas: 0, ..redis.clone() }),
+            Settings::Sqlite => Settings::Sqlite,
         };
         Self { settings, dir: state_dir.join(state_dir::HISTORY), events, store: OnceCell::new(), dropped }
     }

@@ -7,7 +7,7 @@
 //! - A time: 0.1.0 has not run since then. After [`QUIET`], a `SCAN` in the background indexes all.
 //! - [`COMPLETE`]: that has been done.
 //!
-//! Until it is complete, each range first scans its own scope. Neither scan takes the room that new
+//! Until it is complete, each range first scans for its own records. Neither scan takes the room that new
 //! events need: it fails instead.
 
 use std::collections::BTreeMap;
@@ -18,10 +18,10 @@ use redis::Script;
 use tokio::time::Instant;
 
 use super::{Memory, Redis};
-use crate::store::{Error, Key, Kind, Result};
+use crate::store::{Error, Kind, Result};
 use crate::time::Time;
 
-const COMPLETE: &str = "indexed";
+pub(super) const COMPLETE: &str = "indexed";
 const QUIET: Duration = Duration::from_secs(5);
 /// How much of each maintenance may go to the scan.
 const SLICE: Duration = Duration::from_millis(250);
@@ -56,13 +56,15 @@ struct Step {
 }
 
 impl Redis {
-    pub(super) async fn backfill_scope(&self, scope: &str, kind: &Kind) -> Result<()> {
+    pub(super) async fn backfill_scopes(&self, scopes: &[&str], kind: &Kind) -> Result<()> {
         if kind.tag != Kind::DELIVERY.tag || self.marker().await?.as_deref() == Some(COMPLETE) {
             return Ok(());
         }
+        // A scan looks at every key, however few match.
+        let pattern = if let [scope] = scopes { scope } else { "*" };
         let mut next = Some(String::new());
         while let Some(cursor) = next {
-            next = self.backfill_step(scope, &cursor).await?.ok_or_else(|| Error::new(NO_ROOM))?.next;
+            next = self.backfill_step(pattern, &cursor).await?.ok_or_else(|| Error::new(NO_ROOM))?.next;
         }
         Ok(())
     }
@@ -73,10 +75,10 @@ impl Redis {
         if marker.as_deref() == Some(COMPLETE) {
             return Ok(());
         }
-        let (time,) = self.query(redis::pipe().cmd("TIME")).await?;
+        let (time,) = self.connection.query(redis::pipe().cmd("TIME")).await?;
         let now = super::time_of(time);
         let Some(marker) = marker else {
-            return self.set_if_absent(&self.marker_key(), now.millis().to_string()).await;
+            return self.set_if_absent(&self.keys.index_marker(), now.millis().to_string()).await;
         };
         if now.distance(Time::from_millis(marker.parse().unwrap_or_default())) < QUIET {
             return Ok(());
@@ -104,26 +106,28 @@ impl Redis {
         if progress.indexed > 0 {
             tracing::info!(deliveries = progress.indexed, "indexed the deliveries of version 0.1.0");
         }
-        self.invoke(REPLACE_IF_EQUAL.key(self.marker_key()).arg(&progress.marker).arg(COMPLETE)).await
+        self.connection
+            .invoke(REPLACE_IF_EQUAL.key(self.keys.index_marker()).arg(&progress.marker).arg(COMPLETE))
+            .await
     }
 
     /// Indexes what one step of a `SCAN` finds in the scopes that match, or returns `None` if it has no room to.
     async fn backfill_step(&self, scope_pattern: &str, cursor: &str) -> Result<Option<Step>> {
-        let pattern = self.key(scope_pattern, format_args!("{}:*", Kind::DELIVERY.text));
+        let pattern = self.keys.in_scope(scope_pattern, format_args!("{}:*", Kind::DELIVERY.text));
         let (next, found) = self.scan(&pattern, cursor).await?;
         let mut scopes = BTreeMap::<_, Vec<_>>::new();
-        for (scope, key) in found.iter().filter_map(|text| self.parse_key(text)) {
+        for (scope, key) in found.iter().filter_map(|text| self.keys.parse(text)) {
             scopes.entry(scope).or_default().push(key);
         }
         let has_room = scopes.is_empty() || self.has_room_to_index().await?;
         let mut missing = 0_u64;
         for (scope, keys) in scopes {
-            let mut script = BACKFILL.key(self.key(scope, "absent"));
-            script.key(&self.index_keys(scope, Kind::DELIVERY)).arg(has_room);
+            let mut script = BACKFILL.key(self.keys.absent());
+            script.key(&self.keys.index(scope, Kind::DELIVERY)).arg(has_room);
             for key in keys {
-                script.key(self.record_key(scope, &key)).arg(key.bytes());
+                script.key(self.keys.record(scope, &key)).arg(key.bytes());
             }
-            missing = missing.saturating_add(self.invoke(&script).await?);
+            missing = missing.saturating_add(self.connection.invoke(&script).await?);
         }
         Ok((has_room || missing == 0).then_some(Step { next, indexed: missing }))
     }
@@ -135,18 +139,8 @@ impl Redis {
         Ok(limit == 0 || limit.saturating_sub(used).saturating_sub(STEP_SIZE) > limit / 10)
     }
 
-    /// The reverse of [`record_key`](Self::record_key).
-    fn parse_key<'a>(&self, text: &'a str) -> Option<(&'a str, Key)> {
-        let (scope, key) = text.strip_prefix(&self.prefix)?.strip_prefix(":{")?.split_once("}:")?;
-        Some((scope, Key::parse(key)?))
-    }
-
     async fn marker(&self) -> Result<Option<String>> {
-        let (marker,) = self.query(redis::pipe().get(self.marker_key())).await?;
+        let (marker,) = self.connection.query(redis::pipe().get(self.keys.index_marker())).await?;
         Ok(marker)
-    }
-
-    fn marker_key(&self) -> String {
-        self.key("_upkeep", "probe")
     }
 }

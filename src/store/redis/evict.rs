@@ -69,7 +69,8 @@ impl Redis {
         if search.not_before.is_some_and(|not_before| started < not_before) {
             return Ok(false);
         }
-        let (pattern, mut found) = (self.key("*", format_args!("{}:*", Kind::BODY.text)), BTreeSet::new());
+        let (pattern, mut found) =
+            (self.keys.in_scope("*", format_args!("{}:*", Kind::BODY.text)), BTreeSet::new());
         // The first pass may have begun in the middle.
         let (mut bytes, mut passes) = (0_u64, 0_u8);
         let wanted = shortfall.saturating_add(SPARE);
@@ -97,6 +98,6 @@ impl Redis {
     }
 
     async fn delivered(&self, keys: &[String], delete: bool) -> Result<Vec<u64>> {
-        self.invoke(DELIVERED.key(keys).arg(delete)).await
+        self.connection.invoke(DELIVERED.key(keys).arg(delete)).await
     }
 }

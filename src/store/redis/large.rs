@@ -13,6 +13,7 @@ const PIECE: usize = 128 << 10;
 const STAGED_FOR: Duration = Duration::from_mins(10);
 
 /// A value that Redis has under a temporary key, for a commit to move into place.
+#[derive(Clone)]
 pub(super) struct Staged {
     pub key: String,
     pub value: Bytes,
@@ -20,7 +21,7 @@ pub(super) struct Staged {
 
 impl Redis {
     pub(super) async fn stage(&self, scope: &str, value: Bytes) -> Result<Staged> {
-        let key = self.key(scope, format!("staged:{:032x}", fastrand::u128(..)));
+        let key = self.keys.in_scope(scope, format!("staged:{:032x}", fastrand::u128(..)));
         for (offset, piece) in (0..value.len()).step_by(PIECE).zip(value.chunks(PIECE)) {
             if let Err(mut error) = self.append(&key, piece, offset.saturating_add(piece.len())).await {
                 error.shortfall = value.len().saturating_sub(offset) as u64;
@@ -35,7 +36,7 @@ impl Redis {
     async fn append(&self, key: &str, piece: &[u8], length: usize) -> Result<()> {
         let mut commands = redis::pipe();
         commands.append(key, piece).expire(key, STAGED_FOR.as_secs().cast_signed()).ignore();
-        let (stored,): (usize,) = self.query(&commands).await?;
+        let (stored,): (usize,) = self.connection.query(&commands).await?;
         if stored == length {
             Ok(())
         } else {
@@ -45,7 +46,7 @@ impl Redis {
 
     /// If this fails, the value expires.
     pub(super) async fn unstage(&self, key: &str) {
-        let _ = self.query::<()>(redis::pipe().del(key)).await;
+        let _ = self.connection.query::<()>(redis::pipe().del(key)).await;
     }
 
     /// For a value that does not change. One that is deleted meanwhile counts as absent.
@@ -57,7 +58,7 @@ impl Redis {
                 .cmd("GETRANGE")
                 .arg((key, value.len(), value.len().saturating_add(PIECE - 1)))
                 .strlen(key);
-            let (piece, length): (Vec<u8>, usize) = self.query(&commands).await?;
+            let (piece, length): (Vec<u8>, usize) = self.connection.query(&commands).await?;
             if length == 0 || piece.is_empty() {
                 return Ok(None);
             }

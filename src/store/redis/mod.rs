@@ -1,26 +1,38 @@
 //! The engine that replicas share.
 
 mod backfill;
+mod cache;
+mod commit;
 mod connection;
 mod evict;
+mod export;
+mod import;
 mod index;
+mod keys;
 mod large;
+mod primary;
+mod rounds;
+mod settings;
 mod transaction;
 
-use std::fmt;
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use redis::aio::MultiplexedConnection;
-use redis::{Client, FromRedisValue, InfoDict, Pipeline, ScriptInvocation, TlsCertificates};
-use secrecy::{ExposeSecret, SecretString};
-use tokio::sync::{Mutex, Semaphore};
+use redis::InfoDict;
+use tokio::sync::Mutex;
 
+use self::commit::Commands;
 use self::connection::Connection;
 use self::evict::Eviction;
-use self::transaction::Turns;
-use super::{Durability, Engine, ErrorKind, Key, Kind, LARGE, Page, Query, Result, Stats, Value, Work};
+pub(super) use self::export::Export;
+use self::keys::Keys;
+use self::primary::Link;
+use self::rounds::Rounds;
+pub(crate) use self::settings::{Primary, RedisSettings, Topology};
+use self::transaction::Progress;
+use super::{Durability, Engine, Error, ErrorKind, Key, Kind, Page, Query, Result, Stats, Value, Work};
 use crate::time::Time;
 
 /// How many keys one step of a `SCAN` looks at.
@@ -28,97 +40,100 @@ const SCAN_STEP: usize = 2000;
 /// Every key that no queue holds has an expiry. The store's ID and the like have one that never comes.
 const MARKER_LIFE: Duration = Duration::from_hours(24 * 365 * 50);
 
-#[derive(Clone)]
-pub struct RedisSettings {
-    pub url: SecretString,
-    pub prefix: String,
-    /// PEM certificates to trust instead of the system's.
-    pub ca: Option<Vec<u8>>,
-}
-
-impl RedisSettings {
-    pub fn client(&self) -> Result<Client> {
-        let url = self.url.expose_secret();
-        Ok(match self.ca.clone() {
-            None => Client::open(url)?,
-            root_cert => Client::build_with_tls(url, TlsCertificates { client_tls: None, root_cert })?,
-        })
-    }
-}
-
-impl PartialEq for RedisSettings {
-    fn eq(&self, other: &Self) -> bool {
-        (self.url.expose_secret(), &self.prefix, &self.ca)
-            == (other.url.expose_secret(), &other.prefix, &other.ca)
-    }
-}
-
-impl fmt::Debug for RedisSettings {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("RedisSettings").field("prefix", &self.prefix).finish_non_exhaustive()
-    }
-}
-
 pub(super) struct Redis {
-    connection: Connection,
-    prefix: String,
-    turns: Turns,
-    /// Bounds the copies that commits make, and how long the connection is busy with them.
-    bytes_in_flight: Semaphore,
+    connection: Arc<Connection>,
+    keys: Keys,
+    rounds: Arc<Rounds>,
     /// Held by the one transaction that is uploading a large value.
     uploading: Mutex<()>,
     eviction: Eviction,
     backfill: Mutex<backfill::Progress>,
 }
 
+/// What the primary says of its own set-up. Managed services withhold one or both.
+pub(crate) struct RedisReport {
+    pub info: Option<InfoDict>,
+    pub appendfsync: Option<String>,
+}
+
+impl RedisSettings {
+    /// Says whether they are well formed, and contacts nothing.
+    pub(crate) fn check(&self) -> Result<()> {
+        Connection::new(self).map(drop)
+    }
+
+    pub(crate) async fn report(&self) -> Result<RedisReport> {
+        let ask = |mut redis: Link| async move {
+            redis::cmd("PING").exec_async(&mut redis).await?;
+            let info = redis::cmd("INFO").query_async(&mut redis).await.ok();
+            let setting: Option<(String, String)> =
+                redis::cmd("CONFIG").arg(("GET", "appendfsync")).query_async(&mut redis).await.ok();
+            Ok(RedisReport { info, appendfsync: setting.map(|(_, value)| value) })
+        };
+        Connection::new(self)?.call(ask).await
+    }
+}
+
 impl Redis {
     pub(super) fn new(settings: &RedisSettings) -> Result<Self> {
+        Self::with_commands(settings, Commands::new(Keys::new(settings), false))
+    }
+
+    fn with_commands(settings: &RedisSettings, commands: Commands) -> Result<Self> {
+        let connection = Arc::new(Connection::new(settings)?);
         Ok(Self {
-            connection: Connection::new(settings.client()?),
-            prefix: settings.prefix.clone(),
-            turns: Turns::default(),
-            bytes_in_flight: Semaphore::new(3 * LARGE),
+            keys: commands.keys.clone(),
+            rounds: Arc::new(Rounds::new(connection.clone(), commands, settings.wait_replicas)),
+            connection,
             uploading: Mutex::default(),
             eviction: Eviction::default(),
             backfill: Mutex::default(),
         })
     }
 
-    /// The braces keep a scope's keys in one cluster slot.
-    fn key(&self, scope: &str, key: impl fmt::Display) -> String {
-        format!("{}:{{{scope}}}:{key}", self.prefix)
-    }
-
-    /// A record has the same key in every version of the guard. So an older replica finds a record that
-    /// it cannot read and fails closed, where a missing one would let its event run again.
-    fn record_key(&self, scope: &str, key: &Key) -> String {
-        self.key(key.kind.scope(scope), key)
+    async fn run(&self, scope: &str, durability: Durability, work: &Arc<Work>) -> Result<Value> {
+        let attempt = |staged| self.rounds.run(scope, durability, work, staged);
+        if let Progress::Done(value) = attempt(None).await? {
+            return Ok(value);
+        }
+        // To bound memory, the large value has been dropped. It is encoded again once this lock is held.
+        let _uploading = self.uploading.lock().await;
+        let staged = match attempt(None).await? {
+            Progress::Done(value) => return Ok(value),
+            Progress::Stage(value) => self.stage(scope, value).await?,
+        };
+        let result = attempt(Some(staged.clone())).await;
+        self.unstage(&staged.key).await;
+        match result? {
+            Progress::Done(value) => Ok(value),
+            Progress::Stage(_) => Err(Error::new("a transaction may write only one large value")),
+        }
     }
 
     /// One step of a `SCAN`: the next cursor, unless that was the last, and the keys found.
     async fn scan(&self, pattern: &str, cursor: &str) -> Result<(Option<String>, Vec<String>)> {
         let cursor = if cursor.is_empty() { "0" } else { cursor };
-        let ((next, keys),): ((String, _),) =
-            self.query(redis::pipe().cmd("SCAN").arg((cursor, "MATCH", pattern, "COUNT", SCAN_STEP))).await?;
+        let mut commands = redis::pipe();
+        // Any node of a cluster would answer the scan, but only the right one a command with a key.
+        commands.exists(self.keys.absent()).ignore();
+        commands.cmd("SCAN").arg((cursor, "MATCH", pattern, "COUNT", SCAN_STEP));
+        let ((next, keys),): ((String, _),) = self.connection.query(&commands).await?;
         Ok(((next != "0").then_some(next), keys))
     }
 
-    async fn query<T: FromRedisValue>(&self, commands: &Pipeline) -> Result<T> {
-        self.connection.call(|mut redis| async move { Ok(commands.query_async(&mut redis).await?) }).await
-    }
-
-    async fn invoke<T: FromRedisValue>(&self, script: &ScriptInvocation<'_>) -> Result<T> {
-        self.connection.call(|mut redis| async move { Ok(script.invoke_async(&mut redis).await?) }).await
-    }
-
     async fn set_if_absent(&self, key: &str, value: String) -> Result<()> {
-        self.query(redis::pipe().cmd("SET").arg((key, value, "NX", "EX", MARKER_LIFE.as_secs()))).await
+        self.connection
+            .query(redis::pipe().cmd("SET").arg((key, value, "NX", "EX", MARKER_LIFE.as_secs())))
+            .await
     }
 
-    async fn inspect(&self, mut redis: MultiplexedConnection) -> Result<Stats> {
+    async fn inspect(&self, mut redis: Link) -> Result<Stats> {
         // A write, so that it fails while Redis is loading its data or has become a replica.
-        redis::cmd("DEL").arg(self.key("_health", "probe")).exec_async(&mut redis).await?;
-        let key = format!("{}:store-id", self.prefix);
+        redis::cmd("DEL").arg(self.keys.probe()).exec_async(&mut redis).await?;
+        if redis::cmd("EXISTS").arg(self.keys.importing()).query_async(&mut redis).await? {
+            return Err(Error::new("a `store copy` into this store has not finished"));
+        }
+        let key = self.keys.store_id();
         let get = redis::cmd("GET").arg(&key).clone();
         let mut id: Option<String> = get.query_async(&mut redis).await?;
         if id.is_none() {
@@ -142,7 +157,7 @@ struct Memory {
 }
 
 impl Memory {
-    async fn read(redis: &mut MultiplexedConnection) -> Self {
+    async fn read(redis: &mut Link) -> Self {
         let info = redis::cmd("INFO").arg("memory").query_async::<InfoDict>(redis).await.ok();
         let field = |name| info.as_ref().and_then(|info| info.get(name)).unwrap_or_default();
         Self { used: field("used_memory"), limit: field("maxmemory") }
@@ -156,11 +171,12 @@ fn time_of((seconds, micros): (i64, u64)) -> Time {
 
 #[async_trait]
 impl Engine for Redis {
-    /// What a commit survives is for Redis's own `appendfsync` to say.
-    async fn transact(&self, scope: &str, _: Durability, work: Work) -> Result<Value> {
+    /// What a commit survives is for Redis's own `appendfsync` to say, and for `wait_replicas`.
+    async fn transact(&self, scope: &str, durability: Durability, work: Work) -> Result<Value> {
+        let work = Arc::new(work);
         loop {
             let round = self.eviction.round();
-            match self.run(scope, &work).await {
+            match self.run(scope, durability, &work).await {
                 Err(error) if error.kind == ErrorKind::Full && self.evict(round, error.shortfall).await? => {}
                 result => return result,
             }
@@ -168,24 +184,24 @@ impl Engine for Redis {
     }
 
     async fn load(&self, scope: &str, key: Key) -> Result<Option<Bytes>> {
-        self.download(&self.record_key(scope, &key)).await
+        self.download(&self.keys.record(scope, &key)).await
     }
 
-    async fn prepare_range(&self, scope: &str, kind: &'static Kind) -> Result<()> {
-        self.backfill_scope(scope, kind).await
+    async fn prepare_range(&self, scopes: &[&str], kind: &'static Kind) -> Result<()> {
+        self.backfill_scopes(scopes, kind).await
     }
 
     async fn page(&self, scope: &str, query: &Query) -> Result<Page> {
         self.read_page(scope, query).await
     }
 
-    /// Redis prunes by itself.
     fn is_shared(&self) -> bool {
         true
     }
 
+    /// Redis prunes by itself.
     async fn maintain(&self) -> Result<Stats> {
-        self.turns.forget_idle();
+        self.rounds.check_replicas().await?;
         let stats = self.connection.call(|redis| self.inspect(redis)).await?;
         // A failure only leaves ranges slow until the next try.
         let _ = self.backfill_in_background().await;

@@ -2,17 +2,15 @@
 //!
 //! It goes a row at a time, so its memory does not grow with the store.
 
-use std::fs::{self, File};
-use std::io;
-use std::os::unix::fs::{MetadataExt, fchown};
-use std::path::{Path, PathBuf};
+use std::path::Path;
+use std::{fs, io};
 
 use rusqlite::{Connection, ErrorCode, Row, params};
 
+use super::draft::Draft;
 use super::{file, rows};
-use crate::state_dir;
 use crate::store::kind::Class;
-use crate::store::{Key, Kind, Result};
+use crate::store::{Key, Result};
 
 /// Each lists every row from pages of its own, so one that is corrupt is made up for by the next.
 const ROW_LISTS: [&str; 3] = [
@@ -21,10 +19,9 @@ const ROW_LISTS: [&str; 3] = [
     "SELECT rowid FROM entries INDEXED BY sqlite_autoindex_entries_1 ORDER BY scope, key",
 ];
 
-/// A whole copy, synced to disk beside the original. It is deleted unless it is installed.
+/// A whole copy, synced to disk beside the original.
 pub(super) struct Replacement {
-    path: PathBuf,
-    original: PathBuf,
+    draft: Draft,
     pub losses: Losses,
 }
 
@@ -44,58 +41,32 @@ struct Source<'a> {
 impl Replacement {
     /// The copy has the same ID, unless records other than bodies are missing from it.
     pub(super) fn make(db: &Connection, format: u8, original: &Path) -> Result<Self> {
-        let original = file::resolve(original);
-        let mut copy =
-            Self { path: original.with_added_extension("new"), original, losses: Losses::default() };
-        let descriptor = state_dir::open_or_create(&copy.path)
-            .map_err(|error| io::Error::other(format!("cannot create {}: {error}", copy.path.display())))?;
-        descriptor.set_len(0)?;
-        // Only root may give a file away, and only a copy that root made would lock the owner out.
-        if let Ok(original) = copy.original.metadata() {
-            let _ = fchown(&descriptor, Some(original.uid()), Some(original.gid()));
-        }
-        let mut target = Connection::open(&copy.path)?;
-        target.execute_batch(
-            "PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA cache_size = -8192",
-        )?;
-        file::create_tables(&mut target)?;
-        let transaction = target.transaction()?;
-        copy.losses = Source { db, format }.copy_all(&transaction)?;
+        let draft = Draft::with_tables(original)?;
+        let losses = Source { db, format }.copy_all(&draft.db)?;
         if let Ok(Some(id)) = file::id_of(db)
-            && !copy.losses.other_records
+            && !losses.other_records
         {
-            transaction.pragma_update(None, "application_id", id)?;
+            draft.db.pragma_update(None, "application_id", id)?;
         }
-        transaction.commit()?;
-        descriptor.sync_all()?;
-        Ok(copy)
+        draft.finish()?;
+        Ok(Self { draft, losses })
     }
 
     /// Keeps the original as `guard.db.old` too, and returns that path if it could.
     pub(super) fn keep_original(&self) -> Option<String> {
-        if !self.original.exists() {
+        let original = &self.draft.destination;
+        if !original.exists() {
             return None;
         }
-        let old = self.original.with_added_extension("old");
+        let old = original.with_added_extension("old");
         let _ = fs::remove_file(&old);
-        fs::hard_link(&self.original, &old).ok()?;
+        fs::hard_link(original, &old).ok()?;
         Some(old.display().to_string())
     }
 
     /// Replaces the original, which must be closed, in one step.
     pub(super) fn install(self) -> io::Result<()> {
-        // SQLite would apply the original's log to the copy.
-        for suffix in ["-wal", "-shm"] {
-            let _ = fs::remove_file(file::companion(&self.original, suffix));
-        }
-        fs::rename(&self.path, &self.original)?;
-        File::open(self.original.with_file_name("."))?.sync_all()
-    }
-}
-
-impl Drop for Replacement {
-    fn drop(&mut self) {
-        let _ = fs::remove_file(&self.path);
+        self.draft.install()
     }
 }
 
@@ -140,14 +111,7 @@ impl Source<'_> {
     fn entry(&self, id: i64) -> Result<Option<(String, Key, i64)>> {
         let sql = "SELECT scope, CAST(key AS BLOB), expires FROM entries WHERE rowid = ?";
         let row: Option<(_, Vec<u8>, _)> = self.select(sql, id, |row| row.try_into())?;
-        Ok(row.and_then(|(scope, key, expires)| Some((scope, self.key(&key)?, expires))))
-    }
-
-    fn key(&self, stored: &[u8]) -> Option<Key> {
-        match self.format {
-            1 => Key::parse(str::from_utf8(stored).ok()?),
-            _ => Some(Key::from_bytes(Kind::tagged(*stored.first()?)?, stored)),
-        }
+        Ok(row.and_then(|(scope, key, expires)| Some((scope, rows::key_of(self.format, &key)?, expires))))
     }
 
     fn value(&self, id: i64, is_body: bool) -> Result<Option<Vec<u8>>> {

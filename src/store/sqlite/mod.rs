@@ -3,6 +3,8 @@
 mod commit;
 mod copy;
 mod database;
+mod draft;
+mod export;
 mod file;
 mod migrate;
 mod prune;
@@ -25,6 +27,8 @@ use tokio::sync::oneshot;
 
 use self::commit::Transaction;
 use self::database::Database;
+pub(super) use self::draft::Draft;
+pub(super) use self::export::{Export, back_up};
 pub(super) use self::file::check;
 use super::{Durability, Engine, Error, ErrorKind, Key, Page, Query, Result, Stats, Value, Work};
 

@@ -5,7 +5,7 @@ use rusqlite::{Connection, MAIN_DB, OptionalExtension, params};
 
 use crate::store::kind::Class;
 use crate::store::txn::Change;
-use crate::store::{Key, LARGE, Order, Page, Query, Result};
+use crate::store::{Key, Kind, LARGE, Order, Page, Query, Result};
 use crate::time::Time;
 
 /// The version of [`SCHEMA`], and of the keys in it. Each record has a version of its own.
@@ -20,6 +20,14 @@ pub(super) const SCHEMA: &str = "
     CREATE INDEX entries_by_expiry ON entries (expires);
     CREATE TABLE bodies (id INTEGER PRIMARY KEY, value BLOB NOT NULL) STRICT;
 ";
+
+/// From the bytes that a file of this format has for it.
+pub(super) fn key_of(format: u8, stored: &[u8]) -> Option<Key> {
+    match format {
+        1 => Key::parse(str::from_utf8(stored).ok()?),
+        _ => Some(Key::from_bytes(Kind::tagged(*stored.first()?)?, stored)),
+    }
+}
 
 pub(super) fn read(db: &Connection, scope: &str, key: &Key, now: Time) -> Result<Option<Bytes>> {
     let mut select = db.prepare_cached(match key.kind.class {

@@ -4,10 +4,11 @@ use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
 use prometheus::IntCounter;
+use secrecy::ExposeSecret;
 use tempfile::TempDir;
 use tokio::time::sleep;
 
-use crate::store::{Durability, RedisSettings, Result, Settings, Store, Txn, sqlite};
+use crate::store::{Durability, RedisSettings, Result, Settings, Store, Topology, Txn, sqlite};
 use crate::time::Time;
 
 pub(crate) const SCOPE: &str = "r";
@@ -44,8 +45,9 @@ impl Rig {
             .spawn()
             .map(Server)
             .expect("redis-server is installed, as by scripts/setup");
-        let url = format!("redis+unix://{}/socket", dir.path().display()).into();
-        let settings = RedisSettings { url, prefix: "hermes-guard".into(), ca: None };
+        let urls = vec![format!("redis+unix://{}/socket", dir.path().display()).into()];
+        let (topology, prefix) = (Topology::Single, "hermes-guard".into());
+        let settings = RedisSettings { urls, topology, prefix, ca: None, wait_replicas: 0 };
         let rig = Self::open(Settings::Redis(settings), Some(server), dir);
         for _ in 0..3000 {
             if rig.store.maintain().await.is_ok() {
@@ -118,7 +120,8 @@ impl Rig {
 
     pub(crate) fn query<T: redis::FromRedisValue>(&self, command: &redis::Cmd) -> T {
         let Settings::Redis(settings) = &self.settings else { panic!("this engine is not Redis") };
-        command.query(&mut settings.client().unwrap().get_connection().unwrap()).unwrap()
+        let client = redis::Client::open(settings.urls[0].expose_secret()).unwrap();
+        command.query(&mut client.get_connection().unwrap()).unwrap()
     }
 }
 

@@ -1,8 +1,10 @@
 //! A store that is away, full, slow, damaged or lost.
 
 mod bounds;
+mod copy;
 mod damage;
 mod disk;
+mod failover;
 mod redis;
 mod verdicts;
 

@@ -4,10 +4,6 @@ use super::{assert_loss_is_told, large};
 use crate::queue::{QUEUED, enqueue};
 use crate::support::*;
 
-fn info(redis: &Redis, section: &str, name: &str) -> String {
-    redis.query::<redis::InfoDict>(&format!("INFO {section}")).get(name).unwrap()
-}
-
 #[test]
 fn a_flushed_redis_is_told_of_whether_or_not_the_guard_was_running() {
     for is_running in [true, false] {
@@ -42,7 +38,7 @@ fn a_full_redis_keeps_its_connection_and_shows_as_full() {
     let (hermes, redis) = (Mock::stopped(), Redis::start());
     let guard = Guard::start(&hermes, &format!("{QUEUED}{}", redis.store()));
     redis.query::<()>("CONFIG SET maxmemory 1");
-    let connections = || info(&redis, "stats", "total_connections_received").parse::<u32>().unwrap();
+    let connections = || redis.info("total_connections_received").parse::<u32>().unwrap();
     let before = connections();
     for n in 0..30 {
         guard.send(&large(n, 10)).is(503, "store_unavailable");
@@ -92,7 +88,6 @@ fn a_large_event_on_a_slow_link_gets_through_and_holds_up_no_other_route() {
     assert_eq!(redis.query::<Vec<String>>("KEYS *staged*"), [""; 0]);
 }
 
-/// Only a commit takes its route's turn, so what commits nothing can delay nothing.
 #[test]
 fn replays_commit_nothing() {
     let (hermes, redis) = (Mock::start(), Redis::start());
@@ -103,9 +98,55 @@ fn replays_commit_nothing() {
     let captured =
         [(numbered(0), 200), (numbered(1), 429), (numbered(2).with("X-GitHub-Event", "star"), 200)];
     captured.iter().for_each(|(hook, _)| drop(guard.send(hook)));
-    let before = info(&redis, "commandstats", "cmdstat_evalsha");
+    let before = redis.info("cmdstat_evalsha");
     for (hook, status) in captured.iter().cycle().take(30) {
         assert_eq!(guard.send(hook).status, *status);
     }
-    assert_eq!(info(&redis, "commandstats", "cmdstat_evalsha"), before);
+    assert_eq!(redis.info("cmdstat_evalsha"), before);
+}
+
+#[test]
+fn a_direct_delivery_takes_two_commits_and_no_other_read() {
+    let (hermes, redis) = (Mock::start(), Redis::start());
+    let config = format!("history.enabled = false\n[routes.r]\nrate = '1000/day'\n{}", redis.store());
+    let guard = crate::clock::without_timers(Guard::new(&hermes, &config));
+    guard.run();
+    guard.send(&v2("r", event(0)).id("0")).is(202, "accepted");
+    let calls = |command: &str| -> usize {
+        redis.info(&format!("cmdstat_{command}")).split(['=', ',']).nth(1).unwrap().parse().unwrap()
+    };
+    let (commits, times) = (calls("evalsha"), calls("time"));
+    for n in 1..=50 {
+        guard.send(&v2("r", event(n)).id(&n.to_string())).is(202, "accepted");
+    }
+    assert_eq!(calls("evalsha") - commits, 100);
+    // Each commit asks the time, and so does each round trip. The rest is what a guard does at its start.
+    assert!((200..210).contains(&(calls("time") - times)));
+}
+
+#[test]
+fn scripts_that_redis_has_dropped_are_loaded_again_and_fail_no_request() {
+    let (hermes, redis) = (Mock::start(), Redis::start());
+    let guard = Guard::start(&hermes, &format!("{QUEUED}{}", redis.store()));
+    for n in 0..3 {
+        redis.query::<()>("SCRIPT FLUSH");
+        enqueue(&guard, [n]);
+    }
+    assert_eq!(hermes.await_runs(3), [0, 1, 2]);
+}
+
+#[test]
+fn the_newest_deliveries_of_many_routes_are_listed_in_order() {
+    let (hermes, redis) = (Mock::start(), Redis::start());
+    let routes = String::from_iter((0..70).map(|n| format!("[routes.r{n}]\n")));
+    let guard = Guard::start(&hermes, &format!("{routes}{}", redis.store()));
+    for n in 0..210 {
+        // The first route has more than one page of them.
+        let route = format!("r{}", if n % 2 == 0 { 0 } else { n % 70 });
+        guard.send(&v2(&route, event(n)).id(&n.to_string())).is(202, "accepted");
+        let_pass(0.002);
+    }
+    let listed =
+        Vec::from_iter(guard.deliveries("").iter().map(|row| row["id"].as_str().unwrap().to_owned()));
+    assert_eq!(listed, Vec::from_iter((110..210).map(|n| n.to_string())));
 }

@@ -37,7 +37,7 @@ pub use self::link::Link;
 pub use self::mock::{Act, Mock};
 pub use self::process::{Output, Port, Process, peak_rss_kib};
 pub use self::real_hermes::{API_KEY, RealHermes};
-pub use self::redis::Redis;
+pub use self::redis::{Redis, query_redis};
 pub use self::sign::{Sender, event, github, v2};
 pub use self::tls::{Authority, client_config};
 pub use self::volume::Volume;

@@ -1,5 +1,6 @@
 //! A real `redis-server`, which syncs every write to its own temporary folder.
 
+use std::net::SocketAddr;
 use std::process::{Command, Stdio};
 
 use parking_lot::Mutex;
@@ -59,14 +60,21 @@ impl Redis {
     /// Runs a command. `line` is split at spaces.
     #[track_caller]
     pub fn query<T: redis::FromRedisValue>(&self, line: &str) -> T {
-        let client = redis::Client::open(self.url()).unwrap();
-        let mut command = redis::Cmd::new();
-        command.arg(line.split(' ').collect::<Vec<_>>());
-        let mut connection = client.get_connection().unwrap();
-        command.query(&mut connection).unwrap()
+        query_redis(self.port.address, line)
+    }
+
+    /// One field of `INFO`, or nothing.
+    pub fn info(&self, name: &str) -> String {
+        self.query::<redis::InfoDict>("INFO all").get(name).unwrap_or_default()
     }
 
     fn url(&self) -> String {
         format!("redis://{}", self.port.address)
     }
+}
+
+#[track_caller]
+pub fn query_redis<T: redis::FromRedisValue>(address: SocketAddr, line: &str) -> T {
+    let mut connection = redis::Client::open(format!("redis://{address}")).unwrap().get_connection().unwrap();
+    redis::Cmd::new().arg(Vec::from_iter(line.split(' '))).query(&mut connection).unwrap()
 }
