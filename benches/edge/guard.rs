@@ -68,13 +68,13 @@ impl Guard {
         Ok(Self { process, target, admin: Target::plain(admin) })
     }
 
-    /// Runs a command such as `pause`. The sink goes on answering meanwhile.
-    pub async fn command(&self, rig: &Rig, name: &str) -> Result<()> {
+    /// Runs a command such as `pause`, and returns what it printed. The sink goes on answering meanwhile.
+    pub async fn command(&self, rig: &Rig, name: &str) -> Result<String> {
         let mut command = Command::new(&rig.binary);
-        command.args(["--config", "guard.toml", name]).current_dir(self.process.folder());
+        command.args(["--config", "guard.toml"]).args(name.split(' ')).current_dir(self.process.folder());
         let output = spawn_blocking(move || command.output()).await??;
         ensure!(output.status.success(), "{name} failed: {}", String::from_utf8_lossy(&output.stderr));
-        Ok(())
+        Ok(String::from_utf8(output.stdout)?)
     }
 
     /// Sends the control socket one command, as the console does.

@@ -28,7 +28,7 @@ pub async fn run(rig: &Rig) -> Result<Value> {
     let guard = Guard::start(rig, 1, guard::MEMORY).await?;
     let memory = added(rig, &guard.target).await?;
     drop(guard);
-    let (_haproxy, target) = rivals::haproxy(rig).await?;
+    let (_haproxy, target) = rivals::haproxy(rig, rivals::DEFAULT_BUFFER).await?;
     let haproxy = added(rig, &target).await?;
 
     let row = |name: &str, added: [f64; 3], target| {

@@ -64,8 +64,19 @@ impl Load {
         sink: &Sink,
         run_length: RunLength,
     ) -> Result<Sample> {
+        self.measure_all(server, std::slice::from_ref(target), sink, run_length).await
+    }
+
+    /// The same, with the connections spread over several servers. The CPU is that of the one given.
+    pub async fn measure_all(
+        &self,
+        server: &Process,
+        targets: &[Target],
+        sink: &Sink,
+        run_length: RunLength,
+    ) -> Result<Sample> {
         let mut senders = Vec::new();
-        for _ in 0..self.connections {
+        for target in targets.iter().cycle().take(self.connections) {
             let wire = if self.keep_alive { Some(target.connect().await?) } else { None };
             let (target, events) = (target.clone(), self.events.clone());
             senders.push(Sender {

@@ -3,7 +3,9 @@
 //! Everything listens on loopback, and every load is bounded in time or in count.
 
 mod chart;
+mod delay;
 mod event;
+mod floor;
 mod frames;
 mod guard;
 mod history;
@@ -12,6 +14,7 @@ mod load;
 mod peers;
 mod process;
 mod queue;
+mod redis;
 mod report;
 mod rig;
 mod rivals;
@@ -28,6 +31,10 @@ use clap::{Parser, ValueEnum};
 
 use self::rig::Rig;
 
+/// As the guard has, for the sake of [`floor`].
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// Prints Markdown tables, and writes every sample as JSON under target/edge.
 #[derive(Parser)]
 #[command(name = "benches/run", bin_name = "benches/run")]
@@ -40,6 +47,9 @@ struct Args {
     /// Measure another build of the guard
     #[arg(long, value_name = "FILE", default_value = env!("CARGO_BIN_EXE_hermes-guard"), hide_default_value = true)]
     binary: PathBuf,
+    /// The HAProxy to compare with. The targets are against version 3.4
+    #[arg(long, value_name = "FILE", env = "HAPROXY", default_value = "haproxy")]
+    haproxy: String,
     #[command(flatten, next_help_heading = "peers")]
     peers: peers::Args,
     #[command(flatten, next_help_heading = "siege")]
@@ -62,17 +72,24 @@ enum Scenario {
     Queue,
     /// Queries on a large history, what they cost intake, and what the ring costs a forgery
     History,
+    /// Round trips, events a second and listings, on a Redis that is 1 ms away
+    Redis,
     /// An authentic sender among floods and thousands of slow connections
     Siege,
 }
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> anyhow::Result<()> {
+    if let [_, flag, address, sink] = &*Vec::from_iter(std::env::args())
+        && flag == floor::FLAG
+    {
+        return floor::serve(address.parse()?, sink.parse()?).await;
+    }
     if !std::env::args().any(|argument| argument == "--bench") {
         return Ok(());
     }
     let args = Args::parse();
-    let rig = Rig::new(args.binary.canonicalize()?, args.quick).await?;
+    let rig = Rig::new(args.binary.canonicalize()?, args.haproxy.clone(), args.quick).await?;
     println!("{}\n", rig.describe()?);
     let scenarios = if args.scenarios.is_empty() { Scenario::value_variants() } else { &args.scenarios };
     for scenario in scenarios {
@@ -82,6 +99,7 @@ async fn main() -> anyhow::Result<()> {
             Scenario::Scale => scale::run(&rig).await?,
             Scenario::Queue => queue::run(&rig).await?,
             Scenario::History => history::run(&rig).await?,
+            Scenario::Redis => redis::run(&rig).await?,
             Scenario::Siege => siege::run(&rig, &args.siege).await?,
         };
         let raw = serde_json::json!({ "machine": rig.describe()?, "samples": samples });

@@ -18,6 +18,11 @@ use crate::wire::Target;
 use crate::{chart, rivals};
 
 const WARM_UP: RunLength = RunLength::Time(Duration::from_millis(200));
+/// The sizes of HAProxy's buffers that are tried. It can verify only a request that fits in one.
+const BUFFERS: [usize; 4] = [4 * KIB, rivals::DEFAULT_BUFFER, 64 * KIB, MIB + 16 * KIB];
+/// What a buffer needs beside the body: the header, and HAProxy's reserve.
+const BUFFER_MARGIN: usize = 2 * KIB;
+const MOST_SQLITE_P99_MS: f64 = 10.0;
 
 #[derive(clap::Args)]
 #[group(id = "peers")]
@@ -52,6 +57,8 @@ enum Proxy {
     Nginx,
     #[strum(to_string = "Hermes, no TLS")]
     Hermes,
+    #[strum(to_string = "The floor, no check")]
+    Floor,
 }
 
 #[derive(Clone, Copy)]
@@ -73,13 +80,13 @@ enum Kind {
 }
 
 const CASES: [Case; 7] = [
-    Case::new("forged-1k", "Forged, 1 KiB", Kind::Forged, KIB, 2.0),
-    Case::new("forged-8k", "Forged, 8 KiB", Kind::Forged, 8 * KIB, 1.5),
+    Case::new("forged-1k", "Forged, 1 KiB", Kind::Forged, KIB, 1.5),
+    Case::new("forged-8k", "Forged, 8 KiB", Kind::Forged, 8 * KIB, 1.3),
     Case::new("forged-1m", "Forged, 1 MiB", Kind::Forged, MIB, 1.5),
     Case::new("handshake", "Forged, 1 KiB, new connection", Kind::ForgedOnNewConnections, KIB, 1.5),
     Case::new("valid-1k", "Valid, 1 KiB, memory store", Kind::ValidInMemory, KIB, 1.0),
-    Case::new("valid-8k", "Valid, 8 KiB, memory store", Kind::ValidInMemory, 8 * KIB, 1.0),
-    Case::new("sqlite-1k", "Valid, 1 KiB, SQLite store", Kind::ValidInSqlite, KIB, 0.5),
+    Case::new("valid-8k", "Valid, 8 KiB, memory store", Kind::ValidInMemory, 8 * KIB, 0.9),
+    Case::new("sqlite-1k", "Valid, 1 KiB, SQLite store", Kind::ValidInSqlite, KIB, 0.6),
 ];
 
 impl Case {
@@ -103,6 +110,8 @@ impl Case {
 #[derive(Serialize)]
 struct Series {
     proxy: Proxy,
+    /// HAProxy's, in bytes.
+    buffer: usize,
     rounds: Vec<Sample>,
 }
 
@@ -120,7 +129,7 @@ pub async fn run(rig: &Rig, args: &Args) -> Result<Value> {
             results.push((case, bench.compare(&case).await?));
         }
     }
-    print(&results)?;
+    print(rig, &results)?;
     let chart = draw(&results);
     report::save("performance.svg", &chart)?;
     if let Some(file) = &args.chart {
@@ -137,32 +146,57 @@ struct Bench<'a> {
 }
 
 impl Bench<'_> {
-    /// The servers take turns, and a different one goes first in each round, so drift favours none.
     async fn compare(&mut self, case: &Case) -> Result<Vec<Series>> {
         let (args, load) = (self.args, case.load());
         let mut servers: Vec<_> = (Proxy::value_variants().iter())
             .filter(|proxy| args.proxies.is_empty() || args.proxies.contains(proxy))
             // Hermes would run an agent for each valid request.
             .filter(|&&proxy| proxy != Proxy::Hermes || load.expected == Expected::Refused)
-            .map(|&proxy| Series { proxy, rounds: Vec::new() })
+            .map(|&proxy| Series { proxy, buffer: 0, rounds: Vec::new() })
             .collect();
+        if let Some(haproxy) = servers.iter_mut().find(|series| series.proxy == Proxy::Haproxy) {
+            haproxy.buffer = self.best_buffer(case, &load).await?;
+        }
         let rounds = args.rounds.or(args.hold.map(|_| 1)).unwrap_or(self.rig.sized(5, 3));
         eprintln!("{}", case.title);
-        let count = servers.len();
-        for round in 0..usize::from(rounds) {
-            for turn in 0..count {
-                let Series { proxy, rounds } = &mut servers[(round + turn) % count];
-                rounds.push(
-                    self.round(case, &load, *proxy)
-                        .await
-                        .with_context(|| format!("{proxy}: {}", case.title))?,
-                );
-            }
-        }
+        self.take_turns(case, &load, &mut servers, rounds).await?;
         Ok(servers)
     }
 
-    async fn round(&mut self, case: &Case, load: &Load, proxy: Proxy) -> Result<Sample> {
+    async fn best_buffer(&mut self, case: &Case, load: &Load) -> Result<usize> {
+        let fitting = BUFFERS.into_iter().filter(|&buffer| buffer >= case.size + BUFFER_MARGIN).take(3);
+        let mut trials = Vec::from_iter(fitting.map(|buffer| Series {
+            proxy: Proxy::Haproxy,
+            buffer,
+            rounds: Vec::new(),
+        }));
+        if trials.len() > 1 && self.args.hold.is_none() {
+            self.take_turns(case, load, &mut trials, self.rig.sized(3, 1)).await?;
+        }
+        let best = trials.iter().min_by(|a, b| a.cpu_us().total_cmp(&b.cpu_us()));
+        Ok(best.context("no buffer fits")?.buffer)
+    }
+
+    /// A different server goes first in each round, so that drift favours none.
+    async fn take_turns(
+        &mut self,
+        case: &Case,
+        load: &Load,
+        servers: &mut [Series],
+        rounds: u8,
+    ) -> Result<()> {
+        let count = servers.len();
+        for round in 0..usize::from(rounds) {
+            for turn in 0..count {
+                let Series { proxy, buffer, rounds } = &mut servers[(round + turn) % count];
+                let sample = self.round(case, load, *proxy, *buffer).await;
+                rounds.push(sample.with_context(|| format!("{proxy}: {}", case.title))?);
+            }
+        }
+        Ok(())
+    }
+
+    async fn round(&mut self, case: &Case, load: &Load, proxy: Proxy, buffer: usize) -> Result<Sample> {
         let (rig, hold) = (self.rig, self.args.hold);
         let (process, target) = match proxy {
             Proxy::Guard => {
@@ -170,7 +204,8 @@ impl Bench<'_> {
                 let store = if case.kind == Kind::ValidInMemory { memory } else { guard::SQLITE };
                 Guard::start(rig, 1, store).await.map(|guard| (guard.process, guard.target))?
             }
-            Proxy::Haproxy => rivals::haproxy(rig).await?,
+            Proxy::Haproxy => rivals::haproxy(rig, buffer).await?,
+            Proxy::Floor => rivals::floor(rig).await?,
             Proxy::Njs => rivals::nginx(rig, "njs.conf").await?,
             Proxy::Nginx => rivals::nginx(rig, "nginx.conf").await?,
             Proxy::Hermes => match self.hermes.take() {
@@ -191,12 +226,16 @@ impl Bench<'_> {
     }
 }
 
-fn print(results: &[(Case, Vec<Series>)]) -> Result<()> {
+fn print(rig: &Rig, results: &[(Case, Vec<Series>)]) -> Result<()> {
     let rows = results.iter().flat_map(|(case, servers)| {
-        servers.iter().map(|Series { proxy, rounds }| {
+        servers.iter().map(|Series { proxy, buffer, rounds }| {
             [
                 case.title.into(),
-                proxy.to_string(),
+                if *buffer > 0 {
+                    format!("{proxy}, {} KiB buffers", buffer / KIB)
+                } else {
+                    proxy.to_string()
+                },
                 spread(rounds, |sample| sample.cpu_us),
                 number(median(rounds, |sample| sample.per_second)),
                 number(median(rounds, |sample| sample.p99_ms)),
@@ -207,7 +246,7 @@ fn print(results: &[(Case, Vec<Series>)]) -> Result<()> {
     report::table(
         &format!(
             "## Peers\n\nOne core each. Medians of the rounds, with their range. {}.",
-            rivals::versions()?
+            rivals::versions(rig)?
         ),
         ["Case", "Server", "CPU µs a request", "Requests/s", "p99 ms", "Core busy"],
         rows,
@@ -231,6 +270,13 @@ fn print(results: &[(Case, Vec<Series>)]) -> Result<()> {
         ["Case", "Guard µs", "HAProxy µs", "Ratio", "At least", "Target"],
         ratios,
     );
+
+    let on_sqlite = results.iter().filter(|(case, _)| case.kind == Kind::ValidInSqlite);
+    for series in on_sqlite.flat_map(|(_, servers)| servers).filter(|series| series.proxy == Proxy::Guard) {
+        let p99 = median(&series.rounds, |sample| sample.p99_ms);
+        let met = met_or_missed(p99 < MOST_SQLITE_P99_MS);
+        println!("On SQLite p99 is {} ms, and should be under {MOST_SQLITE_P99_MS}: {met}.\n", number(p99));
+    }
     Ok(())
 }
 

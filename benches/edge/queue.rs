@@ -17,6 +17,7 @@ const SETTINGS: &str =
     "defaults.delivery = 'queued'\ndefaults.queue = { max_events = 200000, max_size = '4GiB' }";
 const ROUNDS: usize = 5;
 const MOST_SLOWING: f64 = 0.2;
+const FEWEST_DRAINED: f64 = 4000.0;
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(120);
 
 #[derive(Serialize)]
@@ -64,6 +65,11 @@ pub async fn run(rig: &Rig) -> Result<Value> {
             row("Drain, events/s", |round| round.drain_per_second, true),
             row("RSS, MiB", |round| round.resident_mib, false),
         ],
+    );
+    let drained = median(short, |round| round.drain_per_second);
+    println!(
+        "The drain should be {FEWEST_DRAINED} events/s: {}.\n",
+        met_or_missed(drained >= FEWEST_DRAINED)
     );
     Ok(json!([{ "waiting": depths[0], "rounds": short }, { "waiting": depths[1], "rounds": long }]))
 }

@@ -15,15 +15,18 @@ use crate::tls::Certificate;
 
 pub struct Rig {
     pub binary: PathBuf,
+    pub haproxy: String,
     pub sink: Sink,
     pub certificate: Certificate,
-    /// For what is measured. This process, which is the load and the sink, keeps to another.
+    /// For what is measured.
     pub core: String,
+    /// For this process, which is the load and the sink.
+    pub load_core: String,
     quick: bool,
 }
 
 impl Rig {
-    pub async fn new(binary: PathBuf, quick: bool) -> Result<Self> {
+    pub async fn new(binary: PathBuf, haproxy: String, quick: bool) -> Result<Self> {
         let allowed = process::field("/proc/self/status", "Cpus_allowed_list")?;
         let mut cores = allowed.split([',', '-']);
         let (ours, theirs) = cores.next().zip(cores.next_back()).context("this needs two cores")?;
@@ -36,7 +39,7 @@ impl Rig {
         let maximum = getrlimit(Resource::Nofile).maximum;
         setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?;
         let (sink, certificate) = (Sink::start().await?, Certificate::generate()?);
-        Ok(Self { binary, sink, certificate, core: theirs.into(), quick })
+        Ok(Self { binary, haproxy, sink, certificate, core: theirs.into(), load_core: ours.into(), quick })
     }
 
     /// `full`, unless the run is a quick one.
