@@ -2,17 +2,16 @@
 
 use std::collections::BTreeSet;
 use std::ops::Range;
-use std::time::Duration;
 
 use crate::control::{RouteStatus, Status};
 use crate::delivery::{BudgetUse, Summary};
 use crate::history::Streak;
 use crate::notify::Concern;
 use crate::time::Time;
+use crate::tls;
 
 /// So many failures in a row are "keeps failing".
 pub(super) const STREAK: u64 = 3;
-const CERTIFICATE_WARNING: Duration = Duration::from_hours(14 * 24);
 const MAX_NAMES: usize = 5;
 
 /// `streaks` are those of [`STREAK`] or more, by route or client.
@@ -150,11 +149,13 @@ fn bad_signatures(streaks: &[(String, Streak)]) -> Option<Concern> {
     Some(Concern { level: day, is_of_strangers: true, ..concern })
 }
 
-/// A certificate that lives for a few days is not near its end when it is new.
-fn ending_certificate(Range { start, end }: Range<Time>) -> Option<Concern> {
-    let left = end.since(Time::now());
+fn ending_certificate(life: Range<Time>) -> Option<Concern> {
+    let (end, now) = (life.end, Time::now());
+    if !tls::is_near_expiry(&life, now) {
+        return None;
+    }
+    let left = end.since(now);
     let (text, level) = match left.as_secs() / 86_400 {
-        _ if left > CERTIFICATE_WARNING.min(end.since(start).div_f64(4.0)) => return None,
         _ if end == Time::default() => ("No certificate has been issued yet.".into(), 3),
         _ if left.is_zero() => (format!("The certificate expired at {end}."), 3),
         days => (format!("The certificate expires at {end}."), if days < 2 { 2 } else { 1 }),

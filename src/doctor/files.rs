@@ -9,7 +9,6 @@ use crate::control::Status;
 use crate::hermes::home::Home;
 use crate::time::Time;
 use crate::tls::{self, Tls};
-use crate::units::days;
 
 /// A group may read, since that is how a file is shared with the guard's user.
 pub(super) fn permissions(config: &Config, home: Option<&Home>) -> Vec<Finding> {
@@ -62,11 +61,9 @@ pub(super) fn certificate(config: &Config) -> Option<Finding> {
         return matches!(config.listen.tls, Tls::Acme(_))
             .then(|| problem("certificate", "ACME has issued no certificate yet", fix));
     };
-    // A short-lived certificate is renewed with less than two weeks left.
-    #[expect(clippy::arithmetic_side_effects, reason = "the divisor is not zero")]
-    let margin = days(14).min(life.end.since(life.start) / 4);
-    let tense = if life.end <= Time::now() { "expired" } else { "expires" };
-    (life.end - margin <= Time::now())
+    let now = Time::now();
+    let tense = if life.end <= now { "expired" } else { "expires" };
+    tls::is_near_expiry(&life, now)
         .then(|| problem("certificate", format!("the certificate {tense} at {}", life.end), fix))
 }
 

@@ -28,6 +28,7 @@ use self::client_auth::ProofOfKey;
 pub(crate) use self::client_auth::{ClientCa, PeerChain};
 pub(crate) use self::failure::failure_of;
 use crate::time::Time;
+use crate::units::days;
 
 pub(crate) const SELF_SIGNED: &str = "self-signed.crt";
 
@@ -190,6 +191,12 @@ pub(crate) fn validity(certificate: &CertifiedKey) -> Option<Range<Time>> {
     let (_, leaf) = x509_parser::parse_x509_certificate(certificate.cert.first()?).ok()?;
     let validity = leaf.validity();
     Some(Time::from_secs(validity.not_before.timestamp())..Time::from_secs(validity.not_after.timestamp()))
+}
+
+/// Whether an operator should be warned: two weeks are left, or a quarter of the life if that is less.
+/// A short-lived certificate would otherwise be near its end when it is new.
+pub(crate) fn is_near_expiry(life: &Range<Time>, now: Time) -> bool {
+    life.end.since(now) <= days(14).min(life.end.since(life.start).div_f64(4.0))
 }
 
 /// The certificate that `settings` have the guard serve, if there is one yet. Creates nothing.
