@@ -132,7 +132,7 @@ fn ended_runs(status: &Status) -> String {
     };
     let mut rows = vec![["RUNS OF".into(), format!("SINCE {}", status.recent_since)]];
     rows.extend(status.recent_runs.iter().map(row));
-    if rows.len() > 1 { table(rows) } else { String::new() }
+    table_unless_empty(rows)
 }
 
 fn budgets(status: &Status) -> String {
@@ -143,7 +143,7 @@ fn budgets(status: &Status) -> String {
     };
     let mut rows = vec![["BUDGET", "OF", "USED"].map(String::from)];
     rows.extend(status.runs.summary.budgets.iter().map(row));
-    if rows.len() > 1 { table(rows) } else { String::new() }
+    table_unless_empty(rows)
 }
 
 fn routes(status: &Status) -> String {
@@ -162,7 +162,7 @@ fn routes(status: &Status) -> String {
         status.queues.iter().filter(|queue| !queue.configured).map(|queue| row(&queue.route, "-", "REMOVED")),
     );
     rows.extend(status.recent_requests.contains_key(UNKNOWN).then(|| row(UNKNOWN, "-", "-")));
-    if rows.len() > 1 { table(rows) } else { String::new() }
+    table_unless_empty(rows)
 }
 
 fn blocked(status: &Status) -> String {
@@ -175,7 +175,7 @@ fn clients(status: &Status) -> String {
     let names = status.clients.iter().map(String::as_str).chain(strangers);
     let mut rows = vec![["API CLIENT".into(), format!("SINCE {}", status.recent_since)]];
     rows.extend(names.map(|name| [name.into(), outcomes(&status.recent_calls, name)]));
-    if rows.len() > 1 { table(rows) } else { String::new() }
+    table_unless_empty(rows)
 }
 
 /// The routes and clients that have several secrets.
@@ -189,6 +189,11 @@ fn rotations(status: &Status) -> String {
             [name.clone(), secret.source.clone(), secret.uses.to_string(), last_used, until]
         }));
     }
+    table_unless_empty(rows)
+}
+
+/// The first row is the heading, which is not printed alone.
+fn table_unless_empty<const N: usize>(rows: Vec<[String; N]>) -> String {
     if rows.len() > 1 { table(rows) } else { String::new() }
 }
 

@@ -9,6 +9,8 @@ use crate::tls::{self, Acme, Tls};
 use crate::transport::Listen;
 use crate::units;
 
+const LOOPBACK: [IpAddr; 2] = [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6Addr::LOCALHOST)];
+
 pub(super) fn read(section: &Section) -> Listen {
     let mut addresses = section.list("address", units::address);
     if addresses.is_empty() {
@@ -28,7 +30,7 @@ pub(super) fn read(section: &Section) -> Listen {
         tls,
     };
     let exposed = !is_local(&listen.addresses) && listen.trusted_proxies.is_empty();
-    let at = |key| section.value(key).map_or_else(|| section.at.clone(), |value| value.at);
+    let at = |key| section.location_of(key);
     match listen.tls {
         Tls::Off if exposed => at("tls").reject(
             "\"off\" would expose tokens and payloads; listen on loopback, or name the proxy that ends TLS in trusted_proxies",
@@ -67,12 +69,13 @@ pub(super) fn read(section: &Section) -> Listen {
 /// and not against the sender behind it.
 pub(super) fn check_allow_from(section: &Section, allowed: &[IpNet], listen: &Listen) {
     const FIX: &str = "name the proxy in listen.trusted_proxies, and have it send X-Forwarded-For";
-    let (Some(value), [_, ..]) = (section.value("allow_from"), allowed) else { return };
-    let loopback = [IpAddr::from(Ipv4Addr::LOCALHOST), Ipv6Addr::LOCALHOST.into()];
-    let overlaps = |a: &IpNet, b: &IpNet| a.contains(b) || b.contains(a);
+    let Some(value) = section.value("allow_from") else { return };
+    if allowed.is_empty() {
+        return;
+    }
     let proxy = listen.trusted_proxies.iter().find(|proxy| allowed.iter().any(|own| overlaps(own, proxy)));
-    let admits_loopback = allowed.iter().any(|own| loopback.iter().any(|ip| own.contains(ip)));
-    let trusts_loopback = loopback.iter().any(|&ip| listen.trusts(ip));
+    let admits_loopback = allowed.iter().any(has_loopback);
+    let trusts_loopback = LOOPBACK.iter().any(|&ip| listen.trusts(ip));
     if let Some(proxy) = proxy
         && !listen.proxy_protocol
     {
@@ -96,14 +99,12 @@ pub(super) fn check_allow_from(section: &Section, allowed: &[IpNet], listen: &Li
 /// Warns if a proxy's address would be taken for the sender's own.
 pub(super) fn check_trust_from(section: &Section, trusted: &[IpNet], listen: &Listen) {
     let Some(value) = section.value("trust_from") else { return };
-    let loopback = [IpAddr::from(Ipv4Addr::LOCALHOST), Ipv6Addr::LOCALHOST.into()];
-    let is_proxy =
-        |own: &IpNet| listen.trusted_proxies.iter().any(|proxy| own.contains(proxy) || proxy.contains(own));
+    let is_proxy = |own: &IpNet| listen.trusted_proxies.iter().any(|proxy| overlaps(own, proxy));
     let whom = if trusted.iter().any(|own| own.prefix_len() == 0) {
         "every address"
     } else if trusted.iter().any(is_proxy) && !listen.proxy_protocol {
         "a proxy, and so anyone for whom it sends no X-Forwarded-For"
-    } else if trusted.iter().any(|own| !is_proxy(own) && loopback.iter().any(|ip| own.contains(ip))) {
+    } else if trusted.iter().any(|own| !is_proxy(own) && has_loopback(own)) {
         "loopback, and so the whole internet through any tunnel or proxy on this machine"
     } else {
         return;
@@ -111,6 +112,14 @@ pub(super) fn check_trust_from(section: &Section, trusted: &[IpNet], listen: &Li
     value
         .at
         .warn(format!("lets a captured request run again from {whom}; list only the sender's own addresses"));
+}
+
+fn overlaps(a: &IpNet, b: &IpNet) -> bool {
+    a.contains(b) || b.contains(a)
+}
+
+fn has_loopback(network: &IpNet) -> bool {
+    LOOPBACK.iter().any(|ip| network.contains(ip))
 }
 
 fn is_local(addresses: &[SocketAddr]) -> bool {

@@ -179,6 +179,11 @@ impl<'a> Section<'a> {
         self.values(key).next()
     }
 
+    /// Where to report a problem with `key`: at its value, or at this table if it is not set.
+    pub(super) fn location_of(&self, key: &'static str) -> Location<'a> {
+        self.value(key).map_or_else(|| self.at.clone(), |value| value.at)
+    }
+
     /// Whether this table, and not one of its defaults, sets `key`.
     pub(super) fn sets(&self, key: &str) -> bool {
         self.layers.first().is_some_and(|layer| layer.table.contains_key(key))

@@ -118,7 +118,7 @@ impl Route {
 
     /// Reports settings that are valid alone, but conflict with each other or with the rest of the file.
     fn check_conflicts(&self, section: &Section, context: &Context) {
-        let at = |key| section.value(key).map_or_else(|| section.at.clone(), |value| value.at);
+        let at = |key| section.location_of(key);
         let (scheme, name) = (self.scheme(), &self.name);
         let rotating = section.value("secret").is_some_and(|secret| secret.raw().is_array());
         if section.value("hermes_secret").is_none() && (rotating || scheme.algorithm.is_public()) {

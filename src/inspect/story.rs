@@ -78,18 +78,16 @@ pub(crate) async fn story(operator: &Operator<'_>, config: &Arc<Config>, id: &st
     let entry =
         steps.iter().find(|step| step.id == found.entry.id.to_string()).context("the entry is gone")?.clone();
 
+    let configured = config.routes.get(route).map(Arc::as_ref);
     let stranger = history.ring.request(found.party(), found.entry.id);
     let request = stranger.as_ref().map(|request| MaskedRequest {
         method: request.method.to_string(),
-        headers: mask::headers(config, config.routes.get(route).map(|route| &**route), &request.headers),
+        headers: mask::headers(config, configured, &request.headers),
     });
     let payload = match stranger.as_ref().and_then(|request| request.capture.as_ref()) {
         Some(capture) => {
             let payload = PayloadText::of(&capture.body);
-            Some(PayloadText {
-                text: mask::body(config, config.routes.get(route).map(|route| &**route), &payload.text),
-                ..payload
-            })
+            Some(PayloadText { text: mask::body(config, configured, &payload.text), ..payload })
         }
         None => body.as_ref().map(PayloadText::of),
     };

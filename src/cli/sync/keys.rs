@@ -38,8 +38,7 @@ pub(super) fn dropped_events(name: &str, ours: &Value, in_hermes: &HomeRoute) ->
     let events = ours.get("events")?;
     let events = events.as_array().map_or(std::slice::from_ref(events), Vec::as_slice);
     let admitted: BTreeSet<_> = events.iter().filter_map(Value::as_str).map(str::trim).collect();
-    let wanted = in_hermes.events.iter().flat_map(|text| text.split(',')).map(str::trim);
-    let dropped = Vec::from_iter(wanted.filter(|event| !admitted.contains(event)));
+    let dropped = Vec::from_iter(in_hermes.event_types().filter(|event| !admitted.contains(event)));
     (!admitted.is_empty() && !dropped.is_empty())
         .then(|| format!("your `events` in [routes.{name}] drop {dropped:?}, which Hermes's route takes"))
 }

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::Value;
 
 use super::Caveat;
+use super::value::as_list;
 use crate::payload::Path;
 
 /// The most fields that are noted of one route, and the most bytes in one. The rest go unchecked.
@@ -39,9 +40,7 @@ impl Fields {
     pub(super) fn of(route: &Value, coalesces: bool) -> Self {
         let has_script = route["script"].as_str().is_some_and(|script| !script.is_empty());
         let mut fields = Self { has_script, ..Self::default() };
-        let filters =
-            route["filters"].as_array().map_or(std::slice::from_ref(&route["filters"]), Vec::as_slice);
-        filters.iter().for_each(|filter| fields.add_filter(filter));
+        as_list(&route["filters"]).iter().for_each(|filter| fields.add_filter(filter));
         let prompt = route["prompt"].as_str().unwrap_or_default();
         fields.shows_whole_payload = prompt.is_empty() || prompt.contains("{__raw__}");
         fields.add_template(prompt, Reader::Prompt);

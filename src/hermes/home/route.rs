@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::Caveat;
 use super::fields::{Fields, is_placeholder};
 use super::profile;
-use super::value::{Fault, HomeSecret, is_true, read_secret};
+use super::value::{Fault, HomeSecret, as_list, is_true, read_secret};
 use crate::fingerprint::excerpt;
 use crate::hermes::version::{Reading, Readings};
 use crate::hermes::webhook::COALESCE_FOR;
@@ -36,7 +36,7 @@ pub(crate) struct HomeRoute {
 
 impl HomeRoute {
     pub(super) fn new(route: &Value, inherited: &HomeSecret, subscribed: bool, readings: Readings) -> Self {
-        let events = route["events"].as_array().map_or(std::slice::from_ref(&route["events"]), Vec::as_slice);
+        let events = as_list(&route["events"]);
         let mut filtered_headers = BTreeSet::new();
         find_headers(&route["filters"], &mut filtered_headers);
         let coalesces = readings.maybe(Reading::V0_20) && route["coalesce"].is_object();

@@ -35,6 +35,11 @@ pub(super) fn read_secret(value: &Value) -> HomeSecret {
     Err(Fault { what, fix })
 }
 
+/// The elements of a list. Anything else is a list of one.
+pub(super) fn as_list(value: &Value) -> &[Value] {
+    value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice)
+}
+
 pub(super) fn number(value: &Value) -> Option<u64> {
     value.as_u64().or_else(|| value.as_str()?.trim().replace('_', "").parse().ok())
 }
