@@ -53,7 +53,9 @@ impl Call {
             let not_text = || Outcome::BadPayload.public_message("A field's name is not Unicode text");
             let name = name.string().ok_or_else(not_text)?;
             if !client.may_send(target.endpoint, &name) {
-                left_out.extend((left_out.len() < MAX_LEFT_OUT).then(|| excerpt(&name).to_owned()));
+                if left_out.len() < MAX_LEFT_OUT {
+                    left_out.push(excerpt(&name).to_owned());
+                }
             } else if let Some((_, field)) =
                 NAME_FIELDS.iter().zip(&mut fields).find(|(known, _)| **known == name)
             {

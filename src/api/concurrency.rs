@@ -87,7 +87,9 @@ impl Lane {
     fn leave(&self, remove: impl FnOnce(&mut Calls)) {
         self.with_calls(|calls| {
             remove(calls);
-            calls.waiting.front().inspect(|first| first.notify_one());
+            if let Some(first) = calls.waiting.front() {
+                first.notify_one();
+            }
         });
     }
 

@@ -64,8 +64,10 @@ impl Origin {
             Self::Unlisted => client.allow_origins.is_empty(),
             Self::Listed(origin) => lists(client, origin),
         };
-        let refusal = || Outcome::Forbidden.public_message("This origin is not in the key's allow_origins");
-        if is_allowed { Ok(()) } else { Err(refusal()) }
+        if !is_allowed {
+            return Err(Outcome::Forbidden.public_message("This origin is not in the key's allow_origins"));
+        }
+        Ok(())
     }
 
     /// Lets a listed page read `answer`, a refusal included.

@@ -30,7 +30,9 @@ impl Relay<'_> {
     /// The client gets the same bytes. Only the log and the metrics differ.
     pub(super) async fn count_failure(&self, answer: Answer) -> Answer {
         let target = &self.call.target;
-        if let Some(id) = target.id.clone().filter(|_| target.endpoint.group == Group::Runs) {
+        if target.endpoint.group == Group::Runs
+            && let Some(id) = target.id.clone()
+        {
             let remember = move |txn: &mut Txn| {
                 let was_known = has_failed(txn, &id)?;
                 txn.put(&Fingerprint::of(&id), &FailedRun, txn.latest + OWNED_FOR).map(|()| was_known)

@@ -128,11 +128,12 @@ impl Door {
     ) -> Result<(), Refusal> {
         let request = Request { headers: exchange.headers(), url: "" };
         let config = self.config.snapshot();
-        let now = config.clients.get(&client.name);
-        if now.is_some_and(|now| std::ptr::eq(&**now, client)) {
+        let current = config.clients.get(&client.name);
+        // Only a reload makes a new `Client`, so the same one has lost nothing.
+        if current.is_some_and(|current| std::ptr::eq(Arc::as_ptr(current), client)) {
             return Ok(());
         }
-        let client = now.filter(|client| {
+        let client = current.filter(|client| {
             client.allow.contains(&call.target.endpoint.group)
                 && client.verifier.check(&request, &bytes::Bytes::new(), Time::now()).is_ok()
                 && exchange.require_certificate(client.client_ca.as_ref()).is_ok()

@@ -77,12 +77,15 @@ async fn look_up(store: &Store, config: &Config, name: KeyName, erase: bool) -> 
 fn state_of(txn: &mut Txn, progress: &Progress) -> store::Result<KeyState> {
     Ok(match progress {
         Progress::Running(lease) if lease.is_live(txn) => KeyState::Running,
-        Progress::Answered(kept) => match created_id(&kept.body).filter(|_| kept.status == 202) {
-            Some(run_id) if failed_run::has_failed(txn, &run_id)? => KeyState::RunFailed,
-            Some(_) => KeyState::Started,
-            None if is_failed_run(&kept.body) => KeyState::RunFailed,
-            None => KeyState::Answered,
-        },
+        Progress::Answered(kept) => {
+            let started_run = if kept.status == 202 { created_id(&kept.body) } else { None };
+            match started_run {
+                Some(run_id) if failed_run::has_failed(txn, &run_id)? => KeyState::RunFailed,
+                Some(_) => KeyState::Started,
+                None if is_failed_run(&kept.body) => KeyState::RunFailed,
+                None => KeyState::Answered,
+            }
+        }
         Progress::Streamed => KeyState::Streamed,
         Progress::TooLarge => KeyState::TooLarge,
         Progress::Running(_) | Progress::Unknown => KeyState::Unknown,

@@ -29,7 +29,7 @@ impl Relay<'_> {
         let mut lines = Lines::default();
         let mut awaits_id = self.call.target.endpoint.streams_new_id();
         let mut listening = exchange.begin_stream(&head, response.length()).await
-            && (start.is_empty() || exchange.stream(start).await);
+            && (is_events || exchange.stream(start).await);
         while listening {
             let next = timeout(self.config.hermes.api_timeout, response.chunk());
             // A client that has only closed its side still gets all of a plain answer.

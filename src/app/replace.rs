@@ -93,8 +93,9 @@ impl Holdings {
         hermes_has_started: bool,
     ) -> anyhow::Result<(Handover, Vec<OwnedFd>)> {
         let (lock, listeners) = (self.lock.lock(), self.listeners.lock());
-        let (Some(Lock(lock)), [_, ..]) = (&*lock, &listeners[..]) else {
-            bail!("it is stopping; start this one once it has");
+        let lock = match &*lock {
+            Some(Lock(lock)) if !listeners.is_empty() => lock,
+            _ => bail!("it is stopping; start this one once it has"),
         };
         let sockets = listeners.iter().map(|listener| listener.socket.try_clone().map(OwnedFd::from));
         let descriptors = [lock.try_clone().map(OwnedFd::from)].into_iter().chain(sockets);

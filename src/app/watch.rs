@@ -86,11 +86,13 @@ pub(super) async fn store(
     let mut was_shared = true;
     loop {
         let stats = store.maintain().await;
-        if std::mem::replace(&mut was_shared, store.is_shared()) && !was_shared {
+        let is_shared = store.is_shared();
+        if was_shared && !is_shared {
             // The guard that was replaced has ended, and the workers no longer poll for what it leaves.
             workers.forwarder.record_pending(&workers.config.snapshot()).await;
             workers.wake_all();
         }
+        was_shared = is_shared;
         match (was_failing, &stats) {
             (false, Err(error)) => tracing::error!(%error, "the store is failing"),
             (true, Ok(_)) => tracing::info!("the store works again"),

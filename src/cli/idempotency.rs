@@ -43,7 +43,8 @@ pub(super) fn run(file: &Path, command: Command) -> anyhow::Result<()> {
                     body_base64.as_ref().with_context(|| format!("no answer is kept: {state}"))?,
                 );
             }
-            format.report(&KeyReport { body_base64: report.body_base64.filter(|_| body), ..report }, details);
+            let body_base64 = if body { report.body_base64 } else { None };
+            format.report(&KeyReport { body_base64, ..report }, details);
         }
         Command::Forget(Key { client, key, format }) => {
             let report = control::run_store_command(file, StoreCommand::ForgetKey(KeyName { client, key }))?;

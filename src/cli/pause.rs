@@ -82,7 +82,8 @@ fn wait_for_runs(file: &Path, route: Option<&str>) -> anyhow::Result<String> {
             ));
         }
         if let Some(seconds) = held_for {
-            if !std::mem::replace(&mut has_held, true) {
+            if !has_held {
+                has_held = true;
                 eprintln!("waiting {seconds} s for the events that Hermes has coalesced");
             }
             sleep(POLL);
@@ -90,7 +91,7 @@ fn wait_for_runs(file: &Path, route: Option<&str>) -> anyhow::Result<String> {
         }
         // The runs of coalesced events are not tracked, so only Hermes's own count has them.
         let has_coalesced = runs.summary.recently_coalesced.iter().any(is_waited_for);
-        let own_count = active_agents.filter(|_| has_coalesced);
+        let own_count = if has_coalesced { active_agents } else { None };
         let caveat = if has_coalesced && own_count.is_none() { RELEASED } else { "" };
         if runs.tracked != Some(true) && own_count.is_none() {
             bail!(

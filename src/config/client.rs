@@ -97,7 +97,9 @@ pub(super) fn read_all(
             }
         }
         match hermes_keys.iter().find(|(in_hermes, _)| keys().any(|key| key == in_hermes.expose_secret())) {
-            None => drop(clients.insert(client.name.clone(), Arc::new(client))),
+            None => {
+                clients.insert(client.name.clone(), Arc::new(client));
+            }
             Some((_, true)) => at.home_error(same_key("Hermes, and is not served")),
             Some((_, false)) => at.reject(same_key("Hermes")),
         }

@@ -256,7 +256,7 @@ impl Config {
         let reads_home = self.routes.values().any(|route| route.is_queued());
         ProbeTarget {
             url: if api_only { &self.hermes.api_url } else { &self.hermes.webhook_url },
-            home: self.local_home().filter(|_| reads_home),
+            home: if reads_home { self.local_home() } else { None },
             startup_wait: self.hermes.startup_wait,
         }
     }
@@ -277,9 +277,13 @@ impl Config {
         client: &'a Client,
         running: Option<Version>,
     ) -> Option<&'a SecretString> {
-        let keys = client.keys_in_hermes.as_ref().filter(|_| running.is_some());
-        let settled = keys.and_then(|keys| keys.taken_by(Readings::of(running)).as_ref().ok());
-        settled.or(client.hermes_key.as_ref()).or(self.hermes.api_key.as_ref())
+        if running.is_some()
+            && let Some(keys) = &client.keys_in_hermes
+            && let Ok(key) = keys.taken_by(Readings::of(running))
+        {
+            return Some(key);
+        }
+        client.hermes_key.as_ref().or(self.hermes.api_key.as_ref())
     }
 
     /// Where a route's events go.

@@ -72,8 +72,9 @@ pub(super) fn check(section: &Section, scheme: &Scheme) {
             value.at.reject(format!("is only for {place}; remove it"));
         }
     }
-    if let Some(secret) =
-        section.value("secret").filter(|_| section.sets("secret") && replace_secret(section, scheme))
+    if let Some(secret) = section.value("secret")
+        && section.sets("secret")
+        && replace_secret(section, scheme)
     {
         secret.at.warn(format!("has no effect, since {name} is checked with public keys; remove it"));
     }

@@ -79,13 +79,16 @@ pub(super) fn other_doors(home: &Home) -> impl Iterator<Item = Finding> {
 
 /// Telegram's default port is the guard's too.
 pub(super) fn clashes(config: &Config, home: &Home) -> Vec<Finding> {
+    if config.hermes.allow_remote {
+        return Vec::new();
+    }
     let is_ours =
         |door: &&OtherDoor| config.listen.addresses.iter().any(|address| address.port() == door.port);
     let clash = |OtherDoor { title, port, .. }: &OtherDoor| {
         let what = format!("Hermes's {title} and the guard both listen on port {port}, so one cannot start");
         problem("port", what, "give listen.address, or that platform, another port")
     };
-    home.other_doors.iter().filter(is_ours).filter(|_| !config.hermes.allow_remote).map(clash).collect()
+    home.other_doors.iter().filter(is_ours).map(clash).collect()
 }
 
 fn interface(host: &str) -> &str {

@@ -31,7 +31,7 @@ pub(super) fn where_to_ask(config: &Config, home_dir: &Path) -> impl Iterator<It
 }
 
 pub(crate) fn api_of(home: &Home) -> Option<Url> {
-    home.api.enabled.then(|| home.api.url().parse().ok())?
+    if home.api.enabled { home.api.url().parse().ok() } else { None }
 }
 
 pub(super) fn examine(Found { version, .. }: Found) -> Option<Finding> {

@@ -160,7 +160,8 @@ impl Monitor {
         if probe != Probe::Silence {
             let mut history = self.history.lock();
             let is_draining = plugin.is_some_and(|mark| mark.is_draining);
-            if std::mem::replace(&mut history.is_draining, is_draining) && !is_draining {
+            let was_draining = std::mem::replace(&mut history.is_draining, is_draining);
+            if was_draining && !is_draining {
                 // It has restarted, even if no probe found it down.
                 history.last_definite = Some(Probe::Nothing);
             }

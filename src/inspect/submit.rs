@@ -170,7 +170,9 @@ impl Submitter<'_> {
             })
         };
         let Some((verified, sender)) = proof.await? else { return Ok(route.clone()) };
-        match self.door.pinned_route(route, verified, sender.filter(|_| !dry_run)).await {
+        // With no sender, nothing is pinned.
+        let sender = if dry_run { None } else { sender };
+        match self.door.pinned_route(route, verified, sender).await {
             Ok((pinned, _)) => Ok(pinned),
             Err(refusal) => Err(anyhow!("{}: {}", route.name, refusal.detail)),
         }

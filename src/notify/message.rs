@@ -48,7 +48,8 @@ impl Message {
             size <= MAX_TEXT
         });
         let mut lines = Vec::from_iter(fit.cloned());
-        if let left @ 1.. = all.len().saturating_sub(lines.len()) {
+        let left = all.len().saturating_sub(lines.len());
+        if left > 0 {
             lines.push(format!("And {left} more; see `hermes-guard status`."));
         }
         lines.join("\n")

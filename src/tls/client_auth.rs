@@ -121,7 +121,9 @@ impl PeerChain {
             let Ok((_, parsed)) = x509_parser::parse_x509_certificate(certificate) else { return false };
             let subject = parsed.subject().as_raw().to_vec();
             let is_new = subject != parsed.issuer().as_raw() && !subjects.contains(&subject);
-            subjects.extend(is_new.then_some(subject));
+            if is_new {
+                subjects.push(subject);
+            }
             is_new
         };
         let mut presented = presented.iter().take(MAX_CHAIN);

@@ -82,7 +82,8 @@ fn list(file: &Path, selection: &Selection, format: Format) -> anyhow::Result<()
 /// The newest `selection.limit` entries as one page, but oldest first.
 fn read(selection: &Selection, ask: impl Fn(StoreCommand) -> anyhow::Result<Page>) -> anyhow::Result<Page> {
     let mut all = Page::default();
-    while let limit @ 1.. = selection.limit.saturating_sub(all.entries.len()) {
+    while all.entries.len() < selection.limit {
+        let limit = selection.limit.saturating_sub(all.entries.len());
         let page = ask(StoreCommand::History(Selection { before: all.next, limit, ..selection.clone() }))?;
         all.entries.extend(page.entries);
         all.next = page.next;

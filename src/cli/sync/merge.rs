@@ -116,7 +116,9 @@ impl Merge<'_> {
                 if !changed.is_empty() {
                     merged.change(name, "updated", &changed.join(", "));
                 }
-                merged.record.routes.insert(name.clone(), old.and(Some(new)));
+                // A route that the operator wrote stays theirs.
+                let synced = if old.is_some() { Some(new) } else { None };
+                merged.record.routes.insert(name.clone(), synced);
             }
         }
         Ok(())
@@ -137,7 +139,9 @@ impl Merge<'_> {
         match (route(self.settings, name), self.home.report.emptied.first(), table.filter(is_unedited)) {
             (None, ..) if is_in_hermes => merged.leave_out(name, reason),
             (None, Some(_), _) => {}
-            (None, None, _) => drop(merged.record.routes.remove(name)),
+            (None, None, _) => {
+                merged.record.routes.remove(name);
+            }
             (Some(_), Some(file), _) => merged.notes.push(format!(
                 "{name} stays as it is while {} is empty, as after a failed write; mend or delete that file",
                 file.display()

@@ -30,7 +30,7 @@ pub(crate) fn on_reply(
                 reply.plugin.map(|mark| mark.instance).or(place.as_ref().and_then(|place| place.instance));
             let Some(instance) = instance else { return Ok(false) };
             // The plugin knows the token of the attempt that it took, which a new secret would change.
-            let sent = booking.token.filter(|_| reply.verdict == Verdict::Accepted);
+            let sent = if reply.verdict == Verdict::Accepted { booking.token } else { None };
             let token =
                 sent.or(place.map(|place| place.token)).unwrap_or_else(|| Token::new(&route.hermes_key, id));
             begin(txn, board, &route.name, delivery, token, instance);

@@ -120,7 +120,9 @@ impl Ending<'_> {
         let has_results = self.route.is_some_and(|route| route.runs.results);
         let keep_text = if has_results { keep.max(MIN_KEEP_FOR_RESULTS) } else { keep };
         let text = RunText::of(self.report);
-        if let Some(text) = text.as_ref().filter(|_| self.room == Room::Enough) {
+        if self.room == Room::Enough
+            && let Some(text) = &text
+        {
             let expires =
                 if matches!(fate, Fate::Done) { queue::kept_until(txn, keep_text) } else { Time::NEVER };
             txn.put(&delivery.id, text, expires)?;

@@ -77,14 +77,15 @@ pub(super) fn follow(
                 }
                 if report.state == RunState::Running {
                     // The model has replied to it, so the queues need not wait for its end.
-                    if let Some(probe) =
-                        board.place(&place.upstream_id).filter(|place| place.is_probe && report.tokens > 0)
+                    if report.tokens > 0
+                        && let Some(probe) = board.place(&place.upstream_id)
+                        && probe.is_probe
                     {
                         probe.is_probe = false;
                         board.provider = Provider::default();
                     }
-                    if let Some(place) =
-                        board.place(&place.upstream_id).filter(|_| silence >= NOTE_HEARD_EVERY)
+                    if silence >= NOTE_HEARD_EVERY
+                        && let Some(place) = board.place(&place.upstream_id)
                     {
                         place.heard = txn.now;
                     }
@@ -102,9 +103,10 @@ pub(super) fn follow(
             News::Refused if silence < LOST_AFTER => return Ok(None),
             News::NotKnown(_) | News::Refused if place.started.is_none() => {
                 board.remove(&place.upstream_id);
-                let accounts = route.map(budget::of);
-                return budget::charge(txn, accounts.as_ref().map_or(&[], |a| a), Charge::RefundRun)
-                    .map(|()| None);
+                if let Some(route) = route {
+                    budget::charge(txn, &budget::of(route), Charge::RefundRun)?;
+                }
+                return Ok(None);
             }
             News::NotKnown(None) => Report::lost("Hermes has come back without the plugin"),
             News::NotKnown(Some(_)) => Report::lost("the plugin has no record of it"),

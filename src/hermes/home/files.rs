@@ -81,7 +81,7 @@ impl Files {
         let env = report.load(&dir.join(ENV), previous, parse_env);
         let subscriptions = report.load(&dir.join(SUBSCRIPTIONS), previous, parse_subscriptions);
         // An unusable `config.yaml` may have replaced anything in `gateway.json`.
-        let legacy = legacy.filter(|_| config.is_some()).unwrap_or_default();
+        let legacy = if config.is_some() { legacy.unwrap_or_default() } else { Value::Null };
         let sources = Sources { legacy, config: config.unwrap_or_default(), env };
         Self { sources, subscriptions: subscriptions.unwrap_or_default(), report }
     }

@@ -24,7 +24,7 @@ pub(super) fn version(home: &Path, root: &Path) -> Option<Found> {
     let LastRun { code_version, argv } = serde_json::from_slice(&state).unwrap_or_default();
     // After a downgrade, 0.19.0 keeps what the later version had written.
     let is_stale = Process::read(home).is_some_and(|process| process.is_0_19());
-    let stated = code_version.as_deref().and_then(Version::parse).filter(|_| !is_stale);
+    let stated = if is_stale { None } else { code_version.as_deref().and_then(Version::parse) };
     let of_code = |version| Found { version, source: "its installed code" };
     match (stated, argv.first().and_then(|program| version_of(program))) {
         // The code has changed since, and either may be what runs next.
@@ -36,7 +36,10 @@ pub(super) fn version(home: &Path, root: &Path) -> Option<Found> {
 
 /// The program is `bin/hermes` in a virtual environment, which may be inside a checkout.
 fn version_of(program: &Path) -> Option<Version> {
-    let program = program.is_absolute().then(|| program.canonicalize().ok())??;
+    if !program.is_absolute() {
+        return None;
+    }
+    let program = program.canonicalize().ok()?;
     let mut packages = program.ancestors().skip(2).take(2).flat_map(|dir| {
         let pythons = (11..=14).map(move |minor| dir.join(format!("lib/python3.{minor}/site-packages")));
         pythons.chain([dir.to_owned()])

@@ -52,14 +52,15 @@ impl Listener {
 
     /// One that every version reads alike.
     pub(super) fn new(enabled: bool, host: &str, port: u16) -> Self {
-        let readings = Reading::iter().filter(|_| enabled && !is_loopback(host));
-        Self {
-            enabled,
-            host: host.into(),
-            port,
-            exposed: readings.map(|reading| Exposure { reading, host: host.into(), place: None }).collect(),
-            disabled_at: None,
+        let mut exposed = Vec::new();
+        if enabled && !is_loopback(host) {
+            exposed.extend(Reading::iter().map(|reading| Exposure {
+                reading,
+                host: host.into(),
+                place: None,
+            }));
         }
+        Self { enabled, host: host.into(), port, exposed, disabled_at: None }
     }
 
     /// Where the guard reaches it, once it is bound to loopback.

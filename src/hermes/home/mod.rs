@@ -236,7 +236,8 @@ impl Caveat {
 /// A secret that an unusable file could override is not used, since that file may have replaced it.
 fn secret(platform: &Platform, key: &str) -> HomeSecret {
     let value = platform.get(key);
-    let unread = platform.under(Reading::V0_22, key).filter(|_| value.is_null() || value == "");
+    let is_unset = value.is_null() || value == "";
+    let unread = if is_unset { platform.under(Reading::V0_22, key) } else { None };
     let (what, fix) = match unread {
         _ if platform.sources.env.is_none() => ("may be set in .env, which cannot be used", "mend that file"),
         Some(unread) if !platform.readings.maybe(unread.since) && unread.place.starts_with("WEBHOOK_") => (

@@ -97,7 +97,11 @@ impl Platform<'_> {
             }
             ("api_server", "key" | "host" | "port", Some(_)) => settings.extend(own(V0_19)),
             // The variable is then only a default.
-            ("api_server", "host" | "port", None) => drop(settings.splice(..0, own(V0_19))),
+            ("api_server", "host" | "port", None) => {
+                if let Some(default) = own(V0_19) {
+                    settings.insert(0, default);
+                }
+            }
             _ => {}
         }
         settings
@@ -126,8 +130,10 @@ impl Platform<'_> {
         for (file, block, since) in &blocks {
             settings.extend(find(file, format!("{block}.{key}"), beside_extra.max(*since)));
         }
-        for (file, block, since) in blocks.iter().filter(|_| key != "enabled") {
-            settings.extend(find(file, format!("{block}.extra.{key}"), *since));
+        if key != "enabled" {
+            for (file, block, since) in &blocks {
+                settings.extend(find(file, format!("{block}.extra.{key}"), *since));
+            }
         }
         settings.extend(find(&sources.config, format!("{name}.{key}"), at_root));
         if key != "enabled" {
