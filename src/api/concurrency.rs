@@ -116,17 +116,20 @@ impl Lane {
 
 impl WaitingCall {
     pub(crate) fn is_first(&self) -> bool {
-        self.lane.with_calls(|calls| self.heads(calls))
+        self.lane.with_calls(|calls| self.is_first_in(calls))
     }
 
     /// Returns once it is first in line, and there is room.
     pub(crate) async fn turn(&self) {
-        while !self.lane.with_calls(|calls| self.heads(calls) && calls.running < self.lane.max_concurrent) {
+        while !self
+            .lane
+            .with_calls(|calls| self.is_first_in(calls) && calls.running < self.lane.max_concurrent)
+        {
             self.wake.notified().await;
         }
     }
 
-    fn heads(&self, calls: &Calls) -> bool {
+    fn is_first_in(&self, calls: &Calls) -> bool {
         calls.waiting.front().is_some_and(|first| Arc::ptr_eq(first, &self.wake))
     }
 }

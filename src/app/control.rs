@@ -132,7 +132,7 @@ impl ControlServer {
                 Ok(to_value(reloaded)?)
             }
             Command::Store(command) => {
-                let changes = command.log();
+                let changes = command.log_if_change();
                 let changes_routes =
                     matches!(command, StoreCommand::ClearPin { .. } | StoreCommand::Enrol { .. });
                 let reply = command.execute(&self.reporter.store, &config, history).await;

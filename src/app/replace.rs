@@ -59,7 +59,7 @@ fn take_over(config: &Config) -> anyhow::Result<Option<(Lock, Vec<Listener>, Pre
     // Root must leave no file that the guard's own user cannot open.
     let replacing = Owner::of(&state_dir)?.run(|| state_dir::lock_replacing(&state_dir))?;
     let Some((old, descriptors)) = handover::request(&state_dir)? else { return Ok(None) };
-    require_fit(&old, config)?;
+    require_replaceable(&old, config)?;
     let mut descriptors = descriptors.into_iter();
     let mut next = || descriptors.next().context("it did not send all its sockets");
     let lock = Lock(next()?.into());
@@ -69,7 +69,7 @@ fn take_over(config: &Config) -> anyhow::Result<Option<(Lock, Vec<Listener>, Pre
     Ok(Some((lock, listeners, Predecessor { hermes_has_started, pid, state_dir, _replacing: replacing })))
 }
 
-fn require_fit(old: &Handover, config: &Config) -> anyhow::Result<()> {
+fn require_replaceable(old: &Handover, config: &Config) -> anyhow::Result<()> {
     let this = Process::this();
     ensure!(old.store == config.store.location(), "it has another [store]; restart it instead");
     ensure!(

@@ -31,9 +31,9 @@ impl Args {
         let Some(cert) = &self.cert else { return Ok(Certificate(None)) };
         let read = |path: &Path| fs::read(path).with_context(|| format!("cannot read {}", path.display()));
         let (chain, key) = (read(cert)?, read(self.key.as_ref().unwrap_or(cert))?);
-        let certified = tls::certified(&chain, &key).map_err(|cause| anyhow!(cause))?;
+        let certified = tls::certified_key(&chain, &key).map_err(|cause| anyhow!(cause))?;
         let pem = if self.key.is_some() { [chain, key].join(&b'\n') } else { chain };
-        let identity = Identity::from_pem(&tls::unmarked(&pem))?;
+        let identity = Identity::from_pem(&tls::normalize_pem(&pem))?;
         Ok(Certificate(Some((identity, PeerChain::new(&certified.cert).into()))))
     }
 }

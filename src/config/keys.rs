@@ -23,9 +23,8 @@ pub(super) type Schemes = BTreeMap<String, Option<Scheme>>;
 impl RouteAuth {
     pub(super) fn read(section: &Section, schemes: &Schemes, lookup: HermesLookup) -> Option<Self> {
         let mut scheme = scheme(section, schemes);
-        public_keys::pin(section, scheme.as_mut());
-        let has_public_keys =
-            scheme.as_ref().is_some_and(|scheme| public_keys::replace_secret(section, scheme));
+        public_keys::restrict(section, scheme.as_mut());
+        let has_public_keys = scheme.as_ref().is_some_and(|scheme| public_keys::are_used(section, scheme));
         let secrets = match section.value("secret") {
             Some(value) if !has_public_keys => secret::rotating(&value, lookup),
             _ => Some(Vec::new()),
@@ -49,8 +48,7 @@ impl RouteAuth {
         section.required("scheme", "\"hermes-v2\"");
         let scheme = scheme(section, schemes);
         let needs_no_secret = |scheme: &Scheme| {
-            public_keys::replace_secret(section, scheme)
-                || (scheme.enrols() && section.value("secret").is_none())
+            public_keys::are_used(section, scheme) || (scheme.enrols() && section.value("secret").is_none())
         };
         if scheme.as_ref().is_some_and(needs_no_secret) {
             section.required("hermes_secret", "{ hermes = true }");
@@ -58,7 +56,7 @@ impl RouteAuth {
             section.required("secret", "{ env = \"WEBHOOK_SECRET\" }");
         }
         if let Some(mut scheme) = scheme {
-            public_keys::pin(section, Some(&mut scheme));
+            public_keys::restrict(section, Some(&mut scheme));
             public_keys::check(section, &scheme);
         }
     }

@@ -173,7 +173,7 @@ fn tls(value: &Value) -> Option<Tls> {
     }
     let chain = section.required("cert", "\"PATH.pem\"").and_then(|path| path.at.read(&path.path()?));
     let key = section.required("key", "\"PATH.pem\"").and_then(|path| path.at.read_secret(&path.path()?));
-    value.at.check(tls::certified(&chain?, &key?)).map(Tls::Files)
+    value.at.check(tls::certified_key(&chain?, &key?)).map(Tls::Files)
 }
 
 fn acme(section: &Section) -> Option<Acme> {

@@ -17,14 +17,14 @@ const FOR_JWT: [&str; 5] = ["issuer", "audience", "subject", "subject_claim", "c
 const FOR_SNS: [&str; 2] = ["topic", "sns_url"];
 
 /// Whether the route has public keys in place of a `secret`.
-pub(super) fn replace_secret(section: &Section, scheme: &Scheme) -> bool {
+pub(super) fn are_used(section: &Section, scheme: &Scheme) -> bool {
     let is_configured = section.value("keys").is_some() || scheme.keys_url.is_some();
     matches!(scheme.algorithm, Algorithm::Jwt | Algorithm::AwsSns)
         || (scheme.algorithm.takes_key_set() && is_configured)
 }
 
 /// Narrows `scheme` to the claims and topics that the section names.
-pub(super) fn pin(section: &Section, scheme: Option<&mut Scheme>) {
+pub(super) fn restrict(section: &Section, scheme: Option<&mut Scheme>) {
     let [issuer, audience, subject] = ["issuer", "audience", "subject"].map(|key| section.list(key, exact));
     let subject_claim = section.parse("subject_claim", exact);
     let claims: Claims = section.get("claims").unwrap_or_default();
@@ -74,7 +74,7 @@ pub(super) fn check(section: &Section, scheme: &Scheme) {
     }
     if let Some(secret) = section.value("secret")
         && section.sets("secret")
-        && replace_secret(section, scheme)
+        && are_used(section, scheme)
     {
         secret.at.warn(format!("has no effect, since {name} is checked with public keys; remove it"));
     }

@@ -78,8 +78,10 @@ impl OverallLimits {
     }
 
     pub(super) fn needs_plugin(&self) -> impl Iterator<Item = &'static str> {
-        let keys =
-            [("runs.max_concurrent", self.max_concurrent.is_some()), ("runs.budget", meters(&self.budgets))];
+        let keys = [
+            ("runs.max_concurrent", self.max_concurrent.is_some()),
+            ("runs.budget", counts_usage(&self.budgets)),
+        ];
         keys.into_iter().filter_map(|(key, is_set)| is_set.then_some(key))
     }
 }
@@ -98,7 +100,7 @@ impl RunSettings {
             ("runs.max_concurrent", max_concurrent.is_some()),
             ("runs.timeout", timeout.flatten().is_some()),
             ("runs.retries", retries.is_some_and(|retries| retries > 0)),
-            ("runs.budget", meters(&budgets)),
+            ("runs.budget", counts_usage(&budgets)),
             ("results", results),
             ("callback", callback.is_some()),
         ];
@@ -198,7 +200,7 @@ pub(super) fn callback_url(text: &str) -> Result<Url, String> {
 }
 
 /// Whether any of them counts what only the plugin reports.
-fn meters(budgets: &[Budget]) -> bool {
+fn counts_usage(budgets: &[Budget]) -> bool {
     budgets.iter().any(|budget| budget.unit != Unit::Runs)
 }
 

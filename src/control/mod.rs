@@ -74,7 +74,7 @@ pub(crate) struct Reloaded {
 
 impl StoreCommand {
     /// Logs a command that changes something, and returns whether this is one.
-    pub(crate) fn log(&self) -> bool {
+    pub(crate) fn log_if_change(&self) -> bool {
         let (command, route, id, since) = match self {
             Self::List { .. } | Self::Show { .. } | Self::ChangeAll { dry_run: true, .. } => return false,
             Self::ShowKey(_) | Self::History(_) | Self::Story { .. } | Self::Traffic { .. } => return false,

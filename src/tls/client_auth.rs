@@ -38,20 +38,20 @@ pub struct ClientCa {
 #[derive(Debug)]
 pub(crate) struct PeerChain {
     certificates: Vec<CertificateDer<'static>>,
-    verdicts: Mutex<Verdicts>,
+    cache: Mutex<VerificationCache>,
 }
 
 /// What each file of authorities has made of a chain. A pass holds for a second, and a refusal for the
 /// connection's life, so a stranger pays a handshake for each verification.
 #[derive(Debug, Default)]
-struct Verdicts {
+struct VerificationCache {
     second: i64,
     by_file: Vec<(Fingerprint, Result<(), &'static str>)>,
 }
 
 /// The handshake's part: it asks for a certificate, and takes any, or none.
 #[derive(Debug)]
-pub(super) struct ProofOfKey(pub WebPkiSupportedAlgorithms);
+pub(super) struct PossessionVerifier(pub WebPkiSupportedAlgorithms);
 
 impl ClientCa {
     pub(crate) fn new(pem: &[u8], names: Vec<String>) -> Result<Self, &'static str> {
@@ -77,7 +77,7 @@ impl ClientCa {
             let verified = self.verifier.verify_client_cert(leaf, intermediates, now);
             verified.map(drop).map_err(fault_of_client_certificate)
         };
-        chain.verdicts.lock().recall(self.fingerprint, now, verify).map_err(refuse)?;
+        chain.cache.lock().get_or_verify(self.fingerprint, now, verify).map_err(refuse)?;
         self.require_name(leaf)
     }
 
@@ -129,7 +129,7 @@ impl PeerChain {
         let mut presented = presented.iter().take(MAX_CHAIN);
         let leaf = presented.next();
         let certificates = leaf.into_iter().chain(presented.filter(is_new_link)).cloned().collect();
-        Self { certificates, verdicts: Mutex::default() }
+        Self { certificates, cache: Mutex::default() }
     }
 
     pub(crate) fn size(&self) -> usize {
@@ -137,8 +137,8 @@ impl PeerChain {
     }
 }
 
-impl Verdicts {
-    fn recall(
+impl VerificationCache {
+    fn get_or_verify(
         &mut self,
         file: Fingerprint,
         now: Time,
@@ -146,18 +146,18 @@ impl Verdicts {
     ) -> Result<(), &'static str> {
         if self.second != now.secs() {
             self.second = now.secs();
-            self.by_file.retain(|(_, verdict)| verdict.is_err());
+            self.by_file.retain(|(_, result)| result.is_err());
         }
-        if let Some(&(_, verdict)) = self.by_file.iter().find(|(known, _)| *known == file) {
-            return verdict;
+        if let Some(&(_, result)) = self.by_file.iter().find(|(known, _)| *known == file) {
+            return result;
         }
-        let verdict = verify();
-        self.by_file.push((file, verdict));
-        verdict
+        let result = verify();
+        self.by_file.push((file, result));
+        result
     }
 }
 
-impl ClientCertVerifier for ProofOfKey {
+impl ClientCertVerifier for PossessionVerifier {
     fn client_auth_mandatory(&self) -> bool {
         false
     }
@@ -236,11 +236,11 @@ mod tests {
 
     #[test]
     fn a_refusal_holds_for_the_connection_and_a_pass_for_a_second() {
-        let (mut verdicts, [good, bad]) = (Verdicts::default(), ["good", "bad"].map(Fingerprint::of));
+        let (mut cache, [good, bad]) = (VerificationCache::default(), ["good", "bad"].map(Fingerprint::of));
         let [first, later] = [1, 2].map(Time::from_secs);
-        assert_eq!(verdicts.recall(good, first, || Ok(())), Ok(()));
-        assert_eq!(verdicts.recall(bad, first, || Err("first")), Err("first"));
-        assert_eq!(verdicts.recall(good, later, || Err("expired")), Err("expired"));
-        assert_eq!(verdicts.recall(bad, later, || Ok(())), Err("first"));
+        assert_eq!(cache.get_or_verify(good, first, || Ok(())), Ok(()));
+        assert_eq!(cache.get_or_verify(bad, first, || Err("first")), Err("first"));
+        assert_eq!(cache.get_or_verify(good, later, || Err("expired")), Err("expired"));
+        assert_eq!(cache.get_or_verify(bad, later, || Ok(())), Err("first"));
     }
 }

@@ -24,7 +24,7 @@ use tokio_rustls::TlsAcceptor;
 
 pub(crate) use self::acme::Acme;
 use self::acme::{Issued, Storage};
-use self::client_auth::ProofOfKey;
+use self::client_auth::PossessionVerifier;
 pub(crate) use self::client_auth::{ClientCa, PeerChain};
 pub(crate) use self::failure::failure_of;
 use crate::time::Time;
@@ -128,7 +128,7 @@ impl Certificates {
     }
 
     pub(crate) fn acceptors(self: &Arc<Self>) -> Result<Acceptors, rustls::Error> {
-        let proof = ProofOfKey(aws_lc_rs::default_provider().signature_verification_algorithms);
+        let proof = PossessionVerifier(aws_lc_rs::default_provider().signature_verification_algorithms);
         Ok(Acceptors {
             plain: self.acceptor(Arc::new(NoClientAuth))?,
             asking: self.acceptor(Arc::new(proof))?,
@@ -160,9 +160,9 @@ impl ResolvesServerCert for Certificates {
 }
 
 /// A PEM chain and the PEM key that goes with it.
-pub(crate) fn certified(chain: &[u8], key: &[u8]) -> Result<Arc<CertifiedKey>, &'static str> {
+pub(crate) fn certified_key(chain: &[u8], key: &[u8]) -> Result<Arc<CertifiedKey>, &'static str> {
     let chain = pem_certificates(chain).ok_or("`cert` holds no PEM certificate; give the full chain")?;
-    let key = PrivateKeyDer::from_pem_slice(&unmarked(key))
+    let key = PrivateKeyDer::from_pem_slice(&normalize_pem(key))
         .map_err(|_| "`key` holds no PEM private key without a passphrase")?;
     match CertifiedKey::from_der(chain, key, &aws_lc_rs::default_provider()) {
         Ok(certified) => Ok(Arc::new(certified)),
@@ -177,12 +177,12 @@ pub(crate) fn certified(chain: &[u8], key: &[u8]) -> Result<Arc<CertifiedKey>, &
 
 /// `None` if there are none, or if one is damaged.
 fn pem_certificates(pem: &[u8]) -> Option<Vec<CertificateDer<'static>>> {
-    let all: Option<Vec<_>> = CertificateDer::pem_slice_iter(&unmarked(pem)).map(Result::ok).collect();
+    let all: Option<Vec<_>> = CertificateDer::pem_slice_iter(&normalize_pem(pem)).map(Result::ok).collect();
     all.filter(|all| !all.is_empty())
 }
 
 /// Without byte-order marks, of which files that were joined have several, and without stray spaces.
-pub(crate) fn unmarked(pem: &[u8]) -> Vec<u8> {
+pub(crate) fn normalize_pem(pem: &[u8]) -> Vec<u8> {
     let text = String::from_utf8_lossy(pem).replace('\u{feff}', "");
     text.lines().flat_map(|line| [line.trim(), "\n"]).collect::<String>().into()
 }

@@ -11,7 +11,7 @@ use rustls::pki_types::ServerName;
 use rustls::server::ParsedCertificate;
 use rustls::sign::CertifiedKey;
 
-use super::{SELF_SIGNED, Settings, certified, new_key};
+use super::{SELF_SIGNED, Settings, certified_key, new_key};
 use crate::state_dir;
 use crate::time::Time;
 use crate::units::days;
@@ -43,7 +43,7 @@ pub(super) fn load_or_make(settings: &Settings) -> anyhow::Result<Arc<CertifiedK
 
 pub(super) fn load(settings: &Settings) -> anyhow::Result<Arc<CertifiedKey>> {
     let (chain, key) = (settings.state_dir.join(SELF_SIGNED), settings.state_dir.join(KEY));
-    certified(&fs::read(&chain)?, &fs::read(&key)?)
+    certified_key(&fs::read(&chain)?, &fs::read(&key)?)
         .map_err(|cause| anyhow!("{cause}; delete {} to have a new one made", chain.display()))
 }
 

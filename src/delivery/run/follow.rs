@@ -31,7 +31,7 @@ pub(super) enum News {
 }
 
 /// Marks the runs that are past their `timeout`, and returns the board.
-pub(super) fn look(txn: &mut Txn, config: &Config) -> Result<Board> {
+pub(super) fn mark_timeouts(txn: &mut Txn, config: &Config) -> Result<Board> {
     Board::update(txn, |txn, board| {
         for place in &mut board.places {
             let timeout = config.routes.get(&place.route).and_then(|route| route.runs.timeout);

@@ -51,11 +51,11 @@ impl Follower {
     async fn take_step(&mut self) -> Result<Duration> {
         let workers = self.workers.clone();
         let config = workers.config.snapshot();
-        let look = {
+        let mark_timeouts = {
             let config = config.clone();
-            move |txn: &mut Txn| follow::look(txn, &config)
+            move |txn: &mut Txn| follow::mark_timeouts(txn, &config)
         };
-        let board = workers.store.transact(SCOPE, Durability::ProcessCrash, look).await?;
+        let board = workers.store.transact(SCOPE, Durability::ProcessCrash, mark_timeouts).await?;
         self.log_provider(board.provider.down_since().is_some());
         if self.is_provider_down {
             workers.forwarder.history.streaks.forget_runs();

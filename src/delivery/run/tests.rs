@@ -126,7 +126,7 @@ impl Guard {
     }
 
     async fn board(&self) -> Board {
-        self.transact("a", follow::look).await
+        self.transact("a", follow::mark_timeouts).await
     }
 
     /// Of the route `a`.

@@ -39,7 +39,7 @@ fn reports_failure(answer: Json) -> bool {
         || is(kind, "response.failed")
         || is(event, "run.failed")
         || is(finish_reason, "error")
-        || chat_text.is_some_and(|text| is_hermess_error(&text))
+        || chat_text.is_some_and(|text| is_error_notice(&text))
         || has_error_text(response.unwrap_or(answer)).unwrap_or(false)
 }
 
@@ -57,10 +57,10 @@ fn has_error_text(answer: Json) -> Option<bool> {
     let may_be_providers = tokens == "0" || items().any(|item| is(item.member("type"), "function_call"));
     let is_status =
         matches!(text.as_bytes(), [b'H', b'T', b'T', b'P', b' ', b'4' | b'5', _, _, b':' | b' ', ..]);
-    Some((is_status && may_be_providers) || is_hermess_error(&text))
+    Some((is_status && may_be_providers) || is_error_notice(&text))
 }
 
-fn is_hermess_error(text: &str) -> bool {
+fn is_error_notice(text: &str) -> bool {
     ERROR_TEXTS.iter().any(|start| text.starts_with(start))
 }
 

@@ -12,7 +12,7 @@ use x509_parser::extensions::{GeneralName, ParsedExtension};
 use super::{Acme, Storage};
 use crate::fingerprint::Fingerprint;
 use crate::time::Time;
-use crate::tls::{certified, validity};
+use crate::tls::{certified_key, validity};
 
 const FILE_PREFIX: &str = "acme-certificate-";
 /// Begins a file's first line, which names its authority. PEM allows text before a block.
@@ -75,7 +75,7 @@ impl Acme {
 
 impl Issued {
     pub(super) fn parse(pem: &str) -> Option<Self> {
-        let certificate = certified(pem.as_bytes(), pem.as_bytes()).ok()?;
+        let certificate = certified_key(pem.as_bytes(), pem.as_bytes()).ok()?;
         let (_, leaf) = x509_parser::parse_x509_certificate(certificate.cert.first()?).ok()?;
         let Ok(Some(alternative_names)) = leaf.subject_alternative_name() else { return None };
         let names = alternative_names.value.general_names.iter().filter_map(|name| match name {
