@@ -56,8 +56,8 @@ impl Origin {
         Some(answer.with_header(ACCESS_CONTROL_MAX_AGE, "600"))
     }
 
-    /// Programs send an `Origin` too, so a client that lists none is refused only those that another
-    /// client's list has let through the preflight.
+    /// Programs send an `Origin` too, so a client with no `allow_origins` may send any, except one that
+    /// another client lists: that one passes the preflight, and so a web page could use it.
     pub(super) fn require_for(&self, client: &Client) -> Result<(), Refusal> {
         let is_allowed = match self {
             Self::Absent => true,

@@ -1,4 +1,5 @@
-//! The background tasks that check on Hermes and on the store, and log each change.
+//! The background tasks that check on Hermes and the store and log each change, and the one that
+//! sends notifications.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -121,7 +122,7 @@ pub(super) async fn store(
     }
 }
 
-/// Without `[notify]` it only waits for one.
+/// Notifies the operator of concerns. Without `[notify]` it idles until a reload adds that.
 pub(super) async fn concerns(reporter: Arc<Reporter>, hermes: Arc<HermesClient>) {
     let mut notifier = Notifier::new(&reporter.store, &hermes, &reporter.metrics);
     loop {

@@ -22,7 +22,7 @@ pub(super) struct Args {
     key: Option<PathBuf>,
 }
 
-/// It may be none.
+/// The client certificate to present, if one was given.
 #[derive(Clone)]
 pub(super) struct Certificate(Option<(Identity, Arc<PeerChain>)>);
 

@@ -101,7 +101,8 @@ pub(super) fn read_all(root: &Section, context: &Context) -> BTreeMap<String, Ar
 }
 
 impl Route {
-    /// What a request is taken for. Routes with the same keys are told apart by their claims or topics.
+    /// The values that authenticate a request here, and what to call one. Two routes that share one take each
+    /// other's requests. With public keys, they are the claims or topics.
     fn proofs(&self) -> (&'static str, Vec<String>) {
         let scheme = self.scheme();
         match scheme.algorithm {

@@ -37,7 +37,7 @@ pub(crate) fn target(config: &Config, target: &str) -> String {
     let (mut is_past_route, last) = (false, path.rsplit('/').next().unwrap_or_default());
     let segments = path.split('/').take(MAX_PARTS).map(|segment| {
         let is_route = config.routes.contains_key(segment);
-        // That compares it with every route, so it is done for one part of a path at most.
+        // `is_like_route` compares it with every route, so only the last segment gets that test.
         let is_last = std::ptr::eq(segment, last);
         let is_plain = || is_word(segment) || (is_last && is_like_route(config, segment));
         let is_shown = is_route || matches!(segment, "" | "webhooks") || (!is_past_route && is_plain());

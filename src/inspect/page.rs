@@ -40,7 +40,7 @@ const OTHER_WORDS: [&str; 15] = [
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Selection {
-    /// Or an API client.
+    /// A route's name, or an API client's.
     pub route: Option<String>,
     pub outcomes: Vec<String>,
     pub since: Option<Time>,
@@ -106,7 +106,7 @@ pub(crate) async fn page(
     let before = before.map(|before| before.parse()).transpose()?;
     let mut outcomes = outcomes.iter().map(|word| outcome_word(word)).collect::<Result<Vec<_>, _>>()?;
     if outcomes.iter().any(|word| word == Outcome::Ignored.word()) {
-        // That is what its sender, the log and the metrics were told.
+        // A filtered event is `ignored` in its answer, the log and the metrics, so that word finds it too.
         outcomes.push("filtered".into());
     }
     let query = Query {

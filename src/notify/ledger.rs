@@ -45,7 +45,7 @@ struct Noted {
 pub(super) struct Observation {
     pub concerns: Vec<Concern>,
     pub is_complete: bool,
-    /// When this process did.
+    /// When this process started.
     pub started: Time,
     pub after: Duration,
     pub over_after: Duration,

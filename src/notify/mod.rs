@@ -55,7 +55,7 @@ pub(crate) struct Notifier<'a> {
     is_unsaved: bool,
     /// Of what a stranger can bring about, which must never cause a write to the store.
     strangers: Ledger,
-    /// Attempts in a row.
+    /// Failed attempts in a row.
     failures: u32,
     started: Time,
 }

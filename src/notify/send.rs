@@ -51,7 +51,7 @@ fn ntfy(message: &Message, guard: &str) -> Draft {
     Draft { url: String::new(), headers, body: message.lines().into() }
 }
 
-/// Straight to Hermes, so that a paused or full queue holds up no word of it.
+/// Straight to Hermes, so that a paused or full queue cannot delay the notification.
 async fn through_hermes(
     config: &Config,
     hermes: &HermesClient,

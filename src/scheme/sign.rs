@@ -1,4 +1,5 @@
-//! Signing as a sender would, for `send` and `selftest`.
+//! Signing a request: as a route's sender would, for `send` and `selftest`, and as the guard does its
+//! callbacks and notifications.
 
 use bytes::Bytes;
 use http::header::CONTENT_TYPE;

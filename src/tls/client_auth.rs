@@ -41,7 +41,7 @@ pub(crate) struct PeerChain {
     cache: Mutex<VerificationCache>,
 }
 
-/// What each file of authorities has made of a chain. A pass holds for a second, and a refusal for the
+/// The result of verifying one chain against each CA file. A pass holds for a second, and a refusal for the
 /// connection's life, so a stranger pays a handshake for each verification.
 #[derive(Debug, Default)]
 struct VerificationCache {
@@ -49,7 +49,8 @@ struct VerificationCache {
     by_file: Vec<(Fingerprint, Result<(), &'static str>)>,
 }
 
-/// The handshake's part: it asks for a certificate, and takes any, or none.
+/// The handshake's verifier. It takes any certificate, or none, and checks only that the peer holds its key.
+/// [`ClientCa::check`] verifies the chain, for each request.
 #[derive(Debug)]
 pub(super) struct PossessionVerifier(pub WebPkiSupportedAlgorithms);
 

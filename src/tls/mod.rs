@@ -49,7 +49,7 @@ pub struct Settings {
     pub state_dir: PathBuf,
     /// What a self-signed certificate is made out to.
     pub host_names: Vec<String>,
-    /// Those of them for want of which it is made anew.
+    /// Those of them that it must have. A stored one that lacks any is made anew.
     pub required_names: Vec<String>,
 }
 

@@ -1,5 +1,5 @@
-//! Copies of Hermes's secrets, for a guard that cannot read Hermes's home. There is one for each that
-//! the configuration names, and no other.
+//! Copies of Hermes's secrets, for a guard that cannot read Hermes's home. One is written for each that
+//! the configuration names. A route's is removed once it is no longer named.
 
 use std::collections::BTreeSet;
 use std::fs;

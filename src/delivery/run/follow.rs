@@ -15,7 +15,8 @@ use crate::delivery::state::Move;
 use crate::hermes::plugin::{Instance, Report, RunState};
 use crate::store::{Result, Txn};
 
-/// Another Hermes's word that it lacks a run is believed once its own has been silent this long.
+/// Another Hermes may answer that it lacks a run. That is believed only once the Hermes that had the run has
+/// been silent this long.
 const LOST_AFTER: Duration = Duration::from_mins(1);
 const NOTE_HEARD_EVERY: Duration = Duration::from_secs(10);
 

@@ -47,7 +47,7 @@ impl RunReport {
             ..Self::default()
         };
         let Some(end) = run.end.clone() else { return running };
-        // With no word of its tools, there was none of its time and tokens either.
+        // A lost run has no report, so its zero duration and tokens mean "unknown".
         let is_known = end.tools.is_some() || end.duration_ms > 0;
         Self {
             state: end.state,

@@ -95,7 +95,7 @@ impl Sources {
 }
 
 impl LastGood {
-    /// Whether it is from that folder.
+    /// Whether these texts were read from `dir`.
     pub(super) fn is_of(&self, dir: &Path) -> bool {
         self.0.contains_key(&dir.join(CONFIG))
     }

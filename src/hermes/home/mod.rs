@@ -65,7 +65,7 @@ pub(crate) struct Home {
     pub report: LoadReport,
 }
 
-/// Something that can be read in two ways, with both.
+/// Something in Hermes's files that an operator should know of, and its fix.
 #[derive(Debug, thiserror::Error)]
 #[error("{what}; {fix}")]
 pub(crate) struct Caveat {

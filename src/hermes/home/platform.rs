@@ -26,7 +26,7 @@ pub(super) struct Setting {
 
 impl Platform<'_> {
     /// What the installed Hermes reads, or null. Where its version leaves that open, the older
-    /// reading's value if that has one, which is what the guard has always used.
+    /// reading's value if that has one, and otherwise the newer's.
     pub(super) fn get(&self, key: &str) -> Value {
         let is_blank = |value: &Value| {
             value.is_null() || value == "" || value.as_object().is_some_and(|map| map.is_empty())
