@@ -56,16 +56,18 @@ impl Origin {
         Some(answer.with_header(ACCESS_CONTROL_MAX_AGE, "600"))
     }
 
-    /// Programs send an `Origin` too, so a client that lists none is refused only those that another
-    /// client's list has let through the preflight.
+    /// Programs send an `Origin` too, so a client with no `allow_origins` may send any, except one that
+    /// another client lists: that one passes the preflight, and so a web page could use it.
     pub(super) fn require_for(&self, client: &Client) -> Result<(), Refusal> {
         let is_allowed = match self {
             Self::Absent => true,
             Self::Unlisted => client.allow_origins.is_empty(),
             Self::Listed(origin) => lists(client, origin),
         };
-        let refusal = || Outcome::Forbidden.public_message("This origin is not in the key's allow_origins");
-        if is_allowed { Ok(()) } else { Err(refusal()) }
+        if !is_allowed {
+            return Err(Outcome::Forbidden.public_message("This origin is not in the key's allow_origins"));
+        }
+        Ok(())
     }
 
     /// Lets a listed page read `answer`, a refusal included.

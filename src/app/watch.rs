@@ -1,4 +1,5 @@
-//! The background tasks that check on Hermes and on the store, and log each change.
+//! The background tasks that check on Hermes and the store and log each change, and the one that
+//! sends notifications.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -86,11 +87,13 @@ pub(super) async fn store(
     let mut was_shared = true;
     loop {
         let stats = store.maintain().await;
-        if std::mem::replace(&mut was_shared, store.is_shared()) && !was_shared {
+        let is_shared = store.is_shared();
+        if was_shared && !is_shared {
             // The guard that was replaced has ended, and the workers no longer poll for what it leaves.
             workers.forwarder.record_pending(&workers.config.snapshot()).await;
             workers.wake_all();
         }
+        was_shared = is_shared;
         match (was_failing, &stats) {
             (false, Err(error)) => tracing::error!(%error, "the store is failing"),
             (true, Ok(_)) => tracing::info!("the store works again"),
@@ -119,7 +122,7 @@ pub(super) async fn store(
     }
 }
 
-/// Without `[notify]` it only waits for one.
+/// Notifies the operator of concerns. Without `[notify]` it idles until a reload adds that.
 pub(super) async fn concerns(reporter: Arc<Reporter>, hermes: Arc<HermesClient>) {
     let mut notifier = Notifier::new(&reporter.store, &hermes, &reporter.metrics);
     loop {

@@ -101,7 +101,8 @@ pub(super) fn read_all(root: &Section, context: &Context) -> BTreeMap<String, Ar
 }
 
 impl Route {
-    /// What a request is taken for. Routes with the same keys are told apart by their claims or topics.
+    /// The values that authenticate a request here, and what to call one. Two routes that share one take each
+    /// other's requests. With public keys, they are the claims or topics.
     fn proofs(&self) -> (&'static str, Vec<String>) {
         let scheme = self.scheme();
         match scheme.algorithm {
@@ -118,7 +119,7 @@ impl Route {
 
     /// Reports settings that are valid alone, but conflict with each other or with the rest of the file.
     fn check_conflicts(&self, section: &Section, context: &Context) {
-        let at = |key| section.value(key).map_or_else(|| section.at.clone(), |value| value.at);
+        let at = |key| section.location_of(key);
         let (scheme, name) = (self.scheme(), &self.name);
         let rotating = section.value("secret").is_some_and(|secret| secret.raw().is_array());
         if section.value("hermes_secret").is_none() && (rotating || scheme.algorithm.is_public()) {

@@ -24,10 +24,11 @@ use tokio_rustls::TlsAcceptor;
 
 pub(crate) use self::acme::Acme;
 use self::acme::{Issued, Storage};
-use self::client_auth::ProofOfKey;
+use self::client_auth::PossessionVerifier;
 pub(crate) use self::client_auth::{ClientCa, PeerChain};
 pub(crate) use self::failure::failure_of;
 use crate::time::Time;
+use crate::units::days;
 
 pub(crate) const SELF_SIGNED: &str = "self-signed.crt";
 
@@ -48,7 +49,7 @@ pub struct Settings {
     pub state_dir: PathBuf,
     /// What a self-signed certificate is made out to.
     pub host_names: Vec<String>,
-    /// Those of them for want of which it is made anew.
+    /// Those of them that it must have. A stored one that lacks any is made anew.
     pub required_names: Vec<String>,
 }
 
@@ -127,7 +128,7 @@ impl Certificates {
     }
 
     pub(crate) fn acceptors(self: &Arc<Self>) -> Result<Acceptors, rustls::Error> {
-        let proof = ProofOfKey(aws_lc_rs::default_provider().signature_verification_algorithms);
+        let proof = PossessionVerifier(aws_lc_rs::default_provider().signature_verification_algorithms);
         Ok(Acceptors {
             plain: self.acceptor(Arc::new(NoClientAuth))?,
             asking: self.acceptor(Arc::new(proof))?,
@@ -159,9 +160,9 @@ impl ResolvesServerCert for Certificates {
 }
 
 /// A PEM chain and the PEM key that goes with it.
-pub(crate) fn certified(chain: &[u8], key: &[u8]) -> Result<Arc<CertifiedKey>, &'static str> {
+pub(crate) fn certified_key(chain: &[u8], key: &[u8]) -> Result<Arc<CertifiedKey>, &'static str> {
     let chain = pem_certificates(chain).ok_or("`cert` holds no PEM certificate; give the full chain")?;
-    let key = PrivateKeyDer::from_pem_slice(&unmarked(key))
+    let key = PrivateKeyDer::from_pem_slice(&normalize_pem(key))
         .map_err(|_| "`key` holds no PEM private key without a passphrase")?;
     match CertifiedKey::from_der(chain, key, &aws_lc_rs::default_provider()) {
         Ok(certified) => Ok(Arc::new(certified)),
@@ -176,12 +177,12 @@ pub(crate) fn certified(chain: &[u8], key: &[u8]) -> Result<Arc<CertifiedKey>, &
 
 /// `None` if there are none, or if one is damaged.
 fn pem_certificates(pem: &[u8]) -> Option<Vec<CertificateDer<'static>>> {
-    let all: Option<Vec<_>> = CertificateDer::pem_slice_iter(&unmarked(pem)).map(Result::ok).collect();
+    let all: Option<Vec<_>> = CertificateDer::pem_slice_iter(&normalize_pem(pem)).map(Result::ok).collect();
     all.filter(|all| !all.is_empty())
 }
 
 /// Without byte-order marks, of which files that were joined have several, and without stray spaces.
-pub(crate) fn unmarked(pem: &[u8]) -> Vec<u8> {
+pub(crate) fn normalize_pem(pem: &[u8]) -> Vec<u8> {
     let text = String::from_utf8_lossy(pem).replace('\u{feff}', "");
     text.lines().flat_map(|line| [line.trim(), "\n"]).collect::<String>().into()
 }
@@ -190,6 +191,12 @@ pub(crate) fn validity(certificate: &CertifiedKey) -> Option<Range<Time>> {
     let (_, leaf) = x509_parser::parse_x509_certificate(certificate.cert.first()?).ok()?;
     let validity = leaf.validity();
     Some(Time::from_secs(validity.not_before.timestamp())..Time::from_secs(validity.not_after.timestamp()))
+}
+
+/// Whether an operator should be warned: two weeks are left, or a quarter of the life if that is less.
+/// A short-lived certificate would otherwise be near its end when it is new.
+pub(crate) fn is_near_expiry(life: &Range<Time>, now: Time) -> bool {
+    life.end.since(now) <= days(14).min(life.end.since(life.start).div_f64(4.0))
 }
 
 /// The certificate that `settings` have the guard serve, if there is one yet. Creates nothing.

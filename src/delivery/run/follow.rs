@@ -15,7 +15,8 @@ use crate::delivery::state::Move;
 use crate::hermes::plugin::{Instance, Report, RunState};
 use crate::store::{Result, Txn};
 
-/// Another Hermes's word that it lacks a run is believed once its own has been silent this long.
+/// Another Hermes may answer that it lacks a run. That is believed only once the Hermes that had the run has
+/// been silent this long.
 const LOST_AFTER: Duration = Duration::from_mins(1);
 const NOTE_HEARD_EVERY: Duration = Duration::from_secs(10);
 
@@ -31,7 +32,7 @@ pub(super) enum News {
 }
 
 /// Marks the runs that are past their `timeout`, and returns the board.
-pub(super) fn look(txn: &mut Txn, config: &Config) -> Result<Board> {
+pub(super) fn mark_timeouts(txn: &mut Txn, config: &Config) -> Result<Board> {
     Board::update(txn, |txn, board| {
         for place in &mut board.places {
             let timeout = config.routes.get(&place.route).and_then(|route| route.runs.timeout);
@@ -77,14 +78,15 @@ pub(super) fn follow(
                 }
                 if report.state == RunState::Running {
                     // The model has replied to it, so the queues need not wait for its end.
-                    if let Some(probe) =
-                        board.place(&place.upstream_id).filter(|place| place.is_probe && report.tokens > 0)
+                    if report.tokens > 0
+                        && let Some(probe) = board.place(&place.upstream_id)
+                        && probe.is_probe
                     {
                         probe.is_probe = false;
                         board.provider = Provider::default();
                     }
-                    if let Some(place) =
-                        board.place(&place.upstream_id).filter(|_| silence >= NOTE_HEARD_EVERY)
+                    if silence >= NOTE_HEARD_EVERY
+                        && let Some(place) = board.place(&place.upstream_id)
                     {
                         place.heard = txn.now;
                     }
@@ -102,9 +104,10 @@ pub(super) fn follow(
             News::Refused if silence < LOST_AFTER => return Ok(None),
             News::NotKnown(_) | News::Refused if place.started.is_none() => {
                 board.remove(&place.upstream_id);
-                let accounts = route.map(budget::of);
-                return budget::charge(txn, accounts.as_ref().map_or(&[], |a| a), Charge::RefundRun)
-                    .map(|()| None);
+                if let Some(route) = route {
+                    budget::charge(txn, &budget::of(route), Charge::RefundRun)?;
+                }
+                return Ok(None);
             }
             News::NotKnown(None) => Report::lost("Hermes has come back without the plugin"),
             News::NotKnown(Some(_)) => Report::lost("the plugin has no record of it"),
