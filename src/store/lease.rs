@@ -1,6 +1,6 @@
 //! A claim on a piece of work, which lapses unless its holder keeps renewing it.
 
-use std::pin::pin;
+use std::pin::Pin;
 use std::sync::LazyLock;
 use std::time::Duration;
 
@@ -64,9 +64,8 @@ impl Store {
         &self,
         scope: &str,
         holder: &impl LeaseHolder,
-        task: impl Future<Output = T>,
+        mut task: Pin<&mut impl Future<Output = T>>,
     ) -> T {
-        let mut task = pin!(task);
         loop {
             let renewal = async {
                 sleep(RENEWAL).await;

@@ -1,7 +1,5 @@
 //! The open database, which only the store's thread uses.
 
-use std::fs::File;
-use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -10,11 +8,12 @@ use std::time::Instant;
 
 use rusqlite::Connection;
 
-use super::file::{self, Watched};
-use super::migrate::{migrate, require_current};
+use super::checkpoint::Background;
+use super::file;
+use super::migrate::require_current;
 use super::sharing::Sharing;
 use super::space;
-use crate::state_dir;
+use super::watch::Files;
 use crate::store::clock::Clock;
 use crate::store::{Durability, ErrorKind, Result, Stats};
 use crate::time::Time;
@@ -22,15 +21,11 @@ use crate::time::Time;
 /// In rounds of maintenance. Truncating the log erases the last copy of each deleted body, but it must then grow again.
 const TRUNCATE_EVERY: u64 = 10;
 
-/// The layout of SQLite's log, in bytes.
-const LOG_HEADER: u64 = 32;
-const LOG_PAGE_SIZE_AT: u64 = 8;
-const FRAME_HEADER: u64 = 24;
-
 pub(super) struct Database {
     pub connection: Connection,
     /// After `connection`, since closing any descriptor of a file drops the process's locks on it.
     pub files: Files,
+    pub background: Option<Background>,
     sharing: Sharing,
     /// Whether another guard had the file open, when that was last looked at.
     pub is_shared: Arc<AtomicBool>,
@@ -48,17 +43,6 @@ pub(super) struct Database {
     maintenances: u64,
 }
 
-pub(super) struct Files {
-    /// The main file, to set room aside in.
-    pub descriptor: File,
-    pub log_descriptor: File,
-    pub main: Watched,
-    pub log: Watched,
-    pub index: Watched,
-    /// What has happened to the main file that its length does not show. It lasts until a rebuild.
-    pub hidden_damage: Option<&'static str>,
-}
-
 impl Database {
     pub(super) fn open(path: &Path) -> Result<Self> {
         let sharing = Sharing::join(path)?;
@@ -74,6 +58,7 @@ impl Database {
             size: size_of(&connection)?,
             connection,
             files,
+            background: None,
             sharing,
             is_shared: Arc::new(is_shared.into()),
             durability: Durability::PowerLoss,
@@ -100,7 +85,7 @@ impl Database {
             let id = fastrand::i32(1..);
             self.write(|db, _| Ok(db.connection.pragma_update(None, "application_id", id)?))?;
         }
-        self.checkpoint(self.maintenances.is_multiple_of(TRUNCATE_EVERY))?;
+        self.checkpoint_soon(self.maintenances.is_multiple_of(TRUNCATE_EVERY))?;
         self.maintenances = self.maintenances.wrapping_add(1);
         self.keep_reserve();
         Ok(Stats {
@@ -109,64 +94,11 @@ impl Database {
             evicted: std::mem::take(&mut self.evicted),
         })
     }
-
-    /// Copies the log into the main file, and with `truncate` gives the log's room back.
-    pub(super) fn checkpoint(&mut self, truncate: bool) -> Result<()> {
-        self.check_files()?;
-        // To another guard, a shorter log would look like damage.
-        let truncate = truncate && !self.check_sharing()?;
-        let mode = if truncate { "PRAGMA wal_checkpoint(TRUNCATE)" } else { "PRAGMA wal_checkpoint" };
-        let result = self.connection.execute_batch(mode);
-        // Another program's VACUUM may have made the store smaller.
-        self.files.note_lengths(size_of(&self.connection).unwrap_or(self.size))?;
-        self.check_checkpoint(result.is_ok())?;
-        Ok(result?)
-    }
 }
 
-impl Files {
-    pub(super) fn open(path: &Path) -> Result<(Connection, Self)> {
-        // Before SQLite can create it with another mode. SQLite gives this one to the files that it adds.
-        state_dir::open_or_create(path)?;
-        migrate(path)?;
-        // Only now, since a migration puts another file at this path.
-        let descriptor = state_dir::open_or_create(path)?;
-        let connection = file::connect(path)?;
-        // The first read makes the log.
-        let size = size_of(&connection)?;
-        let [log, index] = ["-wal", "-shm"].map(|suffix| Watched::new(file::companion(path, suffix)));
-        let (main, log, index) = (Watched::new(path.to_owned())?, log?, index?);
-        let log_descriptor = File::open(&log.path)?;
-        let mut files = Self { descriptor, log_descriptor, main, log, index, hidden_damage: None };
-        files.note_lengths(size)?;
-        Ok((connection, files))
-    }
-
-    /// An emptied main file has none, even once a checkpoint has given it its length again.
-    pub(super) fn main_has_header(&self) -> bool {
-        let mut magic = [0; 6];
-        self.descriptor.read_exact_at(&mut magic, 0).is_ok() && magic == *b"SQLite"
-    }
-
-    /// From the log's header. An emptied log has none, even once a write has given it its length again.
-    pub(super) fn log_page_size(&self) -> Option<u32> {
-        let mut size = [0; 4];
-        self.log_descriptor.read_exact_at(&mut size, LOG_PAGE_SIZE_AT).ok()?;
-        Some(u32::from_be_bytes(size)).filter(|&size| size > 0)
-    }
-
-    /// How many frames a log of this length holds.
-    pub(super) fn frames_in_log(&self, length: u64) -> u64 {
-        let frame = self.log_page_size().map(|page| u64::from(page).saturating_add(FRAME_HEADER));
-        frame.and_then(|frame| length.saturating_sub(LOG_HEADER).checked_div(frame)).unwrap_or(0)
-    }
-
-    /// Any program's checkpoint may trim the main file to the `size` that is in use. Any other
-    /// shrinking is left for `check_files` to judge.
-    pub(super) fn note_lengths(&mut self, size: u64) -> std::io::Result<()> {
-        self.main.length = self.main.length.max(self.descriptor.metadata()?.len()).min(size);
-        self.log.length = self.log.length.max(self.log.path.metadata()?.len());
-        Ok(())
+impl Drop for Database {
+    fn drop(&mut self) {
+        self.await_background();
     }
 }
 

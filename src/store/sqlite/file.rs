@@ -1,7 +1,5 @@
-//! The database's files: opening them, and noticing when another program has taken them away.
+//! Opening the database's file, and reading what it says of itself.
 
-use std::fs;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -52,7 +50,7 @@ pub(super) fn connect(path: &Path) -> Result<Connection> {
     let is_new = format_of(&db)? == 0;
     db.execute_batch(
         "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = ON;
-         PRAGMA wal_autocheckpoint = 8000; PRAGMA cache_size = -8192;",
+         PRAGMA wal_autocheckpoint = 16000; PRAGMA cache_size = -8192;",
     )?;
     if is_new {
         create_tables(&mut db)?;
@@ -81,37 +79,4 @@ pub(super) fn format_of(db: &Connection) -> Result<u8> {
             "the store has format {format}, but this hermes-guard reads up to {FORMAT}; upgrade it"
         ))
     })
-}
-
-/// A file's identity and length, as the guard last left it. SQLite goes on writing to one that has been deleted or cut
-/// short, and reports success.
-pub(super) struct Watched {
-    pub path: PathBuf,
-    inode: (u64, u64),
-    /// It should be no shorter than this.
-    pub length: u64,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
-#[strum(serialize_all = "lowercase")]
-pub(super) enum Tampering {
-    Deleted,
-    Replaced,
-    Truncated,
-}
-
-impl Watched {
-    pub(super) fn new(path: PathBuf) -> std::io::Result<Self> {
-        let file = fs::metadata(&path)?;
-        Ok(Self { path, inode: (file.dev(), file.ino()), length: 0 })
-    }
-
-    pub(super) fn tampering(&self) -> std::io::Result<Option<Tampering>> {
-        Ok(match fs::metadata(&self.path) {
-            Err(error) if error.kind() == std::io::ErrorKind::NotFound => Some(Tampering::Deleted),
-            Err(error) => return Err(error),
-            Ok(file) if (file.dev(), file.ino()) != self.inode => Some(Tampering::Replaced),
-            Ok(file) => (file.len() < self.length).then_some(Tampering::Truncated),
-        })
-    }
 }

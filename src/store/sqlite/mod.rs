@@ -1,5 +1,6 @@
 //! The default engine: one file, one connection, and one thread that commits in groups.
 
+mod checkpoint;
 mod commit;
 mod copy;
 mod database;
@@ -12,6 +13,7 @@ mod rebuild;
 mod rows;
 mod sharing;
 mod space;
+mod watch;
 
 use std::path::Path;
 use std::sync::atomic::AtomicBool;
@@ -142,6 +144,8 @@ fn serve(mut db: Database, inbox: &mpsc::Receiver<Vec<Job>>) {
         }
         if !group.is_empty() {
             db.commit(group);
+            // The next maintenance reports a failure.
+            let _ = db.tend_log();
         }
     }
 }

@@ -8,9 +8,9 @@ use rusqlite::Connection;
 use rusqlite::config::DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE;
 
 use super::copy::Replacement;
-use super::database::{Database, Files, size_of};
-use super::file::Tampering;
+use super::database::{Database, size_of};
 use super::rows::FORMAT;
+use super::watch::{Files, Tampering};
 use crate::store::{Error, ErrorKind, Result};
 
 /// A rebuild holds up every request, so one that fails is not soon tried again.
@@ -114,6 +114,7 @@ impl Database {
         }
         if self.failed_rebuild.is_none_or(|at| at.elapsed() > BACKOFF) {
             tracing::error!(cause, "rebuilding the store");
+            self.await_background();
             let result =
                 repair(self).inspect_err(|error| tracing::error!(%error, "cannot rebuild the store"));
             self.failed_rebuild = result.is_err().then(Instant::now);
