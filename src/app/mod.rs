@@ -42,6 +42,7 @@ use crate::tls::Certificates;
 use crate::transport::{Addresses, Listener, Port, Resources, Server};
 use crate::{api, webhook};
 
+const MAX_THREADS: usize = 256;
 const ADMIN_CONNECTIONS: usize = 64;
 const ADMIN_MEMORY: usize = 16 << 20;
 const FIRST_PROBE_TIMEOUT: Duration = Duration::from_secs(1);
@@ -52,7 +53,8 @@ pub(crate) fn run(config: Config, replace: bool) -> anyhow::Result<()> {
     process::raise_descriptor_limit();
     reload::log_home_errors(&config);
     let (holdings, listeners, predecessor) = replace::acquire(&config, replace)?;
-    let threads = config.threads;
+    let threads = config.threads.or_else(|| std::thread::available_parallelism().ok());
+    let threads = threads.map_or(1, |count| count.get().min(MAX_THREADS));
     let app = App::assemble(Arc::new(config), Addresses::of(&listeners)?)?;
     process::run(threads, app.serve(holdings.into(), listeners, predecessor))
 }

@@ -65,7 +65,8 @@ use crate::{history, tls, units};
 #[derive(Clone, Debug)]
 pub struct Config {
     pub state_dir: PathBuf,
-    pub threads: usize,
+    /// As it is configured: the cores that are available may change while the guard runs.
+    pub threads: Option<NonZeroUsize>,
     pub listen: Listen,
     pub admin: SocketAddr,
     pub log: LogFormat,
@@ -149,9 +150,7 @@ impl Config {
 
     fn read(root: &Section, previous: Option<&Self>) -> Option<Self> {
         let ControlPaths { state_dir, admin } = ControlPaths::read(root);
-        let cores = || std::thread::available_parallelism().ok();
-        let threads =
-            root.get::<NonZeroUsize>("threads").or_else(cores).map_or(1, |count| count.get().min(256));
+        let threads = root.get("threads");
         let listen = listen::read(&root.section("listen"));
         let log = server::log_format(&root.section("log"));
         let limits = server::limits(&root.section("limits"));

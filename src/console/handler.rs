@@ -74,7 +74,13 @@ impl Console {
         }
         exchange.require_length(MAX_COMMAND)?;
         let command = serde_json::from_slice(&exchange.body(MAX_COMMAND).await?);
-        self.relay(command.map_err(|_| Outcome::BadRequest.public_message("This is not a command"))?).await
+        match command {
+            // Those two are for a guard that replaces this one.
+            Err(_) | Ok(Command::Handover | Command::Retire) => {
+                Err(Outcome::BadRequest.public_message("This is not a command"))
+            }
+            Ok(command) => self.relay(command).await,
+        }
     }
 
     /// It never opens the store itself, which would keep the guard from starting.

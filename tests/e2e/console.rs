@@ -96,6 +96,9 @@ fn it_waits_for_a_guard_that_is_stopped_and_refuses_what_is_no_command() {
     assert!(!routes.to_string().contains(SECRET));
     assert!(console.ask(json!("Doctor")).json()["findings"].is_array());
     assert_eq!(console.ask(json!("Nonsense")).status, 400);
+    for of_a_successor in ["Handover", "Retire"] {
+        assert_eq!(console.ask(json!(of_a_successor)).status, 400);
+    }
     let bad = console.ask(json!({"Test": {"route": "r", "body": "{"}}));
     assert_eq!((bad.status, hermes.run_count()), (422, 0));
     guard.cli(&format!("console --address {}", console.address)).exits(1).says("another --address");

@@ -90,6 +90,21 @@ fn a_setting_that_needs_a_restart_is_named() {
 }
 
 #[test]
+fn fewer_cores_are_no_change_of_the_configuration() {
+    let guard = Guard::new(&Mock::start(), "");
+    guard.configure_verbatim("");
+    guard.run();
+    let mut one = rustix::thread::CpuSet::new();
+    one.set(rustix::thread::sched_getcpu());
+    for thread in std::fs::read_dir(format!("/proc/{}/task", guard.pid().as_raw_nonzero())).unwrap() {
+        let id = thread.unwrap().file_name().to_str().unwrap().parse().unwrap();
+        // A thread may have ended meanwhile.
+        let _ = rustix::thread::sched_setaffinity(rustix::process::Pid::from_raw(id), &one);
+    }
+    guard.cli("reload").exits(0);
+}
+
+#[test]
 fn a_secret_is_taken_up_when_kubernetes_swaps_its_symlink() {
     let hermes = Mock::start();
     let guard = Guard::new(&hermes, "[routes.r]\nsecret = { file = 'secret' }");

@@ -1,5 +1,7 @@
 //! A Redis that is flushed, full, restricted or far away.
 
+use std::os::unix::fs::PermissionsExt;
+
 use super::{assert_loss_is_told, large};
 use crate::queue::{QUEUED, enqueue};
 use crate::support::*;
@@ -149,4 +151,15 @@ fn the_newest_deliveries_of_many_routes_are_listed_in_order() {
     let listed =
         Vec::from_iter(guard.deliveries("").iter().map(|row| row["id"].as_str().unwrap().to_owned()));
     assert_eq!(listed, Vec::from_iter((110..210).map(|n| n.to_string())));
+}
+
+#[test]
+fn a_password_in_the_url_makes_the_configuration_a_file_of_secrets() {
+    let unused = Port::reserve();
+    for (credentials, is_secret) in [(":the-password@", true), ("", false)] {
+        let url = format!("redis://{credentials}{}", unused.address);
+        let guard = Guard::new(&Mock::stopped(), &format!("store = {{ engine = 'redis', url = '{url}' }}"));
+        std::fs::set_permissions(guard.path("guard.toml"), PermissionsExt::from_mode(0o644)).unwrap();
+        assert_eq!(guard.cli("doctor").text().contains("guard.toml holds secrets"), is_secret, "{url}");
+    }
 }
