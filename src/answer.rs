@@ -20,10 +20,12 @@ pub struct Answer {
 }
 
 impl Answer {
+    pub const JSON: &str = "application/json; charset=utf-8";
+
     pub fn json(outcome: Outcome, body: &impl Serialize) -> Self {
         #[expect(clippy::expect_used, reason = "only a map whose keys are not strings fails to serialize")]
         let body = serde_json::to_vec(body).expect("answers have string keys");
-        Self::new(outcome, "application/json; charset=utf-8", body.into())
+        Self::new(outcome, Self::JSON, body.into())
     }
 
     pub fn text(outcome: Outcome, body: impl Into<Bytes>) -> Self {

@@ -1,7 +1,7 @@
 //! The least that a server costs on the guard's stack: Tokio, rustls and Pingora's HTTP/1 session.
 //!
 //! It reads a request and answers. It checks and records nothing, and has no deadline. A body that calls
-//! itself authentic is first sent to the sink.
+//! itself authentic is first sent to the sink. Like the guard, it yields before each write.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -15,6 +15,7 @@ use rustls::crypto::aws_lc_rs;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio::net::{TcpListener, TcpStream};
+use tokio::task::yield_now;
 use tokio_rustls::TlsAcceptor;
 
 use crate::event;
@@ -55,12 +56,14 @@ async fn answer_all(socket: TcpStream, tls: TlsAcceptor, sink: SocketAddr) -> Re
                 None => Target::plain(sink).connect().await?,
             };
             let head = format!("POST / HTTP/1.1\r\nContent-Length: {}\r\n\r\n", body.len());
+            yield_now().await;
             wire.write(&[head.as_bytes(), &body].concat()).await?;
             wire.read().await?;
             upstream = Some(wire);
         }
         let mut head = ResponseHeader::build_no_case(if is_authentic { 202 } else { 401 }, Some(3))?;
         head.insert_header(http::header::CONTENT_LENGTH, ANSWER.len())?;
+        yield_now().await;
         session.write_response_header(head.into()).await?;
         session.write_body(&Bytes::from_static(ANSWER)).await?;
         session.finish_body().await?;

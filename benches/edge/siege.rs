@@ -20,8 +20,9 @@ const PER_SECOND: u32 = 20;
 /// As long as GitHub waits. The sender never retries.
 const SENDER_TIMEOUT: Duration = Duration::from_secs(10);
 const MOST_MIB: f64 = 256.0;
-/// Of the mixed flood's 5,000, some are always reconnecting. With fewer open, the siege was too weak to show anything.
-const FEWEST_CONNECTIONS: f64 = 4500.0;
+/// The default `max_connections`. The mixed flood has 11,000, of which
+/// some are always reconnecting.
+const FEWEST_CONNECTIONS: f64 = 10_000.0;
 
 #[derive(clap::Args)]
 #[group(id = "siege")]
@@ -93,8 +94,8 @@ async fn run_flood(rig: &Rig, args: &Args, flood: Flood) -> Result<Value> {
             Flood::Mixed => judged(
                 "Most connections open",
                 most_connections.to_string(),
-                &format!("over {FEWEST_CONNECTIONS}"),
-                most_connections > FEWEST_CONNECTIONS,
+                &FEWEST_CONNECTIONS.to_string(),
+                most_connections >= FEWEST_CONNECTIONS,
             ),
             _ => noted("Most connections open", most_connections.to_string()),
         },

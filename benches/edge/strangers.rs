@@ -76,8 +76,8 @@ pub struct GroupStats {
 /// Blocks for `time`, and then hangs up everywhere.
 pub fn run(flood: Flood, tls: &Target, http2: TlsConnector, time: Duration) -> Result<Vec<GroupStats>> {
     ensure!(
-        getrlimit(Resource::Nofile).current.is_none_or(|limit| limit > 6000),
-        "raise `ulimit -Hn` above 6000"
+        getrlimit(Resource::Nofile).current.is_none_or(|limit| limit > 12_000),
+        "raise `ulimit -Hn` above 12000"
     );
     let (tcp, http2) = (&Target::plain(tls.address), &Target { address: tls.address, tls: Some(http2) });
     let plans = match flood {
@@ -134,10 +134,10 @@ fn mixed<'a>(tcp: &'a Target, tls: &'a Target, http2: &'a Target) -> Result<Vec<
         ("HTTP/2 streams in one-byte frames", 4, http2, Tactic::Streams(Ending::TinyFrames)),
         ("HTTP/2 streams, reset", 4, http2, Tactic::Streams(Ending::Reset)),
         ("HTTP/2 streams, dripping", 64, http2, Tactic::Streams(Ending::Drip)),
-        ("Idle", 1000, tcp, drip(&Bytes::new(), 0)),
-        ("Idle after the handshake", 1000, tls, drip(&Bytes::new(), 0)),
-        ("Dripping a handshake", 1000, tcp, drip(&hello, 5)),
-        ("Dripping a header", 1000, tls, drip(&small, 40)),
+        ("Idle", 2500, tcp, drip(&Bytes::new(), 0)),
+        ("Idle after the handshake", 2500, tls, drip(&Bytes::new(), 0)),
+        ("Dripping a handshake", 2500, tcp, drip(&hello, 5)),
+        ("Dripping a header", 2500, tls, drip(&small, 40)),
         ("Dripping a body, after 64 KiB", 1000, tls, drip(&large, 64 * KIB)),
     ])
 }

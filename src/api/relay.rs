@@ -1,5 +1,6 @@
 //! One admitted call to Hermes, and its answer back: whole, or as a stream.
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -221,7 +222,7 @@ impl Relay<'_> {
 
     async fn with_key_lease<T>(&self, task: impl Future<Output = T>) -> T {
         match &self.permit.key {
-            Some(key) => self.door.store.with_lease(&self.client.scope, key, task).await,
+            Some(key) => self.door.store.with_lease(&self.client.scope, key, pin!(task)).await,
             None => task.await,
         }
     }

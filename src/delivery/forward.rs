@@ -71,10 +71,12 @@ impl Forwarder {
         attempt: Attempt,
         request: &OutboundRequest,
     ) -> Result<Reply> {
-        let sending = self.send(config, route, &attempt, request);
-        let reply = self.store.with_lease(&route.name, &attempt, sending).await;
-        match self.record(route, attempt, reply.clone()).await {
-            Ok(settled) if settled.is_unconfirmed => Ok(Reply::unconfirmed()),
+        let reply = self
+            .store
+            .with_lease(&route.name, &attempt, pin!(self.send(config, route, &attempt, request)))
+            .await;
+        match self.record(route, attempt, reply.clone(), |_| Ok(())).await {
+            Ok((settled, ())) if settled.is_unconfirmed => Ok(Reply::unconfirmed()),
             // Only the store can say what it is a duplicate of.
             Err(error) if reply.verdict == Verdict::Duplicate => Err(error),
             _ => Ok(reply),
@@ -111,14 +113,17 @@ impl Forwarder {
 
     /// Records a reply. After an error it is still recorded, once the store is back, by this process
     /// or by the next: a 502 that was forgotten would have the retry's `duplicate` count as done.
-    pub(super) async fn record(
+    ///
+    /// `then` runs in the same commit, but only in the first try.
+    pub(super) async fn record<T: Send + 'static>(
         self: &Arc<Self>,
         route: &Arc<Route>,
         attempt: Attempt,
         reply: Reply,
-    ) -> Result<Settled> {
+        then: impl Fn(&mut Txn) -> Result<T> + Send + Sync + 'static,
+    ) -> Result<(Settled, T)> {
         let settlement = Settlement { route: route.clone(), attempt, reply };
-        let mut recording = pin!(self.record_once(&settlement));
+        let mut recording = pin!(self.record_once(&settlement, then));
         let early = timeout(PENDING_AFTER, &mut recording).await;
         if let Ok(Ok(settled)) = early {
             return Ok(settled);
@@ -152,7 +157,7 @@ impl Forwarder {
             let Some(route) = config.routes.get(&pending.route).cloned() else { continue };
             let reply = Reply::without_answer(pending.verdict, pending.detail());
             let settlement = Settlement { route, attempt: pending.attempt.clone(), reply };
-            if self.store.is_up() && self.record_once(&settlement).await.is_ok() {
+            if self.store.is_up() && self.record_once(&settlement, |_| Ok(())).await.is_ok() {
                 pending.remove();
             } else {
                 tokio::spawn(self.clone().record_with_retry(settlement, pending));
@@ -160,11 +165,17 @@ impl Forwarder {
         }
     }
 
-    async fn record_once(&self, settlement: &Settlement) -> Result<Settled> {
-        let route = &settlement.route;
-        let settled = self.store.transact(&route.name, settlement.durability(), settlement.work()).await?;
+    async fn record_once<T: Send + 'static>(
+        &self,
+        settlement: &Settlement,
+        then: impl Fn(&mut Txn) -> Result<T> + Send + Sync + 'static,
+    ) -> Result<(Settled, T)> {
+        let settle = settlement.work();
+        let work = move |txn: &mut Txn| Ok((settle(txn)?, then(txn)?));
+        let (settled, output) =
+            self.store.transact(&settlement.route.name, settlement.durability(), work).await?;
         self.follow_up(settlement, &settled);
-        Ok(settled)
+        Ok((settled, output))
     }
 
     /// There are no more of these than there were attempts in flight when the store went away.

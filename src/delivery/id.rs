@@ -45,8 +45,10 @@ impl Name for DeliveryId {
 
 impl fmt::Display for DeliveryId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let number = self.0.iter().fold(0, |number, &byte| number << 8 | u128::from(byte));
-        write!(f, "{number:0DIGITS$x}")
+        let mut digits = [0; DIGITS + 1];
+        hex::encode_to_slice(self.0, &mut digits).map_err(|_| fmt::Error)?;
+        let [_always_zero, digits @ ..] = digits;
+        f.write_str(str::from_utf8(&digits).map_err(|_| fmt::Error)?)
     }
 }
 

@@ -1,5 +1,6 @@
 //! One task for each route, which sends its queued events to Hermes.
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -126,31 +127,31 @@ impl Workers {
         route: &Arc<Route>,
         needs_repair: &mut bool,
     ) -> Result<Duration> {
-        let step = {
-            let (route, hermes) = (route.clone(), self.hermes.readiness());
-            move |txn: &mut Txn| queue::step(txn, &route, &hermes)
-        };
-        let pause = match self.store.transact(&route.name, Durability::ProcessCrash, step).await? {
-            Step::Idle if !self.store.is_shared() => Duration::MAX,
-            Step::Idle if route.is_queued() => POLL,
-            Step::Idle => SLOW_POLL,
-            Step::Wait(pause) => pause.min(POLL),
-            Step::BudgetSpent(budget) => {
-                tracing::warn!(route = %route.name, %budget, effect = "its events wait", "a budget is spent");
-                POLL
-            }
-            Step::Parked(delivery) => {
-                self.forwarder.observe_parked(&route.name, &delivery);
-                Duration::ZERO
-            }
-            Step::Send(delivery, attempt) => {
-                self.attempt(config, route, &delivery, attempt).await?;
-                Duration::ZERO
-            }
-            Step::Gap => {
-                *needs_repair = true;
-                return Ok(Duration::ZERO);
-            }
+        let mut step =
+            self.store.transact(&route.name, Durability::ProcessCrash, self.next_step(route)).await?;
+        let pause = loop {
+            break match step {
+                Step::Idle if !self.store.is_shared() => Duration::MAX,
+                Step::Idle if route.is_queued() => POLL,
+                Step::Idle => SLOW_POLL,
+                Step::Wait(pause) => pause.min(POLL),
+                Step::BudgetSpent(budget) => {
+                    tracing::warn!(route = %route.name, %budget, effect = "its events wait", "a budget is spent");
+                    POLL
+                }
+                Step::Parked(delivery) => {
+                    self.forwarder.observe_parked(&route.name, &delivery);
+                    Duration::ZERO
+                }
+                Step::Send(delivery, attempt) => {
+                    step = self.attempt(config, route, &delivery, attempt).await?;
+                    continue;
+                }
+                Step::Gap => {
+                    *needs_repair = true;
+                    return Ok(Duration::ZERO);
+                }
+            };
         };
         // A repair judges each event against the first in the queue, so the first must be sound by now.
         if *needs_repair && !pause.is_zero() {
@@ -164,36 +165,46 @@ impl Workers {
         Ok(pause)
     }
 
+    fn next_step(&self, route: &Arc<Route>) -> impl Fn(&mut Txn) -> Result<Step> + use<> {
+        let (route, hermes) = (route.clone(), self.hermes.readiness());
+        move |txn| queue::step(txn, &route, &hermes)
+    }
+
+    /// Returns the next step. While events go through, one commit records a verdict and claims the next.
     async fn attempt(
         &self,
         config: &Config,
         route: &Arc<Route>,
         delivery: &Delivery,
         attempt: Attempt,
-    ) -> Result<()> {
-        let reply =
-            match self.store.with_lease(&route.name, &attempt, self.send(config, route, &attempt)).await {
-                Ok(reply) => {
-                    self.observe(config, route, delivery, &reply);
-                    reply
+    ) -> Result<Step> {
+        let sent =
+            self.store.with_lease(&route.name, &attempt, pin!(self.send(config, route, &attempt))).await;
+        let reply = match sent {
+            Ok(reply) => {
+                self.observe(config, route, delivery, &reply);
+                reply
+            }
+            Err(Unsent::Transient(why)) => Reply::without_answer(Verdict::Unreachable, why),
+            Err(Unsent::Permanent(why)) => {
+                let park = {
+                    let route = route.clone();
+                    move |txn: &mut Txn| park_unsent(txn, &route, &attempt, why)
+                };
+                if let Some(delivery) = self.store.transact(&route.name, Durability::PowerLoss, park).await? {
+                    self.forwarder.observe_parked(&route.name, &delivery);
                 }
-                Err(Unsent::Transient(why)) => Reply::without_answer(Verdict::Unreachable, why),
-                Err(Unsent::Permanent(why)) => {
-                    let park = {
-                        let route = route.clone();
-                        move |txn: &mut Txn| park_unsent(txn, &route, &attempt, why)
-                    };
-                    if let Some(delivery) =
-                        self.store.transact(&route.name, Durability::PowerLoss, park).await?
-                    {
-                        self.forwarder.observe_parked(&route.name, &delivery);
-                    }
-                    // It frees the place that the attempt had booked.
-                    self.forwarder.wakeups.wake_follower();
-                    return Ok(());
-                }
-            };
-        self.forwarder.record(route, attempt, reply).await.map(drop)
+                // It frees the place that the attempt had booked.
+                self.forwarder.wakeups.wake_follower();
+                return Ok(Step::Wait(Duration::ZERO));
+            }
+        };
+        let goes_on = reply.verdict == Verdict::Accepted
+            && !self.shutdown.closing.is_cancelled()
+            && std::ptr::eq(config, &*self.config.snapshot());
+        let next_step = self.next_step(route);
+        let then = move |txn: &mut Txn| if goes_on { next_step(txn) } else { Ok(Step::Wait(Duration::ZERO)) };
+        self.forwarder.record(route, attempt, reply, then).await.map(|(_, step)| step)
     }
 
     async fn send(

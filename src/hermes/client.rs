@@ -127,6 +127,8 @@ impl HermesClient {
         body: &[u8],
         deadline: Instant,
     ) -> Result<Response<'a>, Failure> {
+        // Requests that are ready together then write together, which wakes Hermes far less often.
+        tokio::task::yield_now().await;
         let (mut stream, descriptor) = match self.take_idle(base) {
             Some(idle) => (idle.stream, idle.descriptor),
             None => {

@@ -1,6 +1,6 @@
 //! Whom an entry belongs to. Each has room of its own, so that one cannot crowd out another.
 
-use std::collections::{HashMap, HashSet};
+use hashbrown::{HashMap, HashSet};
 
 use crate::telemetry::{DoorKind, UNKNOWN};
 

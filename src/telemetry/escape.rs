@@ -14,7 +14,9 @@ pub(crate) fn json(line: &str) -> Cow<'_, str> {
 }
 
 fn escape(line: &str, write: impl Fn(char, &mut String)) -> Cow<'_, str> {
-    if !line.contains(needs_escape) {
+    // Nearly every line is printable ASCII. A fold has no early exit, and so looks at many bytes at once.
+    let is_plain = line.bytes().fold(true, |is_plain, byte| is_plain & matches!(byte, b' '..=b'~'));
+    if is_plain || !line.contains(needs_escape) {
         return line.into();
     }
     let mut escaped = String::with_capacity(line.len());

@@ -141,10 +141,10 @@ struct LineWriter {
 impl Write for LineWriter {
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
         static COUNTED: AtomicUsize = AtomicUsize::new(0);
-        let text = String::from_utf8_lossy(line.strip_suffix(b"\n").unwrap_or(line));
+        let text = str::from_utf8(line.strip_suffix(b"\n").unwrap_or(line)).map_err(io::Error::other)?;
         let escaped = match self.format {
-            LogFormat::Text => escape::text(&text),
-            LogFormat::Json => escape::json(&text),
+            LogFormat::Text => escape::text(text),
+            LogFormat::Json => escape::json(text),
         };
         self.appender.write_all(&[escaped.as_bytes(), b"\n"].concat())?;
         // The appender only keeps a total of the lines that it has dropped.

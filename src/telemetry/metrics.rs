@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use prometheus::core::Collector;
-use prometheus::{HistogramOpts, HistogramVec, IntCounter, IntCounterVec, Opts, Registry, TextEncoder};
+use prometheus::{
+    Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, Opts, Registry, TextEncoder,
+};
 use strum::IntoEnumIterator;
 
 use super::runs::RunMetrics;
@@ -29,8 +31,8 @@ pub(crate) struct Metrics {
     after_unknown: IntCounterVec,
     queue_attempts: IntCounterVec,
     tls_failures: IntCounterVec,
-    request_duration: HistogramVec,
-    hermes_duration: HistogramVec,
+    request_duration: Durations,
+    hermes_duration: Durations,
     pub runs: RunMetrics,
     pub shed: IntCounterVec,
     pub store_errors: IntCounter,
@@ -38,6 +40,12 @@ pub(crate) struct Metrics {
     pub store_evicted: IntCounter,
     pub history_dropped: IntCounter,
     pub notifications_failed: IntCounter,
+}
+
+struct Durations {
+    by_door: HistogramVec,
+    /// This series is never removed, and so need not be looked up.
+    of_webhooks: Histogram,
 }
 
 impl Metrics {
@@ -51,7 +59,12 @@ impl Metrics {
                 &registry,
                 HistogramVec::new(HistogramOpts::new(name, help).buckets(SECONDS.into()), &["door"]),
             )
+            .map(Durations::new)
         };
+
+        let request_duration =
+            durations("request_duration_seconds", "From a request's first byte to its answer.")?;
+        let hermes_duration = durations("hermes_duration_seconds", "How long Hermes took to answer.")?;
 
         registry.register(Box::new(log::DROPPED.clone()))?;
         Ok(Self {
@@ -85,11 +98,8 @@ impl Metrics {
                 &["route"],
                 "Forwards of an event that Hermes may already have run.",
             )?,
-            request_duration: durations(
-                "request_duration_seconds",
-                "From a request's first byte to its answer.",
-            )?,
-            hermes_duration: durations("hermes_duration_seconds", "How long Hermes took to answer.")?,
+            request_duration,
+            hermes_duration,
             shed: counters("shed_total", &["resource"], "Unauthenticated holders dropped to make room.")?,
             store_errors: counter("store_errors_total", "Store operations that failed.")?,
             unrecorded: counter(
@@ -127,7 +137,6 @@ impl Metrics {
     /// Starts every series of `labels` at zero, so that its first rise is seen, and removes the others.
     pub(crate) fn declare(&self, labels: Labels) {
         let mut current = self.labels.lock();
-        self.declare_door(DoorKind::Webhook);
         for outcome in Outcome::WITHOUT_ROUTE {
             self.requests.with_label_values(&[UNKNOWN, outcome.word()]);
         }
@@ -159,7 +168,9 @@ impl Metrics {
             }
         }
         if !labels.clients.is_empty() {
-            self.declare_door(DoorKind::Api);
+            for durations in [&self.request_duration, &self.hermes_duration] {
+                durations.by_door.with_label_values::<&str>(&[DoorKind::Api.into()]);
+            }
             for outcome in
                 [Outcome::BadKey, Outcome::BadCertificate, Outcome::UnknownRoute, Outcome::Handshake]
             {
@@ -172,11 +183,6 @@ impl Metrics {
         *current = labels;
         drop(current);
         self.remove_stale_series();
-    }
-
-    fn declare_door(&self, door: DoorKind) {
-        self.request_duration.with_label_values::<&str>(&[door.into()]);
-        self.hermes_duration.with_label_values::<&str>(&[door.into()]);
     }
 
     /// A request keeps the configuration that it began with, and so may bring a removed series back.
@@ -193,8 +199,8 @@ impl Metrics {
             &self.queue_attempts,
         ];
         counters.into_iter().for_each(|counters| labels.prune(counters));
-        labels.prune(&self.request_duration);
-        labels.prune(&self.hermes_duration);
+        labels.prune(&self.request_duration.by_door);
+        labels.prune(&self.hermes_duration.by_door);
         self.runs.remove_stale_series(&labels);
     }
 
@@ -205,7 +211,7 @@ impl Metrics {
             let route = if served.door == DoorKind::Api { API } else { served.name };
             self.auth_failures.with_label_values(&[route, outcome.word()]).inc();
         }
-        self.request_duration.with_label_values::<&str>(&[served.door.into()]).observe(elapsed.as_secs_f64());
+        self.request_duration.observe(served.door, elapsed);
     }
 
     pub(crate) fn handshake_failed(&self, failure: TlsFailure) {
@@ -219,7 +225,7 @@ impl Metrics {
     }
 
     pub(crate) fn hermes_answered(&self, door: DoorKind, elapsed: Duration) {
-        self.hermes_duration.with_label_values::<&str>(&[door.into()]).observe(elapsed.as_secs_f64());
+        self.hermes_duration.observe(door, elapsed);
     }
 
     pub(crate) fn forwarded_after_unknown(&self, route: &str) {
@@ -252,6 +258,21 @@ impl Metrics {
 
     fn requests_at(&self, door: DoorKind) -> &IntCounterVec {
         if door == DoorKind::Api { &self.api_requests } else { &self.requests }
+    }
+}
+
+impl Durations {
+    fn new(by_door: HistogramVec) -> Self {
+        Self { of_webhooks: by_door.with_label_values::<&str>(&[DoorKind::Webhook.into()]), by_door }
+    }
+
+    fn observe(&self, door: DoorKind, elapsed: Duration) {
+        match door {
+            DoorKind::Webhook => self.of_webhooks.observe(elapsed.as_secs_f64()),
+            DoorKind::Api => {
+                self.by_door.with_label_values::<&str>(&[door.into()]).observe(elapsed.as_secs_f64())
+            }
+        }
     }
 }
 

@@ -69,6 +69,14 @@ impl<H: Handler> Connection<H> {
         let has_tls = self.server.tls.is_some() && !matches!(config.listen().tls, Tls::Off);
         let mut buffers = None;
         if has_tls {
+            // A peer that has sent nothing needs no buffers.
+            let has_sent = tokio::select! {
+                ready = self.with_deadline(deadline, socket.readable()) => matches!(ready, Some(Ok(()))),
+                () = connection_claim.until_shed() => false,
+            };
+            if !has_sent {
+                return;
+            }
             let Ok(claim) = self.memory().claim(TLS_COST) else { return };
             self.claims.push(claim.clone());
             buffers = Some(claim);
@@ -178,7 +186,8 @@ impl<H: Handler> Connection<H> {
         tokio::select! {
             biased;
             output = future => Some(output),
-            () = sleep_until(deadline) => None,
+            // In a block, so that no timer is made for a future that is ready.
+            () = async { sleep_until(deadline).await } => None,
             () = shutdown_grace => None,
         }
     }

@@ -3,6 +3,7 @@
 //! The header is gathered here and handed to Pingora whole, because Pingora would wait for one
 //! without a deadline and buffer a mebibyte of it.
 
+use std::pin::pin;
 use std::time::Duration;
 
 use bytes::{Buf, BytesMut};
@@ -22,6 +23,8 @@ use super::{Handler, Settings};
 use crate::outcome::{Outcome, Refusal};
 
 const FIRST_READ: usize = 2 << 10;
+/// The part of [`REQUEST_COST`] that a request holds until its header is whole.
+const HEAD_COST: usize = 2 * FIRST_READ;
 /// How long the rest of a refused request is read and discarded before the connection is closed.
 pub(super) const LINGER: Duration = Duration::from_secs(10);
 
@@ -45,12 +48,14 @@ pub(super) async fn serve(
         idle_timeout = config.limits().idle_timeout;
         let deadline = first_deadline.take().unwrap_or(started + config.limits().header_timeout);
 
+        let memory = connection.memory().claim(HEAD_COST);
+        let head_read = match &memory {
+            Ok(memory) => await_head(connection, &mut stream, &mut header, memory, deadline).await,
+            Err(refusal) => Some(Err(refusal.clone())),
+        };
+        let Some(head_read) = head_read else { return };
+
         let next = Box::pin(async move {
-            let memory = connection.memory().claim(REQUEST_COST);
-            let head_read = match &memory {
-                Ok(memory) => await_head(connection, &mut stream, &mut header, memory, deadline).await?,
-                Err(refusal) => Err(refusal.clone()),
-            };
             let mut session = Box::new(ServerSession::new_http1(stream));
             let refusal = match head_read {
                 Ok(()) => parse_head(connection, &mut session, header, deadline).await,
@@ -99,7 +104,8 @@ async fn parse_head(
     session.set_read_timeout(None);
     session.set_pipelined_prefix(header);
     // Pingora's errors quote the raw header, so they are never shown.
-    match connection.with_deadline(deadline, session.read_request()).await {
+    let read = connection.with_deadline(deadline, pin!(session.read_request())).await;
+    match read {
         Some(Ok(Some(_))) => {
             ambiguous_framing(session).map(|cause| Outcome::BadRequest.public_message(cause))
         }
@@ -135,7 +141,7 @@ async fn read_head(
                 // Pingora makes two maps of the fields, and each has a copy of the names.
                 let parsed =
                     fields_cost(fields).saturating_add(end.saturating_sub(FIRST_READ)).saturating_mul(2);
-                return Some(if parsed == 0 { Ok(()) } else { memory.grow(parsed) });
+                return Some(memory.grow(parsed.saturating_add(REQUEST_COST - HEAD_COST)));
             }
             None if received > MAX_HEADER => return too_large("over 32 KiB"),
             None => searched = header.len().saturating_sub(2),
@@ -184,9 +190,10 @@ async fn finish_exchange(connection: &Connection<impl Handler>, exchange: Exchan
         _ => return Some(Next::Linger(session.into_inner())),
     };
     // `reuse` first discards the rest of a small body, if the answer went out before it was read.
+    let reuse = pin!(session.reuse());
     let reused = tokio::select! {
         biased;
-        reused = connection.with_deadline(Instant::now() + LINGER, session.reuse()) => reused,
+        reused = connection.with_deadline(Instant::now() + LINGER, reuse) => reused,
         () = memory.until_shed() => None,
     };
     let Some(Ok(Some(reusable))) = reused else { return None };

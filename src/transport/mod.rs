@@ -2,6 +2,7 @@
 
 mod accept;
 mod connection;
+mod deadline;
 mod descriptors;
 mod encoding;
 mod exchange;

@@ -4,13 +4,13 @@
 //! When a pool is full, it sheds the unprotected claim that has gone longest without progress. An
 //! authentic request keeps sending and is protected as soon as it is verified, so stalled ones go first.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
+use hashbrown::HashMap;
 use lru::LruCache;
 use parking_lot::Mutex;
 use prometheus::IntCounter;
-use tokio_util::sync::{CancellationToken, WaitForCancellationFuture};
+use tokio::sync::SetOnce;
 
 use crate::outcome::{Outcome, Refusal};
 
@@ -33,14 +33,14 @@ struct Entry {
     amount: usize,
     /// How many [`ProtectedClaim`]s exist: on HTTP/2, several requests can protect one connection.
     protections: usize,
-    shed: CancellationToken,
+    shed: Arc<SetOnce<()>>,
 }
 
 /// An amount taken from a pool, given back when dropped.
 pub(crate) struct Claim {
     pool: Arc<Pool>,
     id: u64,
-    shed: CancellationToken,
+    shed: Arc<SetOnce<()>>,
 }
 
 /// Keeps a claim from being shed, until it is dropped.
@@ -67,7 +67,7 @@ impl Pool {
     }
 
     pub(crate) fn claim(self: &Arc<Self>, amount: usize) -> Result<Arc<Claim>, Refusal> {
-        let shed = CancellationToken::new();
+        let shed = Arc::new(SetOnce::new());
         let mut state = self.state.lock();
         state.last_id = state.last_id.wrapping_add(1);
         let id = state.last_id;
@@ -114,7 +114,7 @@ impl Pool {
     fn shed_oldest(&self, state: &mut State) -> bool {
         let Some((_, entry)) = state.sheddable.pop_lru() else { return false };
         state.used -= entry.amount;
-        entry.shed.cancel();
+        let _ = entry.shed.set(());
         if let Some(counter) = &self.shed {
             counter.inc();
         }
@@ -144,7 +144,7 @@ impl Claim {
             entry.amount = amount;
             state.used -= before - amount;
         } else if self.pool.grow(&mut state, self.id, amount - before).is_err() {
-            self.shed.cancel();
+            let _ = self.shed.set(());
         }
     }
 
@@ -159,7 +159,7 @@ impl Claim {
     }
 
     pub(crate) fn is_shed(&self) -> bool {
-        self.shed.is_cancelled()
+        self.shed.initialized()
     }
 
     pub(crate) fn is_protected(&self) -> bool {
@@ -172,8 +172,8 @@ impl Claim {
     }
 
     /// Resolves once the claim has been shed. The owner must then free the memory or close the connection.
-    pub(crate) fn until_shed(&self) -> WaitForCancellationFuture<'_> {
-        self.shed.cancelled()
+    pub(crate) async fn until_shed(&self) {
+        self.shed.wait().await;
     }
 
     pub(crate) fn refusal(&self) -> Refusal {

@@ -4,10 +4,10 @@
 //! A tenant's authentic requests may hold three quarters of the memory and the connections that
 //! other tenants leave. A lone request may hold more, so that any body which fits can be served.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use hashbrown::HashMap;
 use parking_lot::Mutex;
 use tokio::sync::futures::OwnedNotified;
 use tokio::sync::{Notify, Semaphore};

@@ -36,6 +36,11 @@ pub(super) fn from_hermes(reply: Reply, id: Option<&str>) -> Result<Answer, Refu
         }
         (_, Some(status)) => status,
     };
+    if let Some(body) = id.and_then(|id| reply.body_with_id(id)) {
+        return Ok(Answer::new(outcome, Answer::JSON, body.into())
+            .with_status(status)
+            .log_detail(reply.detail));
+    }
     let answer = match serde_json::from_slice::<BTreeMap<&str, &RawValue>>(&reply.body) {
         Ok(mut members) => {
             let id = id.and_then(|id| to_raw_value(id).ok());

@@ -170,6 +170,17 @@ fn unfinished_headers_count_against_buffer_memory_and_make_way() {
 }
 
 #[test]
+fn a_peer_that_has_sent_nothing_takes_no_buffer_memory_and_a_short_header_little() {
+    let hermes = Mock::start();
+    let guard = besieged(&hermes, "");
+    let _silent = Vec::from_iter((0..20).map(|_| TcpStream::connect(guard.address()).unwrap()));
+    guard.await_metric("connections", 20);
+    assert_eq!(guard.metric("buffer_bytes"), Some(0.0));
+    let _dripping = stall(guard.connect(), b"POST /");
+    guard.await_metric("buffer_bytes", 16 << 10);
+}
+
+#[test]
 fn what_a_header_or_a_read_buffer_takes_beyond_its_bytes_is_counted() {
     let hermes = Mock::start();
     let guard = besieged(&hermes, "");

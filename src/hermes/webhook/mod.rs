@@ -181,7 +181,10 @@ fn signed_head(to: &Destination, id: &str, request: &OutboundRequest, now: Time)
     request.headers.iter().for_each(|(name, value)| head.add(name, value));
     head.add(ID_HEADER, id);
     head.add("X-Webhook-Timestamp", timestamp);
-    head.add("X-Webhook-Signature-V2", hex::encode(signature));
+    let mut digits = vec![0; signature.len().saturating_mul(2)];
+    // It fails only for a buffer of another length.
+    let _ = hex::encode_to_slice(signature, &mut digits);
+    head.add("X-Webhook-Signature-V2", digits);
     head
 }
 

@@ -1,10 +1,12 @@
 //! What an answer on Hermes's webhook port means. Only Hermes's own words prove anything.
 
+use std::ops::Range;
+
 use bytes::Bytes;
 use http::StatusCode;
 use serde::Deserialize;
-use serde::de::IgnoredAny;
 use serde_json::Value;
+use serde_json::value::RawValue;
 
 use crate::fingerprint::excerpt;
 use crate::hermes::client::Failure;
@@ -18,6 +20,8 @@ pub struct Reply {
     /// Hermes's status, where it gave one.
     pub status: Option<StatusCode>,
     pub body: Bytes,
+    /// Where `body` has the value of `delivery_id`, if it is sound JSON and has one.
+    pub id_at: Option<Range<usize>>,
     /// For the log and the record. Empty when the event has run, or been delivered.
     pub detail: String,
     /// The plugin that tracks the event's run, if one does.
@@ -61,7 +65,8 @@ pub enum Verdict {
 #[derive(Default, Deserialize)]
 struct Words<'a> {
     status: &'a str,
-    delivery_id: Option<IgnoredAny>,
+    #[serde(borrow)]
+    delivery_id: Option<&'a RawValue>,
     reason: Option<Value>,
 }
 
@@ -76,6 +81,7 @@ impl Reply {
                 serde_json::from_slice(&first).unwrap_or_default()
             }
         };
+        let id_at = words.delivery_id.and_then(|id| range_within(&body, id.get()));
         let code = status.as_u16();
         let is_page = body.trim_ascii_start().starts_with(b"<");
         let not_hermes = |verdict, hint| Self::without_answer(verdict, format!("got a {code} {hint}"));
@@ -129,11 +135,17 @@ impl Reply {
             _ => (Verdict::Rejected, "is webhook_url its webhook port?"),
         };
         let detail = if hint.is_empty() { String::new() } else { format!("Hermes said {code}: {hint}") };
-        Self { verdict, status: Some(status), body, detail, plugin: None }
+        Self { verdict, status: Some(status), body, id_at, detail, plugin: None }
+    }
+
+    /// The body, with `id` in place of the ID that Hermes has named in it. `None` if it has named none.
+    pub fn body_with_id(&self, id: &str) -> Option<Vec<u8>> {
+        let Range { start, end } = self.id_at.clone()?;
+        Some([self.body.get(..start)?, &serde_json::to_vec(id).ok()?, self.body.get(end..)?].concat())
     }
 
     pub fn without_answer(verdict: Verdict, detail: impl Into<String>) -> Self {
-        Self { verdict, status: None, body: Bytes::new(), detail: detail.into(), plugin: None }
+        Self { verdict, status: None, body: Bytes::new(), id_at: None, detail: detail.into(), plugin: None }
     }
 
     pub fn unconfirmed() -> Self {
@@ -150,6 +162,12 @@ impl From<Failure> for Reply {
             if matches!(failure, Failure::Unreachable(_)) { Verdict::Unreachable } else { Verdict::Unknown };
         Self::without_answer(verdict, failure.to_string())
     }
+}
+
+/// `None` unless `part` is a slice of `whole`.
+fn range_within(whole: &[u8], part: &str) -> Option<Range<usize>> {
+    let start = whole.element_offset(part.as_bytes().first()?)?;
+    Some(start..start.saturating_add(part.len()))
 }
 
 /// A JSON object cut down to its first member, which in Hermes's answers is the `status`.

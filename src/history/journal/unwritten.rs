@@ -1,9 +1,9 @@
 //! The journal's part in memory: each party's open segment, and those that wait to be written.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::hash::BuildHasher;
 
-use hashbrown::DefaultHashBuilder;
+use hashbrown::{DefaultHashBuilder, HashMap};
 use prometheus::IntCounter;
 
 use super::segment::{Encoded, SPAN, Summary};

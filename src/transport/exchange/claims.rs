@@ -89,9 +89,13 @@ pub(super) async fn unless_shed<T>(
     task: impl Future<Output = T>,
 ) -> Result<T, Refusal> {
     let memory = memory.ok_or(Outcome::Overloaded)?;
+    if memory.is_shed() {
+        return Err(memory.refusal());
+    }
+    // The task first: most are ready at once, and then nothing need be waited on.
     tokio::select! {
         biased;
-        () = memory.until_shed() => Err(memory.refusal()),
         output = task => Ok(output),
+        () = memory.until_shed() => Err(memory.refusal()),
     }
 }

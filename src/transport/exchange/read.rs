@@ -1,13 +1,15 @@
 //! Reading a request's body.
 
+use std::pin::pin;
+
 use bytes::Bytes;
 use http::HeaderMap;
 use http::header::{CONTENT_LENGTH, EXPECT};
 use tokio::task::coop::consume_budget;
-use tokio::time::timeout;
 
 use super::{Exchange, PROGRESS_STEP, unless_shed};
 use crate::outcome::{Outcome, Refusal};
+use crate::transport::deadline::within;
 
 /// A body up to this size has its whole buffer allocated when its first byte arrives.
 const PREALLOCATED_BODY: usize = 16 << 10;
@@ -33,8 +35,8 @@ impl Exchange {
     pub(crate) async fn body(&mut self, limit: usize) -> Result<Bytes, Refusal> {
         self.framed = false;
         let body =
-            unless_shed(self.memory.clone(), timeout(self.body_timeout, self.read_body(limit))).await?;
-        let body = body.map_err(|_| Outcome::Timeout.log_detail("the body is overdue"))??;
+            unless_shed(self.memory.clone(), within(self.body_timeout, pin!(self.read_body(limit)))).await?;
+        let body = body.ok_or_else(|| Outcome::Timeout.log_detail("the body is overdue"))??;
         self.framed = true;
         Ok(body)
     }

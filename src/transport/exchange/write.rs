@@ -1,5 +1,6 @@
 //! Writing an answer, whole or as a stream.
 
+use std::pin::{Pin, pin};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -8,11 +9,11 @@ use http::{Method, StatusCode, Version};
 use pingora_core::protocols::http::ServerSession;
 use pingora_core::{ErrorType, OrErr};
 use pingora_http::ResponseHeader;
-use tokio::time::timeout;
 
 use super::{AnswerState, Exchange};
 use crate::answer::Answer;
 use crate::outcome::Refusal;
+use crate::transport::deadline::within;
 use crate::transport::http2::SEND_BUFFER;
 
 /// An unread body up to this size is discarded and the connection kept, which is cheaper than a new one.
@@ -27,6 +28,8 @@ impl Exchange {
         if self.answer_state != AnswerState::Unanswered {
             return;
         }
+        // Requests that are ready together then write together, which wakes their peers far less often.
+        tokio::task::yield_now().await;
         // Otherwise whoever replays a captured request could pin memory by leaving the answer unread.
         self.protection = None;
         // If the answer's memory cannot be counted, `shed` is ready at once, and only what can be
@@ -38,10 +41,13 @@ impl Exchange {
                 memory.until_shed().await;
             }
         };
-        let written = tokio::select! {
-            biased;
-            written = write_within(self.body_timeout, self.write(answer)) => written,
-            () = shed => false,
+        let written = {
+            let (body_timeout, write) = (self.body_timeout, pin!(self.write(answer)));
+            tokio::select! {
+                biased;
+                written = write_within(body_timeout, write) => written,
+                () = shed => false,
+            }
         };
         self.answer_state = if written { AnswerState::Answered } else { AnswerState::Begun };
     }
@@ -60,16 +66,16 @@ impl Exchange {
             }
             self.write_head(head).await
         };
-        write_within(body_timeout, write).await
+        write_within(body_timeout, pin!(write)).await
     }
 
     pub(crate) async fn stream(&mut self, piece: Bytes) -> bool {
-        write_within(self.body_timeout, self.write_body(piece)).await
+        write_within(self.body_timeout, pin!(self.write_body(piece))).await
     }
 
     /// Without this the stream is cut off, which tells the client that it is not whole.
     pub(crate) async fn end_stream(&mut self) {
-        if write_within(self.body_timeout, self.session.finish_body()).await {
+        if write_within(self.body_timeout, pin!(self.session.finish_body())).await {
             self.answer_state = AnswerState::Answered;
         }
     }
@@ -143,6 +149,9 @@ fn response_header(answer: &Answer) -> pingora_core::Result<ResponseHeader> {
 }
 
 /// Returns whether `write` succeeded in time.
-async fn write_within(duration: Duration, write: impl Future<Output = pingora_core::Result<()>>) -> bool {
-    matches!(timeout(duration, write).await, Ok(Ok(())))
+async fn write_within(
+    duration: Duration,
+    write: Pin<&mut impl Future<Output = pingora_core::Result<()>>>,
+) -> bool {
+    matches!(within(duration, write).await, Some(Ok(())))
 }
