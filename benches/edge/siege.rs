@@ -20,8 +20,7 @@ const PER_SECOND: u32 = 20;
 /// As long as GitHub waits. The sender never retries.
 const SENDER_TIMEOUT: Duration = Duration::from_secs(10);
 const MOST_MIB: f64 = 256.0;
-/// The default `max_connections`. The mixed flood has 11,000, of which
-/// some are always reconnecting.
+/// The default `max_connections`. The crowd has a few more.
 const FEWEST_CONNECTIONS: f64 = 10_000.0;
 
 #[derive(clap::Args)]
@@ -91,7 +90,7 @@ async fn run_flood(rig: &Rig, args: &Args, flood: Flood) -> Result<Value> {
         judged("Metric series added", added.len().to_string(), "none", added.is_empty()),
         noted("Sender's ms: p50, p99, most", latency.join(", ")),
         match flood {
-            Flood::Mixed => judged(
+            Flood::Crowd => judged(
                 "Most connections open",
                 most_connections.to_string(),
                 &FEWEST_CONNECTIONS.to_string(),

@@ -51,7 +51,9 @@ enum Ending {
 #[derive(Clone, Copy, clap::ValueEnum, strum::Display)]
 #[strum(serialize_all = "kebab-case")]
 pub enum Flood {
-    /// Forgeries, and thousands of slow connections
+    /// Forgeries, and as many slow connections as the guard may have open
+    Crowd,
+    /// The same, and uploads and HTTP/2 streams that want several times `buffer_memory`
     Mixed,
     /// HTTP/2 with no window for answers, and 32 streams of 900 header fields on each connection
     Http2Fields,
@@ -81,7 +83,8 @@ pub fn run(flood: Flood, tls: &Target, http2: TlsConnector, time: Duration) -> R
     );
     let (tcp, http2) = (&Target::plain(tls.address), &Target { address: tls.address, tls: Some(http2) });
     let plans = match flood {
-        Flood::Mixed => mixed(tcp, tls, http2)?,
+        Flood::Crowd => crowd(tcp, tls),
+        Flood::Mixed => [crowd(tcp, tls), hoarders(tls, http2)?].concat(),
         Flood::Http2Fields => {
             vec![("HTTP/2 streams of 900 fields", 400, http2, Tactic::Hold(frames::many_fields()))]
         }
@@ -116,30 +119,41 @@ pub fn run(flood: Flood, tls: &Target, http2: TlsConnector, time: Duration) -> R
     })))
 }
 
-fn mixed<'a>(tcp: &'a Target, tls: &'a Target, http2: &'a Target) -> Result<Vec<Plan<'a>>> {
-    let [small, large] = [KIB, MIB].map(|size| Bytes::copy_from_slice(Event::forged(size).fresh()));
+fn crowd<'a>(tcp: &'a Target, tls: &'a Target) -> Vec<Plan<'a>> {
+    let small = forged(KIB);
+    // A record of 512 bytes that starts a ClientHello.
+    let hello = Bytes::from([&[0x16, 3, 1, 2, 0, 1, 0, 1, 0xfc][..], &[3; 500]].concat());
+    vec![
+        ("Forged, 1 KiB", 32, tls, Tactic::Repeat(small.clone())),
+        ("Forged, 1 KiB, new connections", 8, tls, Tactic::Once(small.clone())),
+        ("Forged, 1 MiB", 8, tls, Tactic::Repeat(forged(MIB))),
+        ("Idle", 2500, tcp, dripping(&Bytes::new(), 0)),
+        ("Idle after the handshake", 2500, tls, dripping(&Bytes::new(), 0)),
+        ("Dripping a handshake", 2500, tcp, dripping(&hello, 5)),
+        ("Dripping a header", 2500, tls, dripping(&small, 40)),
+    ]
+}
+
+fn hoarders<'a>(tls: &'a Target, http2: &'a Target) -> Result<Vec<Plan<'a>>> {
     let head = String::from_utf8(Event::forged(MIB).head().into())?;
     let chunked = head.replace(&format!("Content-Length: {MIB}"), "Transfer-Encoding: chunked");
     let chunked = chunked + &"1\r\nx\r\n".repeat(MIB) + "0\r\n\r\n";
-    // A record of 512 bytes that starts a ClientHello.
-    let hello = Bytes::from([&[0x16, 3, 1, 2, 0, 1, 0, 1, 0xfc][..], &[3; 500]].concat());
-    let drip = |bytes: &Bytes, from| Tactic::Drip(bytes.slice(..from), bytes.slice(from..));
-
     Ok(vec![
-        ("Forged, 1 KiB", 32, tls, Tactic::Repeat(small.clone())),
-        ("Forged, 1 KiB, new connections", 8, tls, Tactic::Once(small.clone())),
-        ("Forged, 1 MiB", 8, tls, Tactic::Repeat(large.clone())),
         ("Forged, 1 MiB in one-byte chunks", 4, tls, Tactic::Repeat(chunked.into())),
         ("HTTP/2 streams, forged", 4, http2, Tactic::Streams(Ending::Body)),
         ("HTTP/2 streams in one-byte frames", 4, http2, Tactic::Streams(Ending::TinyFrames)),
         ("HTTP/2 streams, reset", 4, http2, Tactic::Streams(Ending::Reset)),
         ("HTTP/2 streams, dripping", 64, http2, Tactic::Streams(Ending::Drip)),
-        ("Idle", 2500, tcp, drip(&Bytes::new(), 0)),
-        ("Idle after the handshake", 2500, tls, drip(&Bytes::new(), 0)),
-        ("Dripping a handshake", 2500, tcp, drip(&hello, 5)),
-        ("Dripping a header", 2500, tls, drip(&small, 40)),
-        ("Dripping a body, after 64 KiB", 1000, tls, drip(&large, 64 * KIB)),
+        ("Dripping a body, after 64 KiB", 1000, tls, dripping(&forged(MIB), 64 * KIB)),
     ])
+}
+
+fn forged(size: usize) -> Bytes {
+    Bytes::copy_from_slice(Event::forged(size).fresh())
+}
+
+fn dripping(bytes: &Bytes, from: usize) -> Tactic {
+    Tactic::Drip(bytes.slice(..from), bytes.slice(from..))
 }
 
 fn unfinished_upload(size: usize) -> Tactic {
