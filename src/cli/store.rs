@@ -91,29 +91,40 @@ async fn copy(from: Origin<'_>, to: &Config) -> anyhow::Result<u64> {
     if let Origin::Store(from) = from {
         ensure!(place(from) != place(to), "both name the same store, {}", place(to));
     }
-    // All that can be refused comes before anything is written.
-    let (_old_lock, files) = match from {
-        Origin::Backup(file) => (None, Some(Source::files([file])?)),
+    let (source, _old_lock, with_history) = match from {
+        Origin::Backup(file) => (Source::files([file])?, None, false),
         Origin::Store(from) => {
-            let files = (from.store == Settings::Sqlite).then(|| database_files(from)).transpose()?;
-            let lock = require_stopped(from).await?;
-            ensure!(
-                PendingVerdict::find(&from.state_dir).is_empty(),
-                "{} has answers of Hermes's that the store lacks; start and stop its guard to record them",
-                from.state_dir.display()
-            );
-            (lock, files.map(|files| Source::files(files.iter().map(PathBuf::as_path))).transpose()?)
+            let (source, lock) = stopped_source(from).await?;
+            (source, lock, to.history.is_enabled)
         }
     };
-    let _new_lock = require_stopped(to).await?;
-    let target = empty_target(to, to.history.is_enabled && matches!(from, Origin::Store(_))).await?;
-    let source = match (files, from) {
-        (None, Origin::Store(Config { store: Settings::Redis(redis), .. })) => Source::redis(redis).await?,
-        (files, _) => files.context(IN_MEMORY)?,
+    let opening = async { anyhow::Ok((require_stopped(to).await?, empty_target(to, with_history).await?)) };
+    let (_new_lock, target) = match opening.await {
+        Ok(opened) => opened,
+        Err(error) => {
+            source.end().await;
+            return Err(error);
+        }
     };
     let records = transfer::copy(source, target).await.context("the copy is not whole; run this again")?;
     LossDetector::forget(&to.state_dir);
     Ok(records)
+}
+
+async fn stopped_source(config: &Config) -> anyhow::Result<(Source, Option<Lock>)> {
+    // Before the lock, which would make the folder.
+    let files = if config.store == Settings::Sqlite { database_files(config)? } else { Vec::new() };
+    let lock = require_stopped(config).await?;
+    ensure!(
+        PendingVerdict::find(&config.state_dir).is_empty(),
+        "{} has answers of Hermes's that the store lacks; start and stop its guard to record them",
+        config.state_dir.display()
+    );
+    let source = match &config.store {
+        Settings::Redis(redis) => Source::redis(redis).await?,
+        _ => Source::files(files.iter().map(PathBuf::as_path))?,
+    };
+    Ok((source, lock))
 }
 
 /// Returns the lock that keeps a guard from starting on an SQLite store.

@@ -45,12 +45,16 @@ pub(crate) fn open_or_create(path: &Path) -> io::Result<fs::File> {
     OpenOptions::new().read(true).write(true).create(true).truncate(false).mode(0o600).open(path)
 }
 
+/// A new file that only its owner can read. One that is there already may have another mode, or be a link.
+pub(crate) fn create_afresh(path: &Path) -> io::Result<fs::File> {
+    let _ = fs::remove_file(path);
+    OpenOptions::new().write(true).create_new(true).mode(0o600).open(path)
+}
+
 /// Replaces a file whole or not at all. Only its owner can read it.
 pub(crate) fn write(path: &Path, content: &[u8]) -> io::Result<()> {
-    // A draft that is there already may have another mode, or be a link.
     let draft = path.with_added_extension("new");
-    let _ = fs::remove_file(&draft);
-    let mut file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(&draft)?;
+    let mut file = create_afresh(&draft)?;
     file.write_all(content)?;
     file.sync_all()?;
     fs::rename(draft, path)

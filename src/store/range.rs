@@ -86,7 +86,9 @@ impl Store {
         mut visit: impl FnMut(&str, &[u8]) -> Result<ControlFlow<()>>,
     ) -> Result<()> {
         const { assert!(matches!(R::KIND.class, Class::Ordered)) }
-        let first = Query::new::<R>(&names, order);
+        // Of many scopes, a reader wants fewer from each.
+        let limit = if scopes.len() > SCOPES_AT_ONCE { FIRST_PAGE / 4 } else { FIRST_PAGE };
+        let first = Query { limit, ..Query::new::<R>(&names, order) };
         self.noting(self.engine.prepare_range(scopes, R::KIND).await)?;
         for scopes in scopes.chunks(SCOPES_AT_ONCE) {
             let mut unread = Vec::from_iter(scopes.iter().map(|&scope| (scope, first.clone())));

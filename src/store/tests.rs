@@ -374,3 +374,11 @@ async fn without_redis_the_store_fails_and_says_that_it_is_down() {
     assert!(store.transact(SCOPE, Durability::ProcessCrash, get("any")).await.is_err());
     assert!(store.maintain().await.is_err() && !store.is_up());
 }
+
+#[tokio::test]
+async fn on_redis_a_transaction_that_panics_fails_alone() {
+    let rig = Rig::redis().await;
+    let panicking = rig.store.transact::<()>("r", Durability::ProcessCrash, |_| panic!("on purpose"));
+    assert_eq!(panicking.await.unwrap_err().to_string(), "the transaction panicked");
+    assert_eq!(rig.run(|_| Ok(1)).await, 1);
+}

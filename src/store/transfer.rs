@@ -90,7 +90,8 @@ impl Source {
         }
     }
 
-    async fn end(self) {
+    /// Lets another backup or copy begin.
+    pub(crate) async fn end(self) {
         if let Reader::Redis(export) = self.0 {
             export.end().await;
         }

@@ -70,8 +70,9 @@ impl<H: Handler> Connection<H> {
         let mut buffers = None;
         if has_tls {
             // A peer that has sent nothing needs no buffers.
+            let mut first_byte = [0];
             let has_sent = tokio::select! {
-                ready = self.with_deadline(deadline, socket.readable()) => matches!(ready, Some(Ok(()))),
+                peeked = self.with_deadline(deadline, socket.peek(&mut first_byte)) => matches!(peeked, Some(Ok(1..))),
                 () = connection_claim.until_shed() => false,
             };
             if !has_sent {

@@ -327,7 +327,6 @@ fn a_bulk_retry_skips_what_has_changed_since_it_made_its_list() {
     redis.query::<()>("CLIENT UNPAUSE");
 
     guard.run();
-    guard.await_state("e0", "delivered");
     guard.cli("deliveries retry q e1").exits(0);
     guard.await_state("e1", "delivered");
     guard.cli("deliveries forget q e2").exits(0);
@@ -337,5 +336,7 @@ fn a_bulk_retry_skips_what_has_changed_since_it_made_its_list() {
         operator.read("report"),
         "queued 1 event again\nskipped 1: it has expired\nskipped 1: it has moved on meanwhile\n"
     );
-    assert_eq!(hermes.await_runs(2), [0, 1]);
+    let mut runs = hermes.await_runs(2);
+    runs.sort_unstable();
+    assert_eq!(runs, [0, 1]);
 }

@@ -16,7 +16,8 @@ use crate::time::Time;
 
 static COMMIT: LazyLock<Script> =
     LazyLock::new(|| Script::new(concat!(include_str!("index.lua"), include_str!("commit.lua"))));
-static END_ROUND: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("end_round.lua")));
+/// Sent whole, so that Redis never lacks it after commits that it has made.
+const END_ROUND: &str = include_str!("end_round.lua");
 
 /// Writes the commands of one guard's rounds.
 pub(super) struct Commands {
@@ -59,8 +60,8 @@ impl Commands {
     /// Adds one command, which may give up the turn, and may make a write for `WAIT` to follow.
     pub(super) fn add_end(&self, round: &mut Pipeline, ends_turn: bool, writes: bool) {
         let Self { keys, token, .. } = self;
-        let mut script = END_ROUND.key(&[keys.absent(), keys.turn(), keys.replicated()]);
-        round.invoke_script(script.arg((token, ends_turn, writes)));
+        round.cmd("EVAL").arg((END_ROUND, 3, keys.absent(), keys.turn(), keys.replicated()));
+        round.arg((token, ends_turn, writes));
     }
 
     fn commit(&self, transaction: &Transaction, request: &Request, now: Time) -> ScriptInvocation<'static> {
@@ -72,7 +73,7 @@ impl Commands {
 
         let mut script = COMMIT.key(&[keys.absent(), staged, keys.turn(), importing]);
         script.key(&keys.export());
-        script.arg((reads.entries().len(), adds, now.millis(), self.token, transaction.has_conflicted));
+        script.arg((reads.entries().len(), adds, now.millis(), self.token, transaction.was_refused));
         for (key, value) in reads.entries() {
             let hash = value.as_ref().map(|value| hex::encode(Sha1::digest(value)));
             script.key(keys.record(scope, key)).arg(hash.unwrap_or_default());
@@ -109,11 +110,11 @@ impl Reply {
     }
 }
 
-/// Whether Redis lacks a script, as it does after a restart. Nothing was written.
-pub(super) fn needs_scripts(reply: &Value) -> bool {
+/// Whether Redis lacks the script, as it does after a restart. Nothing was written.
+pub(super) fn needs_script(reply: &Value) -> bool {
     matches!(reply, Value::ServerError(error) if error.code() == "NOSCRIPT")
 }
 
-pub(super) async fn load_scripts(connection: &Connection) -> Result<()> {
-    connection.query(redis::pipe().load_script(&COMMIT).load_script(&END_ROUND)).await
+pub(super) async fn load_script(connection: &Connection) -> Result<()> {
+    connection.query(redis::pipe().load_script(&COMMIT)).await
 }

@@ -22,9 +22,9 @@ while #records < MAX_RECORDS and bytes < MAX_BYTES do
   if not key then
     break
   end
-  local ttl = redis.call('PTTL', key)
-  local value = redis.call('STRLEN', key) <= tonumber(ARGV[3]) and redis.call('GET', key)
-  bytes = bytes + (value and #value or 0)
+  local ttl, size = redis.call('PTTL', key), redis.call('STRLEN', key)
+  local value = size <= tonumber(ARGV[3]) and redis.call('GET', key)
+  bytes = bytes + size
   table.insert(records, { key, ttl < 0 and ttl or now + ttl, value })
 end
 redis.call('EXPIRE', unread, ARGV[2])

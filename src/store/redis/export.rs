@@ -99,12 +99,17 @@ impl Export {
         kind.is_some_and(|(kind, _)| !matches!(kind, "index" | "staged"))
     }
 
-    async fn record(&self, (name, expiry, value): Read) -> Result<(String, Write)> {
+    async fn record(&mut self, (name, expiry, value): Read) -> Result<(String, Write)> {
         let (scope, key): (&str, Key) = self.redis.keys.parse(&name).ok_or_else(unknown_kind)?;
         let value = match value {
             Some(value) => Some(value.into()),
             None if expiry == -2 => None,
-            None => self.redis.download(&name).await?,
+            None => {
+                // It may be deleted while it is read, and its event with it. Only another step would show that.
+                let value = self.redis.download(&name).await?;
+                self.unread = self.unread.max(value.is_none().into());
+                value
+            }
         };
         let expires = if expiry < 0 { Time::NEVER } else { Time::from_millis(expiry) };
         let change = value.map_or(Change::Delete, |value| Change::Put(value, expires));

@@ -14,7 +14,7 @@ use crate::store::transfer::Batch;
 use crate::store::txn::Write;
 use crate::store::{Durability, LARGE, Result, Txn, Work};
 
-/// A running guard deletes its probe once a second, or less often while it waits for replicas.
+/// A running guard deletes its probe once a second, or every two while it waits for replicas.
 const PROBE_FOR: Duration = Duration::from_secs(3);
 
 impl Redis {
@@ -63,7 +63,6 @@ impl Redis {
     pub(in crate::store) async fn finish_import(&self) -> Result<()> {
         let mut commands = redis::pipe();
         commands.set_ex(self.keys.index_marker(), COMPLETE, MARKER_LIFE.as_secs()).del(self.keys.importing());
-        self.connection.query::<()>(&commands).await?;
-        self.rounds.check_replicas().await
+        self.connection.query(&commands).await
     }
 }

@@ -1,6 +1,6 @@
 //! The names of the store's keys in Redis.
 
-use std::fmt::Display;
+use std::fmt::{Display, Write};
 
 use super::{RedisSettings, Topology};
 use crate::store::{Key, Kind};
@@ -18,7 +18,11 @@ impl Keys {
     }
 
     pub(super) fn in_scope(&self, scope: &str, name: impl Display) -> String {
-        format!("{}:{{{scope}}}:{name}", self.prefix)
+        let mut key = String::with_capacity(96);
+        key.extend([&self.prefix, ":{", scope, "}:"]);
+        // Writing to a string cannot fail.
+        let _ = write!(key, "{name}");
+        key
     }
 
     /// A record has the same key in every version of the guard. So an older replica finds a record that

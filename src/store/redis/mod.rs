@@ -201,8 +201,9 @@ impl Engine for Redis {
 
     /// Redis prunes by itself.
     async fn maintain(&self) -> Result<Stats> {
-        self.rounds.check_replicas().await?;
+        // First, since its probe is also how `store copy` learns of a running guard.
         let stats = self.connection.call(|redis| self.inspect(redis)).await?;
+        self.rounds.check_replicas().await?;
         // A failure only leaves ranges slow until the next try.
         let _ = self.backfill_in_background().await;
         Ok(stats)

@@ -4,6 +4,7 @@
 //! from one budget in one round trip. Where that proves wrong, it goes again at the head of the next.
 
 use std::collections::{HashMap, VecDeque};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -79,7 +80,7 @@ impl Rounds {
             staged,
             reply,
             fetched: None,
-            has_conflicted: false,
+            was_refused: false,
         });
         timeout(MAX_WAIT, result).await.map_err(|_| too_busy())?.map_err(Error::new)?
     }
@@ -91,12 +92,7 @@ impl Rounds {
         }
         let mut commands = redis::pipe();
         self.commands.add_end(&mut commands, false, true);
-        let mut replies = self.connection.send(self.add_wait(&mut commands)).await?;
-        if replies.iter().any(commit::needs_scripts) {
-            commit::load_scripts(&self.connection).await?;
-            replies = self.connection.send(&commands).await?;
-        }
-        self.read_wait(replies)
+        self.read_wait(self.connection.send(self.add_wait(&mut commands)).await?)
     }
 
     fn submit(self: &Arc<Self>, transaction: Transaction) {
@@ -149,21 +145,24 @@ impl Rounds {
                 return Err(error);
             }
         };
-        let needs_scripts = replies.iter().any(commit::needs_scripts);
+        let needs_script = replies.iter().any(commit::needs_script);
         let ending = replies.split_off(sent.len().min(replies.len()));
-        let replicated = match waits {
-            true if ending.iter().any(commit::needs_scripts) => None,
-            true => Some(self.read_wait(ending)),
-            false => Some(Ok(())),
-        };
-        let answers = sent.into_iter().zip(replies);
-        let again: Vec<_> = answers
-            .filter_map(|((transaction, request), reply)| {
-                self.settle(state, transaction, request, reply, replicated.as_ref())
-            })
-            .collect();
+        let replicated = if waits { self.read_wait(ending) } else { Ok(()) };
+        let mut again = Vec::new();
+        for ((transaction, request), reply) in sent.into_iter().zip(replies) {
+            if commit::needs_script(&reply) {
+                request.forget_writes(&transaction.scope, &self.commands.keys, &mut state.cache);
+                again.push(transaction);
+            } else {
+                let replicated =
+                    if self.needs_replicas(&transaction, &request) { &replicated } else { &Ok(()) };
+                let reply =
+                    Reply::parse(&request, reply).and_then(|reply| replicated.clone().map(|()| reply));
+                again.extend(self.settle(state, transaction, request, reply));
+            }
+        }
         again.into_iter().rev().for_each(|transaction| state.waiting.push_front(transaction));
-        if needs_scripts { commit::load_scripts(&self.connection).await } else { Ok(()) }
+        if needs_script { commit::load_script(&self.connection).await } else { Ok(()) }
     }
 
     /// Takes the transactions of one round, and adds a command for each.
@@ -178,7 +177,9 @@ impl Rounds {
                 state.waiting.push_back(transaction);
                 continue;
             }
-            match transaction.next_step(keys, &mut state.cache, now) {
+            // A panic would otherwise end this task, and with it every later transaction.
+            let step = catch_unwind(AssertUnwindSafe(|| transaction.next_step(keys, &mut state.cache, now)));
+            match step.unwrap_or_else(|_| Step::Answer(Err(Error::new("the transaction panicked")))) {
                 Step::Answer(result) => transaction.answer(result),
                 Step::Ask(request)
                     if self.needs_replicas(&transaction, &request) && self.lacks_replicas.load(Relaxed) =>
@@ -198,38 +199,24 @@ impl Rounds {
         sent
     }
 
-    /// Answers a transaction, or returns it for another round. `replicated` is `None` if that is not known.
+    /// Answers a transaction, or returns it for another round.
     fn settle(
         &self,
         state: &mut State,
         mut transaction: Transaction,
         mut request: Request,
-        reply: Value,
-        replicated: Option<&Result<()>>,
+        reply: Result<Reply>,
     ) -> Option<Transaction> {
         let (keys, scope, now) = (&self.commands.keys, &transaction.scope, state.now());
-        let lacked_script = commit::needs_scripts(&reply);
-        let reply = Reply::parse(&request, reply);
-        if matches!(reply, Ok(Reply::Committed)) {
-            // Again, since an earlier reply of this round may have put older values there.
-            request.remember_writes(scope, keys, &mut state.cache);
-        } else {
-            request.forget_writes(scope, keys, &mut state.cache);
-        }
-        let replicated = if self.needs_replicas(&transaction, &request) { replicated } else { Some(&Ok(())) };
-        let result = match (reply, replicated) {
-            _ if lacked_script => return Some(transaction),
-            (Err(error), _) => {
-                if error.kind == ErrorKind::Unavailable {
-                    self.connection.reset();
-                }
-                Err(error)
+        match reply {
+            Ok(Reply::Committed) => {
+                // Again, since an earlier reply of this round may have put older values there.
+                request.remember_writes(scope, keys, &mut state.cache);
+                transaction.answer(Ok(Progress::Done(request.value)));
+                None
             }
-            (Ok(_), Some(Err(error))) => Err(error.clone()),
-            (Ok(Reply::Committed), None) => Err(self.too_few_replicas()),
-            (Ok(Reply::Values { .. }), None) => return Some(transaction),
-            (Ok(Reply::Committed), Some(Ok(()))) => Ok(Progress::Done(request.value?)),
-            (Ok(Reply::Values { values, has_turn }), Some(Ok(()))) => {
+            Ok(Reply::Values { values, has_turn }) => {
+                request.forget_writes(scope, keys, &mut state.cache);
                 for (read, value) in request.reads.values_mut().zip(values) {
                     *read = value.map(Bytes::from);
                 }
@@ -237,13 +224,19 @@ impl Rounds {
                     state.cache.note_read(&keys.record(scope, key), value.as_ref(), now);
                 }
                 state.has_turn |= has_turn;
-                transaction.has_conflicted |= request.is_commit();
+                transaction.was_refused |= request.is_commit();
                 transaction.fetched = Some(request.reads);
-                return Some(transaction);
+                Some(transaction)
             }
-        };
-        transaction.answer(result);
-        None
+            Err(error) => {
+                request.forget_writes(scope, keys, &mut state.cache);
+                if error.kind == ErrorKind::Unavailable {
+                    self.connection.reset();
+                }
+                transaction.answer(Err(error));
+                None
+            }
+        }
     }
 
     /// A read counts too, where a 2xx rests on it: it may have found a write that no replica has yet.

@@ -2,8 +2,11 @@
 //!
 //! It first runs on guesses: what the [`Cache`] has, and that any other key is absent. A script commits
 //! its writes if all that it read is really so, which for a new event takes one round trip. Otherwise
-//! the script returns the true values, and the transaction runs again. One that writes nothing, such as
-//! a replay's, only fetches what it read, and is over once it has run on that.
+//! the script returns the true values, and the transaction runs again. One that then writes nothing only
+//! fetches what it read, and is over once it has run on that.
+//!
+//! So a replay that the cache does not know is first taken for a new event. Its commit is refused, and
+//! costs those behind it in the round that spend from the same budget one more round.
 
 use std::sync::Arc;
 
@@ -19,6 +22,9 @@ use crate::store::txn::{Change, Write};
 use crate::store::{Durability, Key, LARGE, Result, Txn, Value, Work};
 use crate::time::Time;
 
+/// More bytes than this are not uploaded on a guess.
+const MAX_GUESSED: usize = 64 << 10;
+
 pub(super) struct Transaction {
     pub scope: String,
     pub durability: Durability,
@@ -27,8 +33,8 @@ pub(super) struct Transaction {
     pub reply: oneshot::Sender<Result<Progress>>,
     /// What it has read, as it all stood in Redis at one instant.
     pub fetched: Option<Reads>,
-    /// Whether a commit of its has been refused.
-    pub has_conflicted: bool,
+    /// A commit of its has been refused, so it guesses no more, and asks for the turn if the next is too.
+    pub was_refused: bool,
 }
 
 pub(super) type Reads = KeyMap<Option<Bytes>>;
@@ -50,7 +56,7 @@ pub(super) struct Request {
     /// Empty where the reads are only to be fetched.
     pub writes: Vec<Write>,
     /// The transaction's result, if the writes are committed.
-    pub value: Option<Value>,
+    pub value: Value,
 }
 
 impl Transaction {
@@ -74,13 +80,14 @@ impl Transaction {
         let Some((value, writes)) = result.ok().filter(|(_, writes)| !writes.is_empty()) else {
             return self.fetch(reads);
         };
+        let size: usize = writes.iter().map(|write| write.change.size()).sum();
+        // After one wrong guess, another is likely.
+        if has_unseen_key && (self.was_refused || size > MAX_GUESSED) {
+            return self.fetch(reads);
+        }
         match writes.iter().find_map(|write| self.unstaged(&write.change)) {
-            // Too much to upload on a guess.
-            Some(_) if has_unseen_key => self.fetch(reads),
             Some(large) => Step::Answer(Ok(Progress::Stage(large.clone()))),
-            // Its event is a known one, so this guess is probably wrong too, and would take others with it.
-            None if has_unseen_key && self.has_conflicted => self.fetch(reads),
-            None => Step::Ask(Request { reads, writes, value: Some(value) }),
+            None => Step::Ask(Request { reads, writes, value }),
         }
     }
 
@@ -111,7 +118,7 @@ impl Transaction {
                 reads.push(key.clone(), None);
             }
         }
-        Step::Ask(Request { reads, writes: Vec::new(), value: None })
+        Step::Ask(Request { reads, writes: Vec::new(), value: Box::new(()) })
     }
 
     fn unstaged<'a>(&self, change: &'a Change) -> Option<&'a Bytes> {

@@ -42,7 +42,7 @@ impl Database {
     pub(super) fn tend_log(&mut self) -> Result<()> {
         match &self.background {
             Some(Background { thread, truncate }) if thread.is_finished() => self.checkpoint(*truncate),
-            None if self.uncopied_pages()? > FULL_LOG => self.begin_background(false),
+            None if !self.is_log_pinned && self.uncopied_pages()? > FULL_LOG => self.begin_background(false),
             _ => Ok(()),
         }
     }
@@ -57,11 +57,11 @@ impl Database {
         let truncate = truncate && !self.check_sharing()?;
         let mut result = self.connection.execute_batch("PRAGMA wal_checkpoint");
         // A reader, such as a backup, keeps part of the log from being copied. Truncating would wait for it.
-        if truncate && result.is_ok() && self.uncopied_pages()? == 0 {
+        self.is_log_pinned = result.is_err() || self.uncopied_pages()? > 0;
+        if truncate && !self.is_log_pinned {
             result = self.connection.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)");
         }
-        // Another program's VACUUM may have made the store smaller.
-        self.files.note_lengths(size_of(&self.connection).unwrap_or(self.size))?;
+        self.note_size()?;
         self.check_checkpoint(result.is_ok())?;
         Ok(result?)
     }
@@ -76,10 +76,16 @@ impl Database {
         let Some(connection) = self.connect_again().ok().filter(|_| self.files.are_untouched()) else {
             return self.checkpoint(truncate);
         };
+        self.note_size()?;
         let copy = move || connection.execute_batch("PRAGMA wal_checkpoint").is_ok();
         let thread = thread::Builder::new().name("checkpoint".into()).spawn(copy)?;
         self.background = Some(Background { thread, truncate });
         Ok(())
+    }
+
+    /// After another program's VACUUM, a checkpoint makes the main file shorter.
+    fn note_size(&mut self) -> Result<()> {
+        Ok(self.files.note_lengths(size_of(&self.connection).unwrap_or(self.size))?)
     }
 
     fn connect_again(&self) -> Result<Connection> {
@@ -131,6 +137,21 @@ mod tests {
             db.tend_log().unwrap();
         }
         assert_eq!((db.files.log.path.metadata().unwrap().len(), rows(&path)), (0, 2));
+    }
+
+    #[test]
+    fn a_log_that_a_reader_pins_is_left_until_the_next_maintenance() {
+        let dir = tempfile::tempdir().unwrap();
+        let path = dir.path().join("guard.db");
+        let (mut db, reader) = (Database::open(&path).unwrap(), file::connect(&path).unwrap());
+        reader.execute_batch("BEGIN; SELECT * FROM entries").unwrap();
+        insert(&mut db, 1, 30 << 20);
+        db.checkpoint(true).unwrap();
+        db.tend_log().unwrap();
+        assert!(db.background.is_none());
+        drop(reader);
+        db.checkpoint_soon(false).unwrap();
+        assert!(db.background.is_some());
     }
 
     #[test]

@@ -26,6 +26,8 @@ pub(super) struct Database {
     /// After `connection`, since closing any descriptor of a file drops the process's locks on it.
     pub files: Files,
     pub background: Option<Background>,
+    /// Whether the last checkpoint had to leave part of the log.
+    pub is_log_pinned: bool,
     sharing: Sharing,
     /// Whether another guard had the file open, when that was last looked at.
     pub is_shared: Arc<AtomicBool>,
@@ -59,6 +61,7 @@ impl Database {
             connection,
             files,
             background: None,
+            is_log_pinned: false,
             sharing,
             is_shared: Arc::new(is_shared.into()),
             durability: Durability::PowerLoss,

@@ -37,9 +37,8 @@ impl Draft {
     pub(super) fn empty(destination: &Path) -> Result<Self> {
         let destination = file::resolve(destination);
         let path = destination.with_added_extension("new");
-        let descriptor = state_dir::open_or_create(&path)
+        let descriptor = state_dir::create_afresh(&path)
             .map_err(|error| io::Error::other(format!("cannot create {}: {error}", path.display())))?;
-        descriptor.set_len(0)?;
         // Only root may give a file away, and only a copy that root made would lock the owner out.
         if let Ok(original) = destination.metadata() {
             let _ = fchown(&descriptor, Some(original.uid()), Some(original.gid()));

@@ -112,6 +112,9 @@ fn a_backup_that_is_taken_under_load_is_of_one_instant() {
                     enqueue(&guard, (600 + sender..5000).step_by(4).take_while(|_| !is_over.load(Relaxed)));
                 })
             });
+            eventually("the load", || guard.metric("queue_depth route=q") > Some(610.0));
+            // As another user may have left it.
+            std::os::unix::fs::symlink("guard.toml", guard.path("backup.db.new")).unwrap();
             let backup = guard.cli("store backup backup.db");
             is_over.store(true, Relaxed);
             backup.exits(0);
@@ -127,7 +130,7 @@ fn a_backup_that_is_taken_under_load_is_of_one_instant() {
             super::database(&restored).query_one(&sql, [], |row| row.get(0)).unwrap()
         };
         let events = count("01");
-        assert!(events >= 600);
+        assert!(events > 610);
         assert_eq!(["02", "03", "05"].map(count), [2 * events, events, events]);
         restored.cli("pause").exits(0);
         restored.run();

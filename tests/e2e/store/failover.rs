@@ -35,6 +35,15 @@ impl Sentinel {
         Self { _process, port, _dir: dir }
     }
 
+    /// Has it promote `replica` in place of the dead `primary`, which then follows that.
+    fn fail_over(&self, primary: &Redis, replica: &Redis) {
+        self.query("SENTINEL SET main down-after-milliseconds 2000");
+        let port = replica.port.number();
+        eventually("a new primary", || self.query("SENTINEL GET-MASTER-ADDR-BY-NAME main").contains(&port));
+        self.query(&format!("SENTINEL SET main down-after-milliseconds {NEVER}"));
+        follow(primary, replica);
+    }
+
     fn query(&self, line: &str) -> String {
         format!("{:?}", query_redis::<redis::Value>(self.port.address, line))
     }
@@ -168,15 +177,7 @@ fn lost_under_sentinel(wait_replicas: u32) -> (usize, usize) {
          wait_replicas = {wait_replicas}",
         gone.address, sentinel.port.address
     );
-    lost_in_failover(&store, &primary, &replica, || {
-        sentinel.query("SENTINEL SET main down-after-milliseconds 2000");
-        let port = replica.port.number();
-        eventually("a new primary", || {
-            sentinel.query("SENTINEL GET-MASTER-ADDR-BY-NAME main").contains(&port)
-        });
-        sentinel.query(&format!("SENTINEL SET main down-after-milliseconds {NEVER}"));
-        follow(&primary, &replica);
-    })
+    lost_in_failover(&store, &primary, &replica, || sentinel.fail_over(&primary, &replica))
 }
 
 #[test]
@@ -214,6 +215,26 @@ fn no_acknowledged_event_is_lost_when_a_cluster_promotes_a_replica_that_lagged()
     assert_eq!(lost, 0, "of {accepted}");
 }
 
+/// With queues that are draining, and a direct route, while Hermes misbehaves.
+#[test]
+fn no_event_runs_twice_when_the_primary_dies_with_attempts_in_flight() {
+    let (hermes, (primary, replica)) = (Mock::start(), replicated());
+    let sentinel = Sentinel::start(&primary, "");
+    eventually("Sentinel to know the replica", || sentinel.query("SENTINEL REPLICAS main").contains("ok"));
+    let routes = crash::CONFIG.replace("r3 = {}", "r3 = { delivery = 'direct' }");
+    let store = format!("url = 'redis://{}'\nsentinel.primary = 'main'", sentinel.port.address);
+    let config = format!("{routes}\n[store]\nengine = 'redis'\nwait_replicas = 1\n{store}");
+    let guards = [(); 2].map(|()| ready(&hermes, &config));
+    crash::run_events(&hermes, &guards, 400, &[200, 202, 429, 500, 502, 503, 504], 1, |_, _| {
+        replica.signal(Signal::STOP);
+        primary.query::<()>("CLIENT KILL TYPE replica");
+        let_pass(0.3);
+        primary.kill();
+        replica.signal(Signal::CONT);
+        sentinel.fail_over(&primary, &replica);
+    });
+}
+
 #[test]
 fn a_cluster_is_found_from_any_node_and_serves_all_that_one_server_does() {
     let (hermes, nodes) = (Mock::start(), cluster());
@@ -233,16 +254,18 @@ fn a_cluster_is_found_from_any_node_and_serves_all_that_one_server_does() {
 }
 
 #[test]
-fn an_event_that_no_replica_has_is_not_called_a_duplicate() {
+fn a_duplicate_of_a_queued_event_waits_for_the_replicas_too() {
     let (hermes, (primary, replica)) = (Mock::stopped(), replicated());
-    let config = |wait| format!("{QUEUED}{}wait_replicas = {wait}", primary.store());
     // It has no maintenance by which to learn of the lag.
-    let waiting = crate::clock::without_timers(Guard::new(&hermes, &config(1)));
-    waiting.run();
-    eventually("a first event", || waiting.send(&hook(0)).is_success());
+    let config = format!("{QUEUED}{}wait_replicas = 1", primary.store());
+    let guard = crate::clock::without_timers(Guard::new(&hermes, &config));
+    guard.run();
+    eventually("the queue to pause", || guard.cli("pause").code == Some(0));
+    enqueue(&guard, [0]);
+    guard.send(&hook(0)).is(200, "duplicate");
+    // It writes nothing, and cannot tell whether the replica has what it finds.
     replica.signal(Signal::STOP);
-    enqueue(&ready(&hermes, &config(0)), [1]);
-    waiting.send(&hook(1)).is(503, "store_unavailable");
+    guard.send(&hook(0)).is(503, "store_unavailable");
 }
 
 #[test]
@@ -256,6 +279,9 @@ fn while_replicas_are_missing_nothing_is_written_and_the_guard_says_why() {
     assert_eq!(primary.query::<Vec<String>>("KEYS *:delivery:*"), [""; 0]);
     guard.cli("status").says("store.wait_replicas is 1");
     guard.cli("doctor").exits(1).says("every event gets 503");
+    let elsewhere = Guard::new(&hermes, "");
+    let copy = format!("store copy --to {}", elsewhere.path("guard.toml").display());
+    guard.cli(&copy).exits(1).says("a guard is running");
     follow(&replica, &primary);
     eventually("a 2xx", || guard.send(&hook(0)).is_success());
     assert_eq!(hermes.await_runs(1), [0]);

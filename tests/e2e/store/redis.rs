@@ -91,7 +91,7 @@ fn a_large_event_on_a_slow_link_gets_through_and_holds_up_no_other_route() {
 }
 
 #[test]
-fn replays_commit_nothing() {
+fn replays_of_recent_events_commit_nothing() {
     let (hermes, redis) = (Mock::start(), Redis::start());
     // The history would write their count, once a second.
     let config = "history.enabled = false\n[routes.r]\nscheme = 'github'\nrate = '1/day'\nevents = ['push']";
