@@ -38,6 +38,7 @@ mod notify;
 mod outbound;
 mod outcome;
 mod payload;
+mod runtime;
 mod scheme;
 mod shutdown;
 mod state_dir;

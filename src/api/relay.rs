@@ -154,7 +154,7 @@ impl Relay<'_> {
             }
             // Read to its end, so that its connection can be used again.
             let _ = response.whole(BUFFER / 2, Instant::now() + BUSY_FOR).await;
-            let has_left = exchange.unless_disconnected(sleep(BUSY_FOR)).await.is_none();
+            let has_left = exchange.unless_disconnected(sleep(BUSY_FOR)).await.is_err();
             if has_left || self.door.require_still_granted(self.client, self.call, exchange).is_err() {
                 return Ok(None);
             }

@@ -6,7 +6,7 @@ use super::namespace::{self, Renamed};
 use super::relay::Relay;
 use crate::hermes::client::Head;
 use crate::hermes::health::PROBE_TIMEOUT;
-use crate::outcome::{Outcome, Refusal};
+use crate::outcome::Refusal;
 use crate::payload::Object;
 use crate::transport::{Exchange, Work};
 
@@ -25,10 +25,7 @@ impl Relay<'_> {
         // Hermes may have come up since the last probe, and in another version than before.
         if client.key_depends_on_version() && door.monitor.is_up() != Some(true) {
             let probe = Box::pin(door.monitor.probe(config.api_in_use(), PROBE_TIMEOUT));
-            exchange
-                .unless_disconnected(probe)
-                .await
-                .ok_or(Outcome::Timeout.log_detail("the client left"))?;
+            exchange.unless_disconnected(probe).await?;
             door.require_still_granted(client, call, exchange)?;
         }
         let key = config.hermes_key(client, door.monitor.version()).map_or("", ExposeSecret::expose_secret);

@@ -33,7 +33,8 @@ impl Relay<'_> {
         while listening {
             let next = timeout(self.config.hermes.api_timeout, response.chunk());
             // A client that has only closed its side still gets all of a plain answer.
-            let chunk = if is_events { exchange.unless_disconnected(next).await } else { Some(next.await) };
+            let chunk =
+                if is_events { exchange.unless_disconnected(next).await.ok() } else { Some(next.await) };
             let chunk = match chunk {
                 None => break,
                 Some(Ok(Ok(Some(chunk)))) => chunk,

@@ -9,6 +9,7 @@ use crate::config::Config;
 use crate::control::{self, Command};
 use crate::hermes::client::HermesClient;
 use crate::notify::{self, Message};
+use crate::runtime::block_on;
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -29,8 +30,6 @@ fn send(file: &Path) -> anyhow::Result<()> {
         return Ok(());
     }
     let config = Config::load(file)?;
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let sent =
-        runtime.block_on(async { notify::send(&config, &HermesClient::default(), &Message::test()).await });
+    let sent = block_on(async { notify::send(&config, &HermesClient::default(), &Message::test()).await })?;
     sent.map_err(|cause| anyhow!(cause))
 }

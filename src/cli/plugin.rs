@@ -14,6 +14,7 @@ use crate::hermes::client::HermesClient;
 use crate::hermes::health::PROBE_TIMEOUT;
 use crate::hermes::home::{Home, LastGood};
 use crate::hermes::plugin::files::{self, DATABASE, Installed, NAME};
+use crate::runtime::block_on;
 use crate::state_dir::Owner;
 
 #[derive(clap::Subcommand)]
@@ -81,8 +82,7 @@ fn is_running(home: &Home) -> anyhow::Result<Option<bool>> {
         return Ok(None);
     }
     let url = Url::parse(&home.webhook.url())?;
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let health = runtime.block_on(async { HermesClient::default().probe(&url, PROBE_TIMEOUT).await });
+    let health = block_on(async { HermesClient::default().probe(&url, PROBE_TIMEOUT).await })?;
     Ok(health.is_hermes().then_some(health.plugin.is_some()))
 }
 

@@ -10,6 +10,7 @@ use serde_json::json;
 use super::output::{Format, counted};
 use crate::config::Config;
 use crate::delivery::PendingVerdict;
+use crate::runtime::block_on;
 use crate::state_dir::{self, Lock, Owner};
 use crate::store::transfer::{self, Source, Target};
 use crate::store::{LossDetector, Settings};
@@ -39,10 +40,9 @@ pub(super) enum Command {
 }
 
 pub(super) fn run(config: &Path, command: Command) -> anyhow::Result<()> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     match command {
         Command::Backup { file, format } => {
-            runtime.block_on(back_up(&Config::load(config)?, &file))?;
+            block_on(back_up(&Config::load(config)?, &file))??;
             let (bytes, file) = (file.metadata()?.len(), file.display().to_string());
             format.report(&json!({ "file": file, "bytes": bytes }), |_| {
                 format!("wrote {file}, of {}; restore it with `store copy --from`", bytesize::ByteSize(bytes))
@@ -51,8 +51,7 @@ pub(super) fn run(config: &Path, command: Command) -> anyhow::Result<()> {
         Command::Copy { from, to, format } => {
             let (from, to) = (from.as_deref().unwrap_or(config), load(to.as_deref().unwrap_or(config))?);
             let old = if is_backup(from) { None } else { Some(load(from)?) };
-            let records =
-                runtime.block_on(copy(old.as_ref().map_or(Origin::Backup(from), Origin::Store), &to))?;
+            let records = block_on(copy(old.as_ref().map_or(Origin::Backup(from), Origin::Store), &to))??;
             let (from, to) = (old.as_ref().map_or(from.display().to_string(), place), place(&to));
             format.report(&json!({ "from": from, "to": to, "records": records }), |_| {
                 let next = match old {

@@ -13,6 +13,7 @@ use anyhow::Context;
 
 use self::access::Access;
 use self::handler::{Console, Settings};
+use crate::runtime::block_on;
 use crate::shutdown::Shutdown;
 use crate::tls::Tls;
 use crate::transport::{self, Limits, Listen, Resources, Server};
@@ -47,9 +48,9 @@ pub(crate) fn serve(
     let resources = Resources::new(None);
     resources.resize(LIMITS.max_connections, LIMITS.buffer_memory);
     let server = Arc::new(Server { handler, tls: None, resources, shutdown: Shutdown::default() });
-    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
+    block_on(async {
         server.serve(listener)?;
         ready(address);
         std::future::pending().await
-    })
+    })?
 }

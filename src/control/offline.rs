@@ -9,6 +9,7 @@ use serde_json::Value;
 use super::StoreCommand;
 use crate::config::Config;
 use crate::history::{History, JournalStore};
+use crate::runtime::block_on;
 use crate::state_dir::{self, Owner};
 use crate::store::{Settings, Store};
 use crate::telemetry::{Metrics, log};
@@ -47,12 +48,11 @@ fn run(command: StoreCommand, config: &Arc<Config>, settings: &Settings) -> anyh
     let history =
         History::new(JournalStore::new(settings, &config.state_dir, store.clone(), history_dropped));
     history.configure(config.history, &config.parties());
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    runtime.block_on(async {
+    block_on(async {
         let learned = learned::load(&store, config).await?;
         let config = Arc::new(Config::clone(config).with_learned(&learned, None));
         let reply = command.execute(&store, &config, &history).await;
         history.journal.flush().await;
         reply
-    })
+    })?
 }

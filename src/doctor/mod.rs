@@ -144,10 +144,6 @@ fn unfetched_keys(status: &Status) -> impl Iterator<Item = Finding> {
     })
 }
 
-fn block_on<T>(task: impl Future<Output = T>) -> std::io::Result<T> {
-    Ok(tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(task))
-}
-
 /// The configuration's own messages end in their fix.
 fn from_config_problem(found: &Problem, severity: Severity) -> Finding {
     let found = found.to_string();

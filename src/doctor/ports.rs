@@ -4,12 +4,13 @@ use std::net::{IpAddr, SocketAddr};
 
 use url::Url;
 
-use super::{Finding, block_on, problem, warning};
+use super::{Finding, problem, warning};
 use crate::config::Config;
 use crate::hermes::client::HermesClient;
 use crate::hermes::health::PROBE_TIMEOUT;
 use crate::hermes::home::{DASHBOARD_PORT, Exposure, Home, Listener, OtherDoor};
 use crate::hermes::version::Readings;
+use crate::runtime::block_on;
 use crate::units;
 
 /// One of Hermes's servers: what it is called, and how to bind it to loopback.

@@ -3,12 +3,13 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::{Finding, block_on, problem, warning};
+use super::{Finding, problem, warning};
 use crate::config::{Client, Config, Route};
 use crate::hermes::client::HermesClient;
 use crate::hermes::home::profile::DEFAULT;
 use crate::hermes::home::{Home, HomeRoute};
 use crate::hermes::version::{Found, Reading, Version};
+use crate::runtime::block_on;
 
 const MULTIPLEX: &str = "run `hermes config set gateway.multiplex_profiles true`, and restart it";
 

@@ -3,6 +3,7 @@
 use std::cmp::Ordering;
 
 use super::{Finding, problem, warning};
+use crate::runtime::block_on;
 use crate::store::{self, RedisReport, RedisSettings, Topology};
 
 pub(super) fn examine(settings: &RedisSettings) -> Vec<Finding> {
@@ -16,7 +17,7 @@ pub(super) fn examine(settings: &RedisSettings) -> Vec<Finding> {
 }
 
 fn ask(settings: &RedisSettings) -> store::Result<RedisReport> {
-    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(settings.report())
+    block_on(settings.report())?
 }
 
 fn judge(settings: &RedisSettings, RedisReport { info, appendfsync }: RedisReport) -> Vec<Finding> {

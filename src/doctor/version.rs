@@ -5,11 +5,12 @@ use std::time::Duration;
 
 use url::Url;
 
-use super::{Finding, block_on, warning};
+use super::{Finding, warning};
 use crate::config::Config;
 use crate::hermes::client::HermesClient;
 use crate::hermes::home::Home;
 use crate::hermes::version::{Found, Version};
+use crate::runtime::block_on;
 
 /// The first version that one of these API servers gives.
 pub(crate) fn ask(urls: impl IntoIterator<Item = Url>) -> anyhow::Result<Option<Found>> {

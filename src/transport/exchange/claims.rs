@@ -59,8 +59,7 @@ impl Exchange {
     /// client disconnects meanwhile.
     pub(crate) async fn while_sheddable<T>(&mut self, task: impl Future<Output = T>) -> Result<T, Refusal> {
         let tenant = self.protection.take().map(|protection| protection.share.tenant().to_owned());
-        let output = unless_shed(self.memory.clone(), self.unless_disconnected(task)).await?;
-        let output = output.ok_or(Outcome::Timeout.log_detail("the client left"))?;
+        let output = unless_shed(self.memory.clone(), self.unless_disconnected(task)).await??;
         if let Some(tenant) = tenant {
             self.mark_authenticated(&tenant).await?;
         }

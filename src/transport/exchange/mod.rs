@@ -23,7 +23,7 @@ use super::connection::Connection;
 use super::pool::Claim;
 use super::share::Shares;
 use super::{Settings, source};
-use crate::outcome::Refusal;
+use crate::outcome::{Outcome, Refusal};
 use crate::time::Time;
 use crate::tls::{ClientCa, PeerChain};
 
@@ -140,11 +140,14 @@ impl Exchange {
     }
 
     /// Awaits `task`, unless the client leaves first. The body must have been read.
-    pub(crate) async fn unless_disconnected<T>(&mut self, task: impl Future<Output = T>) -> Option<T> {
+    pub(crate) async fn unless_disconnected<T>(
+        &mut self,
+        task: impl Future<Output = T>,
+    ) -> Result<T, Refusal> {
         tokio::select! {
             biased;
-            output = task => Some(output),
-            _ = self.session.read_body_or_idle(true) => None,
+            output = task => Ok(output),
+            _ = self.session.read_body_or_idle(true) => Err(Outcome::Timeout.log_detail("the client left")),
         }
     }
 
