@@ -6,11 +6,11 @@ use bytes::Bytes;
 use http::HeaderMap;
 use percent_encoding::percent_decode;
 
-use super::label::Label;
+use super::content_type::ContentType;
 
 /// Labelled as a form, and not starting like JSON: curl labels everything as a form.
 pub(crate) fn is_form(headers: &HeaderMap, body: &[u8]) -> bool {
-    Label::of(headers).media_type().eq_ignore_ascii_case(b"application/x-www-form-urlencoded")
+    ContentType::of(headers).media_type().eq_ignore_ascii_case(b"application/x-www-form-urlencoded")
         && encoding_rs::Encoding::for_bom(body).is_none()
         && !matches!(body.trim_ascii_start(), [b'{' | b'[' | b'"', ..])
 }

@@ -1,11 +1,11 @@
 //! Verified bodies: looking up their fields, and rewriting those that Hermes would misread.
 
 mod batch;
+mod content_type;
 mod filter;
 mod form;
 mod json;
 mod keep;
-mod label;
 mod multipart;
 mod object;
 mod path;

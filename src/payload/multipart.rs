@@ -13,7 +13,7 @@ use memchr::memmem;
 use multer::{Field, Multipart};
 use serde::{Serialize, Serializer};
 
-use super::label::{Label, encoding_named};
+use super::content_type::{ContentType, encoding_named};
 
 const MAX_PARTS: usize = 1000;
 const TOO_MANY_PARTS: &str = "The multipart body has more than 1000 parts";
@@ -61,8 +61,8 @@ enum Content<'a> {
     Base64(String),
 }
 
-/// From the body's first line, which is signed, and never from the label. With a boundary of their own,
-/// whoever replays a request could pass off what one field holds as the whole form.
+/// From the body's first line, which is signed, and never from the `Content-Type`. With a boundary
+/// of their own, whoever replays a request could pass off what one field holds as the whole form.
 pub(super) fn boundary_of(body: &[u8]) -> Option<&str> {
     let rest = body.trim_ascii_start().strip_prefix(b"--")?;
     let length = memmem::find(rest, b"\r\n").filter(|&length| length <= MAX_BOUNDARY)?;
@@ -108,13 +108,13 @@ impl Serialize for Form {
 
 impl Part {
     async fn read(field: Field<'_>) -> Result<Self, &'static str> {
-        let label = Label::of(field.headers());
-        let media_type = String::from_utf8_lossy(label.media_type()).to_ascii_lowercase();
+        let content_type = ContentType::of(field.headers());
+        let media_type = String::from_utf8_lossy(content_type.media_type()).to_ascii_lowercase();
         Ok(Self {
             filename: field.file_name().map(String::from),
             content_type: (!media_type.is_empty()).then_some(media_type),
             // `file --mime` calls a binary file's charset so.
-            encoding: label
+            encoding: content_type
                 .charset()
                 .filter(|charset| !charset.eq_ignore_ascii_case(b"binary"))
                 .map(encoding_named)

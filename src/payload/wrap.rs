@@ -7,7 +7,7 @@ use encoding_rs::UTF_8;
 use http::HeaderMap;
 use serde::Serialize;
 
-use super::label::{Label, encoding_named};
+use super::content_type::{ContentType, encoding_named};
 use super::multipart::{self, Form};
 use super::{Payload, View};
 use crate::outcome::{Outcome, Refusal};
@@ -30,7 +30,7 @@ enum Wrapper<'a> {
 
 impl Payload {
     /// As [`Self::read`], but a body that is labelled as one of `types` is wrapped, within `limit` bytes.
-    /// JSON stays JSON under any label: AWS SNS labels its own as plain text.
+    /// JSON stays JSON under any `Content-Type`: AWS SNS labels its own as plain text.
     pub fn read_or_wrap(
         body: Bytes,
         headers: &HeaderMap,
@@ -38,7 +38,7 @@ impl Payload {
         types: &[BodyType],
         limit: usize,
     ) -> Result<Self, Refusal> {
-        let label = Label::of(headers);
+        let content_type = ContentType::of(headers);
         // As text or as a form it would have other fields, and so could slip past a filter.
         if types.contains(&BodyType::Multipart)
             && !is_multipart(headers)
@@ -46,9 +46,9 @@ impl Payload {
         {
             return Err(bad_payload("The body is multipart, but is not labelled multipart/form-data"));
         }
-        match (Self::read(body.clone(), headers, unwrap_form), BodyType::labelled(label)) {
+        match (Self::read(body.clone(), headers, unwrap_form), BodyType::of(content_type)) {
             (Err(_), Some(kind)) if types.contains(&kind) => {
-                Ok(Self { body: kind.wrap(body, label, limit)?, rewritten: true, view: View::Body })
+                Ok(Self { body: kind.wrap(body, content_type, limit)?, rewritten: true, view: View::Body })
             }
             (Err(Refusal { message, .. }), Some(kind)) => Err(Outcome::BadPayload.public_message(format!(
                 "{message}; to take it as {kind}, add that to the route's body_types"
@@ -59,12 +59,12 @@ impl Payload {
 }
 
 pub(crate) fn is_multipart(headers: &HeaderMap) -> bool {
-    BodyType::labelled(Label::of(headers)) == Some(BodyType::Multipart)
+    BodyType::of(ContentType::of(headers)) == Some(BodyType::Multipart)
 }
 
 impl BodyType {
-    fn labelled(label: Label) -> Option<Self> {
-        match &*label.media_type().to_ascii_lowercase() {
+    fn of(content_type: ContentType) -> Option<Self> {
+        match &*content_type.media_type().to_ascii_lowercase() {
             b"text/plain" => Some(Self::Text),
             b"text/xml" | b"application/xml" | [.., b'+', b'x', b'm', b'l'] => Some(Self::Xml),
             b"multipart/form-data" => Some(Self::Multipart),
@@ -72,10 +72,10 @@ impl BodyType {
         }
     }
 
-    fn wrap(self, body: Bytes, label: Label, limit: usize) -> Result<Bytes, Refusal> {
+    fn wrap(self, body: Bytes, content_type: ContentType, limit: usize) -> Result<Bytes, Refusal> {
         match self {
-            Self::Text => to_json(&Wrapper::Text(text(&body, label).map_err(bad_payload)?), limit),
-            Self::Xml => to_json(&Wrapper::Xml(xml(&body, label).map_err(bad_payload)?), limit),
+            Self::Text => to_json(&Wrapper::Text(text(&body, content_type).map_err(bad_payload)?), limit),
+            Self::Xml => to_json(&Wrapper::Xml(xml(&body, content_type).map_err(bad_payload)?), limit),
             Self::Multipart => to_json(&Form::read(body).map_err(bad_payload)?, limit),
         }
     }
@@ -83,15 +83,16 @@ impl BodyType {
 
 const MISENCODED: &str = "The body is not in its declared charset, which is UTF-8 if it declares none";
 
-/// A byte-order mark outranks the label.
-fn text<'a>(body: &'a [u8], label: Label) -> Result<Cow<'a, str>, &'static str> {
-    let (text, _, malformed) = label.charset().map_or(Ok(UTF_8), encoding_named)?.decode(body);
+/// A byte-order mark outranks the `Content-Type`.
+fn text<'a>(body: &'a [u8], content_type: ContentType) -> Result<Cow<'a, str>, &'static str> {
+    let (text, _, malformed) = content_type.charset().map_or(Ok(UTF_8), encoding_named)?.decode(body);
     if malformed { Err(MISENCODED) } else { Ok(text) }
 }
 
-/// It is not parsed, so no entity is expanded or fetched. The label outranks the declaration (RFC 7303).
-fn xml<'a>(body: &'a [u8], label: Label) -> Result<Cow<'a, str>, &'static str> {
-    let encoding = match (label.charset(), declared_encoding(body)) {
+/// It is not parsed, so no entity is expanded or fetched. The `Content-Type` outranks the declaration
+/// (RFC 7303).
+fn xml<'a>(body: &'a [u8], content_type: ContentType) -> Result<Cow<'a, str>, &'static str> {
+    let encoding = match (content_type.charset(), declared_encoding(body)) {
         (Some(charset), _) => encoding_named(charset)?,
         // A declaration that reads as ASCII is not in UTF-16, though .NET's often say so.
         (None, Some(declared)) => encoding_named(declared)?.output_encoding(),

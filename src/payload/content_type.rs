@@ -5,14 +5,14 @@ use http::HeaderMap;
 use http::header::CONTENT_TYPE;
 
 #[derive(Clone, Copy)]
-pub(super) struct Label<'a>(&'a [u8]);
+pub(super) struct ContentType<'a>(&'a [u8]);
 
-impl<'a> Label<'a> {
+impl<'a> ContentType<'a> {
     pub(super) fn of(headers: &'a HeaderMap) -> Self {
         Self(headers.get(CONTENT_TYPE).map_or(&[], |value| value.as_bytes()))
     }
 
-    /// Such as `text/plain`, in the sender's letter case. Empty if there is no label.
+    /// Such as `text/plain`, in the sender's letter case. Empty if there is no such header.
     pub(super) fn media_type(self) -> &'a [u8] {
         self.items().next().unwrap_or_default().trim_ascii()
     }
