@@ -57,7 +57,7 @@ impl Action {
         subject: &Subject,
         delivery: &Delivery,
     ) -> Result<Option<&'static str>> {
-        let is_being_sent = delivery.state().lease().is_some_and(|lease| lease.is_live(txn));
+        let is_being_sent = delivery.has_live_lease(txn);
         Ok(match self {
             Self::Stop => (!delivery.is_running()).then_some("it has no tracked run in progress"),
             _ if delivery.is_running() => Some("its run is in progress; wait for its end, or `stop` it"),

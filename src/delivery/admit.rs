@@ -129,8 +129,7 @@ fn identify(
     // Whatever the answer, this content now belongs to the delivery and cannot start another.
     if !is_copy && let Some(content) = identity.content_alias(route) {
         // An older replica that is sending it needs to read this record to settle it, so the request waits.
-        let is_in_flight = delivery.state().lease().is_some_and(|lease| lease.is_live(txn));
-        if is_in_flight && txn.is_of_older_version::<Delivery>(&delivery.id)? {
+        if delivery.has_live_lease(txn) && txn.is_of_older_version::<Delivery>(&delivery.id)? {
             return Ok(None);
         }
         content.point_at(txn, route, identity, &mut delivery)?;

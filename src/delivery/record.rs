@@ -122,6 +122,11 @@ impl Delivery {
         self.current_run().is_some_and(|run| run.end.is_none())
     }
 
+    /// Whether an attempt is in flight, from a queue or for a waiting sender.
+    pub fn has_live_lease(&self, txn: &Txn) -> bool {
+        self.state.lease().is_some_and(|lease| lease.is_live(txn))
+    }
+
     pub fn is_being_forwarded(&self, txn: &Txn) -> bool {
         matches!(self.state, State::Forwarding(lease) if lease.is_live(txn))
     }

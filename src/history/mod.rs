@@ -19,13 +19,11 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-pub(crate) use self::entry::EntryId;
-pub(crate) use self::entry::{Class, Entry, Step};
+pub(crate) use self::entry::{Class, Entry, EntryId, Step};
 pub(crate) use self::journal::{Journal, JournalStore};
 pub(crate) use self::party::Party;
 use self::payloads::RecentPayloads;
-pub(crate) use self::query::Query;
-pub(crate) use self::query::{Found, Newest};
+pub(crate) use self::query::{Found, Newest, Query};
 pub(crate) use self::ring::{Capture, Diagnosis, Ring, Sample, StrangerRequest};
 pub(crate) use self::streaks::{Streak, Streaks};
 pub(crate) use self::traffic::Traffic;

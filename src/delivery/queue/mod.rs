@@ -117,7 +117,7 @@ pub(super) fn take_back(
     let mut queue = Queue::load(txn)?;
     let ticket = queue.issue_ticket(txn, delivery, ticket.size, ticket.pinned)?;
     delivery.apply(txn, step(ticket), why)?;
-    let count = if delivery.state().is_parked() { &mut queue.parked } else { &mut queue.waiting };
+    let count = queue.counter_for(delivery);
     *count = count.saturating_add(1);
     queue.save(txn)
 }
@@ -278,7 +278,7 @@ impl Queue {
     /// Stops counting a delivery, and lets its aliases expire again. The caller takes its ticket away.
     fn release(&mut self, txn: &mut Txn, delivery: &Delivery) -> Result<()> {
         let Some(ticket) = delivery.state().ticket() else { return Ok(()) };
-        let count = if delivery.state().is_parked() { &mut self.parked } else { &mut self.waiting };
+        let count = self.counter_for(delivery);
         *count = count.saturating_sub(1);
         self.bytes = self.bytes.saturating_sub(ticket.size);
         for name in &ticket.pinned {
@@ -290,6 +290,11 @@ impl Queue {
             }
         }
         Ok(())
+    }
+
+    /// Which of `waiting` and `parked` counts a delivery that has a ticket.
+    fn counter_for(&mut self, delivery: &Delivery) -> &mut u64 {
+        if delivery.state().is_parked() { &mut self.parked } else { &mut self.waiting }
     }
 
     fn advance(&mut self, txn: &mut Txn) {

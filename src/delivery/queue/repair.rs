@@ -18,8 +18,7 @@ pub(crate) async fn repair(store: &Store, route: &str) -> Result<usize> {
         queued.clear();
         let count = |delivery: Delivery| {
             let Some(ticket) = delivery.state().ticket() else { return };
-            let count =
-                if delivery.state().is_parked() { &mut recounted.parked } else { &mut recounted.waiting };
+            let count = recounted.counter_for(&delivery);
             *count = count.saturating_add(1);
             recounted.bytes = recounted.bytes.saturating_add(ticket.size);
             queued.push(delivery.id);
