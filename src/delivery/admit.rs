@@ -82,7 +82,9 @@ pub fn admit(txn: &mut Txn, route: &Route, event: &Event, tracking: Tracking) ->
     admitted.is_unrecorded = txn.writes_records() && !allowance.spend(txn)?;
     if admitted.is_unrecorded {
         txn.discard_records();
-        admitted.delivery.take_if(|_| admitted.is_new);
+        if admitted.is_new {
+            admitted.delivery = None;
+        }
     }
     Ok(admitted)
 }

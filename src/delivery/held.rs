@@ -42,8 +42,10 @@ pub(super) struct Held {
 /// `None` if it is not held, and then nothing is written.
 pub(super) fn hold(txn: &mut Txn, route: &Route, event: &Event, why: &str) -> Result<Option<Held>> {
     let identity = &*event.identity;
-    let is_wanted = route.is_queued() && identity.may_be_twin && event.filtered_by.is_none();
-    let (true, Some(content), Some(twin)) = (is_wanted, identity.content, identity.twin_content()) else {
+    if !route.is_queued() || !identity.may_be_twin || event.filtered_by.is_some() {
+        return Ok(None);
+    }
+    let (Some(content), Some(twin)) = (identity.content, identity.twin_content()) else {
         return Ok(None);
     };
     let twin = AliasName::Content(twin);
@@ -97,7 +99,10 @@ pub(super) fn hand_over(
         && !route.scheme().retries_change_body
         && route.trust_from.is_empty();
     let is_overtaken = *delivery.state() == State::Refused && !delivery.has_id_of(twin);
-    let (true, Some(twins_id)) = (would_be_held && is_overtaken, twin.id_alias()) else { return Ok(()) };
+    if !would_be_held || !is_overtaken {
+        return Ok(());
+    }
+    let Some(twins_id) = twin.id_alias() else { return Ok(()) };
     if let Some(former_id) = delivery.sender_id.take().map(AliasName::SenderId)
         && txn.get::<Alias>(&former_id)?.is_some_and(|alias| alias.delivery == delivery.id)
     {

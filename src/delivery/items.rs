@@ -132,7 +132,10 @@ pub(super) fn part(route: &Route, event: &Event, chosen: &[bool]) -> std::result
 
 /// Notes that the items of a [`part`] are on their way as `delivery`, which the caller saves.
 pub(super) fn remember(txn: &mut Txn, route: &Route, part: &Event, delivery: &mut Delivery) -> Result<()> {
-    let (false, Some(group)) = (part.items.is_empty(), part.identity.body) else { return Ok(()) };
+    if part.items.is_empty() {
+        return Ok(());
+    }
+    let Some(group) = part.identity.body else { return Ok(()) };
     // They are too many for a ticket to keep from expiring.
     let in_queue = if route.is_queued() { route.queue.max_age } else { Duration::ZERO };
     delivery.expires = delivery.expires.max(txn.latest + route.dedupe_window + in_queue);

@@ -122,7 +122,9 @@ impl Operator<'_> {
             for id in selected {
                 let count = match self.act(action, route, id, selection.clone(), dry_run).await? {
                     Ok(row) => {
-                        report.deliveries.extend((report.deliveries.len() < MAX_ROWS).then_some(row));
+                        if report.deliveries.len() < MAX_ROWS {
+                            report.deliveries.push(row);
+                        }
                         &mut report.count
                     }
                     Err(why) => report.skipped.entry(why.to_owned()).or_default(),

@@ -50,7 +50,7 @@ impl<'a> Newest<'a> {
     /// Nothing below this can be among the results.
     pub(super) fn floor(&self) -> EntryId {
         let is_full = self.found.len() >= self.query.limit;
-        let oldest = self.found.keys().next().filter(|_| is_full).map(|&(latest, _)| latest);
+        let oldest = if is_full { self.found.keys().next().map(|&(latest, _)| latest) } else { None };
         oldest.max(self.query.since.map(EntryId::at)).max(self.query.id).unwrap_or_default()
     }
 

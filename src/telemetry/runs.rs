@@ -60,8 +60,10 @@ impl RunMetrics {
             counters.with_label_values(&[route]);
         }
         self.cost.with_label_values(&[route]);
-        for outcome in CALLBACK_OUTCOMES.into_iter().filter(|_| has_callback) {
-            self.callbacks.with_label_values(&[route, outcome]);
+        if has_callback {
+            for outcome in CALLBACK_OUTCOMES {
+                self.callbacks.with_label_values(&[route, outcome]);
+            }
         }
     }
 

@@ -66,7 +66,9 @@ pub(crate) async fn change(
             Change::Open(_) if enrolment.secrets.len() >= MAX_SECRETS => return Ok(None),
             Change::Open(window) => (enrolment.open_until, enrolment.can_undo) = (txn.wall + window, false),
             Change::Undo => {
-                enrolment.secrets.pop_if(|_| enrolment.can_undo);
+                if enrolment.can_undo {
+                    enrolment.secrets.pop();
+                }
                 (enrolment.open_until, enrolment.can_undo) = (Time::default(), false);
             }
             Change::Clear => enrolment = Enrolment::default(),

@@ -85,23 +85,26 @@ fn feeds(config: &Config) -> impl Iterator<Item = Feed> {
 impl Feed {
     /// A copy that is missing or damaged only has to be fetched again.
     fn load_saved(&self) {
-        let saved = std::fs::read(&self.file).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok());
-        let _ = saved.map(|saved| self.fill(&saved));
+        if let Ok(bytes) = std::fs::read(&self.file)
+            && let Ok(saved) = serde_json::from_slice(&bytes)
+        {
+            let _ = self.fill(&saved);
+        }
     }
 
     async fn refresh_forever(self, tried: oneshot::Sender<()>) {
         let (mut backoff, fetcher) = (FIRST_BACKOFF, outbound::Fetcher::default());
-        let mut is_fresh = self.refresh_and_tell(&fetcher).await;
+        let mut is_fresh = self.refresh_and_log(&fetcher).await;
         let _ = tried.send(());
         loop {
             sleep(if is_fresh { self.remote.refresh } else { backoff.min(self.remote.refresh) }).await;
             backoff = if is_fresh { FIRST_BACKOFF } else { backoff.saturating_mul(2) };
-            is_fresh = self.refresh_and_tell(&fetcher).await;
+            is_fresh = self.refresh_and_log(&fetcher).await;
         }
     }
 
     /// Returns whether it succeeded.
-    async fn refresh_and_tell(&self, fetcher: &outbound::Fetcher) -> bool {
+    async fn refresh_and_log(&self, fetcher: &outbound::Fetcher) -> bool {
         let error = self.refresh(fetcher).await.err();
         let had_failed = self.sets.iter().any(|set| set.error().is_some());
         self.sets.iter().for_each(|set| set.set_error(error.clone()));

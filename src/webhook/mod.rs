@@ -129,7 +129,10 @@ impl Door {
         let (answer, result) = self.take(config, route, &event, Some(exchange), trace).await?;
 
         // 7. The run's result, for a sender that may wait for it.
-        let Some(claim) = result.filter(|_| answer.status.is_success()) else { return Ok(answer) };
+        let claim = match result {
+            Some(claim) if answer.status.is_success() => claim,
+            _ => return Ok(answer),
+        };
         let wait =
             ResultWait { store: &self.store, route: &route.name, claim, ending_waits: &self.ending_waits };
         Ok(Box::pin(wait.answer(exchange, answer)).await)

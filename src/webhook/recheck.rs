@@ -61,8 +61,10 @@ impl Recheck<'_> {
         // A copy may have run before this request came: an earlier try of its sender's, or what a stranger
         // replayed. Most of the time for which that is remembered is left as the margin for them.
         let is_known_by_bytes = verified.content.is_some() && verified.stale_at.is_none();
-        let remembered =
-            if is_known_by_bytes { route.replay_window } else { None }.unwrap_or(route.dedupe_window);
+        let remembered = match route.replay_window {
+            Some(replay_window) if is_known_by_bytes => replay_window,
+            _ => route.dedupe_window,
+        };
         let now = Time::now();
         if now < capture.arrived + remembered.div_f64(4.0) {
             verified.stale_at = verified.stale_at.map(|stale_at| stale_at.max(now + FRESH_FOR));

@@ -37,9 +37,10 @@ impl Sns {
     /// For a request that has brought the route's `verify_token`.
     pub(super) async fn load_certificate(&self, route: &Route, url: &Url) -> Result<(), Refusal> {
         let Some(keys) = route.verifier.named_keys() else { return Ok(()) };
-        let loaded = match keys.has(url.as_str()) {
-            true => Ok(()),
-            false => self.get(route, url, |text| keys.add(url.as_str(), text)).await,
+        let loaded = if keys.has(url.as_str()) {
+            Ok(())
+        } else {
+            self.get(route, url, |text| keys.add(url.as_str(), text)).await
         };
         keys.set_error(loaded.clone().err());
         loaded.map_err(|cause| {
