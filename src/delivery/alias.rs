@@ -40,7 +40,7 @@ impl AliasName {
         Ok(txn.get(&alias.delivery)?.map(|delivery| (alias, delivery)))
     }
 
-    /// Has it find `delivery`, which the caller saves.
+    /// Writes this alias, and extends `delivery`'s expiry to cover it. The caller saves the delivery.
     pub fn point_at(
         &self,
         txn: &mut Txn,

@@ -136,7 +136,7 @@ pub(super) fn remember(txn: &mut Txn, route: &Route, part: &Event, delivery: &mu
         return Ok(());
     }
     let Some(group) = part.identity.body else { return Ok(()) };
-    // They are too many for a ticket to keep from expiring.
+    // A ticket keeps aliases from expiring, but cannot list this many items. So they get a later expiry.
     let in_queue = if route.is_queued() { route.queue.max_age } else { Duration::ZERO };
     delivery.expires = delivery.expires.max(txn.latest + route.dedupe_window + in_queue);
     for item in &part.items {

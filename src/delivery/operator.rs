@@ -25,7 +25,7 @@ use crate::hermes::webhook::OutboundRequest;
 use crate::history::{Class, Entry, History, Party, Step};
 use crate::store::{self, Durability, ErrorKind, Order, Store, Txn};
 
-/// The most deliveries whose answers `list` gives, or that a command on many lists.
+/// The most rows for which `list` loads the run's answer, and the most that `change_all` reports.
 const MAX_ROWS: usize = 1000;
 
 pub(crate) struct Operator<'a> {

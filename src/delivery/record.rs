@@ -27,7 +27,7 @@ pub struct Delivery {
     /// The body that Hermes has, or may have. Kept only where the sender's ID is not signed. For a batch
     /// whose items have IDs, it is those.
     pub body: Option<Fingerprint>,
-    /// Changed only by [`make`](Self::make).
+    /// Only [`apply`](Self::apply) moves it to another state.
     state: State,
     /// Why it is in that state, where that is a failure.
     pub detail: String,

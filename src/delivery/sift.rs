@@ -22,6 +22,7 @@ pub(super) fn stated_type(route: &Route, headers: &HeaderMap, payload: &Payload)
     Place::first(&route.event, headers, Some(payload)).map(|(_, stated)| stated)
 }
 
+/// The event type that Hermes would find in the body.
 pub(super) fn type_in_body(payload: &Payload) -> Option<String> {
     let mut fields = payload.root().pick(EVENT_FIELDS).into_iter().flatten();
     fields.find_map(|field| field.text().filter(|text| !text.is_empty()))

@@ -115,7 +115,7 @@ pub(crate) fn request(served: &Served, source: IpAddr, elapsed: Duration) {
 }
 
 /// Whether the rate limit allows a line with this outcome. If not, the line is counted as dropped.
-/// Successes are not limited.
+/// Calls that were answered, and events that went on, are not limited. Duplicates and handshakes are.
 pub(crate) fn has_room(outcome: Outcome) -> bool {
     use Outcome::*;
     if matches!(outcome, Ok | RunFailed | Accepted | Coalesced | Delivered | Queued) {

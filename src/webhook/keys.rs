@@ -125,6 +125,7 @@ impl Feed {
         Ok(())
     }
 
+    /// Every set is offered the text, even after one has refused it. Returns the first error.
     fn fill(&self, Saved { fetched, text }: &Saved) -> Result<(), String> {
         let results = Vec::from_iter(self.sets.iter().map(|set| set.replace(text, *fetched + MAX_AGE)));
         results.into_iter().collect()

@@ -150,7 +150,8 @@ impl Door {
         Served::webhook(&route.name, event.sender_id.clone(), trace, answers::for_sender(route, answer))
     }
 
-    /// One round, but for a batch with items whose answer was lost: those go apart from the others.
+    /// Admits the event and passes it on. That is repeated for a batch with items whose answer was lost,
+    /// since those go apart from the others.
     async fn take(
         &self,
         config: &Config,
@@ -209,7 +210,7 @@ impl Door {
         Ok(match admission {
             Admission::Forward { attempt, doubtful_body, result } => {
                 let reply = self.forwarder.forward(config, route, attempt, request).await?;
-                // The rest of a batch goes first, and its last round comes to the same refusal.
+                // The rest of a batch goes first, and its last part comes to the same refusal.
                 if doubtful_body && reply.verdict == Verdict::Duplicate && !has_more {
                     return Err(delivery::id_conflict(event));
                 }

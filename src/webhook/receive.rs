@@ -136,7 +136,7 @@ pub(super) fn read_payload(
     })
 }
 
-/// If the route has one, it must be in the URL.
+/// If the route has a `verify_token`, it must be in the URL.
 fn require_verify_token(route: &Route, exchange: &Exchange) -> Result<(), Refusal> {
     let query = exchange.head().uri.query().unwrap_or_default();
     route.verify_token.as_ref().map_or(Ok(()), |token| handshake::require_token(query, "verify_token", token))

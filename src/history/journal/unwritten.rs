@@ -124,7 +124,7 @@ impl Unwritten {
         std::mem::take(&mut self.waiting.segments).into_values().collect()
     }
 
-    /// For those that could not be written. A later state of one stands.
+    /// Takes back segments that could not be written, unless a newer version of one is waiting already.
     pub(super) fn put_back(&mut self, segments: Vec<Encoded>) {
         for segment in segments {
             if !self.waiting.segments.contains_key(&segment.summary.first) {
@@ -144,7 +144,8 @@ fn may_repeat(entry: &Entry) -> bool {
     }
 }
 
-/// One that goes on to Hermes is bounded by the route's rate.
+/// Whether it is a known event that was turned away again. Only those need a throttle, since the route's
+/// rate bounds what goes on to Hermes.
 fn is_copy(entry: &Entry) -> bool {
     let is_turned_away_again = entry.may_be_copy && matches!(entry.class, Class::Skipped | Class::Refused);
     entry.step == Step::Request
