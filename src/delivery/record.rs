@@ -27,7 +27,7 @@ pub struct Delivery {
     /// The body that Hermes has, or may have. Kept only where the sender's ID is not signed. For a batch
     /// whose items have IDs, it is those.
     pub body: Option<Fingerprint>,
-    /// Changed only by [`make`](Self::make).
+    /// Only [`apply`](Self::apply) moves it to another state.
     state: State,
     /// Why it is in that state, where that is a failure.
     pub detail: String,
@@ -120,6 +120,11 @@ impl Delivery {
 
     pub fn is_running(&self) -> bool {
         self.current_run().is_some_and(|run| run.end.is_none())
+    }
+
+    /// Whether an attempt is in flight, from a queue or for a waiting sender.
+    pub fn has_live_lease(&self, txn: &Txn) -> bool {
+        self.state.lease().is_some_and(|lease| lease.is_live(txn))
     }
 
     pub fn is_being_forwarded(&self, txn: &Txn) -> bool {
