@@ -128,7 +128,9 @@ async fn stopped_source(config: &Config) -> anyhow::Result<(Source, Option<Lock>
 
 /// Returns the lock that keeps a guard from starting on an SQLite store.
 async fn require_stopped(config: &Config) -> anyhow::Result<Option<Lock>> {
-    let in_use = || format!("a guard is running on {}; stop every guard that uses it first", place(config));
+    let in_use = || {
+        format!("a guard is running on {}, or another command is using it; stop each first", place(config))
+    };
     match &config.store {
         Settings::Memory { .. } => bail!(IN_MEMORY),
         Settings::Sqlite => {
@@ -183,6 +185,10 @@ fn load(file: &Path) -> anyhow::Result<Config> {
         !file.to_string_lossy().contains("://"),
         "name a configuration file, and not a URL: a copy of guard.toml with the other [store] will do"
     );
+    let name = file.display();
+    let size = file.metadata().with_context(|| format!("cannot read {name}"))?.len();
+    ensure!(size > 0, "{name} is empty");
+    ensure!(!is_backup(file), "{name} is a backup; restore it with --from, or write one with `store backup`");
     Ok(Config::load(file)?)
 }
 

@@ -57,7 +57,8 @@ fn redis(section: &Section) -> Option<RedisSettings> {
         }
         Topology::Cluster => "write URLs like \"redis://:PASSWORD@HOST:6379\", all with the same password",
     };
-    let checked = settings.check().map_err(|_| format!("{shape}; `ca_file` needs rediss:// and a PEM file"));
+    let for_ca = if settings.ca.is_some() { "; `ca_file` needs rediss:// and a PEM file" } else { "" };
+    let checked = settings.check().map_err(|_| format!("{shape}{for_ca}"));
     source.at.check(checked.map(|()| settings))
 }
 

@@ -39,6 +39,7 @@ use crate::time::Time;
 const SCAN_STEP: usize = 2000;
 /// Every key that no queue holds has an expiry. The store's ID and the like have one that never comes.
 const MARKER_LIFE: Duration = Duration::from_hours(24 * 365 * 50);
+const COUNT_REPLICAS_FOR: Duration = Duration::from_millis(500);
 
 pub(super) struct Redis {
     connection: Arc<Connection>,
@@ -50,8 +51,11 @@ pub(super) struct Redis {
     backfill: Mutex<backfill::Progress>,
 }
 
-/// What the primary says of its own set-up. Managed services withhold one or both.
+/// What the primary says of its own set-up. Managed services and ACLs withhold some of it.
 pub(crate) struct RedisReport {
+    /// Whether keys of two scopes can be read together, as in a commit.
+    pub access: Result<()>,
+    pub replicas: Option<u32>,
     pub info: Option<InfoDict>,
     pub appendfsync: Option<String>,
 }
@@ -65,10 +69,21 @@ impl RedisSettings {
     pub(crate) async fn report(&self) -> Result<RedisReport> {
         let ask = |mut redis: Link| async move {
             redis::cmd("PING").exec_async(&mut redis).await?;
+            let keys = Keys::new(self);
+            let access =
+                redis::cmd("EXISTS").arg(&[keys.absent(), keys.probe()]).exec_async(&mut redis).await;
+            // For one more than is wanted, so that it counts any that a write would not wait for.
+            let wait = (self.wait_replicas.saturating_add(1), COUNT_REPLICAS_FOR.as_millis() as u64);
+            let replicas = redis::cmd("WAIT").arg(wait).query_async(&mut redis).await.ok();
             let info = redis::cmd("INFO").query_async(&mut redis).await.ok();
             let setting: Option<(String, String)> =
                 redis::cmd("CONFIG").arg(("GET", "appendfsync")).query_async(&mut redis).await.ok();
-            Ok(RedisReport { info, appendfsync: setting.map(|(_, value)| value) })
+            Ok(RedisReport {
+                access: access.map_err(Error::from),
+                replicas,
+                info,
+                appendfsync: setting.map(|(_, value)| value),
+            })
         };
         Connection::new(self)?.call(ask).await
     }

@@ -144,6 +144,10 @@ fn what_is_no_store_is_refused_and_nothing_is_left_behind() {
     guard.cli("store backup backup.db").exits(1).says("there is no store in");
     rusqlite::Connection::open(guard.path("other.db")).unwrap().execute_batch("CREATE TABLE t (a)").unwrap();
     guard.cli("store copy --from other.db").exits(1).says("not a store of hermes-guard's");
+    guard.write("empty.db", "");
+    guard.cli("store copy --from empty.db").exits(1).says("empty.db is empty");
+    guard.cli("store copy --from absent.db").exits(1).says("cannot read absent.db");
+    guard.cli("store copy --to other.db").exits(1).says("other.db is a backup");
     guard.configure("store.engine = 'memory'");
     guard.cli("store backup backup.db").exits(1).says("use SQLite or Redis");
     assert!(["backup.db", "state/guard.db"].iter().all(|file| !guard.path(file).exists()));

@@ -248,7 +248,7 @@ fn a_cluster_is_found_from_any_node_and_serves_all_that_one_server_does() {
     assert_eq!(guard.deliveries("").len(), 3);
     eventually("the history", || guard.outcomes("").contains(&"rate_limited".into()));
     guard.cli("store backup backup.db").exits(0);
-    guard.cli("doctor").says("set store.wait_replicas = 1");
+    eventually("a warning", || guard.cli("doctor").text().contains("a failover can lose events"));
     assert_eq!([&nodes[1], &nodes[2]].map(|node| node.0.query::<u32>("DBSIZE")), [0, 0]);
     Guard::new(&hermes, &nodes[0].0.store()).cli("doctor").says("set store.cluster = true");
 }
@@ -323,5 +323,29 @@ fn settings_that_contradict_each_other_are_refused_with_the_fix() {
     ] {
         let guard = Guard::new(&Mock::stopped(), &format!("[store]\nengine = 'redis'\n{settings}"));
         guard.cli("check").exits(78).says(message);
+    }
+}
+
+#[test]
+fn doctor_names_the_setting_that_keeps_the_store_away_even_for_a_restricted_user() {
+    let (hermes, redis) = (Mock::start(), Redis::start());
+    redis.query::<()>("ACL SETUSER guard on >password ~hermes-guard:* +@all -@dangerous +role");
+    let sentinel = Sentinel::start(&redis, "");
+    let [direct, through] = [redis.port.address, sentinel.port.address];
+    let restricted = format!("url = 'redis://guard:password@{direct}'");
+    let primary = "username = 'guard', password.value = 'password'";
+    for (settings, fix) in [
+        (format!("{restricted}\nprefix = 'other'"), "have the keys of store.prefix"),
+        (format!("{restricted}\nwait_replicas = 1"), "every event gets 503"),
+        (format!("{restricted}\ncluster = true"), "remove store.cluster"),
+        (format!("{restricted}\nsentinel.primary = 'main'"), "the Sentinels' addresses"),
+        (format!("url = 'redis://guard:wrong@{direct}'"), "correct the password"),
+        (format!("url = 'redis://{through}'\nsentinel.primary = 'mian'"), "set store.sentinel.primary"),
+        (
+            format!("url = 'redis://{through}'\nsentinel = {{ primary = 'main', {primary} }}"),
+            "may not run INFO",
+        ),
+    ] {
+        Guard::new(&hermes, &format!("[store]\nengine = 'redis'\n{settings}")).cli("doctor").says(fix);
     }
 }
